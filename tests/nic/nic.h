@@ -1,0 +1,131 @@
+/*
+ * Control of the NIC model, a stand-in for libibverbs and librdmacm that lives in one process.
+ * Link libnic ahead of the real libraries, or preload it. Any thread may call any function.
+ *
+ *   rail 0:  nic_a0 192.0.2.1 <-> nic_b0 192.0.2.2
+ *   rail 1:  nic_a1 192.0.2.5 <-> nic_b1 192.0.2.6
+ *
+ * A device has one port, and reaches itself and the other end of its rail. The addresses exist
+ * only in the GID tables. A `device` argument is one of these names, or NULL for all four; an
+ * unknown name aborts. NIC_PROFILE and NIC_SEED in the environment set the starting state.
+ */
+#ifndef NIC_H
+#define NIC_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/*
+ * Takes a profile (rxe, mlx5, irdma, bnxt_re, ib, iwarp, efa; NULL for NIC_PROFILE, or else mlx5),
+ * restores all devices and links, and clears limits, faults, violations and running totals.
+ * Returns 0, -EINVAL for an unknown profile, or -EBUSY while a context or a cm id is open.
+ */
+int nic_reset(const char *profile);
+const char *nic_profile(void);
+
+/* A zero field keeps its present value. Set limits before the product opens the device. */
+struct nic_limits {
+	uint32_t max_qp_wr;
+	uint32_t max_cqe;
+	uint32_t max_msg_sz;
+	uint32_t max_rd_atom;
+	uint64_t max_mr_size;
+	uint64_t memlock; /* bytes, for the whole process whatever `device` is */
+	enum ibv_mtu mtu;
+};
+
+void nic_set_limits(const char *device, const struct nic_limits *limits);
+
+/* Misuse gets the real error, is printed to stderr, and is counted. The first 64 keep their text. */
+unsigned int nic_violations(void);
+const char *nic_violation(unsigned int index); /* "" past the end */
+void nic_clear_violations(void);
+
+/*
+ * A link is a rail: naming either end affects both directions. A QP that talks to its own device
+ * does not use the link. The zero value is a perfect link, on which work runs in the posting thread.
+ *
+ * Delayed work touches local buffers late, until the local QP is stopped (ERR, RESET, destroyed).
+ * A write is sent after half the delay; from then on it lands unless the target QP is stopped.
+ */
+struct nic_link {
+	uint32_t delay_us;
+	uint64_t bytes_per_s;	/* 0: unlimited */
+	bool drop;		/* nothing arrives or completes; live QPs resume when it is cleared */
+	uint32_t visibility_us; /* a completed write is hidden this long, or until a READ, SEND or
+				   atomic follows it on its QP */
+};
+
+void nic_set_link(const char *device, const struct nic_link *link);
+
+/* Raises port events at both ends. Work on a link that is down fails with retry-exceeded. */
+void nic_link_down(const char *device);
+void nic_link_up(const char *device);
+
+/* Raises DEVICE_FATAL and DEVICE_REMOVAL. Old contexts stay dead, and their destroys return EIO. */
+void nic_remove_device(const char *device);
+void nic_add_device(const char *device);
+
+enum nic_fault {
+	NIC_FAULT_QP_ERROR_BEFORE,  /* a WR fails its QP, and none of its data lands */
+	NIC_FAULT_QP_ERROR_PARTIAL, /* the first half of a READ or WRITE lands */
+	NIC_FAULT_QP_ERROR_AFTER,   /* all of it takes effect */
+	NIC_FAULT_POST,		    /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
+	NIC_FAULT_POST_NO_BAD_WR,   /* ibv_post_send queues all, yet fails with bad_wr NULL */
+	NIC_FAULT_WITHHOLD_FLUSH,   /* a QP that enters ERR never reports its flushes */
+	NIC_FAULT_REG_MR,	    /* these fail with ENOMEM */
+	NIC_FAULT_ALLOC_MW,
+	NIC_FAULT_ALLOC_PD,
+	NIC_FAULT_CREATE_CQ,
+	NIC_FAULT_CREATE_SRQ,
+	NIC_FAULT_CREATE_QP,
+	NIC_FAULT_MODIFY_QP, /* except to ERR or RESET */
+	NIC_FAULT_KINDS,
+};
+
+/*
+ * Both replace the device's earlier setting for that fault. QP errors and failed posts spare
+ * window binds. nic_fail lets `skip` chances pass and takes the next `count`; nic_fail_randomly
+ * takes one in `one_in`, drawn from the seed. A count or one_in of 0 turns the fault off.
+ */
+void nic_fail(const char *device, enum nic_fault fault, uint32_t skip, uint32_t count);
+void nic_fail_randomly(const char *device, enum nic_fault fault, uint32_t one_in);
+void nic_seed(uint64_t seed);
+
+/* Moves a QP to ERR and raises QP_FATAL. Returns 0 or -ENOENT. Numbers are unique over devices. */
+int nic_break_qp(uint32_t qp_num);
+
+struct nic_counts {
+	/* Live now. cm_ids and cm_channels are counted only when `device` is NULL. */
+	uint64_t contexts, pds, tds, mrs, mws, channels, cqs, srqs, qps, cm_ids, cm_channels;
+	uint64_t pinned_bytes;
+	uint64_t pending; /* WRs not yet executed, and writes that have yet to land */
+
+	/* Totals since the reset. Work counts at the device that posted it. */
+	uint64_t posts, doorbells, signaled, inlined;
+	uint64_t writes, reads, sends, atomics, binds;
+	uint64_t bytes;
+	uint64_t rnr_waits;
+	uint64_t registrations;
+	uint64_t faults;
+};
+
+struct nic_counts nic_counts(const char *device);
+
+struct nic_qp_info {
+	const char *device;
+	uint32_t qp_num;
+	struct ibv_qp_attr attr; /* with the state and the capacities */
+	bool extended;		 /* made for ibv_wr_* */
+	bool srq;
+	bool thread_domain;
+	uint64_t posts;
+	uint64_t bytes;
+};
+
+/* Describes up to `max` live QPs, and returns how many there are. */
+size_t nic_qps(const char *device, struct nic_qp_info *info, size_t max);
+
+#endif
