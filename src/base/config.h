@@ -1,0 +1,66 @@
+/* An engine's settings, fixed once it opens. config.c holds the table that describes each. */
+#pragma once
+
+#include <haul.h>
+#include <limits.h>
+#include <sched.h>
+
+#include "base/util.h"
+
+/* A number that was given as "auto", for the engine or the device to choose. */
+#define CONFIG_AUTO UINT64_MAX
+#define WORKERS_MAX 256
+
+enum config_auth {
+	AUTH_AUTO,
+	AUTH_KEY,
+	AUTH_NONE
+};
+enum config_bringup {
+	BRINGUP_AUTO,
+	BRINGUP_CM,
+	BRINGUP_DIRECT
+};
+
+/* Fields are named as their keys. Sizes are in bytes, and times in nanoseconds. */
+struct config {
+	uint64_t workers; /* may be auto */
+	cpu_set_t cpus;   /* empty: those that the process is allowed */
+	bool pin, reactor;
+	uint64_t spin;
+	uint32_t transports; /* a bit for each allowed enum haul_transport */
+	enum config_auth auth;
+	char key_file[PATH_MAX];
+	enum haul_log_level log_level;
+	haul_log_fn *log;
+	void *log_arg;
+
+	uint64_t timeout, stop_time, keepalive, peer_timeout, session_timeout, lane_timeout;
+	uint64_t connect_timeout, max_peers, max_handshakes;
+
+	uint64_t lanes_per_rail, lane_depth, lane_bytes, slice_size;
+	uint64_t credits, message_memory, max_message;
+
+	uint64_t arena_limit, chunk_size;
+	uint64_t numa_node; /* may be auto */
+	bool huge_pages, op_registration, odp;
+
+	char devices[1024]; /* "NAME[:PORT],...", or empty for all */
+	enum config_bringup bringup;
+	bool fast_paths, windows, srq;
+	/* Each of these may be auto. */
+	uint64_t gid_index, pkey_index, mtu, service_level, traffic_class, flow_label, hop_limit;
+	uint64_t static_rate, ack_timeout, retry_count, rnr_retry, rnr_timer, reads_out, reads_in;
+	uint64_t cq_depth, receive_depth, max_sge, inline_size, signal_interval, chain_length;
+};
+
+/* The caller's settings, or the defaults for NULL, overridden by HAUL_OPTIONS and cross-checked. */
+int config_load(struct config *config, const struct haul_config *given);
+
+/* Reads a numeric key from a config by its name. */
+int config_number(const struct config *config, const char *key, uint64_t *value);
+
+static inline bool config_allows(const struct config *config, enum haul_transport transport)
+{
+	return config->transports & (1U << transport);
+}

@@ -1,0 +1,58 @@
+/* Intrusive circular lists. A node that is on no list points to itself. Not thread-safe. */
+#pragma once
+
+#include "base/util.h"
+
+struct list {
+	struct list *next, *prev;
+};
+
+static inline void list_init(struct list *list)
+{
+	list->next = list;
+	list->prev = list;
+}
+
+/* Of a head: it has no nodes. Of a node: it is on no list. */
+static inline bool list_empty(const struct list *list)
+{
+	return list->next == list;
+}
+
+static inline void list_append(struct list *head, struct list *node)
+{
+	node->next = head;
+	node->prev = head->prev;
+	head->prev->next = node;
+	head->prev = node;
+}
+
+static inline void list_remove(struct list *node)
+{
+	node->prev->next = node->next;
+	node->next->prev = node->prev;
+	list_init(node);
+}
+
+/* Appends a node unless it is on a list already. */
+static inline void list_enlist(struct list *head, struct list *node)
+{
+	if (list_empty(node))
+		list_append(head, node);
+}
+
+/* Makes `to`, which need not be initialised, the head of all that was on `from`. */
+static inline void list_take(struct list *to, struct list *from)
+{
+	list_append(from, to);
+	list_remove(from);
+}
+
+#define list_first(head, type, member) container_of((head)->next, type, member)
+
+/* The body may remove or free `item`, but no other node. */
+#define list_for_each(item, head, type, member)                                                    \
+	for (type *item = list_first(head, type, member),                                          \
+		  *item##_next = list_first(&item->member, type, member);                          \
+	     &item->member != (head);                                                              \
+	     item = item##_next, item##_next = list_first(&item->member, type, member))

@@ -1,0 +1,112 @@
+/* The table that each transport fills in. Deadlines, replay and messages are all above it. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/config.h"
+#include "base/log.h"
+#include "base/poller.h"
+#include "lane/device.h"
+#include "lane/lane.h"
+
+#define PORTS_MAX 16
+#define TRANSPORTS (HAUL_TRANSPORT_TCP + 1)
+
+struct memory;
+
+/* What a transport is given, and what it tells the control thread, from a handler or tick(). */
+struct transport_host {
+	const struct config *config; /* `workers` is a number by now */
+	struct log *log;
+	struct memory *memory;
+	struct poller *control;
+	struct poller *workers[WORKERS_MAX];
+
+	/* The end of connect(). With an error, the words are in error_text(). May destroy the lane.
+	 */
+	void (*opened)(struct transport_host *host, struct lane *lane, int error);
+	/* An open lane is lost, by an event that its worker cannot see. */
+	void (*lost)(struct transport_host *host, struct lane *lane, const char *why);
+	/* ports() would now answer differently. Lanes on ports that went down or away get stopped.
+	 */
+	void (*ports_changed)(struct transport_host *host);
+};
+
+struct transport {
+	const struct transport_ops *ops;
+};
+
+/* From post(): the bytes have been moved already, and the ledger has no entry. */
+#define POSTED_AND_DONE 1
+
+/* Those marked "optional" may be NULL. */
+struct transport_ops {
+	/* Before the engine's threads start, and after they and the memory have gone. */
+	int (*open)(struct transport_host *host, struct transport **transport);
+	void (*close)(struct transport *transport);
+
+	/* ---- On the control thread ---- */
+
+	/* Optional. The ports that haul may use, up or not. With none, error_text() says why. */
+	size_t (*ports)(struct transport *transport, struct port ports[PORTS_MAX]);
+	/* Optional. Periodic work. Returns when it next wants to be called. */
+	uint64_t (*tick)(struct transport *transport, uint64_t now);
+	int (*create)(struct transport *transport, const struct lane_spec *spec, struct lane **lane,
+		      struct endpoint *local);
+	/*
+	 * Starts to connect to the other end, which has been created. It returns an error, 1 if the
+	 * lane is open already, or 0 if opened() will follow; the caller keeps the time-out.
+	 *
+	 * A stream's `socket` is connected, non-blocking and past its token, and is the lane's from
+	 * here on, even after an error. Verbs gets -1 and connects for itself: the dialling end's
+	 * request may then reach the other before that one's own connect(), and must wait for it.
+	 */
+	int (*connect)(struct lane *lane, const struct endpoint *remote, int socket);
+	/* Optional. Overwrites settings with what an open lane really has. Its worker may be
+	 * running. */
+	void (*settings)(struct lane *lane, struct config *settings);
+	/* Optional. False while the other end may still reach memory here past a detached lane. */
+	bool (*settled)(struct lane *lane);
+	void (*destroy)(struct lane *lane);
+
+	/* ---- On the lane's worker ---- */
+
+	/* Even after an error, stop() and detach() follow. */
+	int (*attach)(struct lane *lane);
+	/*
+	 * Pushes a slice on the ledger for the next flush(). Returns 0, POSTED_AND_DONE, -EAGAIN
+	 * for no room (completed() or writable() will follow), or the error that refuses the slice.
+	 */
+	int (*post)(struct lane *lane, const struct work *work);
+	/* Copies a frame, whose header is not empty, for the next flush(). Returns 0 or -EAGAIN. */
+	int (*send)(struct lane *lane, const void *header, uint32_t header_length,
+		    const void *payload, uint32_t payload_length);
+	/* One doorbell or system call. Whatever it could not push out, the transport does later. */
+	void (*flush)(struct lane *lane);
+	/* Stops the QP or socket. Nothing more is posted. */
+	void (*stop)(struct lane *lane);
+	/* Optional. Whether all is in that can be expected. The worker waits a bounded time for it.
+	 */
+	bool (*drained)(struct lane *lane);
+	/*
+	 * Once this returns true, the lane touches no memory here, for either end, and makes no
+	 * more calls. After false (a QP that would not be destroyed) the worker tries again later.
+	 */
+	bool (*detach)(struct lane *lane);
+
+	/* ---- On a worker, for all of its lanes. Both are called even when it has none. ---- */
+
+	/* Does a bounded amount of work without blocking, and returns 0 if there was none. */
+	unsigned (*poll)(struct transport *transport, unsigned worker);
+	/*
+	 * Sees to it that any further work makes the worker's poller readable. Returns false if
+	 * there was some already. The poller is dispatched before the next poll(), but otherwise
+	 * only by transports that need it.
+	 */
+	bool (*arm)(struct transport *transport, unsigned worker);
+
+	/* ---- On any thread ---- */
+
+	/* Optional. As haul_port_info(). */
+	int (*describe)(struct transport *transport, unsigned index, struct haul_port_info *info);
+};

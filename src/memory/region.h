@@ -1,0 +1,67 @@
+/* Registered local memory, and the lock-free way from a pointer to its keys. */
+#pragma once
+
+#include "base/list.h"
+#include "memory/memory.h"
+
+#define REGION_STRIPES 16
+
+enum region_kind {
+	REGION_CHUNK, /* of the arena; lasts as long as the engine */
+	REGION_CALLER,
+	REGION_DMABUF,
+	REGION_TEMPORARY /* made for one op, and never found by address */
+};
+
+/* One range on every device. A slot is written before its device is used, or once it is gone. */
+struct pins {
+	_Atomic uint32_t lkeys[DEVICES_MAX];
+	struct registration *_Atomic on[DEVICES_MAX];
+	struct registration_request request;
+	struct list node;
+};
+
+/* The public handle is the region itself. */
+struct haul_region {
+	char *base;
+	size_t length;
+	enum region_kind kind;
+	struct memory *memory;
+	struct pins pins;
+	_Atomic bool closing;
+	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
+	_Atomic uint32_t *share_starts;
+	/* Striped, so that threads which use one region do not write one cache line. */
+	struct {
+		_Alignas(CACHE_LINE) _Atomic uint32_t count;
+	} users[REGION_STRIPES];
+};
+
+static inline bool region_contains(const struct haul_region *region, const void *buf,
+				   uint64_t length)
+{
+	return range_fits((uintptr_t)buf - (uintptr_t)region->base, length, region->length);
+}
+
+/*
+ * Finds the region that has all of a range, and keeps it from being deregistered until
+ * region_put() with the same stripe. Gives NULL for ordinary memory, and -EFAULT for a range that
+ * is only partly in a dmabuf. Lock-free.
+ */
+int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
+	       struct haul_region **region);
+
+static inline void region_put(struct haul_region *region, unsigned stripe)
+{
+	if (region->kind == REGION_CALLER || region->kind == REGION_DMABUF)
+		atomic_fetch_sub_explicit(&region->users[stripe].count, 1, memory_order_release);
+}
+
+/* These block. The first three are the public calls of like names. */
+int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region);
+int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
+			   struct haul_region **region);
+int region_deregister(struct haul_region *region);
+int region_pin(struct memory *memory, void *base, size_t length, bool read_only,
+	       struct haul_region **temporary);
+void region_unpin(struct haul_region *temporary);

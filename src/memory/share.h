@@ -1,0 +1,78 @@
+/*
+ * Ranges that peers may reach. A share lives in a slot that is never freed, so any thread may try
+ * any id. Whoever touches the range for a peer with the CPU is inside share_enter() meanwhile, and
+ * never waits there. So a revoke is share_close(), then a short wait for share_is_quiet().
+ *
+ * A slot's owner takes it through: open, [pin,] close, quiet, [unpin,] clear, and open again.
+ * Only share_new(), share_delete() and those that block take a lock.
+ */
+#pragma once
+
+#include "memory/region.h"
+
+/* The first page of a mappable exposure's memfd. The range follows at MAPPABLE_OFFSET. */
+#define MAPPABLE_OFFSET (2 * MIB)
+struct mappable_header {
+	uint64_t instance, share, length;
+	_Atomic uint32_t live; /* cleared, with a full barrier, when the share closes */
+	uint32_t rights;
+};
+
+/* The public handle of an exposure is the share itself. */
+struct haul_share {
+	_Alignas(CACHE_LINE) _Atomic uint64_t state; /* generation, whether open, threads inside */
+	uint64_t id;
+	char *_Atomic base;
+	_Atomic uint64_t length;
+	uint32_t rights;
+	uint64_t holder;
+	struct haul_region *region; /* that has the range, if any */
+	struct memory *memory;
+	struct pins pins; /* between share_pin() and share_unpin() */
+	bool pinned;
+	uint8_t atomic_slot;
+	int memfd; /* of a mappable exposure, or -1 */
+	struct haul_share *next_free;
+};
+
+int share_new(struct memory *memory, struct haul_share **share);
+void share_delete(struct haul_share *share);
+
+/* Gives the slot a new id, and holds the range against arena_free() and region_deregister(). */
+int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
+	       uint64_t holder);
+void share_close(struct haul_share *share);
+bool share_is_quiet(const struct haul_share *share);
+void share_clear(struct haul_share *share);
+
+/*
+ * These block. A registration of exactly the range on every device, at an iova that is never used
+ * again. Devices get no rights for HAUL_ATOMIC, and only one gets them for HAUL_ATOMIC_NIC.
+ */
+int share_pin(struct haul_share *share);
+int share_unpin(struct haul_share *share);
+
+/* With keys if the share is pinned. Otherwise with none, and its own address, as windows need. */
+void share_ticket(const struct haul_share *share, struct ticket *ticket);
+
+/*
+ * Admits a session to a range with all of `rights`, until share_leave(). The errors, in order:
+ * -ESTALE for no such share or another's grant, -EACCES, -ERANGE, -EOPNOTSUPP for a dmabuf.
+ * They set no error text. With no rights and no length, it only keeps the share open.
+ */
+int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
+		uint64_t offset, uint64_t length, struct haul_share **share);
+void share_leave(struct haul_share *share);
+
+/* Checks rights as a caller gave them. */
+int share_check_rights(uint32_t rights, const void *base);
+
+/* Exposures: shares with names. These block, and are the public calls of like names. */
+int exposure_add(struct memory *memory, const char *name, void *base, size_t length,
+		 uint32_t rights, struct haul_share **share);
+int exposure_add_mappable(struct memory *memory, const char *name, size_t length, uint32_t rights,
+			  struct haul_share **share);
+int exposure_remove(struct haul_share *share);
+
+/* Lock-free. -ENOENT, with no error text, if there is none. */
+int exposure_find(struct memory *memory, const char *name, struct ticket *ticket);
