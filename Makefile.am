@@ -1,0 +1,74 @@
+# One non-recursive build. Each folder's Makefile.inc adds to the lists below, with paths from here.
+
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+# Only the library and its unit tests and fuzzers see src/. The builder's own flags come last.
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
+INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) \
+	$(URCU_CFLAGS) $(JEMALLOC_CFLAGS) $(CRYPTO_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS)
+AM_LDFLAGS = -pthread
+AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
+
+libhaul_sources = src/transport/transports.h
+bin_PROGRAMS =
+noinst_PROGRAMS =
+noinst_LTLIBRARIES = src/libhaul-internal.la
+noinst_HEADERS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+check_SCRIPTS =
+dist_check_SCRIPTS =
+dist_noinst_SCRIPTS = run
+dist_doc_DATA = README.md
+dist_man_MANS =
+man_MANS =
+EXTRA_PROGRAMS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+DISTCLEANFILES =
+EXTRA_DIST = LICENSE .clang-format .clang-tidy src/libhaul.map packaging
+PHONY_TARGETS = soak
+
+include src/base/Makefile.inc
+include src/lane/Makefile.inc
+include src/memory/Makefile.inc
+include src/transport/verbs/Makefile.inc
+include src/transport/stream/Makefile.inc
+include src/transport/tcp/Makefile.inc
+include src/transport/shm/Makefile.inc
+include src/worker/Makefile.inc
+include src/peer/Makefile.inc
+include src/engine/Makefile.inc
+include tools/Makefile.inc
+include tools/examples/Makefile.inc
+include bench/Makefile.inc
+include docs/Makefile.inc
+include tests/unit/Makefile.inc
+include tests/nic/Makefile.inc
+include tests/contract/Makefile.inc
+include tests/fault/Makefile.inc
+include tests/fuzz/Makefile.inc
+include tests/guest/Makefile.inc
+
+libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
+
+src_libhaul_internal_la_SOURCES = $(libhaul_sources)
+src_libhaul_internal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+src_libhaul_internal_la_LIBADD = $(libhaul_libs) $(JEMALLOC_LIBS)
+
+# The same objects, but not by way of the archive above, which would pass on -ljemalloc.
+lib_LTLIBRARIES = src/libhaul.la
+src_libhaul_la_SOURCES =
+src_libhaul_la_LIBADD = $(src_libhaul_internal_la_OBJECTS) $(libhaul_libs)
+src_libhaul_la_DEPENDENCIES = $(src_libhaul_internal_la_OBJECTS) src/libhaul.map
+src_libhaul_la_LDFLAGS = $(AM_LDFLAGS) -version-info $(LIBHAUL_VERSION_INFO) \
+	-Wl,--version-script=$(top_srcdir)/src/libhaul.map $(JEMALLOC_PRIVATE_LIBS)
+
+include_HEADERS = include/haul.h
+pkgconfig_DATA = haul.pc
+
+soak: soak-faults soak-fuzz
+
+.PHONY: $(PHONY_TARGETS)

@@ -1,0 +1,138 @@
+AC_PREREQ([2.69])
+AC_INIT([haul], [0.1.0])
+AC_CONFIG_SRCDIR([include/haul.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([build-aux/m4])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects nostdinc tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+dnl libtool's CURRENT:REVISION:AGE. A release that adds functions raises CURRENT and AGE, and puts
+dnl them in a new node of src/libhaul.map. Any other release raises REVISION.
+AC_SUBST([LIBHAUL_VERSION_INFO], [0:0:0])
+
+dnl The builder's own ARFLAGS win. The default's "u" makes a deterministic ar warn.
+: ${ARFLAGS=cr} ${AR_FLAGS=cr}
+AC_SUBST([ARFLAGS])
+AC_PROG_CC
+AC_SYS_LARGEFILE
+LT_INIT([disable-static])
+
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([haul needs Linux, not $host_os])])
+AS_IF([test "$enable_shared" = no],
+      [AC_MSG_ERROR([the tools need the shared library, which keeps jemalloc to itself.
+Use --enable-static to build a static library as well.])])
+
+dnl ---- Warnings ----
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
+	      [], [enable_werror=no])
+
+WARN_CFLAGS="-Wall -Wextra -Wshadow -Wundef -Wformat=2 -Wvla -Wpointer-arith -Wwrite-strings"
+WARN_CFLAGS="$WARN_CFLAGS -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition"
+WARN_CFLAGS="$WARN_CFLAGS -Wimplicit-fallthrough -Werror=implicit-function-declaration"
+AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CFLAGS])
+
+dnl ---- What libhaul needs ----
+
+m4_ifndef([PKG_PROG_PKG_CONFIG],
+	  [m4_fatal([pkg.m4 is missing: install pkgconf, and run autoreconf again])])
+PKG_PROG_PKG_CONFIG
+AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([pkg-config is missing: install pkgconf])])
+PKG_INSTALLDIR
+
+dnl HAUL_REQUIRE(PREFIX, MODULE, DEBIAN-PACKAGE, FEDORA-PACKAGE)
+AC_DEFUN([HAUL_REQUIRE], [
+	PKG_CHECK_MODULES([$1], [$2], [],
+			  [missing_debs="$missing_debs $3" missing_rpms="$missing_rpms $4"])
+])
+
+missing_debs= missing_rpms=
+HAUL_REQUIRE([IBVERBS], [libibverbs], [libibverbs-dev], [libibverbs-devel])
+HAUL_REQUIRE([RDMACM], [librdmacm], [librdmacm-dev], [librdmacm-devel])
+HAUL_REQUIRE([URCU], [liburcu-bp >= 0.11], [liburcu-dev], [userspace-rcu-devel])
+HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.3], [libjemalloc-dev], [jemalloc-devel])
+HAUL_REQUIRE([CRYPTO], [libcrypto], [libssl-dev], [openssl-devel])
+AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old. Install them:
+  Debian, Ubuntu:  apt-get install$missing_debs
+  Fedora, RHEL:    dnf install$missing_rpms])])
+
+dnl wfcqueue is in liburcu-common, which has no pkg-config file.
+URCU_LIBS="$URCU_LIBS -lurcu-common"
+
+dnl libtool hands a library's -l flags on to every program that links it, and -ljemalloc there
+dnl would replace the program's malloc. It does not look inside -Wl.
+JEMALLOC_PRIVATE_LIBS=
+for flag in $JEMALLOC_LIBS; do
+	AS_CASE([$flag], [-l*], [flag="-Wl,$flag"])
+	JEMALLOC_PRIVATE_LIBS="$JEMALLOC_PRIVATE_LIBS $flag"
+done
+AC_SUBST([JEMALLOC_PRIVATE_LIBS])
+
+AC_CACHE_CHECK([whether a plugin that links this jemalloc can be loaded], [haul_cv_dlopen], [
+	jemalloc_so=$($PKG_CONFIG --variable=libdir jemalloc)/libjemalloc.so
+	saved_LIBS=$LIBS
+	LIBS="$LIBS -ldl"
+	AC_RUN_IFELSE([AC_LANG_PROGRAM([[
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+]], [[_exit(!dlopen("$jemalloc_so", RTLD_NOW) && strstr(dlerror(), "TLS"));]])],
+		      [haul_cv_dlopen=yes], [haul_cv_dlopen=no], [haul_cv_dlopen=unknown])
+	LIBS=$saved_LIBS
+])
+remedy=GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096
+AS_CASE([$haul_cv_dlopen],
+	[yes], [dlopen_summary="works as it is"],
+	[no], [dlopen_summary="this jemalloc needs $remedy"],
+	[dlopen_summary="not tried in a cross build; it may need $remedy"])
+
+dnl ---- What only the tools and tests need ----
+
+dnl HAUL_OPTIONAL(PREFIX, OPTION, MODULE, DEBIAN-PACKAGE, FEDORA-PACKAGE, PURPOSE)
+AC_DEFUN([HAUL_OPTIONAL], [
+	AC_ARG_WITH([$2], [AS_HELP_STRING([--without-$2], [do without $6])], [], [with_$2=auto])
+	have_$2="no (--without-$2)"
+	AS_IF([test "$with_$2" != no],
+	      [PKG_CHECK_MODULES([$1], [$3], [have_$2=yes],
+				 [have_$2="no: install $4 (Debian) or $5 (Fedora)"])])
+	AS_IF([test "$with_$2" = yes && test "$have_$2" != yes],
+	      [AC_MSG_ERROR([--with-$2 needs $4 (Debian) or $5 (Fedora)])])
+	AS_IF([test "$have_$2" = yes], [AC_DEFINE([HAVE_$1], [1])])
+	AM_CONDITIONAL([HAVE_$1], [test "$have_$2" = yes])
+])
+
+HAUL_OPTIONAL([CHECK], [check], [check], [check], [check-devel], [the test suites])
+HAUL_OPTIONAL([URING], [liburing], [liburing], [liburing-dev], [liburing-devel], [haul serve])
+HAUL_OPTIONAL([XXHASH], [xxhash], [libxxhash], [libxxhash-dev], [xxhash-devel],
+	      [haul serve, cp and ls])
+HAUL_OPTIONAL([NBDKIT], [nbdkit], [nbdkit], [nbdkit-plugin-dev], [nbdkit-devel],
+	      [the nbdkit plugin])
+
+AC_ARG_WITH([nbdkitplugindir],
+	    [AS_HELP_STRING([--with-nbdkitplugindir=DIR],
+			    [where the nbdkit plugin goes @<:@LIBDIR/nbdkit/plugins@:>@])],
+	    [], [with_nbdkitplugindir='${libdir}/nbdkit/plugins'])
+AC_SUBST([nbdkitplugindir], [$with_nbdkitplugindir])
+
+AC_ARG_ENABLE([fuzzers],
+	      [AS_HELP_STRING([--enable-fuzzers], [build for libFuzzer, with CC=clang])],
+	      [], [enable_fuzzers=no])
+AM_CONDITIONAL([ENABLE_FUZZERS], [test "$enable_fuzzers" = yes])
+
+AC_CONFIG_FILES([Makefile haul.pc])
+AC_OUTPUT
+
+cat <<SUMMARY
+
+haul $PACKAGE_VERSION
+  prefix                       $prefix
+  compiler                     $CC $CFLAGS
+  warnings are errors          $enable_werror
+  test suites (Check)          $have_check
+  file tools (liburing)        $have_liburing
+  file tools (libxxhash)       $have_xxhash
+  nbdkit plugin                $have_nbdkit
+  libhaul in a plugin (dlopen) $dlopen_summary
+
+SUMMARY
