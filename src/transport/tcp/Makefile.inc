@@ -1,0 +1,2 @@
+libhaul_sources += \
+	src/transport/tcp/tcp.c

@@ -1,0 +1,240 @@
+/* Takes in a stream's records, cut anywhere, and trusts none of them. On the lane's worker. */
+#include "transport/stream/stream.h"
+
+/* From this length on, a copy costs more than a system call. */
+#define LARGE_PAYLOAD (16 * KIB)
+
+static void owe(struct stream *stream, struct answer answer)
+{
+	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
+
+	if (answer.type == RECORD_DONE && stream->owed && last->type == RECORD_DONE)
+		last->value++;
+	else
+		*stream_answer(stream, stream->answers_tail++) = answer;
+	stream->owed++;
+}
+
+/* Where the rest of the payload belongs, or NULL if it is to be discarded. */
+static void *destination(struct stream *stream)
+{
+	struct arrival *in = &stream->in;
+	char *to = NULL;
+
+	if (in->type != RECORD_WRITE)
+		return in->to + in->got;
+	if (in->refusal)
+		return NULL;
+	const int error = stream_enter(stream, in->share, HAUL_WRITE, in->offset + in->got,
+				       in->length - in->got, &to);
+	if (error)
+		in->refusal = record_refusal(error, in->got == 0);
+	return to;
+}
+
+static void end_payload(struct stream *stream)
+{
+	struct arrival *in = &stream->in;
+
+	if (in->type == RECORD_DATA) {
+		in->has_data = true;
+	} else if (in->type == RECORD_FRAME) {
+		/* The worker may revoke a share because of this frame. */
+		stream_end_input(stream);
+		stream->lane.user->received(&stream->lane, in->frame, in->length);
+	} else if (in->refusal) {
+		owe(stream, (struct answer){ .type = RECORD_REFUSED, .value = in->refusal });
+	} else {
+		owe(stream, (struct answer){ .type = RECORD_DONE, .value = 1 });
+	}
+}
+
+static void begin_payload(struct stream *stream, enum record_type type, uint32_t length, void *to)
+{
+	struct arrival *in = &stream->in;
+
+	in->type = type;
+	in->length = length;
+	in->got = 0;
+	in->to = to;
+	in->refusal = 0;
+	in->large = length >= LARGE_PAYLOAD;
+	if (unlikely(!length)) {
+		destination(stream); /* an empty write is checked like any other */
+		end_payload(stream);
+	}
+}
+
+static void got_request(struct stream *stream, enum record_type type, uint32_t length)
+{
+	struct arrival *in = &stream->in;
+
+	in->share = get64(in->header + RECORD_SHARE_AT);
+	in->offset = get64(in->header + RECORD_OFFSET_AT);
+	if (stream->owed == stream->window)
+		stream_violated(stream, "it has more than %u requests outstanding", stream->window);
+	else if (type == RECORD_WRITE)
+		begin_payload(stream, type, length, NULL);
+	else
+		owe(stream, (struct answer){ in->share, in->offset, length, RECORD_DATA });
+}
+
+static void got_frame(struct stream *stream, uint32_t length)
+{
+	if (!length || length > FRAME_MAX)
+		stream_violated(stream, "it sent a frame of %u bytes, not 1 to %u", length,
+				FRAME_MAX);
+	else
+		begin_payload(stream, RECORD_FRAME, length, stream->in.frame);
+}
+
+/* The slice that an answer is for. One whose buffer the output still needs cannot have one. */
+static struct slice *oldest(struct stream *stream)
+{
+	const struct ledger *ledger = &stream->lane.ledger;
+	struct slice *slice = ledger_at(ledger, ledger->done);
+
+	if (ledger->done != ledger->tail && !slice->scratch)
+		return slice;
+	stream_violated(stream, "it answered a request that has not been sent");
+	return NULL;
+}
+
+static void retire_oldest(struct stream *stream)
+{
+	stream->in.has_data = false;
+	stream->lane.ledger.done++;
+}
+
+static void got_data(struct stream *stream, uint32_t length)
+{
+	const struct slice *slice = oldest(stream);
+
+	if (!slice)
+		return;
+	if (slice->kind != SLICE_READ || stream->in.has_data)
+		stream_violated(stream, "it sent data that no read awaits");
+	else if (length != slice->length)
+		stream_violated(stream, "it sent %u bytes for a read of %u", length, slice->length);
+	else
+		begin_payload(stream, RECORD_DATA, length, slice->buf);
+}
+
+static void got_done(struct stream *stream, uint32_t requests)
+{
+	count(&stream->lane.counters->completions, 1);
+	for (; requests; requests--) {
+		const struct slice *slice = oldest(stream);
+
+		if (!slice)
+			return;
+		if (slice->kind == SLICE_READ && !stream->in.has_data) {
+			stream_violated(stream, "it completed a read without its data");
+			return;
+		}
+		retire_oldest(stream);
+	}
+}
+
+static void got_refused(struct stream *stream, uint32_t refusal)
+{
+	const int error = wire_to_error((uint8_t)refusal);
+	struct slice *slice = oldest(stream);
+
+	if (!slice)
+		return;
+	if (!error) {
+		stream_violated(stream, "it refused a request and gave no reason");
+		return;
+	}
+	count(&stream->lane.counters->completions, 1);
+	slice->error = (int16_t)error;
+	if (refusal & REFUSED_UNTOUCHED && !stream->in.has_data)
+		slice->flags |= SLICE_UNTOUCHED;
+	retire_oldest(stream);
+}
+
+static void got_header(struct stream *stream)
+{
+	const uint8_t type = stream->in.header[0];
+	const uint32_t value = record_value(stream->in.header);
+
+	switch (type) {
+	case RECORD_WRITE:
+	case RECORD_READ:
+		got_request(stream, type, value);
+		break;
+	case RECORD_FRAME:
+		got_frame(stream, value);
+		break;
+	case RECORD_DATA:
+		got_data(stream, value);
+		break;
+	case RECORD_DONE:
+		got_done(stream, value);
+		break;
+	case RECORD_REFUSED:
+		got_refused(stream, value);
+		break;
+	default:
+		stream_violated(stream, "it sent a record of unknown type %u", type);
+	}
+}
+
+/* These two return how many of the bytes they took. */
+static size_t take_header(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	struct arrival *in = &stream->in;
+	const size_t had = in->header_length;
+	const size_t copied = MIN(length, RECORD_REQUEST - had);
+
+	if (likely(copied == RECORD_REQUEST)) /* a constant length needs no call */
+		memcpy(in->header, bytes, RECORD_REQUEST);
+	else
+		memcpy(in->header + had, bytes, copied);
+	const size_t size = record_header_size(in->header[0]);
+
+	if (had + copied < size) {
+		in->header_length = (uint8_t)(had + copied);
+		return copied;
+	}
+	in->header_length = 0;
+	got_header(stream);
+	return size - had;
+}
+
+static size_t take_payload(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	const size_t taken = MIN(length, stream->in.length - stream->in.got);
+	void *to = destination(stream);
+
+	if (to)
+		memcpy(to, bytes, taken);
+	stream_landed(stream, taken);
+	return taken;
+}
+
+void stream_input(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	for (size_t at = 0; at < length && !stream->ended;) {
+		if (stream->in.got < stream->in.length)
+			at += take_payload(stream, bytes + at, length - at);
+		else
+			at += take_header(stream, bytes + at, length - at);
+	}
+}
+
+struct iovec stream_landing(struct stream *stream)
+{
+	const size_t left = stream->in.length - stream->in.got;
+	void *to = left ? destination(stream) : NULL;
+
+	return (struct iovec){ to, to ? left : 0 };
+}
+
+void stream_landed(struct stream *stream, size_t length)
+{
+	stream->in.got += (uint32_t)length;
+	if (length && stream->in.got == stream->in.length)
+		end_payload(stream);
+}

@@ -1,0 +1,253 @@
+/* Gathers requests, frames and answers into a batch, and writes it out. On the lane's worker. */
+#include <errno.h>
+
+#include "memory/share.h"
+#include "transport/stream/stream.h"
+
+#define COPIED_MAX 512U          /* a longer payload is sent from where it lies */
+#define FLUSH_BUDGET (512 * KIB) /* then other lanes have their turn */
+
+/* One write's worth of a batch, and the shares that must stay open for it. */
+struct gather {
+	struct iovec parts[2 * STREAM_PARCELS + 1];
+	struct haul_share *shares[STREAM_PARCELS];
+	unsigned part_count, share_count;
+	size_t length;
+};
+
+static const char padding[4 * KIB];
+
+static uint8_t *append(struct batch *out, uint32_t length)
+{
+	out->used += length;
+	return out->bytes + out->used - length;
+}
+
+static uint32_t copied_length(uint32_t payload)
+{
+	return payload <= COPIED_MAX ? payload : 0;
+}
+
+static void append_payload(struct batch *out, struct parcel payload)
+{
+	if (payload.length > COPIED_MAX) {
+		payload.at = out->used;
+		out->parcels[out->parcels_used++] = payload;
+	} else if (payload.length) {
+		memcpy(append(out, payload.length), payload.bytes, payload.length);
+	}
+}
+
+/* Whether a record fits within one of `parts` equal parts of the batch, counted from its start. */
+static bool fits(const struct stream *stream, uint32_t header, uint32_t payload, uint32_t parts)
+{
+	const struct batch *out = &stream->out;
+
+	return (out->used + header + copied_length(payload)) * parts <= stream->pipe->batch_size &&
+	       out->parcels_used * parts < STREAM_PARCELS;
+}
+
+static bool admit(struct stream *stream, uint32_t header, uint32_t payload)
+{
+	if (unlikely(stream->ended || !fits(stream, header, payload, 1))) {
+		stream->out.starved = true;
+		return false;
+	}
+	count(&stream->lane.counters->wrs, 1);
+	return true;
+}
+
+int stream_post(struct lane *lane, const struct work *work)
+{
+	struct stream *stream = stream_of(lane);
+	const bool writes = work->slice.kind == SLICE_WRITE;
+	const uint32_t payload = writes ? work->slice.length : 0;
+
+	if (ledger_count(&lane->ledger) >= stream->window ||
+	    !admit(stream, RECORD_REQUEST, payload))
+		return -EAGAIN;
+	struct slice *slice = ledger_push(&lane->ledger, &work->slice);
+	uint8_t *header = append(&stream->out, RECORD_REQUEST);
+
+	slice->scratch = payload > COPIED_MAX; /* until its parcel has been sent */
+	record_put(header, writes ? RECORD_WRITE : RECORD_READ, slice->length);
+	put64(header + RECORD_SHARE_AT, work->ticket->share);
+	put64(header + RECORD_OFFSET_AT, work->offset);
+	append_payload(&stream->out,
+		       (struct parcel){ .bytes = slice->buf, .slice = slice, .length = payload });
+	return 0;
+}
+
+int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
+		uint32_t payload_length)
+{
+	struct stream *stream = stream_of(lane);
+	const uint32_t length = header_length + payload_length;
+
+	if (!admit(stream, RECORD_WORD + length, 0))
+		return -EAGAIN;
+	uint8_t *record = append(&stream->out, RECORD_WORD + length);
+
+	record_put(record, RECORD_FRAME, length);
+	memcpy(record + RECORD_WORD, header, header_length);
+	if (payload_length)
+		memcpy(record + RECORD_WORD + header_length, payload, payload_length);
+	return 0;
+}
+
+static void append_data(struct stream *stream, const struct answer *read)
+{
+	struct batch *out = &stream->out;
+	char *bytes;
+	const int error =
+		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
+
+	if (error) {
+		record_put(append(out, RECORD_WORD), RECORD_REFUSED, record_refusal(error, true));
+		return;
+	}
+	record_put(append(out, RECORD_WORD), RECORD_DATA, read->value);
+	append_payload(out, (struct parcel){ bytes, .share = read->share, .length = read->value });
+	record_put(append(out, RECORD_WORD), RECORD_DONE, 1);
+}
+
+/* Answers get the first of a fresh batch, but leave half of it if this end's own work waits. */
+static void append_answers(struct stream *stream)
+{
+	const uint32_t parts = stream->out.starved ? 2 : 1;
+
+	for (; stream->owed; stream->answers_head++) {
+		const struct answer *answer = stream_answer(stream, stream->answers_head);
+		const bool data = answer->type == RECORD_DATA;
+
+		if (!fits(stream, 2 * RECORD_WORD, data ? answer->value : 0, parts))
+			break;
+		if (data)
+			append_data(stream, answer);
+		else
+			record_put(append(&stream->out, RECORD_WORD), answer->type, answer->value);
+		stream->owed -= answer->type == RECORD_DONE ? answer->value : 1;
+	}
+	stream_leave(stream);
+}
+
+static void gather_part(struct gather *gather, const void *bytes, size_t length)
+{
+	if (length)
+		gather->parts[gather->part_count++] = (struct iovec){ (void *)bytes, length };
+	gather->length += length;
+}
+
+/* Keeps an answer's share open. If it has gone, the status that follows the parcel says so. */
+static void gather_share(struct stream *stream, struct gather *gather, struct parcel *parcel)
+{
+	struct haul_share **next = &gather->shares[gather->share_count];
+
+	if (gather->share_count && next[-1]->id == parcel->share)
+		return;
+	const int error = share_enter(stream->memory, parcel->share, stream->lane.spec.session, 0,
+				      0, 0, next);
+	if (!error) {
+		gather->share_count++;
+		return;
+	}
+	parcel->bytes = NULL;
+	record_put(stream->out.bytes + parcel->at, RECORD_REFUSED, record_refusal(error, false));
+}
+
+static void gather_batch(struct stream *stream, struct gather *gather, size_t room)
+{
+	struct batch *out = &stream->out;
+	uint32_t at = out->sent;
+
+	gather->part_count = 0;
+	gather->share_count = 0;
+	gather->length = 0;
+	for (uint32_t i = out->parcels_sent; i < out->parcels_used; i++) {
+		struct parcel *parcel = &out->parcels[i];
+
+		gather_part(gather, out->bytes + at, parcel->at - at);
+		at = parcel->at;
+		if (gather->length >= room)
+			return;
+		if (!parcel->slice && parcel->bytes)
+			gather_share(stream, gather, parcel);
+		if (!parcel->bytes) {
+			gather_part(gather, padding, MIN(parcel->length, sizeof(padding)));
+			return;
+		}
+		gather_part(gather, parcel->bytes, parcel->length);
+	}
+	gather_part(gather, out->bytes + at, out->used - at);
+}
+
+/* Moves past what the pipe took. */
+static void advance(struct batch *out, size_t length)
+{
+	for (; out->parcels_sent < out->parcels_used; out->parcels_sent++) {
+		struct parcel *parcel = &out->parcels[out->parcels_sent];
+
+		if (length < parcel->at - out->sent)
+			break;
+		length -= parcel->at - out->sent;
+		out->sent = parcel->at;
+		if (length < parcel->length) {
+			parcel->length -= (uint32_t)length;
+			if (parcel->bytes)
+				parcel->bytes += length;
+			return;
+		}
+		length -= parcel->length;
+		if (parcel->slice)
+			parcel->slice->scratch = 0;
+	}
+	out->sent += (uint32_t)length;
+	if (out->sent == out->used && out->parcels_sent == out->parcels_used)
+		out->sent = out->used = out->parcels_sent = out->parcels_used = 0;
+}
+
+static size_t write_batch(struct stream *stream)
+{
+	const size_t room = stream->pipe->room(stream);
+	struct gather gather;
+
+	if (!room)
+		return 0;
+	gather_batch(stream, &gather, MIN(room, FLUSH_BUDGET));
+	const ssize_t written = stream->pipe->write(stream, gather.parts, gather.part_count);
+
+	for (unsigned i = 0; i < gather.share_count; i++)
+		share_leave(gather.shares[i]);
+	if (written < 0)
+		stream_broke(stream, (int)written);
+	if (written <= 0)
+		return 0;
+	count(&stream->lane.counters->doorbells, 1);
+	advance(&stream->out, (size_t)written);
+	return (size_t)written;
+}
+
+bool stream_flush(struct stream *stream)
+{
+	struct batch *out = &stream->out;
+	bool relieved = false;
+	size_t total = 0;
+
+	if (!stream_has_output(stream))
+		return false;
+	append_answers(stream);
+	while (out->used && total < FLUSH_BUDGET && !relieved) {
+		const size_t written = write_batch(stream);
+
+		if (!written)
+			break;
+		total += written;
+		relieved = out->starved && !out->used;
+		append_answers(stream);
+	}
+	if (relieved) {
+		out->starved = false;
+		stream->lane.user->writable(&stream->lane);
+	}
+	return total;
+}

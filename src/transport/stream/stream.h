@@ -1,0 +1,136 @@
+/*
+ * A lane over a pipe of bytes, for tcp/ and shm/. Once it is open, only its worker touches it.
+ *
+ * Input never waits for output. Payloads go to their final memory as they come, and all that a
+ * request leaves behind is an answer in a queue as long as the window. So two ends that both have
+ * full pipes still drain each other.
+ */
+#pragma once
+
+#include "lane/transport.h"
+#include "transport/stream/record.h"
+
+#define STREAM_PARCELS 64
+
+struct stream;
+
+/* How bytes leave. They arrive through stream_input(). */
+struct pipe_ops {
+	uint32_t batch_size; /* for headers, frames and small payloads; over twice FRAME_MAX */
+	/* About how many bytes are worth offering to write(). 0 if it would take none. */
+	size_t (*room)(struct stream *stream);
+	/* Returns how many it took, or a negative errno. It runs inside shares, so never waits. */
+	ssize_t (*write)(struct stream *stream, const struct iovec *parts, unsigned count);
+};
+
+/* What the other end is owed. */
+struct answer {
+	uint64_t share, offset; /* of RECORD_DATA */
+	uint32_t value;
+	enum record_type type;
+};
+
+/* A payload that is sent from where it lies. */
+struct parcel {
+	const char *bytes;   /* NULL once its share is gone: zeros take its place */
+	struct slice *slice; /* the write of ours that it belongs to, or NULL for an answer */
+	uint64_t share;      /* of an answer */
+	uint32_t length;     /* still to be sent */
+	uint32_t at;         /* its place among the batch's bytes */
+};
+
+/* The output. It takes more while it has room, and starts afresh once all of it has been sent. */
+struct batch {
+	uint8_t *bytes;
+	uint32_t sent, used;
+	uint32_t parcels_sent, parcels_used;
+	bool starved; /* post() or send() found no room */
+	struct parcel parcels[STREAM_PARCELS];
+};
+
+/* The record that is coming in. */
+struct arrival {
+	uint8_t header[RECORD_REQUEST];
+	uint8_t header_length; /* so far */
+	bool large;            /* the latest payload was worth a system call of its own */
+	bool has_data;         /* the oldest slice is a read, and lacks only its status */
+	enum record_type type;
+	uint32_t length, got; /* of the payload; equal between records */
+	uint8_t *to;          /* where the payload starts, unless it is a write's */
+	uint64_t share, offset;
+	uint32_t refusal; /* of a write, whose payload is then discarded */
+	_Alignas(16) uint8_t frame[FRAME_MAX];
+};
+
+struct stream {
+	struct lane lane;
+	const struct pipe_ops *pipe;
+	struct memory *memory;
+	uint32_t window;
+	uint32_t reported; /* ledger.done, when completed() was last called */
+	bool ended;        /* it has failed or been stopped, and moves no more bytes */
+
+	/* Kept for a run of requests, but never across a call to the worker or a return to it. */
+	struct haul_share *inside;
+	uint32_t inside_rights;
+
+	struct answer *answers; /* as many as the ledger has slices */
+	uint32_t answers_head, answers_tail;
+	uint32_t owed; /* requests, of which one answer may cover several */
+
+	struct batch out;
+	struct arrival in;
+};
+
+/* On the control thread, on zeroed memory. stream_fini() follows even after an error. */
+int stream_init(struct stream *stream, const struct pipe_ops *pipe,
+		const struct transport_host *host, const struct lane_spec *spec,
+		struct endpoint *local);
+int stream_connect(struct stream *stream, const struct endpoint *remote);
+void stream_fini(struct stream *stream);
+
+/* As in struct transport_ops. */
+void stream_settings(struct lane *lane, struct config *settings);
+int stream_post(struct lane *lane, const struct work *work);
+int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
+		uint32_t payload_length);
+
+/* Writes a bounded amount of answers, requests and frames. Returns whether it wrote any. */
+bool stream_flush(struct stream *stream);
+
+/*
+ * Takes in all of these bytes. It reads each header once, so the other end may be changing them.
+ * This and stream_landing() may stay inside a share until stream_end_input().
+ */
+void stream_input(struct stream *stream, const uint8_t *bytes, size_t length);
+
+/* Where the next bytes belong, if that is known. A pipe may put some there itself, and say so. */
+struct iovec stream_landing(struct stream *stream);
+void stream_landed(struct stream *stream, size_t length);
+
+/* Leaves any share, and tells the worker what has completed. */
+void stream_end_input(struct stream *stream);
+
+/* These end the stream and tell the worker: the pipe gave an error, or the other end misbehaved. */
+void stream_broke(struct stream *stream, int error) COLD;
+void stream_violated(struct stream *stream, const char *format, ...) PRINTF(2, 3) COLD;
+
+/* Within stream/: share_enter() that gives the range's address, and is free within a run. */
+int stream_enter(struct stream *stream, uint64_t share, uint32_t rights, uint64_t offset,
+		 uint64_t length, char **bytes);
+void stream_leave(struct stream *stream);
+
+static inline struct stream *stream_of(struct lane *lane)
+{
+	return container_of(lane, struct stream, lane);
+}
+
+static inline struct answer *stream_answer(const struct stream *stream, uint32_t number)
+{
+	return &stream->answers[number & stream->lane.ledger.mask];
+}
+
+static inline bool stream_has_output(const struct stream *stream)
+{
+	return !stream->ended && (stream->out.used || stream->owed);
+}

@@ -1,0 +1,306 @@
+/*
+ * Lanes over TCP sockets. Sockets are watched edge-triggered: an event only puts a lane on its
+ * worker's ready list, where it stays for as long as it gets anywhere.
+ */
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "transport/stream/stream.h"
+#include "transport/transports.h"
+
+#define BATCH_SIZE (64 * KIB)
+#define INPUT_SIZE (128 * KIB)
+#define INPUT_BUDGET (256 * KIB) /* then it is acknowledged, and other lanes have their turn */
+#define LOOK_AHEAD 256           /* past a large payload, since another is likely to follow */
+#define DIRECT_TURNS 8           /* idle reads of the busy socket between looks at the others */
+
+struct tcp_worker {
+	_Alignas(CACHE_LINE) struct list ready;
+	struct tcp_lane *busy; /* the last to get anywhere, which is read without an event */
+	unsigned direct_turns; /* left until the poller is dispatched */
+	unsigned lanes;
+	uint8_t *input; /* serves all lanes, since a stream takes in everything that is read */
+};
+
+struct tcp {
+	struct transport transport;
+	const struct transport_host *host;
+	struct tcp_worker workers[];
+};
+
+struct tcp_lane {
+	struct tcp_worker *worker;
+	struct poller *poller;
+	struct watch watch;
+	struct list ready;
+	bool full; /* until EPOLLOUT */
+	struct stream stream;
+};
+
+static struct tcp *tcp_of(struct transport *transport)
+{
+	return container_of(transport, struct tcp, transport);
+}
+
+static struct tcp_lane *lane_of(struct lane *lane)
+{
+	return container_of(lane, struct tcp_lane, stream.lane);
+}
+
+static size_t socket_room(struct stream *stream)
+{
+	return lane_of(&stream->lane)->full ? 0 : SIZE_MAX;
+}
+
+static ssize_t socket_write(struct stream *stream, const struct iovec *parts, unsigned count)
+{
+	struct tcp_lane *lane = lane_of(&stream->lane);
+	const struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
+	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	const ssize_t sent = count == 1
+				     ? send(lane->watch.fd, parts->iov_base, parts->iov_len, flags)
+				     : sendmsg(lane->watch.fd, &message, flags);
+
+	if (sent >= 0)
+		return sent;
+	lane->full = errno == EAGAIN;
+	return lane->full ? 0 : -errno;
+}
+
+static const struct pipe_ops socket_pipe = { BATCH_SIZE, socket_room, socket_write };
+
+/* Returns how many bytes came, and sets *more if there was no room for another. */
+static size_t socket_read(struct tcp_lane *lane, bool *more)
+{
+	struct stream *stream = &lane->stream;
+	uint8_t *input = lane->worker->input;
+	const size_t ahead = stream->in.large ? LOOK_AHEAD : INPUT_SIZE;
+	struct iovec parts[] = { stream_landing(stream), { input, ahead } };
+	struct msghdr message = { .msg_iov = parts, .msg_iovlen = COUNT_OF(parts) };
+	const ssize_t got = parts[0].iov_len ? recvmsg(lane->watch.fd, &message, MSG_DONTWAIT)
+					     : recv(lane->watch.fd, input, ahead, MSG_DONTWAIT);
+
+	*more = got == (ssize_t)(parts[0].iov_len + ahead);
+	if (got <= 0) {
+		if (got == 0 || errno != EAGAIN)
+			stream_broke(stream, got ? -errno : -ECONNRESET);
+		return 0;
+	}
+	const size_t landed = MIN((size_t)got, parts[0].iov_len);
+
+	stream_landed(stream, landed);
+	stream_input(stream, input, (size_t)got - landed);
+	return (size_t)got;
+}
+
+/* Returns whether the lane got anywhere. If not, only an event can change that. */
+static bool serve(struct tcp_lane *lane)
+{
+	struct stream *stream = &lane->stream;
+	size_t got = 0;
+
+	if (stream->ended)
+		return false;
+	for (bool more = true; more && got < INPUT_BUDGET && !stream->ended;)
+		got += socket_read(lane, &more);
+	stream_end_input(stream);
+	return stream_flush(stream) || got || stream->ended;
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct tcp_lane *lane = container_of(watch, struct tcp_lane, watch);
+
+	if (events & EPOLLOUT)
+		lane->full = false;
+	list_enlist(&lane->worker->ready, &lane->ready);
+}
+
+static unsigned tcp_poll(struct transport *transport, unsigned index)
+{
+	struct tcp *tcp = tcp_of(transport);
+	struct tcp_worker *worker = &tcp->workers[index];
+	unsigned served = 0;
+	struct list turn;
+
+	if (!worker->lanes)
+		return 0;
+	if (worker->busy && worker->direct_turns) {
+		worker->direct_turns--;
+	} else {
+		worker->direct_turns = DIRECT_TURNS;
+		poller_dispatch(tcp->host->workers[index], 0);
+	}
+	if (worker->busy)
+		list_enlist(&worker->ready, &worker->busy->ready);
+
+	for (list_take(&turn, &worker->ready); !list_empty(&turn);) {
+		struct tcp_lane *lane = list_first(&turn, struct tcp_lane, ready);
+
+		list_remove(&lane->ready);
+		if (!serve(lane))
+			continue;
+		served++;
+		worker->direct_turns = 0; /* that took a while, so others may be waiting */
+		if (!lane->stream.ended) {
+			list_enlist(&worker->ready, &lane->ready);
+			worker->busy = lane;
+		}
+	}
+	return served;
+}
+
+static bool tcp_arm(struct transport *transport, unsigned index)
+{
+	return list_empty(&tcp_of(transport)->workers[index].ready);
+}
+
+static int tcp_attach(struct lane *base)
+{
+	struct tcp_lane *lane = lane_of(base);
+	struct tcp_worker *worker = lane->worker;
+
+	worker->lanes++;
+	if (!worker->input)
+		worker->input = malloc(INPUT_SIZE);
+	if (!worker->input)
+		return fail(-ENOMEM, "no memory for a worker's TCP input");
+	return poller_add(lane->poller, &lane->watch, EPOLLIN | EPOLLOUT | EPOLLET);
+}
+
+static void tcp_flush(struct lane *base)
+{
+	struct tcp_lane *lane = lane_of(base);
+
+	stream_flush(&lane->stream);
+	if (stream_has_output(&lane->stream) && !lane->full)
+		list_enlist(&lane->worker->ready, &lane->ready);
+}
+
+/*
+ * Resets the connection and discards what is unsent. close() alone would do neither while a forked
+ * child holds the descriptor, but connecting to no address does.
+ */
+static void hang_up(struct tcp_lane *lane)
+{
+	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	if (lane->watch.fd < 0)
+		return;
+	if (connect(lane->watch.fd, &nowhere, sizeof(nowhere)))
+		(void)shutdown(lane->watch.fd, SHUT_RDWR);
+	close(lane->watch.fd);
+	lane->watch.fd = -1;
+}
+
+static void tcp_stop(struct lane *base)
+{
+	struct tcp_lane *lane = lane_of(base);
+
+	lane->stream.ended = true;
+	list_remove(&lane->ready);
+	if (lane->worker->busy == lane)
+		lane->worker->busy = NULL;
+	poller_remove(lane->poller, &lane->watch);
+	hang_up(lane);
+}
+
+static bool tcp_detach(struct lane *base)
+{
+	lane_of(base)->worker->lanes--;
+	return true;
+}
+
+static void tcp_destroy(struct lane *base)
+{
+	struct tcp_lane *lane = lane_of(base);
+
+	hang_up(lane);
+	stream_fini(&lane->stream);
+	free(lane);
+}
+
+static int tcp_create(struct transport *transport, const struct lane_spec *spec,
+		      struct lane **created, struct endpoint *local)
+{
+	struct tcp *tcp = tcp_of(transport);
+	struct tcp_lane *lane = calloc_lines(sizeof(*lane));
+
+	if (!lane)
+		return fail(-ENOMEM, "no memory for a TCP lane");
+	lane->worker = &tcp->workers[spec->worker];
+	lane->poller = tcp->host->workers[spec->worker];
+	lane->watch = (struct watch){ -1, socket_ready };
+	list_init(&lane->ready);
+	lane->stream.lane.ops = &tcp_transport;
+	const int error = stream_init(&lane->stream, &socket_pipe, tcp->host, spec, local);
+
+	if (error)
+		tcp_destroy(&lane->stream.lane);
+	else
+		*created = &lane->stream.lane;
+	return error;
+}
+
+static int tcp_connect(struct lane *base, const struct endpoint *remote, int socket)
+{
+	struct tcp_lane *lane = lane_of(base);
+	/* So that the kernel does not go on sending a dead process's writes. */
+	const struct linger abortive = { .l_onoff = 1 };
+	const int yes = 1;
+
+	lane->watch.fd = socket;
+	if (fcntl(socket, F_SETFD, FD_CLOEXEC) ||
+	    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof(yes)) ||
+	    setsockopt(socket, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive)))
+		return fail_errno("cannot set up a lane's TCP socket");
+	const int error = stream_connect(&lane->stream, remote);
+
+	return error ? error : 1;
+}
+
+static int tcp_open(struct transport_host *host, struct transport **transport)
+{
+	const size_t workers = host->config->workers;
+	struct tcp *tcp = calloc_lines(sizeof(*tcp) + workers * sizeof(tcp->workers[0]));
+
+	if (!tcp)
+		return fail(-ENOMEM, "no memory for the TCP transport");
+	tcp->transport.ops = &tcp_transport;
+	tcp->host = host;
+	for (size_t i = 0; i < workers; i++)
+		list_init(&tcp->workers[i].ready);
+	*transport = &tcp->transport;
+	return 0;
+}
+
+static void tcp_close(struct transport *transport)
+{
+	struct tcp *tcp = tcp_of(transport);
+
+	for (size_t i = 0; i < tcp->host->config->workers; i++)
+		free(tcp->workers[i].input);
+	free(tcp);
+}
+
+const struct transport_ops tcp_transport = {
+	.open = tcp_open,
+	.close = tcp_close,
+	.create = tcp_create,
+	.connect = tcp_connect,
+	.settings = stream_settings,
+	.destroy = tcp_destroy,
+	.attach = tcp_attach,
+	.post = stream_post,
+	.send = stream_send,
+	.flush = tcp_flush,
+	.stop = tcp_stop,
+	.detach = tcp_detach,
+	.poll = tcp_poll,
+	.arm = tcp_arm,
+};
