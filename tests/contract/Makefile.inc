@@ -1,0 +1,49 @@
+contract_harness = \
+	tests/contract/harness.h \
+	tests/contract/main.c \
+	tests/contract/setting.c \
+	tests/contract/check.c \
+	tests/contract/support.c \
+	tests/contract/node.c \
+	tests/contract/ops.c \
+	tests/contract/far.h \
+	tests/contract/far.c \
+	tests/contract/relay.h \
+	tests/contract/relay.c
+
+contract_tests = \
+	tests/contract/calls.c \
+	tests/contract/transfer.c
+
+contract_model_tests =
+
+# Each of these is a line of shell, so that every setting has its own log and verdict.
+contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-mlx5
+contract_brief = tests/contract/on-tcp+reactor tests/contract/on-rxe+direct \
+	tests/contract/on-irdma tests/contract/on-bnxt_re tests/contract/on-ib \
+	tests/contract/on-mlx5+plain+reactor
+
+$(contract_full) $(contract_brief): Makefile
+	$(AM_V_GEN)$(MKDIR_P) tests/contract && \
+	case ' $(contract_brief) ' in *' $@ '*) how=--brief ;; *) how= ;; esac && \
+	printf '#!/bin/sh\nexec "$$top_srcdir/tests/contract/run" %s %s\n' \
+		"$$(echo $@ | sed 's/.*on-//')" "$$how" >$@ && chmod +x $@
+
+CLEANFILES += $(contract_full) $(contract_brief)
+dist_check_SCRIPTS += tests/contract/run
+
+if HAVE_CHECK
+check_PROGRAMS += tests/contract/contract tests/contract/contract-model
+check_SCRIPTS += $(contract_full) $(contract_brief)
+TESTS += $(contract_full) $(contract_brief)
+
+tests_contract_contract_SOURCES = $(contract_harness) $(contract_tests) \
+	tests/contract/fabric_host.c
+tests_contract_contract_LDADD = src/libhaul.la $(CHECK_LIBS)
+tests_contract_contract_LDFLAGS = $(AM_LDFLAGS) -no-install
+
+tests_contract_contract_model_SOURCES = $(contract_harness) $(contract_tests) \
+	tests/contract/fabric_model.c $(contract_model_tests)
+tests_contract_contract_model_LDADD = tests/nic/libnic.la src/libhaul.la $(CHECK_LIBS)
+tests_contract_contract_model_LDFLAGS = $(AM_LDFLAGS) -no-install
+endif

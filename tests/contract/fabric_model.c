@@ -1,0 +1,63 @@
+/* Faults on the NIC model, and the checks that it makes after every test. */
+#include "../nic/nic.h"
+#include "relay.h"
+
+const bool fabric_is_model = true;
+
+static const char *const initiator_devices[] = { "nic_b0", "nic_b1" };
+static struct nic_link every_link;
+
+void fabric_setup(void)
+{
+	ok(nic_reset(NULL));
+}
+
+void fabric_teardown(void)
+{
+	const struct nic_counts left = nic_counts(NULL);
+
+	relay_stop();
+	require(!nic_violations(), "the NIC was misused: %s", nic_violation(0));
+	check_int(left.qps + left.srqs + left.cqs + left.channels, ==, 0);
+	check_int(left.mws + left.mrs + left.pinned_bytes, ==, 0);
+	check_int(left.pds + left.tds, ==, 0);
+	check_int(left.cm_ids + left.cm_channels, ==, 0);
+}
+
+const char *link_route(const char *address)
+{
+	return address;
+}
+
+void link_delay(unsigned milliseconds)
+{
+	every_link.delay_us = milliseconds * 1000;
+	nic_set_link(NULL, &every_link);
+}
+
+void link_drop(bool drop)
+{
+	every_link.drop = drop;
+	nic_set_link(NULL, &every_link);
+}
+
+void link_cut(bool cut)
+{
+	for (unsigned rail = 0; rail < COUNT(initiator_devices); rail++)
+		rail_set_up(rail, !cut);
+}
+
+void link_drain(void)
+{
+	eventually(!nic_counts(NULL).pending);
+}
+
+void rail_set_up(unsigned rail, bool up)
+{
+	(up ? nic_link_up : nic_link_down)(initiator_devices[rail]);
+}
+
+void rail_set_present(unsigned rail, bool present)
+{
+	(present ? nic_add_device : nic_remove_device)(initiator_devices[rail]);
+}

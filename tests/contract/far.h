@@ -1,0 +1,40 @@
+/*
+ * A peer that can be frozen and killed. It is a child process, except on the model, which lives in
+ * one process: there it is a reactor that is frozen by not polling it, and killed by closing it.
+ */
+#pragma once
+
+#include "harness.h"
+
+/* Memory that the test and the peer both see. */
+struct far_page {
+	_Alignas(4096) uint8_t pool[POOL]; /* a server exposes this as "pool" */
+	char address[HAUL_ADDRESS_MAX];
+	char options[256];
+	bool is_client;
+	_Atomic bool ready, stop, freeze, stalled;
+	_Atomic bool late_done; /* a METHOD_LATE_ call has tried its loan, and got late_status */
+	_Atomic int late_status;
+	_Atomic uint64_t ops, errors; /* of a client */
+};
+
+struct far {
+	struct far_page *page;
+	pid_t pid;
+	pthread_t thread;
+	bool alive;
+};
+
+/* A server of every enum method, at `address` or for NULL at a new one. Returns once it listens. */
+struct far *far_serve(const char *address, const char *options);
+
+/* A client that writes, reads and sends to METHOD_SINK without pause, counting in `ops`. */
+struct far *far_client(const char *address, const char *options);
+
+void far_freeze(struct far *far);
+void far_thaw(struct far *far);
+void far_kill(struct far *far); /* its page stays readable */
+void fars_kill(void);
+
+/* What the child process runs. */
+int far_main(void);

@@ -1,0 +1,150 @@
+/* Submitting and reaping, for the tests. Any thread that owns the node's queue. */
+#include "harness.h"
+
+#define REASONS_KEPT 4096
+
+int try_submit(struct node *node, struct haul_op *ops, unsigned count)
+{
+	for (struct haul_op *op = ops; op < ops + count; op++) {
+		if (!op->peer)
+			op->peer = node->peer;
+		if (!op->ticket)
+			op->ticket = &node->ticket;
+	}
+	return haul_submit(node->queue, ops, count);
+}
+
+void submit(struct node *node, struct haul_op op)
+{
+	ok(try_submit(node, &op, 1));
+}
+
+struct haul_result run(struct node *node, struct haul_op op)
+{
+	submit(node, op);
+	const struct haul_result result = next_of(node, (uint16_t)op.kind);
+	check(result.user == op.user);
+	return result;
+}
+
+void submit_batch(struct node *node, struct haul_op *ops, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		ops[i].user = TAG(i);
+	ok(try_submit(node, ops, count));
+}
+
+/* A reason lasts only until the next reap. */
+static const char *keep(const char *reason)
+{
+	static char reasons[REASONS_KEPT][HAUL_TEXT_MAX];
+	static _Atomic unsigned turn;
+
+	if (!*reason)
+		return "";
+	char *copy = reasons[turn++ % REASONS_KEPT];
+	snprintf(copy, HAUL_TEXT_MAX, "%s", reason);
+	return copy;
+}
+
+void collect(struct node *node, struct haul_result *results, unsigned count)
+{
+	memset(results, 0, count * sizeof(*results));
+	for (unsigned i = 0; i < count; i++) {
+		struct haul_result result;
+
+		require(reap_within(node->queue, &result, PATIENCE_MS),
+			"only %u of %u results came", i, count);
+		const unsigned tag = TAG_OF(result);
+		require(tag < count && !results[tag].kind, "an extra result, for op %u", tag);
+		result.reason = keep(result.reason);
+		results[tag] = result;
+	}
+}
+
+void collect_applied(struct node *node, unsigned count)
+{
+	struct haul_result *results = calloc(count, sizeof(*results));
+
+	check(results);
+	collect(node, results, count);
+	for (unsigned i = 0; i < count; i++)
+		applied(results[i]);
+	free(results);
+}
+
+void run_many(struct node *node, struct haul_op op, unsigned total, unsigned depth)
+{
+	for (unsigned sent = 0, done = 0; done < total; done++) {
+		for (; sent < total && sent - done < depth; sent++)
+			submit(node, op);
+		applied(next(node));
+	}
+}
+
+bool reap_within(struct haul_queue *queue, struct haul_result *result, int timeout_ms)
+{
+	const int64_t end = now_ms() + timeout_ms;
+	int count;
+
+	while (!(count = haul_reap(queue, result, 1, setting_has(THREADS) ? timeout_ms : 0)) &&
+	       now_ms() < end)
+		idle();
+	require(count == 0 || count == 1, "haul_reap() gave %d: %s", count, haul_last_error());
+	return count;
+}
+
+bool is_quiet(struct haul_queue *queue)
+{
+	struct haul_result result;
+
+	return !reap_within(queue, &result, QUIET_MS);
+}
+
+struct haul_result next_at(const char *file, int line, struct haul_queue *queue, uint16_t kind)
+{
+	struct haul_result result;
+
+	if (!reap_within(queue, &result, PATIENCE_MS))
+		fail_at(file, line, "no result of kind %u came", kind);
+	if (kind && result.kind != kind)
+		fail_at(file, line, "a result of kind %u came, not %u (%s)", result.kind, kind,
+			result.reason);
+	return result;
+}
+
+struct haul_result await_event(struct node *node, enum haul_kind kind)
+{
+	struct haul_result event;
+
+	do
+		require(reap_within(node->events, &event, PATIENCE_MS), "no event %d came", kind);
+	while (event.kind != kind);
+	return event;
+}
+
+void echo_once(struct node *node)
+{
+	struct haul_message *request = next_of(node, HAUL_GOT_CALL).message;
+
+	applied(run(node,
+		    OP(REPLY, .request = request, .buf = request->data, .len = request->len)));
+}
+
+void round_trip_at(const char *file, int line, struct node *node, size_t length)
+{
+	static _Atomic uint64_t seeds = 1000;
+	const uint64_t seed = seeds++;
+	void *block = allocate(node, length);
+
+	fill(block, length, seed);
+	check_result_at(file, line,
+			run(node, OP(WRITE, .flags = HAUL_VISIBLE, .buf = block, .len = length)), 0,
+			1 << HAUL_APPLIED);
+	memset(block, 0, length);
+	check_result_at(file, line, run(node, OP(READ, .buf = block, .len = length)), 0,
+			1 << HAUL_APPLIED);
+	if (!holds(block, length, seed))
+		fail_at(file, line, "%zu bytes did not come back as they were written", length);
+	ok(haul_free(node->engine, block));
+}

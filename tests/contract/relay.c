@@ -1,0 +1,203 @@
+/* The relay. Its thread owns the connections, and the test steers it through atomics. */
+#include "relay.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#define FLOWS_MAX 128
+#define PACKET_MAX (64 * KIB)
+#define HELD_MAX (4 * MIB)
+#define TURN_MS 1
+
+struct packet {
+	struct packet *next;
+	int64_t due;
+	size_t length, sent; /* an empty packet is the end of the stream */
+	char bytes[];
+};
+
+/* One direction of a connection. Flows 2n and 2n + 1 are the two of one. */
+struct flow {
+	int from, to;
+	bool open, read_all, wrote_all;
+	struct packet *first, *last;
+	size_t held;
+};
+
+static struct {
+	char address[HAUL_ADDRESS_MAX], destination[HAUL_ADDRESS_MAX];
+	int listener;
+	pthread_t thread;
+	struct flow flows[FLOWS_MAX];
+	_Atomic bool running, drop, cut;
+	_Atomic unsigned delay_ms, accepted, packets, turns;
+} relay;
+
+static void pop(struct flow *flow)
+{
+	struct packet *packet = flow->first;
+
+	flow->first = packet->next;
+	flow->held -= packet->length;
+	free(packet);
+	relay.packets--;
+}
+
+static void close_connection(struct flow pair[2])
+{
+	for (struct flow *flow = pair; flow < pair + 2 && flow->open; flow++) {
+		while (flow->first)
+			pop(flow);
+		close(flow->from);
+		flow->open = false;
+	}
+}
+
+static void accept_connection(void)
+{
+	const int near = accept4(relay.listener, NULL, NULL, SOCK_CLOEXEC), on = 1;
+	struct flow *pair = relay.flows;
+
+	if (near < 0)
+		return;
+	relay.accepted++;
+	const int far = relay.cut ? -1 : connected_socket(relay.destination);
+	if (far < 0) {
+		close(near);
+		return;
+	}
+	setsockopt(near, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	setsockopt(far, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	for (; pair->open; pair += 2)
+		check(pair + 2 < relay.flows + FLOWS_MAX);
+	pair[0] = (struct flow){ .from = near, .to = far, .open = true };
+	pair[1] = (struct flow){ .from = far, .to = near, .open = true };
+}
+
+static void take(struct flow *flow)
+{
+	static char bytes[PACKET_MAX];
+	const ssize_t got = recv(flow->from, bytes, sizeof(bytes), MSG_DONTWAIT);
+	const size_t length = got > 0 ? (size_t)got : 0;
+
+	if (got < 0 && errno == EAGAIN)
+		return;
+	struct packet *packet = malloc(sizeof(*packet) + length);
+	check(packet);
+	*packet = (struct packet){ .due = now_ms() + relay.delay_ms, .length = length };
+	memcpy(packet->bytes, bytes, length);
+	*(flow->first ? &flow->last->next : &flow->first) = packet;
+	flow->last = packet;
+	flow->held += length;
+	flow->read_all = !length;
+	relay.packets++;
+}
+
+static void give(struct flow *flow)
+{
+	for (struct packet *packet; (packet = flow->first) && packet->due <= now_ms(); pop(flow)) {
+		if (!packet->length) {
+			shutdown(flow->to, SHUT_WR);
+			flow->wrote_all = true;
+		}
+		while (packet->sent < packet->length) {
+			const ssize_t sent =
+				send(flow->to, packet->bytes + packet->sent,
+				     packet->length - packet->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+			if (sent < 0 && errno == EAGAIN)
+				return;
+			packet->sent = sent < 0 ? packet->length : packet->sent + (size_t)sent;
+		}
+	}
+}
+
+static void turn(void)
+{
+	struct pollfd fds[FLOWS_MAX + 1];
+
+	for (size_t i = 0; i < FLOWS_MAX; i++) {
+		const struct flow *flow = &relay.flows[i];
+		const bool hungry = flow->open && !flow->read_all && flow->held < HELD_MAX;
+
+		fds[i] = (struct pollfd){ .fd = hungry ? flow->from : -1, .events = POLLIN };
+	}
+	fds[FLOWS_MAX] = (struct pollfd){ .fd = relay.listener, .events = POLLIN };
+	poll(fds, COUNT(fds), TURN_MS);
+	for (size_t i = 0; i < FLOWS_MAX; i++) {
+		if (fds[i].revents)
+			take(&relay.flows[i]);
+		if (relay.flows[i].open && !relay.drop)
+			give(&relay.flows[i]);
+	}
+	for (struct flow *pair = relay.flows; pair < relay.flows + FLOWS_MAX; pair += 2)
+		if (relay.cut || (pair[0].wrote_all && pair[1].wrote_all))
+			close_connection(pair);
+	if (fds[FLOWS_MAX].revents)
+		accept_connection();
+}
+
+static void *relay_main(void *arg)
+{
+	for (; relay.running; relay.turns++)
+		turn();
+	for (size_t i = 0; i < FLOWS_MAX; i += 2)
+		close_connection(&relay.flows[i]);
+	return arg;
+}
+
+/* Waits until a whole turn has seen the latest order. */
+static void settle(void)
+{
+	const unsigned before = relay.turns;
+
+	eventually(relay.turns - before >= 2);
+}
+
+const char *relay_start(const char *address)
+{
+	check(!relay.running);
+	snprintf(relay.destination, sizeof(relay.destination), "%s", address);
+	relay.listener = bound_socket(relay.address);
+	check(!listen(relay.listener, SOMAXCONN));
+	relay.running = true;
+	check(!pthread_create(&relay.thread, NULL, relay_main, NULL));
+	return relay.address;
+}
+
+void relay_stop(void)
+{
+	if (!atomic_exchange(&relay.running, false))
+		return;
+	pthread_join(relay.thread, NULL);
+	close(relay.listener);
+}
+
+void relay_delay(unsigned milliseconds)
+{
+	settle();
+	relay.delay_ms = milliseconds;
+}
+
+void relay_drop(bool drop)
+{
+	relay.drop = drop;
+	settle();
+}
+
+void relay_cut(bool cut)
+{
+	relay.cut = cut;
+	settle();
+}
+
+bool relay_is_empty(void)
+{
+	return !relay.packets;
+}
+
+unsigned relay_accepted(void)
+{
+	return relay.accepted;
+}

@@ -1,0 +1,20 @@
+/* A TCP relay that stands for a network which can go wrong. A test has at most one. */
+#pragma once
+
+#include "harness.h"
+
+/* Starts relaying to `address`, and returns the address to dial. */
+const char *relay_start(const char *address);
+void relay_stop(void);
+
+/* Holds what is sent from now on, each way. What is held arrives even after its sender closes. */
+void relay_delay(unsigned milliseconds);
+
+/* A black hole: nothing moves and nothing is reset, until it is lifted. */
+void relay_drop(bool drop);
+
+/* Closes every connection, losing what it holds, and each new one too until it is lifted. */
+void relay_cut(bool cut);
+
+bool relay_is_empty(void);
+unsigned relay_accepted(void);
