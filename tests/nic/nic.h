@@ -38,22 +38,24 @@ struct nic_limits {
 
 void nic_set_limits(const char *device, const struct nic_limits *limits);
 
-/* Misuse gets the real error, is printed to stderr, and is counted. The first 64 keep their text. */
+/* Misuse gets the real error, is printed to stderr, and is counted. The first 64 keep their text.
+ */
 unsigned int nic_violations(void);
 const char *nic_violation(unsigned int index); /* "" past the end */
 void nic_clear_violations(void);
 
 /*
  * A link is a rail: naming either end affects both directions. A QP that talks to its own device
- * does not use the link. The zero value is a perfect link, on which work runs in the posting thread.
+ * does not use the link. The zero value is a perfect link, on which work runs in the posting
+ * thread.
  *
  * Delayed work touches local buffers late, until the local QP is stopped (ERR, RESET, destroyed).
  * A write is sent after half the delay; from then on it lands unless the target QP is stopped.
  */
 struct nic_link {
 	uint32_t delay_us;
-	uint64_t bytes_per_s;	/* 0: unlimited */
-	bool drop;		/* nothing arrives or completes; live QPs resume when it is cleared */
+	uint64_t bytes_per_s; /* 0: unlimited */
+	bool drop;            /* nothing arrives or completes; live QPs resume when it is cleared */
 	uint32_t visibility_us; /* a completed write is hidden this long, or until a READ, SEND or
 				   atomic follows it on its QP */
 };
@@ -72,10 +74,10 @@ enum nic_fault {
 	NIC_FAULT_QP_ERROR_BEFORE,  /* a WR fails its QP, and none of its data lands */
 	NIC_FAULT_QP_ERROR_PARTIAL, /* the first half of a READ or WRITE lands */
 	NIC_FAULT_QP_ERROR_AFTER,   /* all of it takes effect */
-	NIC_FAULT_POST,		    /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
+	NIC_FAULT_POST,             /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
 	NIC_FAULT_POST_NO_BAD_WR,   /* ibv_post_send queues all, yet fails with bad_wr NULL */
 	NIC_FAULT_WITHHOLD_FLUSH,   /* a QP that enters ERR never reports its flushes */
-	NIC_FAULT_REG_MR,	    /* these fail with ENOMEM */
+	NIC_FAULT_REG_MR,           /* these fail with ENOMEM */
 	NIC_FAULT_ALLOC_MW,
 	NIC_FAULT_ALLOC_PD,
 	NIC_FAULT_CREATE_CQ,
@@ -102,6 +104,7 @@ struct nic_counts {
 	uint64_t contexts, pds, tds, mrs, mws, channels, cqs, srqs, qps, cm_ids, cm_channels;
 	uint64_t pinned_bytes;
 	uint64_t pending; /* WRs not yet executed, and writes that have yet to land */
+	uint64_t on_wire; /* delayed writes that have been sent and have yet to land */
 
 	/* Totals since the reset. Work counts at the device that posted it. */
 	uint64_t posts, doorbells, signaled, inlined;
@@ -118,7 +121,7 @@ struct nic_qp_info {
 	const char *device;
 	uint32_t qp_num;
 	struct ibv_qp_attr attr; /* with the state and the capacities */
-	bool extended;		 /* made for ibv_wr_* */
+	bool extended;           /* made for ibv_wr_* */
 	bool srq;
 	bool thread_domain;
 	uint64_t posts;
