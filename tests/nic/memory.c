@@ -211,8 +211,10 @@ static struct ibv_mr *register_mr(struct ibv_pd *pd, struct mr *mr)
 {
 	struct device *device = device_of(pd->context);
 	EXCLUSIVE();
-	const int error = check_region(device, &mr->key) ?: pin(mr) ?: key_insert(pd, &mr->key, NIC_FAULT_REG_MR);
+	int error = check_region(device, &mr->key) ?: pin(mr);
 
+	if (!error)
+		error = key_insert(pd, &mr->key, NIC_FAULT_REG_MR);
 	if (error) {
 		free_mr(mr);
 		return fail_null(error);

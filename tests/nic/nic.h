@@ -8,6 +8,13 @@
  * A device has one port, and reaches itself and the other end of its rail. The addresses exist
  * only in the GID tables. A `device` argument is one of these names, or NULL for all four; an
  * unknown name aborts. NIC_PROFILE and NIC_SEED in the environment set the starting state.
+ *
+ * Beyond what hardware refuses, an empty SEND (which is dropped) and a needless ibv_fork_init count
+ * as misuse. A destroy that would hang on an unacknowledged event fails after a second instead.
+ *
+ * Only RC is modelled, and a QP's work runs in order, so a WRITE never overtakes a READ. A target
+ * that is gone gives retry-exceeded at once. On-demand memory must be mapped when it is touched.
+ * The iwarp and efa profiles are for discovery: they connect no QP.
  */
 #ifndef NIC_H
 #define NIC_H
@@ -66,7 +73,8 @@ void nic_set_link(const char *device, const struct nic_link *link);
 void nic_link_down(const char *device);
 void nic_link_up(const char *device);
 
-/* Raises DEVICE_FATAL and DEVICE_REMOVAL. Old contexts stay dead, and their destroys return EIO. */
+/* Raises DEVICE_FATAL and DEVICE_REMOVAL. Old contexts stay dead: their destroys free the object
+ * but return EIO. */
 void nic_remove_device(const char *device);
 void nic_add_device(const char *device);
 

@@ -1,6 +1,13 @@
 /* Each fault does what nic.h says. */
 #include "fixture.h"
 
+#include <pthread.h>
+
+enum {
+	ROUNDS = 2000,
+	FLAG_BYTES = 8,
+};
+
 static void set_link(struct nic_link link)
 {
 	nic_set_link("nic_a0", &link);
@@ -154,8 +161,45 @@ START_TEST(a_removed_devices_contexts_stay_dead)
 }
 END_TEST
 
+/* Reads each write once the SEND behind it has arrived. Returns how many were wrong. */
+static void *check_rounds(void *unused)
+{
+	uintptr_t wrong = 0;
+
+	(void)unused;
+	for (int round = 0; round < ROUNDS; round++) {
+		wrong += post_receive(1) || next_wc(&b).status ||
+			 b.memory[FLAG_BYTES + round] != 'a';
+		wrong += ibv_dereg_mr(ibv_reg_mr(b.pd, b.memory, 1, 0)) != 0;
+	}
+	return (void *)wrong;
+}
+
+START_TEST(a_send_orders_a_write_for_another_thread)
+{
+	pthread_t thread;
+	void *wrong;
+
+	connect_ends("mlx5");
+	set_link((struct nic_link){ .delay_us = _i == 1 ? 20 : 0,
+				    .visibility_us = _i == 2 ? 20 : 0 });
+	ck_assert_int_eq(pthread_create(&thread, NULL, check_rounds, NULL), 0);
+	for (uint64_t round = 0; round < ROUNDS; round++) {
+		struct request write = request(IBV_WR_RDMA_WRITE, 1);
+
+		write.wr.wr.rdma.remote_addr += FLAG_BYTES + round;
+		write.wr.send_flags = 0;
+		ck_assert_int_eq(post_request(&write) || post(IBV_WR_SEND, 1) || next_wc(&a).status,
+				 0);
+	}
+	pthread_join(thread, &wrong);
+	ck_assert_ptr_null(wrong);
+}
+END_TEST
+
 void add_fault_tests(TCase *tests)
 {
+	tcase_add_loop_test(tests, a_send_orders_a_write_for_another_thread, 0, 3);
 	tcase_add_test(tests, delayed_work_touches_its_buffer_late);
 	tcase_add_loop_test(tests, a_flushed_write_lands_unless_the_target_has_stopped, 0, 2);
 	tcase_add_test(tests, a_write_is_hidden_until_a_read_follows);
