@@ -1,0 +1,59 @@
+/*
+ * An ordinary store first reads its line, which is wasted if the line is in no cache. A streaming
+ * store does not, but evicts the line, which is far worse for a buffer that is used over and over.
+ * So the choice goes by how much has been copied since the same destination was last written.
+ */
+#include "transport/shm/copy.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define BLOCK_SIZE (32 * KIB) /* the shortest copy that may stream, and the grain of the history   \
+			       */
+#define CACHE_REACH (COPIER_PLACES * BLOCK_SIZE) /* one core's part of a last-level cache */
+
+static bool is_reused(struct copier *copier, const void *to, size_t length)
+{
+	const uintptr_t block = (uintptr_t)to / BLOCK_SIZE;
+	/* Folded, since the blocks at which large copies start have their low bits in common. */
+	struct copier_place *place = &copier->places[block % (COPIER_PLACES - 1)];
+	const bool reused = place->block == block && copier->copied - place->when <= CACHE_REACH;
+
+	*place = (struct copier_place){ block, copier->copied };
+	copier->copied += length;
+	return reused;
+}
+
+__attribute__((target("avx"))) static void copy_streaming(char *to, const char *from, size_t length)
+{
+	size_t at = -(uintptr_t)to % CACHE_LINE;
+
+	memcpy(to, from, at);
+	for (; length - at >= CACHE_LINE; at += CACHE_LINE) {
+		const __m256i_u *source = (const void *)(from + at);
+		__m256i *line = (void *)(to + at);
+
+		_mm256_stream_si256(line, _mm256_loadu_si256(source));
+		_mm256_stream_si256(line + 1, _mm256_loadu_si256(source + 1));
+	}
+	memcpy(to + at, from + at, length - at);
+	_mm_sfence(); /* no release orders these stores before the result that reports them */
+}
+
+void copier_copy(struct copier *copier, void *to, const void *from, size_t length)
+{
+	if (length >= BLOCK_SIZE && __builtin_cpu_supports("avx") && !is_reused(copier, to, length))
+		copy_streaming(to, from, length);
+	else
+		memcpy(to, from, length);
+}
+
+#else
+
+void copier_copy(struct copier *copier, void *to, const void *from, size_t length)
+{
+	(void)copier;
+	memcpy(to, from, length);
+}
+
+#endif

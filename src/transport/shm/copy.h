@@ -1,0 +1,16 @@
+/* memcpy() that bypasses the cache when the destination would not stay in it. One per worker. */
+#pragma once
+
+#include "base/util.h"
+
+#define COPIER_PLACES 256
+
+struct copier {
+	uint64_t copied; /* the clock: bytes in large copies so far */
+	struct copier_place {
+		uintptr_t block;
+		uint64_t when;
+	} places[COPIER_PLACES];
+};
+
+void copier_copy(struct copier *copier, void *to, const void *from, size_t length);

@@ -1,0 +1,163 @@
+/* Maps the peer's mappable exposures, and copies straight to and from them. On a lane's worker. */
+#include "transport/shm/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "memory/share.h"
+#include "transport/shm/handover.h"
+
+#define PROC_PATH_MAX 48
+#define SWEEP_LOOKUPS 4096 /* between sweeps, and for which a used entry is safe from eviction */
+
+/* A ticket may name any descriptor, and merely opening a device or FIFO has effects. */
+static int open_memfd(pid_t owner, uint32_t number, int access)
+{
+	static const char prefix[] = "/memfd:";
+	char path[PROC_PATH_MAX];
+	char name[sizeof(prefix) - 1];
+	int fd = -1;
+
+	text_format(path, sizeof(path), "/proc/%d/fd/%u", owner, number);
+	const int handle = open(path, O_PATH | O_CLOEXEC);
+
+	if (handle < 0)
+		return -1;
+	text_format(path, sizeof(path), "/proc/thread-self/fd/%d", handle);
+	if (readlink(path, name, sizeof(name)) == sizeof(name) &&
+	    !memcmp(name, prefix, sizeof(name)))
+		fd = open(path, access | O_CLOEXEC | O_NONBLOCK);
+	close(handle);
+	return fd;
+}
+
+/* The owner may have closed the descriptor and used its number again, so the header decides. */
+static void map_memfd(struct mapping *mapping, int fd, const struct ticket *ticket)
+{
+	const off_t size = sealed_size(fd);
+	struct mappable_header header;
+
+	if (size < 0 || (uint64_t)size > SIZE_MAX ||
+	    pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    header.instance != ticket->instance || header.share != ticket->share ||
+	    !range_fits(MAPPABLE_OFFSET, header.length, (uint64_t)size))
+		return;
+	const int protection = PROT_READ | (header.rights & HAUL_WRITE ? PROT_WRITE : 0);
+	void *memory = mmap(NULL, (size_t)size, protection, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED)
+		return;
+	(void)madvise(memory, (size_t)size, MADV_DONTFORK);
+	(void)madvise(memory, (size_t)size, MADV_DONTDUMP);
+	mapping->header = memory;
+	mapping->size = (size_t)size;
+	mapping->length = header.length;
+	mapping->rights = header.rights;
+}
+
+static void map(struct mapping *mapping, pid_t owner, const struct ticket *ticket)
+{
+	const int access = ticket->rights & HAUL_WRITE ? O_RDWR : O_RDONLY;
+	const int fd = open_memfd(owner, ticket->map - 1, access);
+
+	*mapping = (struct mapping){ .share = ticket->share };
+	if (fd < 0)
+		return;
+	map_memfd(mapping, fd, ticket);
+	close(fd);
+}
+
+static void drop(struct mappings *mappings, struct mapping *mapping)
+{
+	if (mapping->header)
+		munmap(mapping->header, mapping->size);
+	*mapping = mappings->entries[--mappings->count];
+}
+
+void mappings_sweep(struct mappings *mappings)
+{
+	for (uint32_t i = mappings->count; i--;) {
+		struct mapping *mapping = &mappings->entries[i];
+
+		if (mapping->header && !load_relaxed(&mapping->header->live))
+			drop(mappings, mapping);
+	}
+}
+
+void mappings_clear(struct mappings *mappings)
+{
+	while (mappings->count)
+		drop(mappings, &mappings->entries[0]);
+	free(mappings->entries);
+	mappings->entries = NULL;
+}
+
+/* With more exposures in use than entries, the ring is much cheaper than mapping them in turn. */
+static bool make_room(struct mappings *mappings)
+{
+	if (!mappings->entries)
+		mappings->entries = calloc(MAPPINGS_MAX, sizeof(struct mapping));
+	if (!mappings->entries)
+		return false;
+	mappings_sweep(mappings);
+	for (uint32_t i = 0; i < MAPPINGS_MAX && mappings->count == MAPPINGS_MAX; i++)
+		if (mappings->lookups - mappings->entries[i].used > SWEEP_LOOKUPS)
+			drop(mappings, &mappings->entries[i]);
+	return mappings->count < MAPPINGS_MAX;
+}
+
+static uint32_t find(const struct mappings *mappings, uint64_t share)
+{
+	uint32_t i = mappings->latest;
+
+	if (likely(i < mappings->count && mappings->entries[i].share == share))
+		return i;
+	for (i = 0; i < mappings->count && mappings->entries[i].share != share;)
+		i++;
+	return i;
+}
+
+const struct mapping *mappings_get(struct mappings *mappings, const struct ticket *ticket)
+{
+	if (unlikely(++mappings->lookups % SWEEP_LOOKUPS == 0))
+		mappings_sweep(mappings);
+	uint32_t index = find(mappings, ticket->share);
+
+	if (unlikely(index == mappings->count)) {
+		if (!make_room(mappings))
+			return NULL;
+		index = mappings->count++;
+		map(&mappings->entries[index], mappings->owner, ticket);
+	}
+	struct mapping *mapping = &mappings->entries[index];
+
+	mappings->latest = index;
+	mapping->used = mappings->lookups;
+	return mapping->header ? mapping : NULL;
+}
+
+int mapping_copy(const struct mapping *mapping, struct copier *copier, const struct work *work)
+{
+	const struct slice *slice = &work->slice;
+	const bool writes = slice->kind == SLICE_WRITE;
+
+	if (!load_acquire(&mapping->header->live))
+		return -ESTALE;
+	if (!(mapping->rights & (writes ? HAUL_WRITE : HAUL_READ)))
+		return -EACCES;
+	if (!range_fits(work->offset, slice->length, mapping->length))
+		return -ERANGE;
+	char *remote = (char *)mapping->header + MAPPABLE_OFFSET + work->offset;
+
+	if (writes) {
+		/* If it dies meanwhile, the bytes go to memory that its owner has given up. */
+		copier_copy(copier, remote, slice->buf, slice->length);
+		return POSTED_AND_DONE;
+	}
+	copier_copy(copier, slice->buf, remote, slice->length);
+	/* Pairs with the barrier in share_close(), after which the owner may discard the pages. */
+	atomic_thread_fence(memory_order_acquire);
+	return load_relaxed(&mapping->header->live) ? POSTED_AND_DONE : -ESTALE;
+}
