@@ -8,15 +8,15 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define BLOCK_SIZE (32 * KIB) /* the shortest copy that may stream, and the grain of the history   \
-			       */
+#define BLOCK_SIZE                                                                                 \
+	(32 * KIB) /* the shortest copy that may stream, and the grain of the history              \
+		    */
 #define CACHE_REACH (COPIER_PLACES * BLOCK_SIZE) /* one core's part of a last-level cache */
 
 static bool is_reused(struct copier *copier, const void *to, size_t length)
 {
 	const uintptr_t block = (uintptr_t)to / BLOCK_SIZE;
-	/* Folded, since the blocks at which large copies start have their low bits in common. */
-	struct copier_place *place = &copier->places[block % (COPIER_PLACES - 1)];
+	struct copier_place *place = &copier->places[block % COPIER_PLACES];
 	const bool reused = place->block == block && copier->copied - place->when <= CACHE_REACH;
 
 	*place = (struct copier_place){ block, copier->copied };

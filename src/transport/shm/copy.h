@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 
-#define COPIER_PLACES 256
+#define COPIER_PLACES 257 /* odd, since large copies start at round addresses */
 
 struct copier {
 	uint64_t copied; /* the clock: bytes in large copies so far */

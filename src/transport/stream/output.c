@@ -1,4 +1,4 @@
-/* Gathers requests, frames and answers into a batch, and writes it out. On the lane's worker. */
+/* Gathers requests, frames and answers, and writes them out. On the lane's worker. */
 #include <errno.h>
 
 #include "memory/share.h"
@@ -7,17 +7,17 @@
 #define COPIED_MAX 512U          /* a longer payload is sent from where it lies */
 #define FLUSH_BUDGET (512 * KIB) /* then other lanes have their turn */
 
-/* One write's worth of a batch, and the shares that must stay open for it. */
+/* One write's worth of the output, and the shares that must stay open for it. */
 struct gather {
-	struct iovec parts[2 * STREAM_PARCELS + 1];
-	struct haul_share *shares[STREAM_PARCELS];
+	struct iovec parts[2 * STREAM_REFERENCES + 1];
+	struct haul_share *shares[STREAM_REFERENCES];
 	unsigned part_count, share_count;
 	size_t length;
 };
 
 static const char padding[4 * KIB];
 
-static uint8_t *append(struct batch *out, uint32_t length)
+static uint8_t *append(struct output *out, uint32_t length)
 {
 	out->used += length;
 	return out->bytes + out->used - length;
@@ -28,23 +28,23 @@ static uint32_t copied_length(uint32_t payload)
 	return payload <= COPIED_MAX ? payload : 0;
 }
 
-static void append_payload(struct batch *out, struct parcel payload)
+static void append_payload(struct output *out, struct reference payload)
 {
 	if (payload.length > COPIED_MAX) {
 		payload.at = out->used;
-		out->parcels[out->parcels_used++] = payload;
+		out->references[out->references_used++] = payload;
 	} else if (payload.length) {
 		memcpy(append(out, payload.length), payload.bytes, payload.length);
 	}
 }
 
-/* Whether a record fits within one of `parts` equal parts of the batch, counted from its start. */
+/* Whether a record fits within one of `parts` equal parts of the output, counted from its start. */
 static bool fits(const struct stream *stream, uint32_t header, uint32_t payload, uint32_t parts)
 {
-	const struct batch *out = &stream->out;
+	const struct output *out = &stream->out;
 
-	return (out->used + header + copied_length(payload)) * parts <= stream->pipe->batch_size &&
-	       out->parcels_used * parts < STREAM_PARCELS;
+	return (out->used + header + copied_length(payload)) * parts <= stream->pipe->output_size &&
+	       out->references_used * parts < STREAM_REFERENCES;
 }
 
 static bool admit(struct stream *stream, uint32_t header, uint32_t payload)
@@ -69,12 +69,13 @@ int stream_post(struct lane *lane, const struct work *work)
 	struct slice *slice = ledger_push(&lane->ledger, &work->slice);
 	uint8_t *header = append(&stream->out, RECORD_REQUEST);
 
-	slice->scratch = payload > COPIED_MAX; /* until its parcel has been sent */
+	slice->scratch = payload > COPIED_MAX; /* until its reference has been sent */
 	record_put(header, writes ? RECORD_WRITE : RECORD_READ, slice->length);
 	put64(header + RECORD_SHARE_AT, work->ticket->share);
 	put64(header + RECORD_OFFSET_AT, work->offset);
-	append_payload(&stream->out,
-		       (struct parcel){ .bytes = slice->buf, .slice = slice, .length = payload });
+	append_payload(
+		&stream->out,
+		(struct reference){ .bytes = slice->buf, .slice = slice, .length = payload });
 	return 0;
 }
 
@@ -97,7 +98,7 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 
 static void append_data(struct stream *stream, const struct answer *read)
 {
-	struct batch *out = &stream->out;
+	struct output *out = &stream->out;
 	char *bytes;
 	const int error =
 		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
@@ -107,11 +108,12 @@ static void append_data(struct stream *stream, const struct answer *read)
 		return;
 	}
 	record_put(append(out, RECORD_WORD), RECORD_DATA, read->value);
-	append_payload(out, (struct parcel){ bytes, .share = read->share, .length = read->value });
+	append_payload(out,
+		       (struct reference){ bytes, .share = read->share, .length = read->value });
 	record_put(append(out, RECORD_WORD), RECORD_DONE, 1);
 }
 
-/* Answers get the first of a fresh batch, but leave half of it if this end's own work waits. */
+/* Answers get the first of a fresh output, but leave half of it if this end's own work waits. */
 static void append_answers(struct stream *stream)
 {
 	const uint32_t parts = stream->out.starved ? 2 : 1;
@@ -138,82 +140,82 @@ static void gather_part(struct gather *gather, const void *bytes, size_t length)
 	gather->length += length;
 }
 
-/* Keeps an answer's share open. If it has gone, the status that follows the parcel says so. */
-static void gather_share(struct stream *stream, struct gather *gather, struct parcel *parcel)
+/* Keeps an answer's share open. If it has gone, the status that follows the reference says so. */
+static void gather_share(struct stream *stream, struct gather *gather, struct reference *reference)
 {
 	struct haul_share **next = &gather->shares[gather->share_count];
 
-	if (gather->share_count && next[-1]->id == parcel->share)
+	if (gather->share_count && next[-1]->id == reference->share)
 		return;
-	const int error = share_enter(stream->memory, parcel->share, stream->lane.spec.session, 0,
-				      0, 0, next);
+	const int error = share_enter(stream->memory, reference->share, stream->lane.spec.session,
+				      0, 0, 0, next);
 	if (!error) {
 		gather->share_count++;
 		return;
 	}
-	parcel->bytes = NULL;
-	record_put(stream->out.bytes + parcel->at, RECORD_REFUSED, record_refusal(error, false));
+	reference->bytes = NULL;
+	record_put(stream->out.bytes + reference->at, RECORD_REFUSED, record_refusal(error, false));
 }
 
-static void gather_batch(struct stream *stream, struct gather *gather, size_t room)
+static void gather_output(struct stream *stream, struct gather *gather, size_t room)
 {
-	struct batch *out = &stream->out;
+	struct output *out = &stream->out;
 	uint32_t at = out->sent;
 
 	gather->part_count = 0;
 	gather->share_count = 0;
 	gather->length = 0;
-	for (uint32_t i = out->parcels_sent; i < out->parcels_used; i++) {
-		struct parcel *parcel = &out->parcels[i];
+	for (uint32_t i = out->references_sent; i < out->references_used; i++) {
+		struct reference *reference = &out->references[i];
 
-		gather_part(gather, out->bytes + at, parcel->at - at);
-		at = parcel->at;
+		gather_part(gather, out->bytes + at, reference->at - at);
+		at = reference->at;
 		if (gather->length >= room)
 			return;
-		if (!parcel->slice && parcel->bytes)
-			gather_share(stream, gather, parcel);
-		if (!parcel->bytes) {
-			gather_part(gather, padding, MIN(parcel->length, sizeof(padding)));
+		if (!reference->slice && reference->bytes)
+			gather_share(stream, gather, reference);
+		if (!reference->bytes) {
+			gather_part(gather, padding, MIN(reference->length, sizeof(padding)));
 			return;
 		}
-		gather_part(gather, parcel->bytes, parcel->length);
+		gather_part(gather, reference->bytes, reference->length);
 	}
 	gather_part(gather, out->bytes + at, out->used - at);
 }
 
 /* Moves past what the pipe took. */
-static void advance(struct batch *out, size_t length)
+static void advance(struct output *out, size_t length)
 {
-	for (; out->parcels_sent < out->parcels_used; out->parcels_sent++) {
-		struct parcel *parcel = &out->parcels[out->parcels_sent];
+	for (; out->references_sent < out->references_used; out->references_sent++) {
+		struct reference *reference = &out->references[out->references_sent];
 
-		if (length < parcel->at - out->sent)
+		if (length < reference->at - out->sent)
 			break;
-		length -= parcel->at - out->sent;
-		out->sent = parcel->at;
-		if (length < parcel->length) {
-			parcel->length -= (uint32_t)length;
-			if (parcel->bytes)
-				parcel->bytes += length;
+		length -= reference->at - out->sent;
+		out->sent = reference->at;
+		if (length < reference->length) {
+			reference->length -= (uint32_t)length;
+			if (reference->bytes)
+				reference->bytes += length;
 			return;
 		}
-		length -= parcel->length;
-		if (parcel->slice)
-			parcel->slice->scratch = 0;
+		length -= reference->length;
+		if (reference->slice)
+			reference->slice->scratch = 0;
 	}
 	out->sent += (uint32_t)length;
-	if (out->sent == out->used && out->parcels_sent == out->parcels_used)
-		out->sent = out->used = out->parcels_sent = out->parcels_used = 0;
+	if (out->sent == out->used && out->references_sent == out->references_used)
+		out->sent = out->used = out->references_sent = out->references_used = 0;
 }
 
-static size_t write_batch(struct stream *stream)
+static size_t write_once(struct stream *stream)
 {
 	const size_t room = stream->pipe->room(stream);
 	struct gather gather;
 
 	if (!room)
 		return 0;
-	gather_batch(stream, &gather, MIN(room, FLUSH_BUDGET));
+	gather_output(stream, &gather, MIN(room, FLUSH_BUDGET));
 	const ssize_t written = stream->pipe->write(stream, gather.parts, gather.part_count);
 
 	for (unsigned i = 0; i < gather.share_count; i++)
@@ -229,7 +231,7 @@ static size_t write_batch(struct stream *stream)
 
 bool stream_flush(struct stream *stream)
 {
-	struct batch *out = &stream->out;
+	struct output *out = &stream->out;
 	bool relieved = false;
 	size_t total = 0;
 
@@ -237,7 +239,7 @@ bool stream_flush(struct stream *stream)
 		return false;
 	append_answers(stream);
 	while (out->used && total < FLUSH_BUDGET && !relieved) {
-		const size_t written = write_batch(stream);
+		const size_t written = write_once(stream);
 
 		if (!written)
 			break;

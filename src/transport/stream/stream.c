@@ -28,7 +28,7 @@ int stream_init(struct stream *stream, const struct pipe_ops *pipe,
 
 	if (ledger_init(&lane->ledger, stream->window) == 0)
 		stream->answers = malloc((lane->ledger.mask + 1) * sizeof(struct answer));
-	stream->out.bytes = malloc(pipe->batch_size);
+	stream->out.bytes = malloc(pipe->output_size);
 	if (!stream->answers || !stream->out.bytes)
 		return fail(-ENOMEM, "no memory for a lane of depth %u", stream->window);
 

@@ -10,13 +10,13 @@
 #include "lane/transport.h"
 #include "transport/stream/record.h"
 
-#define STREAM_PARCELS 64
+#define STREAM_REFERENCES 64
 
 struct stream;
 
 /* How bytes leave. They arrive through stream_input(). */
 struct pipe_ops {
-	uint32_t batch_size; /* for headers, frames and small payloads; over twice FRAME_MAX */
+	uint32_t output_size; /* for headers, frames and small payloads; over twice FRAME_MAX */
 	/* About how many bytes are worth offering to write(). 0 if it would take none. */
 	size_t (*room)(struct stream *stream);
 	/* Returns how many it took, or a negative errno. It runs inside shares, so never waits. */
@@ -31,21 +31,22 @@ struct answer {
 };
 
 /* A payload that is sent from where it lies. */
-struct parcel {
+struct reference {
 	const char *bytes;   /* NULL once its share is gone: zeros take its place */
 	struct slice *slice; /* the write of ours that it belongs to, or NULL for an answer */
 	uint64_t share;      /* of an answer */
 	uint32_t length;     /* still to be sent */
-	uint32_t at;         /* its place among the batch's bytes */
+	uint32_t at;         /* its place among the output's own bytes */
 };
 
-/* The output. It takes more while it has room, and starts afresh once all of it has been sent. */
-struct batch {
+/* What is to be sent. It takes more while it has room, and starts afresh once all of it has been
+ * sent. */
+struct output {
 	uint8_t *bytes;
 	uint32_t sent, used;
-	uint32_t parcels_sent, parcels_used;
+	uint32_t references_sent, references_used;
 	bool starved; /* post() or send() found no room */
-	struct parcel parcels[STREAM_PARCELS];
+	struct reference references[STREAM_REFERENCES];
 };
 
 /* The record that is coming in. */
@@ -78,7 +79,7 @@ struct stream {
 	uint32_t answers_head, answers_tail;
 	uint32_t owed; /* requests, of which one answer may cover several */
 
-	struct batch out;
+	struct output out;
 	struct arrival in;
 };
 

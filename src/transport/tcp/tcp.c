@@ -13,7 +13,7 @@
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
 
-#define BATCH_SIZE (64 * KIB)
+#define OUTPUT_SIZE (64 * KIB)
 #define INPUT_SIZE (128 * KIB)
 #define INPUT_BUDGET (256 * KIB) /* then it is acknowledged, and other lanes have their turn */
 #define LOOK_AHEAD 256           /* past a large payload, since another is likely to follow */
@@ -72,7 +72,7 @@ static ssize_t socket_write(struct stream *stream, const struct iovec *parts, un
 	return lane->full ? 0 : -errno;
 }
 
-static const struct pipe_ops socket_pipe = { BATCH_SIZE, socket_room, socket_write };
+static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, socket_room, socket_write };
 
 /* Returns how many bytes came, and sets *more if there was no room for another. */
 static size_t socket_read(struct tcp_lane *lane, bool *more)
