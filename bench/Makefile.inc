@@ -1,0 +1,12 @@
+bin_PROGRAMS += bench/haul-bench
+bench_haul_bench_SOURCES = bench/main.c bench/util.h bench/protocol.h \
+	bench/options.c bench/options.h bench/side.c bench/side.h \
+	bench/pattern.c bench/pattern.h bench/histogram.c bench/histogram.h \
+	bench/target.c bench/target.h bench/spans.c bench/spans.h \
+	bench/client.c bench/client.h bench/stream.c bench/stream.h bench/verify.c \
+	bench/report.c bench/report.h
+bench_haul_bench_LDADD = src/libhaul.la
+
+noinst_PROGRAMS += bench/micro
+bench_micro_SOURCES = bench/micro.c bench/util.h
+bench_micro_LDADD = src/libhaul.la

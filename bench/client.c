@@ -1,0 +1,295 @@
+/* Takes the client through each size: the main thread sets up a trial, and its runners do it. */
+#include "client.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "report.h"
+#include "side.h"
+
+/* What is in flight for each thread, unless the command line says otherwise. */
+#define FLIGHT_BYTES (8 * MIB)
+#define DEPTH_LOW 2
+#define DEPTH_HIGH 128
+#define BATCHES_IN_FLIGHT 4
+#define BATCH_HIGH 32
+
+struct runner {
+	struct trial *trial;
+	pthread_t thread;
+	unsigned meetings;
+	struct stream stream;
+};
+
+/* The run of one size. Runner 0 leads: between meetings, it alone touches what is shared. */
+struct trial {
+	const struct options *options;
+	struct haul_ticket ticket;
+	struct report report;
+	atomic_uint arrivals;
+	atomic_bool abandoned; /* before anything was measured */
+	struct runner runners[];
+};
+
+static struct shape shape_for(const struct options *options, uint64_t size)
+{
+	uint64_t depth = options->depth, batch = options->batch;
+
+	if (!depth)
+		depth = MAX(MIN(FLIGHT_BYTES / size, DEPTH_HIGH), MAX(DEPTH_LOW, batch));
+
+	const uint64_t slots = options->span ? options->span / size : depth;
+
+	/* Ops that share a slot cannot be checked. */
+	if (options->verify)
+		depth = MIN(depth, slots);
+	if (!batch)
+		batch = MAX(MIN(depth / BATCHES_IN_FLIGHT, BATCH_HIGH), 1U);
+	return (struct shape){
+		.size = size,
+		.slots = slots,
+		.stride = roundup(slots * size, PAGE),
+		.depth = (uint32_t)depth,
+		.batch = (uint32_t)MIN(batch, depth),
+	};
+}
+
+/*
+ * Waits for the other runners, unless the trial is abandoned. It waits in haul_reap(), because a
+ * reactor's worker may have to serve the others' ops.
+ */
+static bool meet(struct runner *runner)
+{
+	struct trial *trial = runner->trial;
+	const unsigned all = ++runner->meetings * trial->options->threads;
+	struct haul_result none;
+
+	atomic_fetch_add(&trial->arrivals, 1);
+	while (atomic_load(&trial->arrivals) < all && !atomic_load(&trial->abandoned))
+		haul_reap(runner->stream.queue, &none, 1, 1);
+	return !atomic_load(&trial->abandoned);
+}
+
+static void attach(struct trial *trial, struct stream *stream)
+{
+	const struct options *options = trial->options;
+	const uint32_t home = options->nic_atomics ? HAUL_ATOMIC_NIC : HAUL_ATOMIC;
+	const struct request request = {
+		.length = options->threads * stream->shape.stride + options->beside,
+		.rights = HAUL_READ | HAUL_WRITE | (op_is_atomic(options->op) ? home : 0),
+		.mappable = options->mappable,
+	};
+	const struct answer *answer = stream_ask(stream, METHOD_ATTACH, request);
+
+	if (answer)
+		trial->ticket = answer->ticket;
+	else
+		atomic_store(&trial->abandoned, true);
+}
+
+static void run_for(struct stream *stream, uint64_t count, uint64_t duration_ns)
+{
+	const uint64_t start_ns = now_ns();
+	const uint64_t end_ns = duration_ns ? start_ns + duration_ns : UINT64_MAX;
+
+	if (stream->options->verify)
+		verify_run(stream, count, end_ns);
+	else
+		stream_run(stream, count, end_ns);
+	stream->stats.start_ns = start_ns;
+	stream->stats.end_ns = now_ns();
+}
+
+/* The first call opens this worker's lane, so that the clock does not include it. */
+static void warm_up(struct stream *stream)
+{
+	stream_ask(stream, METHOD_TALLY, (struct request){ 0 });
+	if (stream->options->warmup_ns) {
+		if (stream->options->verify)
+			verify_prepare(stream);
+		run_for(stream, UINT64_MAX, stream->options->warmup_ns);
+		stream->stats = (struct stats){ .errors = stream->stats.errors };
+	}
+	if (stream->options->verify)
+		verify_prepare(stream);
+}
+
+static uint64_t share_of_count(const struct options *options, unsigned index)
+{
+	if (!options->count)
+		return UINT64_MAX;
+	return options->count / options->threads + (index < options->count % options->threads);
+}
+
+static void check_messages(struct trial *trial, struct stream *leader)
+{
+	uint64_t messages = 0, digest = 0;
+
+	for (unsigned i = 0; i < trial->options->threads; i++) {
+		const struct stream *stream = &trial->runners[i].stream;
+
+		if (stream->halted)
+			return;
+		messages += stream->messages;
+		digest += stream->digest;
+	}
+	verify_messages(leader, messages, digest);
+}
+
+static void *run(void *arg)
+{
+	struct runner *runner = arg;
+	struct trial *trial = runner->trial;
+	struct stream *stream = &runner->stream;
+	const struct options *options = trial->options;
+	const bool leads = !stream->index;
+
+	if (leads)
+		attach(trial, stream);
+	if (!meet(runner))
+		return NULL;
+	warm_up(stream);
+	meet(runner);
+	if (leads)
+		report_take_reading(&trial->report.before, stream->engine, stream->peer);
+	meet(runner);
+	run_for(stream, share_of_count(options, stream->index), options->duration_ns);
+	meet(runner);
+	if (leads)
+		report_take_reading(&trial->report.after, stream->engine, stream->peer);
+	if (leads && options->verify && options->op == OP_SEND)
+		check_messages(trial, stream);
+	meet(runner);
+	return NULL;
+}
+
+static bool open_streams(struct trial *trial, struct haul_engine *engine, haul_peer peer)
+{
+	for (unsigned i = 0; i < trial->options->threads; i++) {
+		struct stream *stream = &trial->runners[i].stream;
+
+		trial->runners[i].trial = trial;
+		stream->options = trial->options;
+		stream->shape = trial->report.shape;
+		stream->engine = engine;
+		stream->peer = peer;
+		stream->ticket = &trial->ticket;
+		stream->index = i;
+		if (!stream_open(stream))
+			return false;
+	}
+	return true;
+}
+
+static void run_runners(struct trial *trial)
+{
+	const struct options *options = trial->options;
+	unsigned started = 0;
+
+	for (; started < options->threads; started++) {
+		const cpu_set_t place = side_thread_cpus(options, &options->cpus, started);
+		struct runner *runner = &trial->runners[started];
+
+		if (!side_start_thread(&runner->thread, &place, run, runner)) {
+			atomic_store(&trial->abandoned, true);
+			break;
+		}
+	}
+	while (started)
+		pthread_join(trial->runners[--started].thread, NULL);
+}
+
+/* Returns the first failure's words, or NULL. */
+static const char *sum_up(struct trial *trial)
+{
+	struct stats *total = &trial->report.stats;
+	const char *failure = NULL;
+
+	total->start_ns = UINT64_MAX;
+	for (unsigned i = 0; i < trial->options->threads; i++) {
+		const struct stream *stream = &trial->runners[i].stream;
+
+		histogram_merge(&total->latency, &stream->stats.latency);
+		total->errors += stream->stats.errors;
+		total->beside_ops += stream->stats.beside_ops;
+		total->beside_ns += stream->stats.beside_ns;
+		total->start_ns = MIN(total->start_ns, stream->stats.start_ns);
+		total->end_ns = MAX(total->end_ns, stream->stats.end_ns);
+		if (!failure && stream->failure[0])
+			failure = stream->failure;
+	}
+	/* A wrong byte is an error too, although its op succeeded. */
+	if (failure)
+		total->errors = MAX(total->errors, 1U);
+	trial->report.verified = trial->options->verify && !failure;
+	return failure;
+}
+
+static void print(const struct trial *trial, bool first)
+{
+	const struct stream *leader = &trial->runners[0].stream;
+
+	if (trial->options->json) {
+		report_print_json(trial->options, &trial->report);
+	} else {
+		if (first)
+			report_print_heading(trial->options, leader->engine, leader->peer,
+					     &trial->report);
+		report_print_row(trial->options, &trial->report);
+	}
+	fflush(stdout);
+}
+
+static bool conduct(struct trial *trial, const char *address, bool first)
+{
+	run_runners(trial);
+
+	const char *failure = sum_up(trial);
+	const bool measured = !atomic_load(&trial->abandoned);
+
+	if (measured)
+		print(trial, first);
+	if (failure)
+		complain("%s: %s", address, failure);
+	return measured && !failure;
+}
+
+static bool measure(const struct options *options, struct haul_engine *engine, haul_peer peer,
+		    const char *address, unsigned size_index)
+{
+	struct trial *trial = calloc(1, sizeof(*trial) + options->threads * sizeof(struct runner));
+
+	if (!trial) {
+		complain("out of memory");
+		return false;
+	}
+	trial->options = options;
+	trial->report.shape = shape_for(options, options->sizes[size_index]);
+
+	const bool passed =
+		open_streams(trial, engine, peer) && conduct(trial, address, !size_index);
+
+	for (unsigned i = 0; i < options->threads && trial->runners[i].trial; i++)
+		stream_close(&trial->runners[i].stream);
+	free(trial);
+	return passed;
+}
+
+int client_run(const struct options *options, const char *address)
+{
+	struct haul_engine *engine;
+	haul_peer peer;
+	int status = side_open(options, &options->cpus, NULL, &engine);
+
+	if (status)
+		return status;
+	status = side_exit_status(haul_connect(engine, address, &peer));
+	if (status)
+		complain("%s", haul_last_error());
+	for (unsigned i = 0; !status && i < options->size_count; i++)
+		if (!measure(options, engine, peer, address, i))
+			status = EXIT_FAILURE;
+	haul_engine_close(engine);
+	return status;
+}

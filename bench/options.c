@@ -1,0 +1,361 @@
+/* The command line: its help, its values, and which of them go together. Main thread. */
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define THREADS_MAX 256
+#define DEPTH_MAX 32768
+#define BYTES_MAX (1024 * GIB)
+#define SECONDS_MAX 1e6
+
+const char *const op_names[OP_KINDS] = { "write", "read", "send", "call", "lend", "cas", "faa" };
+
+static const uint64_t sweep[] = { 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB };
+
+static const char help[] =
+	"Usage: haul-bench [OPTION]...                measure against a target of its own\n"
+	"       haul-bench --listen ADDR [OPTION]...  be the target, until stopped\n"
+	"       haul-bench ADDR [OPTION]...           measure against the target at HOST:PORT\n"
+	"\n"
+	"The work:\n"
+	"  --op OP             write (default), read, send, call (an echo), cas, faa, or\n"
+	"                      lend (a call that lends --size bytes for the target to read)\n"
+	"  --size BYTES,...    such as 4K,1M (default: 64 B to 4 MiB). Atomics are 8 bytes\n"
+	"  --span BYTES        memory that each thread cycles through, on each side\n"
+	"                      (default: size times depth)\n"
+	"  --depth N           ops in flight for each thread (default: 2 to 128, by size)\n"
+	"  --batch N           ops in each submission (default: depth / 4, at most 32)\n"
+	"  --seconds S         how long to run each size (default: 1)\n"
+	"  --count N           or how many ops, over all threads\n"
+	"  --warmup S          first run this long without counting\n"
+	"  --deadline MS       for each op (default: the engine's timeout)\n"
+	"  --verify            check every byte against a pattern that changes with each op\n"
+	"  --mappable          ask for a span that clients on the target's host can map\n"
+	"  --home cpu|nic      where the target does atomics (default: cpu)\n"
+	"  --beside BYTES      keep one write of this size going beside the ops\n"
+	"  --json              print one JSON object for each size\n"
+	"\n"
+	"Either side:\n"
+	"  --transport NAME    auto (default), shm, verbs or tcp\n"
+	"  --threads N         threads that submit (default: --workers, or 1)\n"
+	"  --workers N         the engine's workers (default: --threads)\n"
+	"  --reactor           each thread drives a worker, in place of an engine thread\n"
+	"  --cpus LIST         where threads and workers run, such as 0,2-3\n"
+	"  -o KEY=VALUE        configure the engine, such as devices=mlx5_0 or auth=none\n"
+	"\n"
+	"Only for a target of its own:\n"
+	"  --target-cpus LIST  where it runs (default: apart from the client)\n"
+	"  -O KEY=VALUE        configure it, after -o\n"
+	"\n"
+	"Exit status: 0, 1 for a failed connection or transfer, 2 for bad usage.\n";
+
+/* The letters only tell the options apart. -o, -O and -h alone have short forms. */
+static const struct option long_options[] = {
+	{ "listen", required_argument, NULL, 'l' },
+	{ "op", required_argument, NULL, 'p' },
+	{ "size", required_argument, NULL, 's' },
+	{ "span", required_argument, NULL, 'S' },
+	{ "depth", required_argument, NULL, 'd' },
+	{ "batch", required_argument, NULL, 'b' },
+	{ "seconds", required_argument, NULL, 'e' },
+	{ "count", required_argument, NULL, 'n' },
+	{ "warmup", required_argument, NULL, 'W' },
+	{ "deadline", required_argument, NULL, 'D' },
+	{ "verify", no_argument, NULL, 'v' },
+	{ "mappable", no_argument, NULL, 'm' },
+	{ "home", required_argument, NULL, 'H' },
+	{ "beside", required_argument, NULL, 'B' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "transport", required_argument, NULL, 'T' },
+	{ "threads", required_argument, NULL, 't' },
+	{ "workers", required_argument, NULL, 'w' },
+	{ "reactor", no_argument, NULL, 'r' },
+	{ "cpus", required_argument, NULL, 'c' },
+	{ "target-cpus", required_argument, NULL, 'C' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ NULL, 0, NULL, 0 },
+};
+
+static PRINTF(1, 0) void vcomplain(const char *format, va_list args)
+{
+	flockfile(stderr);
+	fputs("haul-bench: ", stderr);
+	vfprintf(stderr, format, args);
+	fputc('\n', stderr);
+	funlockfile(stderr);
+}
+
+void complain(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vcomplain(format, args);
+	va_end(args);
+}
+
+static _Noreturn void exit_with_hint(void)
+{
+	fputs("Try 'haul-bench --help'.\n", stderr);
+	exit(EXIT_USAGE);
+}
+
+static _Noreturn PRINTF(1, 2) void refuse(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vcomplain(format, args);
+	va_end(args);
+	exit_with_hint();
+}
+
+static uint64_t parse_number(const char *name, const char *text, uint64_t max)
+{
+	char *end;
+
+	errno = 0;
+	const uint64_t value = strtoull(text, &end, 10);
+
+	if (!isdigit((unsigned char)*text) || *end || errno || value < 1 || value > max)
+		refuse("--%s takes a whole number from 1 to %" PRIu64 ", not '%s'", name, max,
+		       text);
+	return value;
+}
+
+static uint64_t parse_bytes(const char *name, const char *text)
+{
+	uint64_t bytes;
+
+	if (haul_parse_size(text, &bytes))
+		refuse("--%s: %s", name, haul_last_error());
+	if (bytes < 1 || bytes > BYTES_MAX)
+		refuse("--%s takes from 1 byte to 1 TiB, not '%s'", name, text);
+	return bytes;
+}
+
+static uint64_t parse_seconds(const char *name, const char *text)
+{
+	char *end;
+	const double seconds = strtod(text, &end);
+
+	if (*end || !(seconds * NS_PER_MS >= NS_PER_US && seconds <= SECONDS_MAX))
+		refuse("--%s takes from 0.001 to %.0f seconds, not '%s'", name, SECONDS_MAX, text);
+	return (uint64_t)(seconds * NS_PER_S);
+}
+
+static unsigned parse_choice(const char *name, const char *text, const char *const *choices,
+			     unsigned count)
+{
+	char list[HAUL_TEXT_MAX] = "";
+	size_t used = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (!strcmp(text, choices[i]))
+			return i;
+		used += (size_t)snprintf(list + used, sizeof(list) - used, " %s,", choices[i]);
+	}
+	refuse("--%s takes one of%s not '%s'", name, list, text);
+}
+
+static void parse_sizes(struct options *options, char *list)
+{
+	options->size_count = 0;
+	while (list) {
+		if (options->size_count == SIZES_MAX)
+			refuse("--size takes at most %d sizes", SIZES_MAX);
+		options->sizes[options->size_count++] = parse_bytes("size", strsep(&list, ","));
+	}
+}
+
+static void parse_cpus(const char *name, const char *text, cpu_set_t *cpus)
+{
+	const char *next = text;
+	cpu_set_t allowed;
+	char *end;
+
+	CPU_ZERO(cpus);
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		refuse("--%s: cannot read this process's CPUs: %s", name, strerror(errno));
+	do {
+		const unsigned long first = strtoul(next, &end, 10);
+		const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+
+		if (!isdigit((unsigned char)*next) || (*end && *end != ',') || first > last)
+			refuse("--%s takes a list such as 0,2-3, not '%s'", name, text);
+		for (unsigned long cpu = first; cpu <= last; cpu++) {
+			if (!CPU_ISSET(cpu, &allowed))
+				refuse("--%s: this process may not run on CPU %lu", name, cpu);
+			CPU_SET(cpu, cpus);
+		}
+		next = end + 1;
+	} while (*end);
+}
+
+static void add_setting(struct settings *settings, const char *text)
+{
+	if (settings->count == SETTINGS_MAX)
+		refuse("at most %d -o or -O options; one may hold several keys", SETTINGS_MAX);
+	settings->texts[settings->count++] = text;
+}
+
+static void take_option(struct options *options, int letter, const char *name, char *text)
+{
+	static const char *const transports[] = { "auto", "shm", "verbs", "tcp" };
+	static const char *const homes[] = { "cpu", "nic" };
+
+	switch (letter) {
+	case 'l':
+		options->listen = text;
+		break;
+	case 'p':
+		options->op = parse_choice(name, text, op_names, OP_KINDS);
+		break;
+	case 's':
+		parse_sizes(options, text);
+		break;
+	case 'S':
+		options->span = parse_bytes(name, text);
+		break;
+	case 'B':
+		options->beside = parse_bytes(name, text);
+		break;
+	case 'd':
+		options->depth = (uint32_t)parse_number(name, text, DEPTH_MAX);
+		break;
+	case 'b':
+		options->batch = (uint32_t)parse_number(name, text, DEPTH_MAX);
+		break;
+	case 't':
+		options->threads = (uint32_t)parse_number(name, text, THREADS_MAX);
+		break;
+	case 'w':
+		options->workers = (uint32_t)parse_number(name, text, THREADS_MAX);
+		break;
+	case 'D':
+		options->deadline_ms = (uint32_t)parse_number(name, text, HAUL_FOREVER - 1);
+		break;
+	case 'n':
+		options->count = parse_number(name, text, INT64_MAX);
+		break;
+	case 'e':
+		options->duration_ns = parse_seconds(name, text);
+		break;
+	case 'W':
+		options->warmup_ns = parse_seconds(name, text);
+		break;
+	case 'T':
+		options->transport =
+			parse_choice(name, text, transports, COUNT_OF(transports)) ? text : NULL;
+		break;
+	case 'H':
+		options->nic_atomics = parse_choice(name, text, homes, COUNT_OF(homes));
+		break;
+	case 'v':
+		options->verify = true;
+		break;
+	case 'm':
+		options->mappable = true;
+		break;
+	case 'j':
+		options->json = true;
+		break;
+	case 'r':
+		options->reactor = true;
+		break;
+	case 'c':
+		parse_cpus(name, text, &options->cpus);
+		break;
+	case 'C':
+		parse_cpus(name, text, &options->target_cpus);
+		break;
+	case 'o':
+		add_setting(&options->settings, text);
+		break;
+	case 'O':
+		add_setting(&options->target_settings, text);
+		break;
+	case 'h':
+		fputs(help, stdout);
+		exit(EXIT_SUCCESS);
+	case 'V':
+		printf("haul-bench %s\n", haul_version());
+		exit(EXIT_SUCCESS);
+	default: /* getopt has said why */
+		exit_with_hint();
+	}
+}
+
+static void settle_sizes(struct options *options)
+{
+	if (op_is_atomic(options->op)) {
+		options->sizes[0] = sizeof(uint64_t);
+		options->size_count = 1;
+	} else if (!options->size_count) {
+		for (unsigned i = 0; i < COUNT_OF(sweep); i++)
+			if (!i || !options->span || sweep[i] <= options->span)
+				options->sizes[options->size_count++] = sweep[i];
+	}
+	for (unsigned i = 0; i < options->size_count; i++)
+		if (options->span && options->span < options->sizes[i])
+			refuse("--span of %" PRIu64 " bytes cannot hold an op of %" PRIu64,
+			       options->span, options->sizes[i]);
+}
+
+static void settle_threads(struct options *options)
+{
+	if (!options->workers)
+		options->workers = options->threads;
+	if (options->listen)
+		return;
+	if (!options->workers)
+		options->workers = 1;
+	if (!options->threads)
+		options->threads = options->workers;
+	if (options->reactor && options->threads != options->workers)
+		refuse("with --reactor each thread drives one worker, so --threads must equal "
+		       "--workers");
+}
+
+static void check_combination(const struct options *options)
+{
+	const bool own_target = !options->listen && !options->address;
+
+	if (options->listen && options->address)
+		refuse("give --listen or an address to drive, not both");
+	if (!own_target && (options->target_settings.count || CPU_COUNT(&options->target_cpus)))
+		refuse("-O and --target-cpus are only for a target in this process");
+	if (options->depth && options->batch > options->depth)
+		refuse("--batch %u does not fit in --depth %u", options->batch, options->depth);
+	if (options->beside && options->verify)
+		refuse("--verify does not cover --beside");
+	if (options->nic_atomics && !op_is_atomic(options->op))
+		refuse("--home is for --op cas and faa");
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+	int letter, index = 0;
+
+	*options = (struct options){ .op = OP_WRITE };
+	while ((letter = getopt_long(argc, argv, "ho:O:", long_options, &index)) != -1)
+		take_option(options, letter, long_options[index].name, optarg);
+	if (optind < argc)
+		options->address = argv[optind++];
+	if (optind < argc)
+		refuse("one address is enough; what is '%s'?", argv[optind]);
+
+	check_combination(options);
+	settle_sizes(options);
+	settle_threads(options);
+	if (!options->count && !options->duration_ns)
+		options->duration_ns = NS_PER_S;
+}

@@ -1,0 +1,56 @@
+/* What the command line asks for. Fixed before any thread starts. */
+#pragma once
+
+#include <haul.h>
+#include <sched.h>
+
+#include "util.h"
+
+#define EXIT_USAGE 2
+#define SIZES_MAX 64
+#define SETTINGS_MAX 64
+
+enum op {
+	OP_WRITE,
+	OP_READ,
+	OP_SEND,
+	OP_CALL,
+	OP_LEND,
+	OP_CAS,
+	OP_FAA,
+	OP_KINDS
+};
+
+extern const char *const op_names[OP_KINDS];
+
+static inline bool op_is_atomic(enum op op)
+{
+	return op == OP_CAS || op == OP_FAA;
+}
+
+/* Texts for haul_config_parse(), in order. */
+struct settings {
+	const char *texts[SETTINGS_MAX];
+	unsigned count;
+};
+
+/* A number that is 0 was not given. */
+struct options {
+	const char *listen, *address; /* neither: run a target in this process */
+	enum op op;
+	uint64_t sizes[SIZES_MAX];
+	unsigned size_count;
+	uint64_t span, beside;
+	uint32_t depth, batch, threads, workers, deadline_ms;
+	uint64_t count, duration_ns, warmup_ns;
+	const char *transport; /* NULL for any */
+	bool reactor, verify, json, mappable, nic_atomics;
+	cpu_set_t cpus, target_cpus; /* empty: anywhere */
+	struct settings settings, target_settings;
+};
+
+/* Exits after --help, --version or bad usage. */
+void options_parse(struct options *options, int argc, char **argv);
+
+/* One line to stderr, under the program's name. */
+PRINTF(1, 2) void complain(const char *format, ...);

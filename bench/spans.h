@@ -1,0 +1,42 @@
+/* The memory that the target lends to its clients. Any of its threads may make any call. */
+#pragma once
+
+#include <haul.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct span {
+	struct span *next;
+	haul_peer peer;
+	unsigned holds; /* the list's, and one for each user */
+	struct haul_share *share;
+	uint8_t *base;
+	uint64_t length;
+	bool mappable;
+	_Atomic uint64_t messages, digest;
+};
+
+struct spans {
+	struct haul_engine *engine;
+	uint64_t limit;       /* bytes, over all clients: half of the host's memory */
+	pthread_mutex_t lock; /* guards what follows, and each span's next and holds */
+	struct span *first;
+	uint64_t used, made;
+};
+
+void spans_init(struct spans *spans, struct haul_engine *engine);
+
+/* No span may be held. */
+void spans_destroy(struct spans *spans);
+
+/* Gives the peer a zeroed span in place of its last, and holds it. Otherwise says why not. */
+struct span *spans_attach(struct spans *spans, haul_peer peer, uint64_t length, uint32_t rights,
+			  bool mappable, char error[HAUL_TEXT_MAX]);
+
+/* The peer's span, if it has one, is freed once nobody holds it. */
+void spans_detach(struct spans *spans, haul_peer peer);
+
+/* NULL if the peer has none. */
+struct span *spans_hold(struct spans *spans, haul_peer peer);
+void spans_drop(struct spans *spans, struct span *span);

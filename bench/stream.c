@@ -1,0 +1,329 @@
+/*
+ * The loop that is measured, on a client thread. It reads the clock once for each reap, and an op's
+ * `user` is the time of its submission, so it keeps no state for an op.
+ */
+#include "stream.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pattern.h"
+#include "side.h"
+
+#define REAP_MAX 256
+#define NOT_ZERO 0x5a /* pages of zeros can be cheaper to move than real data */
+
+struct exchange {
+	struct request request;
+	struct answer answer;
+};
+
+void stream_fail(struct stream *stream, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (!stream->failure[0])
+		vsnprintf(stream->failure, sizeof(stream->failure), format, args);
+	va_end(args);
+	stream->halted = true;
+}
+
+static void *allocate(struct stream *stream, uint64_t length)
+{
+	void *memory = haul_alloc_aligned(stream->engine, PAGE, length);
+
+	if (memory)
+		return memset(memory, NOT_ZERO, length);
+	stream_fail(stream, "%s", haul_last_error());
+	return NULL;
+}
+
+static void allocate_buffers(struct stream *stream)
+{
+	const struct shape *shape = &stream->shape;
+	const struct options *options = stream->options;
+
+	stream->exchange = allocate(stream, sizeof(*stream->exchange));
+	stream->data = allocate(stream, shape->stride);
+	if (options->op == OP_CALL)
+		stream->echoes = allocate(stream, shape->stride);
+	if (options->op == OP_LEND)
+		stream->offsets = allocate(stream, shape->slots * sizeof(*stream->offsets));
+	if (options->beside && !stream->index)
+		stream->bulk = allocate(stream, options->beside);
+	for (uint64_t slot = 0; stream->offsets && slot < shape->slots; slot++)
+		stream->offsets[slot] = htole64(stream->base + slot * shape->size);
+}
+
+static void init_op(const struct stream *stream, struct haul_op *op, struct haul_loan *loan)
+{
+	const struct options *options = stream->options;
+	const uint64_t size = stream->shape.size;
+
+	switch (options->op) {
+	case OP_WRITE:
+		/* The target's CPU checks the bytes. */
+		*op = (struct haul_op){ .kind = HAUL_OP_WRITE, .len = size };
+		op->flags = options->verify ? HAUL_VISIBLE : 0;
+		break;
+	case OP_READ:
+		*op = (struct haul_op){ .kind = HAUL_OP_READ, .len = size };
+		break;
+	case OP_SEND:
+		*op = (struct haul_op){ .kind = HAUL_OP_SEND, .len = size };
+		op->method = options->verify ? METHOD_DIGEST : METHOD_SINK;
+		break;
+	case OP_CALL:
+		*op = (struct haul_op){ .kind = HAUL_OP_CALL, .len = size, .reply_len = size };
+		op->method = METHOD_ECHO;
+		break;
+	case OP_LEND:
+		*loan = (struct haul_loan){ .len = size, .rights = HAUL_READ };
+		*op = (struct haul_op){ .kind = HAUL_OP_CALL, .loans = loan, .count = 1 };
+		op->method = METHOD_LEND;
+		op->len = sizeof(*stream->offsets);
+		break;
+	case OP_CAS: /* 0 for 0, which always swaps */
+		*op = (struct haul_op){ .kind = HAUL_OP_CAS };
+		break;
+	default:
+		*op = (struct haul_op){ .kind = HAUL_OP_FAA, .operand = 1 };
+		break;
+	}
+	op->peer = stream->peer;
+	op->ticket = stream->ticket;
+	op->timeout_ms = options->deadline_ms;
+}
+
+bool stream_open(struct stream *stream)
+{
+	const struct shape *shape = &stream->shape;
+
+	stream->base = stream->index * shape->stride;
+	stream->queue = side_open_queue(stream->engine, stream->index, shape->depth + 1);
+	if (!stream->queue)
+		return false;
+	stream->ops = calloc(shape->batch, sizeof(*stream->ops));
+	stream->loans = calloc(shape->batch, sizeof(*stream->loans));
+	if (!stream->ops || !stream->loans) {
+		complain("out of memory");
+		return false;
+	}
+	for (unsigned i = 0; i < shape->batch; i++)
+		init_op(stream, &stream->ops[i], &stream->loans[i]);
+	allocate_buffers(stream);
+	if (stream->halted)
+		complain("%s", stream->failure);
+	return !stream->halted;
+}
+
+void stream_close(struct stream *stream)
+{
+	if (stream->queue)
+		haul_queue_close(stream->queue, NULL, NULL);
+	haul_free(stream->engine, stream->exchange);
+	haul_free(stream->engine, stream->data);
+	haul_free(stream->engine, stream->echoes);
+	haul_free(stream->engine, stream->offsets);
+	haul_free(stream->engine, stream->bulk);
+	free(stream->ops);
+	free(stream->loans);
+}
+
+const struct answer *stream_ask(struct stream *stream, enum method method, struct request request)
+{
+	struct answer *answer = &stream->exchange->answer;
+	const struct haul_op call = {
+		.kind = HAUL_OP_CALL,
+		/* A dead address is reported at once. Later, haul rides out what it can. */
+		.flags = method == METHOD_ATTACH ? HAUL_FAIL_FAST : 0,
+		.peer = stream->peer,
+		.method = method,
+		.buf = &stream->exchange->request,
+		.len = sizeof(request),
+		.reply_buf = answer,
+		.reply_len = sizeof(*answer),
+	};
+	struct haul_result result;
+
+	if (stream->halted)
+		return NULL;
+	stream->exchange->request = (struct request){
+		.offset = htole64(request.offset),
+		.length = htole64(request.length),
+		.key = htole64(request.key),
+		.rights = htole32(request.rights),
+		.mappable = htole32(request.mappable),
+	};
+	if (haul_submit(stream->queue, &call, 1) || haul_reap(stream->queue, &result, 1, -1) != 1)
+		stream_fail(stream, "%s", haul_last_error());
+	else if (result.status)
+		stream_fail(stream, "%s", result.reason);
+	else if (result.value != sizeof(*answer))
+		stream_fail(stream, "the target is not haul-bench %s", haul_version());
+	else if (answer->error[0])
+		stream_fail(stream, "the target says: %.*s", HAUL_TEXT_MAX, answer->error);
+	return stream->halted ? NULL : answer;
+}
+
+/* Under --verify, an atomic turns a word of the last pass's pattern into this pass's. */
+static void aim_atomic(const struct stream *stream, struct haul_op *op, uint64_t slot)
+{
+	const uint64_t before = htole64(pattern_word(stream->key - 1, slot));
+	const uint64_t after = htole64(pattern_word(stream->key, slot));
+
+	op->compare = before;
+	op->operand = op->kind == HAUL_OP_CAS ? after : after - before;
+}
+
+static void aim_others(const struct stream *stream, unsigned i, uint64_t slot)
+{
+	const uint64_t at = slot * stream->shape.size;
+	struct haul_op *op = &stream->ops[i];
+
+	if (stream->echoes) {
+		op->reply_buf = stream->echoes + at;
+	} else if (stream->offsets) {
+		op->buf = &stream->offsets[slot];
+		stream->loans[i].buf = stream->data + at;
+	} else if (stream->options->verify) {
+		aim_atomic(stream, op, slot);
+	}
+}
+
+static void submit_batch(struct stream *stream, unsigned count, uint64_t now)
+{
+	const uint64_t size = stream->shape.size, slots = stream->shape.slots, base = stream->base;
+	const bool plain = stream->options->op <= OP_SEND;
+	uint8_t *const data = stream->data;
+	uint64_t slot = stream->slot;
+
+	for (unsigned i = 0; i < count; i++) {
+		struct haul_op *op = &stream->ops[i];
+
+		op->user = (void *)(uintptr_t)now;
+		op->buf = data + slot * size;
+		op->offset = base + slot * size;
+		if (!plain)
+			aim_others(stream, i, slot);
+		if (++slot == slots)
+			slot = 0;
+	}
+	stream->slot = slot;
+	if (haul_submit(stream->queue, stream->ops, count))
+		stream_fail(stream, "%s", haul_last_error());
+}
+
+static void submit_bulk(struct stream *stream, uint64_t now)
+{
+	const struct haul_op write = {
+		.kind = HAUL_OP_WRITE,
+		.peer = stream->peer,
+		.ticket = stream->ticket,
+		.offset = stream->options->threads * stream->shape.stride,
+		.buf = stream->bulk,
+		.len = stream->options->beside,
+	};
+
+	if (haul_submit(stream->queue, &write, 1))
+		stream_fail(stream, "%s", haul_last_error());
+	else
+		stream->bulk_start_ns = now;
+}
+
+/* Missing a --deadline is a thing to measure, as long as the target is there. */
+static bool tolerable(const struct stream *stream, const struct haul_result *result)
+{
+	struct haul_peer_info info;
+
+	return result->status == -ETIMEDOUT && stream->options->deadline_ms &&
+	       !stream->options->verify &&
+	       !haul_peer_info(stream->engine, stream->peer, &info, sizeof(info)) &&
+	       info.state == HAUL_PEER_UP;
+}
+
+static void take_failure(struct stream *stream, const struct haul_result *result)
+{
+	const bool halt = stream->halted || !tolerable(stream, result);
+
+	stream->stats.errors++;
+	stream_fail(stream, "an op failed: %s", result->reason);
+	stream->halted = halt;
+}
+
+static void take_bulk(struct stream *stream, const struct haul_result *result, uint64_t now)
+{
+	if (result->status) {
+		take_failure(stream, result);
+	} else {
+		stream->stats.beside_ops++;
+		stream->stats.beside_ns += now - stream->bulk_start_ns;
+	}
+	stream->bulk_start_ns = 0;
+}
+
+/* Neighbours that were submitted together make one sample. Returns how many ops it took. */
+static unsigned take_results(struct stream *stream, const struct haul_result *results,
+			     unsigned count, uint64_t now)
+{
+	unsigned taken = count;
+
+	for (unsigned first = 0, end; first < count; first = end) {
+		const void *const user = results[first].user;
+		uint64_t values = 0;
+
+		end = first + 1;
+		if (!user) {
+			take_bulk(stream, &results[first], now);
+			taken--;
+		} else if (results[first].status) {
+			take_failure(stream, &results[first]);
+		} else {
+			for (end = first;
+			     end < count && results[end].user == user && !results[end].status;
+			     end++)
+				values += results[end].value;
+			stream->values += values;
+			histogram_add(&stream->stats.latency, (uintptr_t)now - (uintptr_t)user,
+				      end - first);
+		}
+	}
+	return taken;
+}
+
+uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
+{
+	const uint32_t depth = stream->shape.depth, batch = stream->shape.batch;
+	struct haul_result results[REAP_MAX];
+	uint64_t submitted = 0, finished = 0, now = now_ns();
+
+	for (;;) {
+		while (submitted < count && now < end_ns && !stream->halted &&
+		       submitted - finished + batch <= depth) {
+			const unsigned some = (unsigned)MIN(batch, count - submitted);
+
+			if (stream->bulk && !stream->bulk_start_ns)
+				submit_bulk(stream, now);
+			if (!stream->halted)
+				submit_batch(stream, some, now);
+			if (!stream->halted)
+				submitted += some;
+		}
+		if (submitted == finished && !stream->bulk_start_ns)
+			return submitted;
+
+		const int reaped = haul_reap(stream->queue, results, REAP_MAX, -1);
+
+		if (reaped < 0) {
+			stream_fail(stream, "%s", haul_last_error());
+			return submitted;
+		}
+		now = now_ns();
+		finished += take_results(stream, results, (unsigned)reaped, now);
+	}
+}

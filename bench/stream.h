@@ -1,0 +1,76 @@
+/* One client thread's ops. */
+#pragma once
+
+#include "histogram.h"
+#include "options.h"
+#include "protocol.h"
+
+/* The work for one size, with the defaults filled in. */
+struct shape {
+	uint64_t size;
+	uint64_t slots;  /* places for an op in a thread's part of the span */
+	uint64_t stride; /* from one thread's part to the next, in whole pages */
+	uint32_t depth, batch;
+};
+
+struct stats {
+	struct histogram latency; /* of the ops that succeeded */
+	uint64_t errors;
+	uint64_t start_ns, end_ns;
+	uint64_t beside_ops, beside_ns;
+};
+
+struct stream {
+	/* Given before stream_open(). */
+	const struct options *options;
+	struct shape shape;
+	struct haul_engine *engine;
+	haul_peer peer;
+	const struct haul_ticket *ticket;
+	unsigned index;
+
+	struct haul_queue *queue;
+	uint64_t base;       /* of this thread's part, in the target's span */
+	uint8_t *data;       /* a slot for each op */
+	uint8_t *echoes;     /* calls: a slot for each reply */
+	uint64_t *offsets;   /* lends: each slot's payload */
+	uint8_t *bulk;       /* the source of --beside's write */
+	struct haul_op *ops; /* one batch, in which little changes from op to op */
+	struct haul_loan *loans;
+	struct exchange *exchange;
+
+	uint64_t slot;                   /* the next one */
+	uint64_t key;                    /* --verify: of the pattern that this pass moves */
+	uint64_t values;                 /* the sum of the results' values */
+	uint64_t messages;               /* --verify: sent */
+	uint64_t digest;                 /* --verify: of those messages */
+	uint64_t bulk_start_ns;          /* 0 unless --beside's write is in flight */
+	bool halted;                     /* by a failure, after which nothing is submitted */
+	char failure[2 * HAUL_TEXT_MAX]; /* the first one */
+	struct stats stats;
+};
+
+/* Complains of a failure. stream_close() is needed either way. */
+bool stream_open(struct stream *stream);
+void stream_close(struct stream *stream);
+
+/* Keeps the first failure's words, and halts the stream. */
+PRINTF(2, 3) void stream_fail(struct stream *stream, const char *format, ...);
+
+/*
+ * Makes a call and waits for it, with no op in flight. The request is in the host's byte order.
+ * The answer lasts until the next call, and is NULL after a failure.
+ */
+const struct answer *stream_ask(struct stream *stream, enum method method, struct request request);
+
+/* Submits until `count` ops or `end_ns`, and waits for them all. Returns how many there were. */
+uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns);
+
+/* In verify.c. The same, in passes over the span, each of which is checked. */
+void verify_run(struct stream *stream, uint64_t count, uint64_t end_ns);
+
+/* Puts a pattern on both sides for the first pass to replace. */
+void verify_prepare(struct stream *stream);
+
+/* Checks that the target has had exactly these messages from the whole client. */
+void verify_messages(struct stream *stream, uint64_t messages, uint64_t digest);

@@ -1,0 +1,360 @@
+/* The target: a server for each worker, with its own thread and queue, that answers protocol.h. */
+#include "target.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pattern.h"
+#include "protocol.h"
+#include "side.h"
+#include "spans.h"
+
+#define QUEUE_DEPTH 1024
+#define REAP_MAX 128
+#define STOP_POLL_MS 250
+
+/* A loan on its way into a span. */
+struct pull {
+	struct pull *next;
+	struct haul_message *call;
+	struct span *span;
+	uint64_t offset, length;
+};
+
+struct server {
+	struct target *target;
+	struct haul_queue *queue;
+	pthread_t thread;
+	bool started;
+	/* Pulls that wait for room on the queue. Message credits bound them. */
+	struct pull *waiting, **waiting_end;
+	/* A result makes at most one reply, and those of one reap go as one batch. */
+	unsigned reply_count;
+	struct haul_op replies[REAP_MAX];
+};
+
+struct target {
+	struct haul_engine *engine;
+	struct spans spans;
+	char address[HAUL_ADDRESS_MAX];
+	atomic_bool stopping;
+	unsigned server_count;
+	struct server servers[];
+};
+
+static void reply(struct server *server, struct haul_message *call, void *buf, uint64_t len,
+		  uint32_t flags)
+{
+	struct haul_op *op = &server->replies[server->reply_count++];
+
+	op->kind = HAUL_OP_REPLY;
+	op->flags = flags;
+	op->request = call;
+	op->buf = buf;
+	op->len = len;
+}
+
+static bool span_holds(const struct span *span, uint64_t offset, uint64_t length)
+{
+	return span && offset <= span->length && length <= span->length - offset;
+}
+
+static void check(const uint8_t *bytes, uint64_t length, uint64_t key, struct answer *answer)
+{
+	const uint64_t wrong = pattern_mismatch(bytes, length, key);
+
+	if (wrong < length)
+		snprintf(answer->error, sizeof(answer->error),
+			 "byte %" PRIu64 " of the span is wrong", wrong);
+}
+
+static void act_on_span(struct span *span, enum method method, const struct request *request,
+			struct answer *answer)
+{
+	const uint64_t offset = le64toh(request->offset), length = le64toh(request->length);
+
+	if (!span_holds(span, offset, length)) {
+		snprintf(answer->error, sizeof(answer->error), "this client has no such span");
+	} else if (method == METHOD_FILL) {
+		pattern_fill(span->base + offset, length, le64toh(request->key));
+	} else if (method == METHOD_CHECK) {
+		check(span->base + offset, length, le64toh(request->key), answer);
+	} else {
+		answer->messages = htole64(atomic_load(&span->messages));
+		answer->digest = htole64(atomic_load(&span->digest));
+	}
+}
+
+static void answer_request(struct spans *spans, const struct haul_message *call,
+			   struct answer *answer)
+{
+	const struct request *request = call->data;
+	struct span *span = NULL;
+
+	if (call->len != sizeof(*request)) {
+		snprintf(answer->error, sizeof(answer->error),
+			 "haul-bench %s does not understand the request", haul_version());
+	} else if (call->method == METHOD_ATTACH) {
+		span = spans_attach(spans, call->peer, le64toh(request->length),
+				    le32toh(request->rights), request->mappable, answer->error);
+		if (span)
+			haul_share_ticket(span->share, &answer->ticket);
+	} else {
+		span = spans_hold(spans, call->peer);
+		act_on_span(span, call->method, request, answer);
+	}
+	if (span)
+		spans_drop(spans, span);
+}
+
+static void take_request(struct server *server, struct haul_message *call)
+{
+	struct answer *answer = haul_alloc(server->target->engine, sizeof(*answer));
+
+	if (!answer) {
+		complain("cannot answer a client: %s", haul_last_error());
+		haul_release(call);
+		return;
+	}
+	memset(answer, 0, sizeof(*answer));
+	answer_request(&server->target->spans, call, answer);
+	reply(server, call, answer, sizeof(*answer), HAUL_FREE);
+}
+
+/* A call that is released fails at its caller. */
+static void end_pull(struct server *server, struct pull *pull, bool done)
+{
+	if (done)
+		reply(server, pull->call, NULL, 0, 0);
+	else
+		haul_release(pull->call);
+	if (pull->span)
+		spans_drop(&server->target->spans, pull->span);
+	free(pull);
+}
+
+static void take_loan(struct server *server, struct haul_message *call)
+{
+	const bool sound = call->len == sizeof(uint64_t) && call->count == 1;
+	struct pull *pull = sound ? malloc(sizeof(*pull)) : NULL;
+
+	if (!pull) {
+		haul_release(call);
+		return;
+	}
+	*pull = (struct pull){
+		.call = call,
+		.span = spans_hold(&server->target->spans, call->peer),
+		.offset = le64toh(*(const uint64_t *)call->data),
+		.length = haul_ticket_length(&call->tickets[0]),
+	};
+	if (!span_holds(pull->span, pull->offset, pull->length)) {
+		end_pull(server, pull, false);
+		return;
+	}
+	*server->waiting_end = pull;
+	server->waiting_end = &pull->next;
+}
+
+static struct haul_op read_of(struct pull *pull)
+{
+	return (struct haul_op){
+		.kind = HAUL_OP_READ,
+		.peer = pull->call->peer,
+		.user = pull,
+		.timeout_ms = MAX(pull->call->timeout_ms, 1U),
+		.ticket = &pull->call->tickets[0],
+		.buf = pull->span->base + pull->offset,
+		.len = pull->length,
+	};
+}
+
+static void submit_pulls(struct server *server)
+{
+	while (server->waiting) {
+		struct haul_op reads[REAP_MAX];
+		struct pull *rest = server->waiting;
+		unsigned count = 0;
+
+		for (; rest && count < REAP_MAX; rest = rest->next)
+			reads[count++] = read_of(rest);
+		if (haul_submit(server->queue, reads, count))
+			return;
+		server->waiting = rest;
+	}
+	server->waiting_end = &server->waiting;
+}
+
+static void take_message(struct spans *spans, struct haul_message *message)
+{
+	struct span *span =
+		message->method == METHOD_DIGEST ? spans_hold(spans, message->peer) : NULL;
+
+	if (span) {
+		/* The digest first: a tally that counts this message then includes it. */
+		atomic_fetch_add(&span->digest, pattern_digest(message->data, message->len));
+		atomic_fetch_add(&span->messages, 1);
+		spans_drop(spans, span);
+	}
+	haul_release(message);
+}
+
+static void take_call(struct server *server, struct haul_message *call)
+{
+	if (call->method == METHOD_ECHO)
+		reply(server, call, call->data, call->len, 0);
+	else if (call->method == METHOD_LEND)
+		take_loan(server, call);
+	else
+		take_request(server, call);
+}
+
+static void take_result(struct server *server, const struct haul_result *result)
+{
+	switch (result->kind) {
+	case HAUL_GOT_MESSAGE:
+		take_message(&server->target->spans, result->message);
+		break;
+	case HAUL_GOT_CALL:
+		take_call(server, result->message);
+		break;
+	case HAUL_OP_READ:
+		end_pull(server, result->user, !result->status);
+		break;
+	case HAUL_GOT_PEER_CLOSED:
+		spans_detach(&server->target->spans, result->peer);
+		break;
+	default:
+		break;
+	}
+}
+
+static void submit_replies(struct server *server)
+{
+	if (server->reply_count && haul_submit(server->queue, server->replies, server->reply_count))
+		complain("cannot reply: %s", haul_last_error());
+	server->reply_count = 0;
+}
+
+static void *serve(void *arg)
+{
+	struct server *server = arg;
+	struct haul_result results[REAP_MAX];
+
+	while (!atomic_load_explicit(&server->target->stopping, memory_order_relaxed)) {
+		const int count = haul_reap(server->queue, results, REAP_MAX, STOP_POLL_MS);
+
+		for (int i = 0; i < count; i++)
+			take_result(server, &results[i]);
+		submit_replies(server);
+		submit_pulls(server);
+	}
+	return NULL;
+}
+
+static void abandon_pull(void *server, const struct haul_result *result)
+{
+	if (result->kind == HAUL_OP_READ)
+		end_pull(server, result->user, false);
+}
+
+static void close_server(struct server *server)
+{
+	while (server->waiting) {
+		struct pull *pull = server->waiting;
+
+		server->waiting = pull->next;
+		end_pull(server, pull, false);
+	}
+	if (server->queue)
+		haul_queue_close(server->queue, abandon_pull, server);
+}
+
+static bool subscribe(struct haul_queue *queue)
+{
+	int error = haul_subscribe(queue, HAUL_TOPIC_PEERS);
+
+	for (uint32_t method = METHOD_SINK; !error && method < METHOD_END; method++)
+		error = haul_subscribe(queue, method);
+	if (error)
+		complain("%s", haul_last_error());
+	return !error;
+}
+
+static bool start_servers(struct target *target, const struct options *options,
+			  const cpu_set_t *cpus)
+{
+	for (unsigned i = 0; i < target->server_count; i++) {
+		const cpu_set_t place = side_thread_cpus(options, cpus, i);
+		struct server *server = &target->servers[i];
+
+		server->target = target;
+		server->waiting_end = &server->waiting;
+		server->queue = side_open_queue(target->engine, i, QUEUE_DEPTH);
+		server->started = server->queue && subscribe(server->queue) &&
+				  side_start_thread(&server->thread, &place, serve, server);
+		if (!server->started)
+			return false;
+	}
+	return true;
+}
+
+static int listen_at(struct target *target, const char *address)
+{
+	int error = haul_listen(target->engine, address);
+
+	if (!error)
+		error = haul_listen_address(target->engine, 0, target->address);
+	if (error)
+		complain("%s", haul_last_error());
+	return side_exit_status(error);
+}
+
+int target_start(const struct options *options, const cpu_set_t *cpus, const char *address,
+		 struct target **started)
+{
+	struct haul_engine *engine;
+	int status = side_open(options, cpus, &options->target_settings, &engine);
+
+	if (status)
+		return status;
+
+	const unsigned workers = haul_worker_count(engine);
+	struct target *target = calloc(1, sizeof(*target) + workers * sizeof(struct server));
+
+	if (!target) {
+		complain("out of memory");
+		haul_engine_close(engine);
+		return EXIT_FAILURE;
+	}
+	target->engine = engine;
+	target->server_count = workers;
+	spans_init(&target->spans, engine);
+	status = start_servers(target, options, cpus) ? listen_at(target, address) : EXIT_FAILURE;
+	if (status)
+		target_stop(target);
+	else
+		*started = target;
+	return status;
+}
+
+const char *target_address(const struct target *target)
+{
+	return target->address;
+}
+
+void target_stop(struct target *target)
+{
+	atomic_store(&target->stopping, true);
+	for (unsigned i = 0; i < target->server_count; i++)
+		if (target->servers[i].started)
+			pthread_join(target->servers[i].thread, NULL);
+	for (unsigned i = 0; i < target->server_count; i++)
+		close_server(&target->servers[i]);
+	spans_destroy(&target->spans);
+	haul_engine_close(target->engine);
+	free(target);
+}

@@ -1,0 +1,26 @@
+/* Small things that every file of the benchmarks may need. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/param.h> /* MIN and MAX */
+#include <time.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+#define NS_PER_US 1000ULL
+#define NS_PER_MS 1000000ULL
+#define NS_PER_S 1000000000ULL
+#define PAGE 4096
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(string, first) __attribute__((format(printf, string, first)))
+
+static inline uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
