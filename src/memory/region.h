@@ -19,6 +19,8 @@ struct pins {
 	struct registration *_Atomic on[DEVICES_MAX];
 	struct registration_request request;
 	struct list node;
+	_Atomic uint32_t rkeys[DEVICES_MAX];
+	uint8_t atomic_slot; /* the one device that gets HAUL_ATOMIC_NIC */
 };
 
 /* The public handle is the region itself. */

@@ -33,6 +33,7 @@ struct haul_share {
 	uint8_t atomic_slot;
 	int memfd; /* of a mappable exposure, or -1 */
 	struct haul_share *next_free;
+	struct exposure *exposure; /* its name, if it has one */
 };
 
 int share_new(struct memory *memory, struct haul_share **share);

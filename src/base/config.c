@@ -1,0 +1,205 @@
+/* The configuration calls, and the settings that an engine ends up with. Any thread. */
+#include "base/config.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/config_keys.h"
+#include "base/error.h"
+
+#define AUTO_WORKERS_MAX 8
+#define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-" DIGITS
+#define ENDS ";\n" /* of a setting */
+
+struct haul_config {
+	struct config values;
+};
+
+static int set_defaults(struct config *config)
+{
+	int error = 0;
+
+	memset(config, 0, sizeof(*config));
+	for (size_t i = 0; i < settings_count && !error; i++) {
+		const char *initial = settings[i].key.initial;
+
+		error = setting_store(&settings[i], config, span_trim(initial, strlen(initial)));
+	}
+	return error;
+}
+
+static int set(struct config *config, struct span key, struct span value)
+{
+	const struct setting *setting = setting_find(key);
+
+	return setting ? setting_store(setting, config, value) : -EINVAL;
+}
+
+/* Where the value starts if the text starts with "KEY=", or NULL. */
+static const char *after_key(const char *text)
+{
+	const char *end = text + strspn(text, KEY_CHARACTERS);
+	const char *sign = end + strspn(end, " \t");
+
+	return end != text && *sign == '=' ? sign + 1 : NULL;
+}
+
+/*
+ * A value may have blanks in it, so it runs until the next "KEY=". Quotes protect one that has a
+ * semicolon, or something like a key. Returns what follows it, or NULL for an unclosed quote.
+ */
+static const char *take_value(const char *text, struct span *value)
+{
+	const char *first = text + strspn(text, " \t");
+	const char *end = text;
+
+	if (*first == '"' || *first == '\'') {
+		end = strchr(first + 1, *first);
+		if (!end)
+			return NULL;
+		*value = (struct span){ first + 1, (size_t)(end - first - 1) };
+		return end + 1;
+	}
+	while (*end && !strchr(ENDS, *end) && !(is_blank(*end) && after_key(end + 1)))
+		end++;
+	*value = span_trim(text, (size_t)(end - text));
+	return end;
+}
+
+static int parse(struct config *config, const char *text)
+{
+	while (*(text += strspn(text, BLANKS ENDS))) {
+		const struct span key = { text, strspn(text, KEY_CHARACTERS) };
+		const struct span item = { text, strcspn(text, ENDS) };
+		struct span value;
+
+		text = after_key(text);
+		if (!text)
+			return fail(-EINVAL, "\"%.*s\" is not KEY=VALUE", SPAN_ARGS(item));
+		text = take_value(text, &value);
+		if (!text)
+			return fail(-EINVAL, "the value of %.*s lacks its closing quote",
+				    SPAN_ARGS(key));
+		const int error = set(config, key, value);
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+int haul_config_new(struct haul_config **config)
+{
+	if (!config)
+		return fail(-EINVAL, "haul_config_new() was given NULL");
+	struct haul_config *made = malloc(sizeof(*made));
+	const int error =
+		made ? set_defaults(&made->values) : fail(-ENOMEM, "no memory for a configuration");
+
+	if (error)
+		free(made);
+	else
+		*config = made;
+	return error;
+}
+
+void haul_config_free(struct haul_config *config)
+{
+	free(config);
+}
+
+int haul_config_set(struct haul_config *config, const char *key, const char *value)
+{
+	if (!config || !key || !value)
+		return fail(-EINVAL, "haul_config_set() was given NULL");
+	return set(&config->values, span_trim(key, strlen(key)),
+		   (struct span){ value, strlen(value) });
+}
+
+int haul_config_parse(struct haul_config *config, const char *text)
+{
+	if (!config || !text)
+		return fail(-EINVAL, "haul_config_parse() was given NULL");
+	struct config draft = config->values;
+	const int error = parse(&draft, text);
+
+	if (!error)
+		config->values = draft;
+	return error;
+}
+
+int haul_config_key(unsigned index, struct haul_config_key *key, size_t size)
+{
+	if (!key)
+		return fail(-EINVAL, "haul_config_key() was given NULL");
+	if (index >= settings_count)
+		return fail(-ENOENT, "there are only %zu configuration keys", settings_count);
+	copy_out(key, size, &settings[index].key, sizeof(*key));
+	return 0;
+}
+
+void haul_config_set_log(struct haul_config *config, haul_log_fn *log, void *arg)
+{
+	if (!config)
+		return;
+	config->values.log = log;
+	config->values.log_arg = arg;
+}
+
+static int fit_to_cpus(struct config *config)
+{
+	cpu_set_t allowed;
+
+	/* This fails on a host with more CPUs than a cpu_set_t holds, where any of those will do.
+	 */
+	if (sched_getaffinity(getpid(), sizeof(allowed), &allowed))
+		memset(&allowed, 0xff, sizeof(allowed));
+	for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &config->cpus) && !CPU_ISSET(cpu, &allowed))
+			return fail(-EINVAL,
+				    "cpus has CPU %zu, on which this process may not run; see "
+				    "`taskset -cp %d`",
+				    cpu, (int)getpid());
+	if (config->workers == CONFIG_AUTO) {
+		const int half = CPU_COUNT(CPU_COUNT(&config->cpus) ? &config->cpus : &allowed) / 2;
+
+		config->workers = (uint64_t)MAX(1, MIN(half, AUTO_WORKERS_MAX));
+	}
+	return 0;
+}
+
+int config_load(struct config *config, const struct haul_config *given)
+{
+	const char *options = secure_getenv("HAUL_OPTIONS");
+	int error = 0;
+
+	if (given)
+		*config = given->values;
+	else
+		error = set_defaults(config);
+	if (error)
+		return error;
+	error = options ? parse(config, options) : 0;
+	if (error)
+		return fail(error, "HAUL_OPTIONS: %s", error_text());
+	if (config->peer_timeout < 2 * config->keepalive)
+		return fail(-EINVAL,
+			    "peer_timeout (%jums) must be at least twice keepalive (%jums)",
+			    (uintmax_t)(config->peer_timeout / MILLISECOND),
+			    (uintmax_t)(config->keepalive / MILLISECOND));
+	if (config->auth == AUTH_KEY && !config->key_file[0])
+		return fail(-EINVAL, "auth=key needs key_file; `haul keygen PATH` makes one");
+	return fit_to_cpus(config);
+}
+
+int config_number(const struct config *config, const char *key, uint64_t *value)
+{
+	const struct setting *setting = setting_find(span_trim(key, strlen(key)));
+
+	if (!setting)
+		return -EINVAL;
+	if (!setting->least)
+		return fail(-EINVAL, "%s is not a number: it takes %s", key, setting->key.allowed);
+	memcpy(value, (const char *)config + setting->offset, sizeof(*value));
+	return 0;
+}

@@ -1,0 +1,200 @@
+/*
+ * Blocks of registered memory. Any thread. jemalloc serves the small ones. A large one is a run of
+ * pages by itself, since jemalloc's size classes would pin up to a quarter more than was asked for.
+ */
+#include "base/error.h"
+#include "memory/internal.h"
+
+#define LARGE_BLOCK MIB
+#define SLAB_PAGES 8 /* the most that jemalloc takes beyond the block that it was asked for */
+#define RESERVE_SLACK (256 * KIB) /* for the slabs that fill a thread's cache */
+
+/* Marks let arena_free() refuse what is not a block, on which jemalloc would corrupt itself. */
+enum mark {
+	MARK_NONE,
+	MARK_SMALL,
+	MARK_LARGE
+};
+
+static _Atomic uint8_t *mark_of(const struct chunk *chunk, const void *block)
+{
+	return &chunk->marks[chunk_offset(chunk, block) / BLOCK_UNIT];
+}
+
+static size_t *run_length_of(const struct chunk *chunk, const void *block)
+{
+	return &chunk->run_lengths[chunk_offset(chunk, block) / CHUNK_PAGE];
+}
+
+static int flags_for(const struct arena *arena, const struct cache *cache)
+{
+	return MALLOCX_ARENA(arena->index) | (cache ? cache->flags : MALLOCX_TCACHE_NONE);
+}
+
+static void count_used(struct arena *arena, struct cache *cache, uint64_t more)
+{
+	if (likely(cache))
+		count(&cache->used, more);
+	else
+		caches_count(arena->caches, more);
+}
+
+static bool is_large(size_t alignment, size_t size)
+{
+	return size >= LARGE_BLOCK || alignment >= LARGE_BLOCK;
+}
+
+static void *take_large(struct memory *memory, size_t alignment, size_t size)
+{
+	const size_t length = round_up(size, CHUNK_PAGE);
+	void *block = run_take(&memory->chunks, length, alignment);
+
+	if (!block)
+		return NULL;
+	const struct chunk *chunk = chunk_find(&memory->chunks, block);
+
+	*run_length_of(chunk, block) = length;
+	store_relaxed(mark_of(chunk, block), MARK_LARGE);
+	caches_count(memory->arena.caches, length);
+	return block;
+}
+
+/* A size that is a multiple of BLOCK_UNIT has a class that is one, and so is aligned to it. */
+static void *take_small(struct memory *memory, size_t alignment, size_t size)
+{
+	struct arena *arena = &memory->arena;
+	struct cache *cache = cache_get(arena->caches);
+	const int aligned = alignment > BLOCK_UNIT ? MALLOCX_ALIGN(alignment) : 0;
+	void *block = mallocx(size, flags_for(arena, cache) | aligned);
+
+	if (unlikely(!block))
+		return NULL;
+	store_relaxed(mark_of(chunk_find(&memory->chunks, block), block), MARK_SMALL);
+	count_used(arena, cache, nallocx(size, aligned));
+	return block;
+}
+
+static void *take(struct memory *memory, size_t alignment, size_t size)
+{
+	return unlikely(is_large(alignment, size)) ? take_large(memory, alignment, size)
+						   : take_small(memory, alignment, size);
+}
+
+static COLD int grow_and_take(struct memory *memory, size_t alignment, size_t size, void **block)
+{
+	const size_t need = is_large(alignment, size)
+				    ? size
+				    : nallocx(size, 0) + alignment + SLAB_PAGES * page_size();
+	int error = 0;
+
+	pthread_mutex_lock(&memory->arena.growing);
+	extents_reclaim(&memory->arena);
+	void *taken = take(memory, alignment, size);
+
+	/* Other threads may use up a new chunk first. If none did, more chunks would not help. */
+	while (!taken && !error) {
+		const uint64_t carvings = atomic_load(&memory->chunks.carvings);
+
+		error = chunk_add(memory, need, need, alignment);
+		taken = take(memory, alignment, size);
+		if (!taken && !error && carvings == atomic_load(&memory->chunks.carvings))
+			error = fail(-ENOMEM, "jemalloc has no memory for its own records");
+	}
+	pthread_mutex_unlock(&memory->arena.growing);
+	if (!taken)
+		return error;
+	*block = taken;
+	return 0;
+}
+
+int arena_alloc(struct memory *memory, size_t alignment, size_t size, void **block)
+{
+	if (unlikely(!powerof2(alignment)))
+		return fail(-EINVAL, "an alignment of %zu is not a power of two", alignment);
+	if (unlikely(size > LENGTH_MAX || alignment > LENGTH_MAX))
+		return fail(-ENOMEM, "no address space has room for %zu bytes aligned to %zu", size,
+			    MAX(alignment, BLOCK_UNIT));
+	size = round_up(MAX(size, 1), BLOCK_UNIT);
+	void *taken = take(memory, alignment, size);
+
+	if (unlikely(!taken))
+		return grow_and_take(memory, alignment, size, block);
+	*block = taken;
+	return 0;
+}
+
+static bool is_shared(struct memory *memory, const struct chunk *chunk, void *block, size_t size)
+{
+	const size_t offset = chunk_offset(chunk, block);
+
+	for (size_t page = offset / CHUNK_PAGE; page * CHUNK_PAGE < offset + size; page++)
+		if (unlikely(load_acquire(&chunk->region.share_starts[page])))
+			return shares_start_in(memory, block, size);
+	return false;
+}
+
+int arena_free(struct memory *memory, void *block)
+{
+	struct arena *arena = &memory->arena;
+	const struct chunk *chunk = chunk_find(&memory->chunks, block);
+
+	if (unlikely(!chunk))
+		return block ? fail(-EINVAL, "%p is not from this engine's arena", block) : 0;
+	const enum mark mark = load_relaxed(mark_of(chunk, block));
+
+	if (unlikely(mark == MARK_NONE || (uintptr_t)block % BLOCK_UNIT))
+		return fail(-EINVAL, "%p is not the start of a block, or is already free", block);
+	const size_t size = mark == MARK_LARGE ? *run_length_of(chunk, block) : sallocx(block, 0);
+
+	if (is_shared(memory, chunk, block, size))
+		return fail(-EBUSY, "the block at %p is still exposed or granted", block);
+	store_relaxed(mark_of(chunk, block), MARK_NONE);
+	if (unlikely(mark == MARK_LARGE)) {
+		caches_count(arena->caches, -(uint64_t)size);
+		run_give(&memory->chunks, block, size);
+		return 0;
+	}
+	struct cache *cache = cache_get(arena->caches);
+
+	count_used(arena, cache, -(uint64_t)size);
+	sdallocx(block, size, flags_for(arena, cache));
+	return 0;
+}
+
+/* The bytes may be wanted as one block, or as small ones, on which jemalloc spends a quarter more.
+ */
+static int reserve(struct memory *memory, size_t size)
+{
+	struct chunks *chunks = &memory->chunks;
+	const uint64_t most = chunk_length_max(memory);
+	const uint64_t room = memory->arena_limit - load_relaxed(&chunks->mapped);
+	const uint64_t spare = runs_free_bytes(chunks);
+	const uint64_t wish = size + size / 4 + RESERVE_SLACK;
+	const bool fits = size <= most ? run_is_free(chunks, size) : spare >= size;
+	int error = 0;
+
+	if (fits && (spare >= wish || room < page_size()))
+		return 0;
+	if (!fits && size <= most)
+		return chunk_add(memory, size, wish, 0);
+	if (!fits && size - spare > room)
+		return fail(-ENOMEM, "cannot reserve %zu bytes: arena_limit is %ju", size,
+			    (uintmax_t)memory->arena_limit);
+	for (uint64_t have = spare; have < wish && !error; have = runs_free_bytes(chunks))
+		error = chunk_add(memory, 1, wish - have, 0);
+	return runs_free_bytes(chunks) >= size ? 0 : error;
+}
+
+int arena_reserve(struct memory *memory, size_t size)
+{
+	if (size > LENGTH_MAX)
+		return fail(-ENOMEM, "no address space has room for %zu bytes", size);
+	if (!size)
+		return 0;
+	pthread_mutex_lock(&memory->arena.growing);
+	extents_reclaim(&memory->arena);
+	const int error = reserve(memory, round_up(size, CHUNK_PAGE));
+
+	pthread_mutex_unlock(&memory->arena.growing);
+	return error;
+}

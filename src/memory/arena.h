@@ -1,0 +1,21 @@
+/* The allocator over the chunks. memory.h has its calls. */
+#pragma once
+
+#include <jemalloc/jemalloc.h>
+
+#include "memory/cache.h"
+#include "memory/chunk.h"
+
+struct arena {
+	extent_hooks_t hooks;
+	unsigned index; /* jemalloc's */
+	struct caches *caches;
+	pthread_mutex_t growing;
+};
+
+/* The jemalloc arena, whose extents are runs of the chunks. */
+int extents_open(struct arena *arena);
+void extents_close(struct arena *arena);
+
+/* Has jemalloc give back the runs that hold no block. */
+void extents_reclaim(struct arena *arena);

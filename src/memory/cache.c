@@ -1,0 +1,164 @@
+/*
+ * The life of thread caches. A thread may exit while its engine closes, so the two meet at a lock
+ * in `struct caches`, which the last of them frees. Whichever comes first destroys the tcache, and
+ * only the thread frees its `struct cache`.
+ */
+#include "memory/cache.h"
+
+#include <jemalloc/jemalloc.h>
+#include <pthread.h>
+#include <unistd.h>
+
+/*
+ * How glibc runs the destructors of thread-locals. Unlike a pthread key it is not a global of ours,
+ * and it keeps the library loaded until the destructor has run.
+ */
+int __cxa_thread_atexit_impl(void (*destroy)(void *), void *arg, void *library);
+extern void *__dso_handle __attribute__((visibility("hidden")));
+
+struct caches {
+	pthread_mutex_t lock;
+	struct list all;
+	size_t references;
+	_Atomic bool closed;
+	_Atomic uint64_t used; /* by threads that have exited, or have no cache */
+	pid_t process;
+};
+
+_Thread_local struct thread_caches thread_caches;
+
+struct caches *caches_open(void)
+{
+	struct caches *caches = malloc(sizeof(*caches));
+
+	if (!caches)
+		return NULL;
+	*caches = (struct caches){ .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .references = 1,
+				   .process = getpid() };
+	list_init(&caches->all);
+	return caches;
+}
+
+static void unlock_and_release(struct caches *caches)
+{
+	const bool last = --caches->references == 0;
+
+	pthread_mutex_unlock(&caches->lock);
+	if (last) {
+		pthread_mutex_destroy(&caches->lock);
+		free(caches);
+	}
+}
+
+static void retire(struct cache *cache)
+{
+	(void)mallctl("tcache.destroy", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+	caches_count(cache->owner, load_relaxed(&cache->used));
+	list_remove(&cache->node);
+}
+
+/* Frees the calling thread's caches of closed engines; or all of them, when it is exiting. */
+static void prune(void)
+{
+	for (struct cache **link = &thread_caches.first, *cache; (cache = *link);) {
+		struct caches *owner = cache->owner;
+		const bool done = thread_caches.exiting || load_relaxed(&owner->closed);
+
+		/* In a forked child, the lock may be held by a thread that is not there. */
+		if (!done || owner->process != getpid()) {
+			link = &cache->next;
+			continue;
+		}
+		*link = cache->next;
+		pthread_mutex_lock(&owner->lock);
+		if (!list_empty(&cache->node))
+			retire(cache);
+		unlock_and_release(owner);
+		free(cache);
+	}
+}
+
+static void thread_exits(void *unused)
+{
+	(void)unused;
+	thread_caches.exiting = true;
+	prune();
+}
+
+void caches_close(struct caches *caches)
+{
+	pthread_mutex_lock(&caches->lock);
+	list_for_each (cache, &caches->all, struct cache, node)
+		retire(cache);
+	store_relaxed(&caches->closed, true);
+	unlock_and_release(caches);
+	prune();
+}
+
+static struct cache *cache_new(struct caches *caches)
+{
+	size_t size = sizeof(unsigned);
+
+	if (!thread_caches.watched)
+		thread_caches.watched =
+			!__cxa_thread_atexit_impl(thread_exits, NULL, &__dso_handle);
+	if (!thread_caches.watched || thread_caches.exiting)
+		return NULL;
+	prune();
+	struct cache *cache = calloc_lines(sizeof(*cache));
+
+	if (!cache || mallctl("tcache.create", &cache->tcache, &size, NULL, 0)) {
+		free(cache);
+		return NULL;
+	}
+	cache->owner = caches;
+	cache->flags = MALLOCX_TCACHE(cache->tcache);
+	pthread_mutex_lock(&caches->lock);
+	caches->references++;
+	list_append(&caches->all, &cache->node);
+	pthread_mutex_unlock(&caches->lock);
+	return cache;
+}
+
+struct cache *cache_find(struct caches *caches)
+{
+	struct cache **link = &thread_caches.first;
+
+	while (*link && (*link)->owner != caches)
+		link = &(*link)->next;
+	struct cache *cache = *link;
+
+	if (cache)
+		*link = cache->next;
+	else
+		cache = cache_new(caches);
+	if (cache) {
+		cache->next = thread_caches.first;
+		thread_caches.first = cache;
+	}
+	return cache;
+}
+
+void cache_flush(struct cache *cache)
+{
+	if (cache)
+		(void)mallctl("tcache.flush", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+}
+
+void caches_count(struct caches *caches, uint64_t more)
+{
+	atomic_fetch_add_explicit(&caches->used, more, memory_order_relaxed);
+}
+
+uint64_t caches_used(struct caches *caches)
+{
+	pthread_mutex_lock(&caches->lock);
+	uint64_t used = load_relaxed(&caches->used);
+
+	list_for_each (cache, &caches->all, struct cache, node)
+		used += load_relaxed(&cache->used);
+	pthread_mutex_unlock(&caches->lock);
+	/* The sum is not a snapshot, and may have a block's free without its allocation. */
+	return (int64_t)used < 0 ? 0 : used;
+}

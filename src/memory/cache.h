@@ -1,0 +1,44 @@
+/* A jemalloc thread cache for each thread and engine, since the automatic one mixes arenas. */
+#pragma once
+
+#include "base/counters.h"
+#include "base/list.h"
+
+/* One engine's caches. It outlives the engine for as long as a thread still points at it. */
+struct caches;
+
+struct cache {
+	struct caches *owner;
+	int flags;    /* for mallocx() and sdallocx() */
+	counter used; /* bytes that this thread allocated, less those that it freed */
+	unsigned tcache;
+	struct cache *next; /* of the thread's */
+	struct list node;   /* among the owner's */
+};
+
+struct thread_caches {
+	struct cache *first; /* the one used last */
+	bool watched, exiting;
+};
+
+extern _Thread_local struct thread_caches thread_caches;
+
+struct caches *caches_open(void);
+
+/* Empties and destroys every thread's cache. None may be in use. */
+void caches_close(struct caches *caches);
+
+/* The bytes that are allocated. A thread with no cache counts its own with caches_count(). */
+uint64_t caches_used(struct caches *caches);
+void caches_count(struct caches *caches, uint64_t more);
+
+struct cache *cache_find(struct caches *caches);
+void cache_flush(struct cache *cache);
+
+/* The calling thread's cache, or NULL if it cannot have one. */
+static inline struct cache *cache_get(struct caches *caches)
+{
+	struct cache *cache = thread_caches.first;
+
+	return likely(cache && cache->owner == caches) ? cache : cache_find(caches);
+}

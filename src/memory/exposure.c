@@ -1,0 +1,256 @@
+/* Shares with names, in a hash table whose chains are read under RCU. The application's threads. */
+#include <fcntl.h>
+#include <sched.h>
+
+#include "base/error.h"
+#include "base/rcu.h"
+#include "memory/internal.h"
+
+#define FNV_BASIS 2166136261U
+#define FNV_PRIME 16777619U
+
+struct exposure {
+	struct exposure *_Atomic next;
+	struct haul_share *share;
+	char name[];
+};
+
+/* Finds a name's entry and the link to it, or NULL and the link at the end of its chain. */
+static struct exposure *find(struct exposures *exposures, const char *name,
+			     struct exposure *_Atomic **link)
+{
+	uint32_t hash = FNV_BASIS;
+	struct exposure *entry;
+
+	for (const char *at = name; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * FNV_PRIME;
+	*link = &exposures->buckets[hash % EXPOSURE_BUCKETS];
+	while ((entry = load_acquire(*link)) && strcmp(entry->name, name) != 0)
+		*link = &entry->next;
+	return entry;
+}
+
+int exposure_find(struct memory *memory, const char *name, struct ticket *ticket)
+{
+	struct exposure *_Atomic *link;
+
+	rcu_enter();
+	const struct exposure *entry = find(&memory->exposures, name, &link);
+
+	if (entry)
+		share_ticket(entry->share, ticket);
+	rcu_leave(&memory->exposures);
+	return entry ? 0 : -ENOENT;
+}
+
+static int name_taken(const char *name)
+{
+	return fail(-EEXIST, "\"%s\" is already exposed", name);
+}
+
+static int publish(struct haul_share *share, const char *name)
+{
+	struct exposures *exposures = &share->memory->exposures;
+	struct exposure *entry = calloc(1, sizeof(*entry) + strlen(name) + 1);
+	struct exposure *_Atomic *link;
+
+	if (!entry)
+		return fail(-ENOMEM, "no memory for an exposure");
+	entry->share = share;
+	memcpy(entry->name, name, strlen(name));
+	pthread_mutex_lock(&exposures->lock);
+	if (!find(exposures, name, &link)) {
+		share->exposure = entry;
+		store_release(link, entry);
+	}
+	pthread_mutex_unlock(&exposures->lock);
+	if (share->exposure)
+		return 0;
+	free(entry);
+	return name_taken(name);
+}
+
+static void withdraw(struct haul_share *share)
+{
+	struct exposures *exposures = &share->memory->exposures;
+	struct exposure *entry = share->exposure;
+	struct exposure *_Atomic *link;
+
+	pthread_mutex_lock(&exposures->lock);
+	find(exposures, entry->name, &link);
+	store_release(link, load_relaxed(&entry->next));
+	pthread_mutex_unlock(&exposures->lock);
+	rcu_wait(exposures);
+	share->exposure = NULL;
+	free(entry);
+}
+
+static size_t mappable_size(size_t length)
+{
+	return MAPPABLE_OFFSET + round_up(length, page_size());
+}
+
+static void unmap(char *base, size_t length, int memfd)
+{
+	if (memfd < 0)
+		return;
+	munmap(base - MAPPABLE_OFFSET, mappable_size(length));
+	close(memfd);
+}
+
+/* After an error the share is closed but still holds its range, and this may be called again. */
+int exposure_remove(struct haul_share *share)
+{
+	char *base = share->base;
+
+	if (!base)
+		return fail(-EINVAL, "the share is no longer exposed");
+	if (share->exposure)
+		withdraw(share);
+	share_close(share);
+	while (!share_is_quiet(share))
+		sched_yield();
+	const int error = share_unpin(share);
+
+	if (error)
+		return error;
+	share_clear(share);
+	unmap(base, share->length, share->memfd);
+	share->memfd = -1;
+	share_delete(share);
+	return 0;
+}
+
+static int check(struct memory *memory, const char *name, const void *base, uint32_t rights)
+{
+	struct ticket ticket;
+
+	if (!name || !name[0] || strnlen(name, HAUL_NAME_MAX) == HAUL_NAME_MAX)
+		return fail(-EINVAL, "an exposure needs a name of 1 to %d bytes",
+			    HAUL_NAME_MAX - 1);
+	const int error = share_check_rights(rights, base);
+
+	if (error)
+		return error;
+	return exposure_find(memory, name, &ticket) ? 0 : name_taken(name);
+}
+
+static int open_new(struct memory *memory, void *base, size_t length, uint32_t rights,
+		    struct haul_share **share)
+{
+	int error = share_new(memory, share);
+
+	if (error)
+		return error;
+	error = share_open(*share, base, length, rights, 0);
+	if (error)
+		share_delete(*share);
+	return error;
+}
+
+/* Finishes an exposure that has been opened; or removes it, if that or an earlier step failed. */
+static int finish(int error, struct haul_share *made, const char *name, struct haul_share **share)
+{
+	if (!error)
+		error = share_pin(made);
+	if (!error)
+		error = publish(made, name);
+	if (error)
+		(void)exposure_remove(made);
+	else
+		*share = made;
+	return error;
+}
+
+/* Otherwise a peer's op over TCP would be the first to find out, with a fault in a worker. */
+static int check_access(const struct haul_share *share)
+{
+	bool writable = true;
+	const int error = share->region ? 0 : range_probe(share->base, share->length, &writable);
+
+	if (!error && !writable && share->rights != HAUL_READ)
+		return fail(-EFAULT, "the memory at %p is read-only, so peers may only read it",
+			    (void *)share->base);
+	return error;
+}
+
+int exposure_add(struct memory *memory, const char *name, void *base, size_t length,
+		 uint32_t rights, struct haul_share **share)
+{
+	struct haul_share *made;
+	int error = range_check(base, length);
+
+	if (!error)
+		error = check(memory, name, base, rights);
+	if (!error)
+		error = open_new(memory, base, length, rights, &made);
+	return error ? error : finish(check_access(made), made, name, share);
+}
+
+/* Sealed, so that no peer can cut the file short under the others' mappings. */
+static int map_fresh(const struct memory *memory, size_t length, char **base)
+{
+	const size_t size = mappable_size(length);
+	const int memfd = memfd_create("haul-mappable", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	char *start = NULL;
+
+	if (memfd >= 0 && !ftruncate(memfd, (off_t)size) &&
+	    !fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		start = map_aligned(size, HUGE_PAGE, memfd);
+	if (!start) {
+		const int error = fail_errno("cannot make %zu bytes of mappable memory", length);
+
+		if (memfd >= 0)
+			close(memfd);
+		return error;
+	}
+	*base = start + MAPPABLE_OFFSET;
+	if (memory->huge_pages)
+		(void)madvise(*base, size - MAPPABLE_OFFSET, MADV_HUGEPAGE);
+	return memfd;
+}
+
+int exposure_add_mappable(struct memory *memory, const char *name, size_t length, uint32_t rights,
+			  struct haul_share **share)
+{
+	struct haul_share *made;
+	char *base = NULL;
+
+	if (!length)
+		return fail(-EINVAL, "the range's length is 0");
+	if (length > LENGTH_MAX)
+		return fail(-ENOMEM, "no address space has room for %zu bytes", length);
+	int error = check(memory, name, NULL, rights);
+	const int memfd = error ? error : map_fresh(memory, length, &base);
+
+	if (memfd < 0)
+		return memfd;
+	error = open_new(memory, base, length, rights, &made);
+	if (error) {
+		unmap(base, length, memfd);
+		return error;
+	}
+	made->memfd = memfd;
+	*(struct mappable_header *)(void *)(base - MAPPABLE_OFFSET) = (struct mappable_header){
+		.instance = memory->instance,
+		.share = made->id,
+		.length = length,
+		.live = 1,
+		.rights = rights,
+	};
+	return finish(0, made, name, share);
+}
+
+/* No lookups are left by now, so there is no grace period to wait for. */
+void exposures_close(struct memory *memory)
+{
+	for (size_t i = 0; i < EXPOSURE_BUCKETS; i++) {
+		for (struct exposure *entry = memory->exposures.buckets[i], *next; entry;
+		     entry = next) {
+			next = entry->next;
+			entry->share->exposure = NULL;
+			(void)exposure_remove(entry->share);
+			free(entry);
+		}
+	}
+}

@@ -1,0 +1,98 @@
+/*
+ * The jemalloc arena and its extent hooks, which run on whichever thread allocates. They only take
+ * runs from the chunks and give them back. Nothing is mapped or registered under jemalloc's locks,
+ * and since it has no hook to purge or decommit, it never drops a registered page.
+ */
+#include "base/error.h"
+#include "memory/internal.h"
+
+/* arena_config_t, which jemalloc's header leaves out. */
+struct arena_config {
+	extent_hooks_t *extent_hooks;
+	bool metadata_use_hooks;
+};
+
+static struct chunks *chunks_of(extent_hooks_t *hooks)
+{
+	return &container_of(hooks, struct memory, arena.hooks)->chunks;
+}
+
+static void *extent_alloc(extent_hooks_t *hooks, void *at, size_t size, size_t alignment,
+			  bool *zero, bool *commit, unsigned index)
+{
+	(void)index;
+	/*
+	 * jemalloc first asks for uncommitted space to keep for later, more each time. That is
+	 * nearly free elsewhere, but pinned here. Refused, it asks for exactly what it needs.
+	 */
+	if (at || !*commit)
+		return NULL;
+	void *run = run_take(chunks_of(hooks), size, alignment);
+
+	return run && *zero ? memset(run, 0, size) : run;
+}
+
+/* These return false for success. */
+static bool extent_dalloc(extent_hooks_t *hooks, void *base, size_t size, bool committed,
+			  unsigned index)
+{
+	(void)committed, (void)index;
+	run_give(chunks_of(hooks), base, size);
+	return false;
+}
+
+static bool extent_split(extent_hooks_t *hooks, void *base, size_t size, size_t first,
+			 size_t second, bool committed, unsigned index)
+{
+	(void)hooks, (void)base, (void)size, (void)first, (void)second, (void)committed,
+		(void)index;
+	return false;
+}
+
+/* Chunks may be neighbours, and a block across two would have no one key. */
+static bool extent_merge(extent_hooks_t *hooks, void *first, size_t first_size, void *second,
+			 size_t second_size, bool committed, unsigned index)
+{
+	(void)first_size, (void)second_size, (void)committed, (void)index;
+	return chunk_find(chunks_of(hooks), first) != chunk_find(chunks_of(hooks), second);
+}
+
+static void control(const struct arena *arena, const char *what, void *value, size_t size)
+{
+	char name[64];
+
+	text_format(name, sizeof(name), "arena.%u.%s", arena->index, what);
+	(void)mallctl(name, NULL, NULL, value, size);
+}
+
+int extents_open(struct arena *arena)
+{
+	struct arena_config config = { .extent_hooks = &arena->hooks, .metadata_use_hooks = false };
+	size_t size = sizeof(arena->index);
+	ssize_t never = -1;
+
+	arena->hooks = (extent_hooks_t){ .alloc = extent_alloc,
+					 .dalloc = extent_dalloc,
+					 .split = extent_split,
+					 .merge = extent_merge };
+	const int error = mallctl("experimental.arenas_create_ext", &arena->index, &size, &config,
+				  sizeof(config));
+
+	if (error == ENOENT)
+		return fail(-ENOSYS, "the jemalloc in this process is too old: haul needs 5.3");
+	if (error)
+		return fail(-ENOMEM, "jemalloc has no memory for another arena, or has too many");
+	control(arena, "dirty_decay_ms", &never, sizeof(never));
+	return 0;
+}
+
+void extents_reclaim(struct arena *arena)
+{
+	cache_flush(cache_get(arena->caches));
+	control(arena, "purge", NULL, 0);
+}
+
+void extents_close(struct arena *arena)
+{
+	control(arena, "destroy", NULL, 0);
+}

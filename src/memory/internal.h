@@ -1,0 +1,76 @@
+/*
+ * What the files of this folder share. Locks are taken in the order arena.growing, jemalloc's own,
+ * chunks.lock. Only arena.growing and devices.adding are ever held across a registration.
+ */
+#pragma once
+
+#include "memory/arena.h"
+#include "memory/share.h"
+
+#define SHARES_PER_BLOCK 64
+#define EXPOSURE_BUCKETS 1024
+
+struct devices {
+	struct device *_Atomic ready[DEVICES_MAX]; /* those with all their keys in place */
+	_Atomic uint32_t epoch;                    /* the highest of theirs */
+	pthread_mutex_t adding;
+
+	_Alignas(CACHE_LINE) pthread_mutex_t lock; /* for the rest */
+	struct device *wanted[DEVICES_MAX];        /* the ready ones, and one that is being added */
+	struct list pins;
+	struct pins *visiting; /* being registered with the device that is being added */
+	_Atomic uint64_t registrations;
+};
+
+struct regions {
+	struct region_table *_Atomic table; /* NULL when there are none */
+	pthread_mutex_t lock;
+};
+
+struct shares {
+	struct haul_share *_Atomic blocks[SHARES_MAX / SHARES_PER_BLOCK];
+	_Atomic uint32_t count; /* of slots that were ever handed out */
+	_Atomic uint64_t iovas_used;
+	pthread_mutex_t lock;
+	struct haul_share *free;
+};
+
+struct exposures {
+	struct exposure *_Atomic buckets[EXPOSURE_BUCKETS];
+	pthread_mutex_t lock;
+};
+
+struct memory {
+	struct log *log;
+	uint64_t instance;
+	uint64_t arena_limit, chunk_size, numa_node;
+	bool huge_pages;
+	struct regions regions;
+	struct chunks chunks;
+	struct arena arena;
+	struct devices devices;
+	struct shares shares;
+	struct exposures exposures;
+};
+
+/* The device in a slot, unless it has been removed. */
+struct device *device_in_use(const struct memory *memory, unsigned slot);
+
+/* These block. pins_add() registers pins->request with every device, present and future. */
+int pins_add(struct memory *memory, struct pins *pins);
+
+/* After an error some registrations are left, and it may be called again. */
+int pins_remove(struct memory *memory, struct pins *pins);
+
+/* For callers that cannot pass an error on: it goes to the log. */
+void pins_drop(struct memory *memory, struct pins *pins);
+
+/* Fills in a region of ordinary memory, to be registered at its own address. */
+void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
+		 void *base, size_t length);
+void regions_close(struct memory *memory);
+
+/* Whether a share that has not been cleared starts in a range. It visits every slot. */
+bool shares_start_in(struct memory *memory, const void *base, size_t length);
+void shares_close(struct memory *memory);
+void exposures_close(struct memory *memory);

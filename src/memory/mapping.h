@@ -1,0 +1,33 @@
+/* The process's address space: making mappings, and asking about them. Any thread. */
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+#define HUGE_PAGE_BITS 21
+#define HUGE_PAGE ((size_t)1 << HUGE_PAGE_BITS)
+/* Linux maps nothing higher unless it is asked to. */
+#define ADDRESS_BITS 48
+#define LENGTH_MAX MIN((uint64_t)1 << ADDRESS_BITS, SIZE_MAX / 4)
+
+static inline size_t page_size(void)
+{
+	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* Whole pages of a file, or of private memory for an `fd` of -1. NULL, with errno, on failure. */
+void *map_aligned(size_t length, size_t alignment, int fd);
+
+/* From the reserved huge pages. NULL if there are too few. */
+void *map_huge(size_t length);
+
+/* Asks that pages not yet touched come from a NUMA node. */
+int map_prefer_node(void *base, size_t length, unsigned node);
+
+/* Refuses a range that is empty, at NULL or wraps. */
+int range_check(const void *base, uint64_t length);
+
+/* -EFAULT unless all of a range can be read. Without /proc it assumes the best. May block. */
+int range_probe(const void *base, size_t length, bool *writable);

@@ -1,0 +1,324 @@
+/*
+ * The caller's regions, in a sorted table that is replaced under RCU. Any thread.
+ *
+ * A user counts itself and then reads `closing`; region_deregister() sets `closing` and then reads
+ * the counts. All four are sequentially consistent, so at least one sees the other.
+ */
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "base/rcu.h"
+#include "memory/internal.h"
+
+struct region_table {
+	size_t count;
+	struct haul_region *sorted[];
+};
+
+/* The place of the first region that ends above an address. */
+static size_t search(const struct region_table *table, const void *address)
+{
+	size_t low = 0;
+
+	for (size_t high = table ? table->count : 0; low < high;) {
+		const size_t middle = (low + high) / 2;
+		const struct haul_region *region = table->sorted[middle];
+
+		if ((uintptr_t)region->base + region->length <= (uintptr_t)address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* The region at a place no lower than search() gave, if the range reaches it. */
+static struct haul_region *reached(const struct region_table *table, size_t place, const void *buf,
+				   uint64_t length)
+{
+	if (!table || place == table->count)
+		return NULL;
+	const uintptr_t base = (uintptr_t)table->sorted[place]->base;
+
+	return base <= (uintptr_t)buf || base - (uintptr_t)buf < length ? table->sorted[place]
+									: NULL;
+}
+
+static bool hold(struct haul_region *region, unsigned stripe)
+{
+	atomic_fetch_add(&region->users[stripe].count, 1);
+	if (likely(!atomic_load(&region->closing)))
+		return true;
+	region_put(region, stripe);
+	return false;
+}
+
+static int get_from(const struct region_table *table, const void *buf, uint64_t length,
+		    unsigned stripe, struct haul_region **found)
+{
+	struct haul_region *region;
+
+	for (size_t i = search(table, buf); (region = reached(table, i, buf, length)); i++) {
+		if (region_contains(region, buf, length) && hold(region, stripe)) {
+			*found = region;
+			break;
+		}
+		if (region->kind == REGION_DMABUF)
+			return fail(-EFAULT, "the %ju bytes at %p are not all in one live dmabuf",
+				    (uintmax_t)length, buf);
+	}
+	return 0;
+}
+
+int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
+	       struct haul_region **region)
+{
+	struct chunk *chunk = chunk_find(&memory->chunks, buf);
+
+	if (likely(chunk && region_contains(&chunk->region, buf, length))) {
+		*region = &chunk->region;
+		return 0;
+	}
+	*region = NULL;
+	if (!load_relaxed(&memory->regions.table))
+		return 0;
+	rcu_enter();
+	const int error =
+		get_from(load_acquire(&memory->regions.table), buf, length, stripe, region);
+
+	rcu_leave(&memory->regions.table);
+	return error;
+}
+
+/* Under the lock. Publishes a table with the region added, or taken out if it was there. */
+static int toggle(struct regions *regions, struct haul_region *region)
+{
+	struct region_table *old = load_relaxed(&regions->table);
+	const size_t count = old ? old->count : 0;
+	const size_t place = search(old, region->base);
+	struct region_table *table = malloc(sizeof(*table) + (count + 1) * sizeof(void *));
+
+	if (!table)
+		return fail(-ENOMEM, "no memory for a table of %zu regions", count + 1);
+	table->count = 0;
+	for (size_t i = 0; i <= count; i++) {
+		if (i < count && old->sorted[i] == region)
+			continue;
+		if (i == place)
+			table->sorted[table->count++] = region;
+		if (i < count)
+			table->sorted[table->count++] = old->sorted[i];
+	}
+	if (!table->count) {
+		free(table);
+		table = NULL;
+	}
+	store_release(&regions->table, table);
+	if (old)
+		rcu_wait(&regions->table);
+	free(old);
+	return 0;
+}
+
+/* Under the lock. */
+static int check_vacant(struct memory *memory, const struct haul_region *region)
+{
+	const struct region_table *table = load_relaxed(&memory->regions.table);
+	const struct haul_region *other =
+		reached(table, search(table, region->base), region->base, region->length);
+
+	if (other)
+		return fail(-EEXIST, "the %zu bytes at %p overlap the region of %zu bytes at %p",
+			    region->length, (void *)region->base, other->length,
+			    (void *)other->base);
+	if (chunks_overlap(&memory->chunks, region->base, region->length))
+		return fail(-EEXIST, "the %zu bytes at %p overlap the arena, which is registered",
+			    region->length, (void *)region->base);
+	return 0;
+}
+
+void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
+		 void *base, size_t length)
+{
+	region->base = base;
+	region->length = length;
+	region->kind = kind;
+	region->memory = memory;
+	region->pins.request = (struct registration_request){
+		.base = base, .length = length, .iova = (uintptr_t)base, .dmabuf = -1
+	};
+}
+
+static struct haul_region *region_new(struct memory *memory, enum region_kind kind, void *base,
+				      size_t length)
+{
+	struct haul_region *region = calloc_lines(sizeof(*region));
+
+	if (region)
+		region_init(region, memory, kind, base, length);
+	else
+		fail(-ENOMEM, "no memory for a region");
+	return region;
+}
+
+static void region_free(struct haul_region *region)
+{
+	const size_t lead = (uintptr_t)region->base % page_size();
+
+	if (region->kind == REGION_DMABUF)
+		munmap(region->base - lead, lead + region->length);
+	if (region->pins.request.dmabuf >= 0)
+		close(region->pins.request.dmabuf);
+	free(region);
+}
+
+static int insert(struct haul_region *region)
+{
+	struct memory *memory = region->memory;
+
+	pthread_mutex_lock(&memory->regions.lock);
+	int error = check_vacant(memory, region);
+
+	pthread_mutex_unlock(&memory->regions.lock);
+	if (!error)
+		error = pins_add(memory, &region->pins);
+	if (error)
+		return error;
+
+	/* Another thread may have taken the range during the registration. */
+	pthread_mutex_lock(&memory->regions.lock);
+	error = check_vacant(memory, region);
+	if (!error)
+		error = toggle(&memory->regions, region);
+	pthread_mutex_unlock(&memory->regions.lock);
+	if (error)
+		pins_drop(memory, &region->pins);
+	return error;
+}
+
+static int hand_over(int error, struct haul_region *made, struct haul_region **region)
+{
+	if (error)
+		region_free(made);
+	else
+		*region = made;
+	return error;
+}
+
+int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region)
+{
+	bool writable;
+	int error = range_check(base, length);
+
+	if (!error)
+		error = range_probe(base, length, &writable);
+	if (error)
+		return error;
+	struct haul_region *made = region_new(memory, REGION_CALLER, base, length);
+
+	if (!made)
+		return -ENOMEM;
+	made->pins.request.read_only = !writable;
+	return hand_over(insert(made), made, region);
+}
+
+int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
+			   struct haul_region **region)
+{
+	/* Devices want an address and its offset in the dmabuf at the same place in a page. */
+	const size_t lead = offset % page_size();
+
+	if (!length || length > LENGTH_MAX || offset > UINT64_MAX - length)
+		return fail(-EINVAL, "%zu bytes at offset %ju are not a part of a dmabuf", length,
+			    (uintmax_t)offset);
+	char *room = mmap(NULL, lead + length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (room == MAP_FAILED)
+		return fail_errno("cannot reserve addresses for %zu bytes of a dmabuf", length);
+	struct haul_region *made = region_new(memory, REGION_DMABUF, room + lead, length);
+
+	if (!made) {
+		munmap(room, lead + length);
+		return -ENOMEM;
+	}
+	/* Shares and devices that come later need the descriptor, and the caller may close its own.
+	 */
+	made->pins.request.dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	made->pins.request.dmabuf_offset = offset;
+	if (made->pins.request.dmabuf < 0)
+		return hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd), made,
+				 region);
+	return hand_over(insert(made), made, region);
+}
+
+static bool in_use(const struct haul_region *region)
+{
+	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
+		if (atomic_load(&region->users[stripe].count))
+			return true;
+	return false;
+}
+
+/* It looks before it sets `closing` too, so that a refusal does not disturb the region's users. */
+static bool try_close(struct haul_region *region)
+{
+	if (atomic_load(&region->closing))
+		return true;
+	if (in_use(region))
+		return false;
+	atomic_store(&region->closing, true);
+	if (!in_use(region))
+		return true;
+	atomic_store(&region->closing, false);
+	return false;
+}
+
+int region_deregister(struct haul_region *region)
+{
+	struct memory *memory = region->memory;
+
+	if (!try_close(region))
+		return fail(-EBUSY,
+			    "the region at %p is shared, or an op in it has not been reaped",
+			    (void *)region->base);
+	int error = pins_remove(memory, &region->pins);
+
+	if (error)
+		return error;
+	pthread_mutex_lock(&memory->regions.lock);
+	error = toggle(&memory->regions, region);
+	pthread_mutex_unlock(&memory->regions.lock);
+	if (!error)
+		region_free(region);
+	return error;
+}
+
+int region_pin(struct memory *memory, void *base, size_t length, bool read_only,
+	       struct haul_region **temporary)
+{
+	const int error = range_check(base, length);
+
+	if (error)
+		return error;
+	struct haul_region *made = region_new(memory, REGION_TEMPORARY, base, length);
+
+	if (!made)
+		return -ENOMEM;
+	made->pins.request.read_only = read_only;
+	return hand_over(pins_add(memory, &made->pins), made, temporary);
+}
+
+void region_unpin(struct haul_region *temporary)
+{
+	pins_drop(temporary->memory, &temporary->pins);
+	region_free(temporary);
+}
+
+void regions_close(struct memory *memory)
+{
+	struct region_table *table = load_relaxed(&memory->regions.table);
+
+	for (size_t i = 0; table && i < table->count; i++)
+		region_unpin(table->sorted[i]);
+	free(table);
+}

@@ -1,0 +1,345 @@
+/*
+ * The slots of shares, and who is inside them. Any thread.
+ *
+ * A slot's state is one word: the generation as it lies in the id, OPEN, and a count of threads.
+ * A thread gets in by a compare-and-swap that sees the right generation and OPEN, so after
+ * share_close() the count only falls. The other fields change only while it is closed and quiet.
+ */
+#include "base/error.h"
+#include "memory/internal.h"
+
+#define GENERATION ((uint64_t)SHARES_MAX)
+#define OPEN (GENERATION / 2)
+#define INSIDE (OPEN - 1)
+
+#define ATOMIC_RIGHTS (HAUL_ATOMIC | HAUL_ATOMIC_NIC)
+
+/* Above every address of a process, which regions and windows use as their iovas. */
+#define IOVA_FIRST ((uint64_t)1 << 57)
+#define IOVA_SPACE (((uint64_t)1 << 63) - IOVA_FIRST)
+
+static uint64_t open_state(uint64_t id)
+{
+	return (id - share_slot(id)) | OPEN;
+}
+
+static struct haul_share *slot_at(const struct shares *shares, uint32_t slot)
+{
+	struct haul_share *block = load_acquire(&shares->blocks[slot / SHARES_PER_BLOCK]);
+
+	return block ? &block[slot % SHARES_PER_BLOCK] : NULL;
+}
+
+/* Under the lock. */
+static int add_slot(struct memory *memory)
+{
+	struct shares *shares = &memory->shares;
+	const uint32_t slot = load_relaxed(&shares->count);
+
+	if (slot == SHARES_MAX)
+		return fail(-ENOSPC, "an engine has at most %u exposures and grants", SHARES_MAX);
+	if (slot % SHARES_PER_BLOCK == 0) {
+		struct haul_share *block = calloc_lines(SHARES_PER_BLOCK * sizeof(*block));
+
+		if (!block)
+			return fail(-ENOMEM, "no memory for a share");
+		store_release(&shares->blocks[slot / SHARES_PER_BLOCK], block);
+	}
+	shares->free = slot_at(shares, slot);
+	shares->free->id = slot;
+	shares->free->memory = memory;
+	shares->free->memfd = -1;
+	store_release(&shares->count, slot + 1);
+	return 0;
+}
+
+int share_new(struct memory *memory, struct haul_share **share)
+{
+	struct shares *shares = &memory->shares;
+
+	pthread_mutex_lock(&shares->lock);
+	const int error = shares->free ? 0 : add_slot(memory);
+
+	if (!error) {
+		*share = shares->free;
+		shares->free = shares->free->next_free;
+	}
+	pthread_mutex_unlock(&shares->lock);
+	return error;
+}
+
+void share_delete(struct haul_share *share)
+{
+	struct shares *shares = &share->memory->shares;
+
+	pthread_mutex_lock(&shares->lock);
+	share->next_free = shares->free;
+	shares->free = share;
+	pthread_mutex_unlock(&shares->lock);
+}
+
+int share_check_rights(uint32_t rights, const void *base)
+{
+	if (!rights || rights & ~(uint32_t)RIGHTS_ALL)
+		return fail(-EINVAL,
+			    "rights of %#x are not one or more of HAUL_READ, HAUL_WRITE, "
+			    "HAUL_ATOMIC and HAUL_ATOMIC_NIC",
+			    rights);
+	if ((rights & ATOMIC_RIGHTS) == ATOMIC_RIGHTS)
+		return fail(-EINVAL, "atomics have one home: HAUL_ATOMIC or HAUL_ATOMIC_NIC");
+	if (rights & ATOMIC_RIGHTS && (uintptr_t)base % sizeof(uint64_t))
+		return fail(-EINVAL, "atomics need a base that is aligned to 8 bytes, not %p",
+			    base);
+	return 0;
+}
+
+static unsigned stripe_of(const struct haul_share *share)
+{
+	return share_slot(share->id) % REGION_STRIPES;
+}
+
+static _Atomic uint32_t *starts_at(const struct haul_region *chunk, const char *base)
+{
+	return &chunk->share_starts[(size_t)(base - chunk->base) / CHUNK_PAGE];
+}
+
+static int check_region(const struct haul_region *region, uint32_t rights)
+{
+	if (region->pins.request.read_only && rights != HAUL_READ)
+		return fail(-EFAULT, "the region at %p is read-only, so peers may only read it",
+			    (void *)region->base);
+	if (region->kind == REGION_DMABUF && rights & HAUL_ATOMIC)
+		return fail(-EOPNOTSUPP, "the CPU cannot touch a dmabuf; use HAUL_ATOMIC_NIC");
+	return 0;
+}
+
+static int hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights)
+{
+	struct haul_region *region = NULL;
+	int error = range_check(base, length);
+
+	if (!error)
+		error = region_get(share->memory, base, length, stripe_of(share), &region);
+	if (!region)
+		return error;
+	error = check_region(region, rights);
+	if (error) {
+		region_put(region, stripe_of(share));
+		return error;
+	}
+	if (region->kind == REGION_CHUNK)
+		atomic_fetch_add_explicit(starts_at(region, base), 1, memory_order_relaxed);
+	share->region = region;
+	return 0;
+}
+
+int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
+	       uint64_t holder)
+{
+	if (holder && rights & HAUL_ATOMIC_NIC)
+		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
+	const int error = length ? hold_range(share, base, length, rights) : 0;
+
+	if (error)
+		return error;
+	share->id += GENERATION;
+	share->rights = rights;
+	share->holder = holder;
+	share->atomic_slot = 0;
+	store_relaxed(&share->base, base);
+	store_relaxed(&share->length, length);
+	store_release(&share->state, open_state(share->id)); /* pairs with step_in() */
+	return 0;
+}
+
+void share_close(struct haul_share *share)
+{
+	atomic_fetch_and(&share->state, ~OPEN);
+	if (share->memfd >= 0) {
+		struct mappable_header *header = (void *)(share->base - MAPPABLE_OFFSET);
+
+		/* Pairs with the peer's look at `live` after its copy. */
+		atomic_exchange(&header->live, 0);
+	}
+}
+
+bool share_is_quiet(const struct haul_share *share)
+{
+	return !(load_acquire(&share->state) & INSIDE); /* pairs with share_leave() */
+}
+
+void share_clear(struct haul_share *share)
+{
+	struct haul_region *region = share->region;
+	const char *base = load_relaxed(&share->base);
+
+	/* Pairs with arena_free(), which looks at the count of starts and then at the bases. */
+	store_release(&share->base, NULL);
+	share->region = NULL;
+	if (region && region->kind == REGION_CHUNK)
+		atomic_fetch_sub_explicit(starts_at(region, base), 1, memory_order_release);
+	else if (region)
+		region_put(region, stripe_of(share));
+}
+
+bool shares_start_in(struct memory *memory, const void *base, size_t length)
+{
+	const uint32_t count = load_acquire(&memory->shares.count);
+
+	for (uint32_t slot = 0; slot < count; slot++) {
+		const struct haul_share *share = slot_at(&memory->shares, slot);
+
+		if ((uintptr_t)load_acquire(&share->base) - (uintptr_t)base < length)
+			return true;
+	}
+	return false;
+}
+
+/* It keeps the address's place in a huge page, so that a device can map huge pages as such. */
+static int take_iova(struct shares *shares, struct registration_request *request)
+{
+	const uint64_t lead = (uintptr_t)request->base % HUGE_PAGE;
+	const uint64_t span = round_up(lead + MIN(request->length, LENGTH_MAX) + 1, HUGE_PAGE);
+	uint64_t used = load_relaxed(&shares->iovas_used);
+
+	do {
+		if (request->length > LENGTH_MAX || !range_fits(used, span, IOVA_SPACE))
+			return fail(-ENOSPC, "no device addresses are left for %zu bytes",
+				    request->length);
+	} while (!atomic_compare_exchange_weak(&shares->iovas_used, &used, used + span));
+	request->iova = IOVA_FIRST + used + lead;
+	return 0;
+}
+
+static int choose_atomic_home(struct haul_share *share)
+{
+	for (uint8_t slot = 0; slot < DEVICES_MAX; slot++) {
+		const struct device *device = device_in_use(share->memory, slot);
+
+		if (device && device->atomics) {
+			share->atomic_slot = slot;
+			share->pins.atomic_slot = slot;
+			return 0;
+		}
+	}
+	return fail(-EOPNOTSUPP, "HAUL_ATOMIC_NIC needs an RDMA device with atomics, and this "
+				 "engine has none; use HAUL_ATOMIC");
+}
+
+int share_pin(struct haul_share *share)
+{
+	struct registration_request *request = &share->pins.request;
+	const struct haul_region *region = share->region;
+
+	if (!share->length)
+		return 0;
+	*request = (struct registration_request){ .base = share->base,
+						  .length = share->length,
+						  .rights = share->rights & ~(uint32_t)HAUL_ATOMIC,
+						  .read_only = share->rights == HAUL_READ,
+						  .dmabuf = -1 };
+	if (region && region->kind == REGION_DMABUF) {
+		request->dmabuf = region->pins.request.dmabuf;
+		request->dmabuf_offset =
+			region->pins.request.dmabuf_offset + (size_t)(share->base - region->base);
+	}
+	int error = share->rights & HAUL_ATOMIC_NIC ? choose_atomic_home(share) : 0;
+
+	if (!error)
+		error = take_iova(&share->memory->shares, request);
+	if (!error)
+		error = pins_add(share->memory, &share->pins);
+	share->pinned = !error;
+	return error;
+}
+
+int share_unpin(struct haul_share *share)
+{
+	const int error = share->pinned ? pins_remove(share->memory, &share->pins) : 0;
+
+	share->pinned = error;
+	return error;
+}
+
+void share_ticket(const struct haul_share *share, struct ticket *ticket)
+{
+	const struct memory *memory = share->memory;
+
+	*ticket = (struct ticket){
+		.version = TICKET_VERSION,
+		.rights = (uint8_t)share->rights,
+		.atomic_slot = share->atomic_slot,
+		.epoch = load_acquire(&memory->devices.epoch), /* before the keys */
+		.instance = memory->instance,
+		.share = share->id,
+		.address = share->pinned ? share->pins.request.iova
+					 : (uintptr_t)load_relaxed(&share->base),
+		.length = load_relaxed(&share->length),
+		.holder = share->holder,
+		.map = (uint32_t)(share->memfd + 1),
+	};
+	for (unsigned slot = 0; share->pinned && slot < DEVICES_MAX; slot++) {
+		if (!device_in_use(memory, slot) || !load_acquire(&share->pins.on[slot]))
+			continue;
+		ticket->key_mask |= (uint8_t)(1U << slot);
+		ticket->keys[slot] = load_relaxed(&share->pins.rkeys[slot]);
+	}
+}
+
+static bool step_in(struct haul_share *share, uint64_t id)
+{
+	uint64_t state = load_relaxed(&share->state);
+
+	while ((state & ~INSIDE) == open_state(id))
+		if (atomic_compare_exchange_weak_explicit(&share->state, &state, state + 1,
+							  memory_order_acquire,
+							  memory_order_relaxed))
+			return true;
+	return false;
+}
+
+static int admit(const struct haul_share *share, uint64_t session, uint32_t rights, uint64_t offset,
+		 uint64_t length)
+{
+	if (share->holder && share->holder != session)
+		return -ESTALE;
+	if (rights & ~share->rights)
+		return -EACCES;
+	if (!range_fits(offset, length, load_relaxed(&share->length)))
+		return -ERANGE;
+	if (share->region && share->region->kind == REGION_DMABUF && (rights || length))
+		return -EOPNOTSUPP;
+	return 0;
+}
+
+int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
+		uint64_t offset, uint64_t length, struct haul_share **share)
+{
+	struct haul_share *found = slot_at(&memory->shares, share_slot(id));
+
+	if (!found || !step_in(found, id))
+		return -ESTALE;
+	const int error = admit(found, session, rights, offset, length);
+
+	if (error)
+		share_leave(found);
+	else
+		*share = found;
+	return error;
+}
+
+void share_leave(struct haul_share *share)
+{
+	atomic_fetch_sub_explicit(&share->state, 1, memory_order_release);
+}
+
+void shares_close(struct memory *memory)
+{
+	struct shares *shares = &memory->shares;
+
+	for (uint32_t slot = 0; slot < load_relaxed(&shares->count); slot++)
+		if (slot_at(shares, slot)->pinned)
+			pins_drop(memory, &slot_at(shares, slot)->pins);
+	for (size_t i = 0; i < COUNT_OF(shares->blocks); i++)
+		free(load_relaxed(&shares->blocks[i]));
+}
