@@ -34,7 +34,7 @@ enum step {
 	STEP_DELIVER,
 	STEP_REVOKE,
 	STEP_INJECT,
-	STEP_INJECT_REQUEST, /* with a real share's id, which chance would not find */
+	STEP_INJECT_REQUESTS, /* with a real share's id, which chance would not find */
 	STEPS
 };
 
@@ -174,6 +174,7 @@ static void feed(const uint8_t *bytes, size_t length)
 	stream_landed(&run.stream, landed);
 	stream_input(&run.stream, bytes + landed, length - landed);
 	stream_end_input(&run.stream);
+	require(run.stream.answers_tail - run.stream.answers_head <= WINDOW);
 }
 
 static void deliver(size_t most)
@@ -201,7 +202,7 @@ static void inject(struct wire *script)
 	feed(bytes, length);
 }
 
-static void inject_request(struct wire *script)
+static void inject_requests(struct wire *script)
 {
 	uint8_t header[RECORD_REQUEST];
 
@@ -209,7 +210,8 @@ static void inject_request(struct wire *script)
 	header[0] = header[0] % 2 ? RECORD_WRITE : RECORD_READ;
 	put64(header + RECORD_SHARE_AT, run.ids[header[RECORD_SHARE_AT] % TARGETS]);
 	run.injected = true;
-	feed(header, sizeof(header));
+	for (unsigned times = (uint8_t)next(script); times; times--)
+		feed(header, sizeof(header));
 }
 
 static void revoke_target(enum target target)
@@ -224,9 +226,9 @@ static void revoke_target(enum target target)
 	run.ranges[target] = NULL;
 }
 
-static void step(struct wire *script)
+static void step(struct wire *script, bool hostile)
 {
-	switch ((enum step)(next(script) % STEPS)) {
+	switch ((enum step)(next(script) % (hostile ? STEPS : STEP_INJECT))) {
 	case STEP_POST:
 		post(script);
 		break;
@@ -247,7 +249,7 @@ static void step(struct wire *script)
 		inject(script);
 		break;
 	default:
-		inject_request(script);
+		inject_requests(script);
 	}
 }
 
@@ -317,13 +319,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct wire script = wire_decoder(data, size);
+	const bool hostile = next(&script) % 2; /* or few long scripts would stay clean */
 
 	if (!host.memory)
 		set_up();
 	begin();
 	for (unsigned steps = 0; steps < STEPS_MAX && script.at < script.end && !script.bad;
 	     steps++)
-		step(&script);
+		step(&script, hostile);
 	finish();
 	return 0;
 }
