@@ -1,0 +1,216 @@
+/* Opens and closes one device, on a context of its own. On the control thread, or its runner. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "transport/verbs/verbs.h"
+
+#define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
+#define WINDOW_MAX (2 * GIB) /* mlx5's limit, which no attribute gives */
+
+static const struct device_ops device_ops = {
+	.pin = verbs_pin,
+	.unpin = verbs_unpin,
+	.window_take = verbs_window_take,
+	.window_bind = verbs_window_bind,
+	.window_return = verbs_window_return,
+};
+
+/* rdma-core's descriptors block, and a handler must not. */
+int verbs_watch(struct poller *poller, struct watch *watch)
+{
+	const int flags = fcntl(watch->fd, F_GETFL);
+
+	if (flags < 0 || fcntl(watch->fd, F_SETFL, flags | O_NONBLOCK))
+		return fail_errno("cannot make an RDMA event descriptor non-blocking");
+	return poller_add(poller, watch, EPOLLIN);
+}
+
+static int read_numa_node(const struct ibv_device *device)
+{
+	char text[PATH_MAX];
+	int node = -1;
+
+	text_format(text, sizeof(text), "%s/device/numa_node", device->ibdev_path);
+	FILE *file = fopen(text, "re");
+
+	if (!file)
+		return node;
+	if (fgets(text, sizeof(text), file))
+		node = (int)strtol(text, NULL, 10);
+	(void)fclose(file);
+	return node;
+}
+
+struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
+{
+	struct adapter *adapter = calloc_lines(sizeof(*adapter));
+
+	if (!adapter)
+		return NULL;
+	adapter->verbs = verbs;
+	adapter->device.ops = &device_ops;
+	adapter->device.numa_node = read_numa_node(device);
+	text_format(adapter->device.name, sizeof(adapter->device.name), "%s",
+		    ibv_get_device_name(device));
+	pthread_rwlock_init(&adapter->open, NULL);
+	pthread_mutex_init(&adapter->lock, NULL);
+	list_init(&adapter->pins);
+	pthread_mutex_lock(&verbs->lock);
+	list_append(&verbs->adapters, &adapter->node);
+	pthread_mutex_unlock(&verbs->lock);
+	return adapter;
+}
+
+void adapter_free(struct adapter *adapter)
+{
+	list_for_each (pin, &adapter->pins, struct pin, node)
+		free(pin);
+	pthread_mutex_destroy(&adapter->lock);
+	pthread_rwlock_destroy(&adapter->open);
+	free(adapter->ports);
+	free(adapter);
+}
+
+struct adapter *adapter_find(struct verbs *verbs, const char *name)
+{
+	list_for_each (adapter, &verbs->adapters, struct adapter, node)
+		if (adapter->state != ADAPTER_GONE && strcmp(adapter->device.name, name) == 0)
+			return adapter;
+	return NULL;
+}
+
+/* A NULL reason keeps the last one. */
+void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason)
+{
+	pthread_mutex_lock(&adapter->verbs->lock);
+	adapter->state = state;
+	if (reason)
+		text_format(adapter->reason, sizeof(adapter->reason), "%s", reason);
+	pthread_mutex_unlock(&adapter->verbs->lock);
+}
+
+static void learn_features(struct adapter *adapter)
+{
+	const struct config *config = adapter->verbs->config;
+	const struct ibv_device_attr *attr = &adapter->attr.orig_attr;
+	const struct ibv_odp_caps *odp = &adapter->attr.odp_caps;
+
+	adapter->device.max_registration = attr->max_mr_size;
+	adapter->device.atomics = attr->atomic_cap != IBV_ATOMIC_NONE;
+	if (config->windows && attr->max_mw > 0 && (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW))
+		adapter->device.max_window = MIN(WINDOW_MAX, attr->max_mr_size);
+	adapter->srq = config->srq && attr->max_srq > 0;
+	adapter->odp = config->odp && (odp->general_caps & IBV_ODP_SUPPORT) &&
+		       (odp->per_transport_caps.rc_odp_caps & ODP_NEEDED) == ODP_NEEDED;
+}
+
+static int open_context(struct adapter *adapter, struct ibv_device *device)
+{
+	adapter->context = ibv_open_device(device);
+	if (!adapter->context)
+		return fail_errno("cannot open %s under /dev/infiniband", adapter->device.name);
+	if (verb_failed(ibv_query_device_ex(adapter->context, NULL, &adapter->attr)))
+		return fail_errno("cannot query %s", adapter->device.name);
+	const uint8_t count = adapter->attr.orig_attr.phys_port_cnt;
+	struct adapter_port *ports = calloc(count, sizeof(*ports));
+
+	if (!ports)
+		return fail(-ENOMEM, "no memory for the ports of %s", adapter->device.name);
+	pthread_mutex_lock(&adapter->verbs->lock);
+	adapter->ports = ports;
+	adapter->port_count = count;
+	pthread_mutex_unlock(&adapter->verbs->lock);
+	learn_features(adapter);
+	ports_refresh(adapter);
+	return 0;
+}
+
+static int check_wanted(const struct adapter *adapter, const struct ibv_device *device)
+{
+	const char *name = adapter->device.name;
+
+	if (device->transport_type == IBV_TRANSPORT_IWARP)
+		return fail(-EOPNOTSUPP,
+			    "%s is an iWARP device, whose writes complete before the other end has "
+			    "them; switch it to RoCE if it can, or else use TCP",
+			    name);
+	if (device->transport_type != IBV_TRANSPORT_IB)
+		return fail(-EOPNOTSUPP,
+			    "%s has no reliable connected queue pairs, as EFA has none; use TCP",
+			    name);
+	for (unsigned i = 0; i < adapter->port_count; i++)
+		if (adapter->ports[i].allowed)
+			return 0;
+	return fail(-ENODEV, "%s is not among devices=%s", name, adapter->verbs->config->devices);
+}
+
+static int take_slot(struct adapter *adapter)
+{
+	uint32_t taken = 0;
+
+	list_for_each (other, &adapter->verbs->adapters, struct adapter, node)
+		if (other->state != ADAPTER_DECLINED && other->state != ADAPTER_GONE)
+			taken |= 1U << other->device.slot;
+	const unsigned slot = (unsigned)__builtin_ctz(~taken);
+
+	if (slot >= DEVICES_MAX)
+		return fail(-ENOSPC, "an engine uses at most %d devices; choose them with devices=",
+			    DEVICES_MAX);
+	adapter->device.slot = (uint8_t)slot;
+	adapter->device.epoch = ++adapter->verbs->epoch;
+	return 0;
+}
+
+static int open_domain(struct adapter *adapter)
+{
+	const unsigned binds = adapter->device.max_window ? IBV_ACCESS_MW_BIND : 0;
+
+	/* Newer kernels copy pinned pages at a fork, and need no help. */
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && verb_failed(ibv_fork_init()))
+		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,
+			 "fork() is not safe with this kernel; set RDMAV_FORK_SAFE=1");
+	adapter->pd = ibv_alloc_pd(adapter->context);
+	if (!adapter->pd)
+		return fail_errno("cannot allocate a protection domain on %s",
+				  adapter->device.name);
+	return buffer_open(&adapter->word, adapter, WORD_SIZE, IBV_ACCESS_REMOTE_READ | binds);
+}
+
+/*
+ * -ERANGE says that the configuration asks more than the device has. After any error, the caller
+ * closes the adapter.
+ */
+int adapter_open(struct adapter *adapter, struct ibv_device *device)
+{
+	int error = open_context(adapter, device);
+
+	adapter->unopened = error != 0;
+	if (error || (error = check_wanted(adapter, device)) || (error = limits_settle(adapter)) ||
+	    (error = ports_check_settings(adapter)) || (error = take_slot(adapter)) ||
+	    (error = open_domain(adapter)) || (error = limits_try(adapter)))
+		return error;
+	if (adapter->verbs->config->odp && !adapter->odp)
+		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,
+			 "%s has no on-demand paging, so its memory is pinned",
+			 adapter->device.name);
+	return 0;
+}
+
+/* Its stations are closed already. The handles of registrations stay valid. */
+void adapter_close(struct adapter *adapter)
+{
+	pthread_rwlock_wrlock(&adapter->open);
+	list_for_each (pin, &adapter->pins, struct pin, node) {
+		if (pin->mr)
+			(void)ibv_dereg_mr(pin->mr);
+		pin->mr = NULL;
+	}
+	buffer_close(&adapter->word);
+	if (adapter->pd)
+		(void)ibv_dealloc_pd(adapter->pd);
+	if (adapter->context)
+		(void)ibv_close_device(adapter->context);
+	adapter->pd = NULL;
+	adapter->context = NULL;
+	pthread_rwlock_unlock(&adapter->open);
+}

@@ -1,0 +1,307 @@
+/*
+ * Bring-up through rdma_cm, on the control thread. It finds the path and swaps the PSNs, but its
+ * ids have no QP: librdmacm's contexts are shared by the whole process, and haul uses its own.
+ */
+#include "transport/verbs/verbs.h"
+
+#define BACKLOG 1024
+#define EVENTS_PER_TURN 64
+
+/* A connection request's private data: the lane's id, then its token. */
+#define REQUEST_SIZE (sizeof(uint64_t) + TOKEN_SIZE)
+
+/* What is needed of an event after it has been acknowledged. */
+struct cm_event {
+	enum rdma_cm_event_type type;
+	int status;
+	struct rdma_cm_id *id;
+	bool has_request;
+	uint8_t request[REQUEST_SIZE];
+};
+
+static struct verbs *lane_verbs(const struct verbs_lane *lane)
+{
+	return lane->station->adapter->verbs;
+}
+
+static bool is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
+{
+	return id->verbs && id->port_num == lane->port->port.number &&
+	       strcmp(ibv_get_device_name(id->verbs->device), lane->lane.device->name) == 0;
+}
+
+static int connect_qp(struct verbs_lane *lane)
+{
+	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT };
+	struct ibv_qp_attr route = { .qp_state = IBV_QPS_RTR };
+	struct ibv_qp_attr rts = { .qp_state = IBV_QPS_RTS };
+	int mask;
+
+	if (rdma_init_qp_attr(lane->id, &init, &mask) ||
+	    rdma_init_qp_attr(lane->id, &route, &mask) || rdma_init_qp_attr(lane->id, &rts, &mask))
+		return fail_errno("rdma_cm gave no path");
+	route.port_num = init.port_num;
+	route.pkey_index = init.pkey_index;
+	route.sq_psn = rts.sq_psn;
+	return qp_connect(lane, &route);
+}
+
+static struct rdma_conn_param connection(const struct verbs_lane *lane)
+{
+	return (struct rdma_conn_param){
+		.responder_resources = MIN(lane->local.reads_in, lane->remote.reads_out),
+		.initiator_depth = MIN(lane->local.reads_out, lane->remote.reads_in),
+		.srq = lane->station->adapter->srq,
+		.qp_num = lane->local.qp_num,
+	};
+}
+
+static int resolve_timeout_ms(const struct verbs_lane *lane)
+{
+	return clock_timeout_ms(0, lane_verbs(lane)->config->connect_timeout);
+}
+
+static int resolve_address(struct verbs_lane *lane)
+{
+	const struct config *config = lane_verbs(lane)->config;
+	struct address source = address_from_ip(&lane->port->port.ip, 0);
+	struct address target = address_from_ip(&lane->lane.spec.remote.ip, lane->remote.cm_port);
+	uint8_t tos = (uint8_t)config->traffic_class;
+
+	if (rdma_create_id(lane_verbs(lane)->cm, &lane->id, lane, RDMA_PS_TCP))
+		return fail_errno("cannot create an rdma_cm id");
+	if (config->traffic_class != CONFIG_AUTO &&
+	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
+		return fail_errno("rdma_cm refused traffic_class");
+	if (rdma_resolve_addr(lane->id, &source.any, &target.any, resolve_timeout_ms(lane)))
+		return fail_errno("rdma_cm cannot resolve the peer's address");
+	return 0;
+}
+
+static int resolve_route(struct verbs_lane *lane)
+{
+	if (!is_on_port(lane, lane->id))
+		return fail(-EHOSTUNREACH, "rdma_cm routes to the peer through another port");
+	if (rdma_resolve_route(lane->id, resolve_timeout_ms(lane)))
+		return fail_errno("rdma_cm cannot resolve a route to the peer");
+	return 0;
+}
+
+static int send_request(struct verbs_lane *lane)
+{
+	struct rdma_conn_param param = connection(lane);
+	uint8_t request[REQUEST_SIZE];
+
+	put64(request, lane->lane.spec.id);
+	memcpy(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE);
+	param.private_data = request;
+	param.private_data_len = sizeof(request);
+	return rdma_connect(lane->id, &param) ? fail_errno("rdma_cm cannot connect") : 0;
+}
+
+static int establish(struct verbs_lane *lane)
+{
+	const int error = connect_qp(lane);
+
+	if (error)
+		return error;
+	return rdma_establish(lane->id) ? fail_errno("rdma_cm cannot finish connecting") : 0;
+}
+
+static int accept_request(struct verbs_lane *lane)
+{
+	struct rdma_conn_param param = connection(lane);
+	const int error = connect_qp(lane);
+
+	if (error)
+		return error;
+	return rdma_accept(lane->id, &param) ? fail_errno("rdma_cm cannot accept") : 0;
+}
+
+/* In constant time, so that a stranger learns nothing of the token. */
+static bool admits(const struct verbs_lane *lane, const uint8_t request[REQUEST_SIZE])
+{
+	uint8_t difference = 0;
+
+	for (size_t i = 0; i < TOKEN_SIZE; i++)
+		difference |= lane->lane.spec.token[i] ^ request[sizeof(uint64_t) + i];
+	return difference == 0 && get64(request) == lane->lane.spec.id;
+}
+
+static void requested(struct verbs *verbs, const struct cm_event *event)
+{
+	list_for_each (lane, &verbs->accepting, struct verbs_lane, accepting) {
+		if (!event->has_request || !admits(lane, event->request) ||
+		    !is_on_port(lane, event->id))
+			continue;
+		list_remove(&lane->accepting);
+		lane->id = event->id;
+		lane->id->context = lane;
+		const int error = lane->stage == LANE_CONNECTING ? accept_request(lane) : 0;
+
+		if (error)
+			verbs_lane_lost(lane, error);
+		return;
+	}
+	(void)rdma_reject(event->id, NULL, 0);
+	(void)rdma_destroy_id(event->id);
+}
+
+static int fail_event(const struct cm_event *event)
+{
+	if (event->type == RDMA_CM_EVENT_DISCONNECTED)
+		return fail(-ECONNRESET, "the peer closed the lane");
+	return fail(event->type == RDMA_CM_EVENT_REJECTED ? -ECONNREFUSED : -EHOSTUNREACH,
+		    "%s, with status %d", rdma_event_str(event->type), event->status);
+}
+
+static void lane_event(struct verbs_lane *lane, const struct cm_event *event)
+{
+	int error = 0;
+
+	if (lane->stage == LANE_FAILED)
+		return;
+	switch (event->type) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		error = resolve_route(lane);
+		break;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		error = send_request(lane);
+		break;
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		error = establish(lane);
+		if (!error)
+			verbs_lane_opened(lane);
+		break;
+	case RDMA_CM_EVENT_ESTABLISHED:
+		verbs_lane_opened(lane);
+		break;
+	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		break;
+	default:
+		error = fail_event(event);
+	}
+	if (error)
+		verbs_lane_lost(lane, error);
+}
+
+/* Whatever befell a listener, the next lane makes another. */
+static void listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
+{
+	list_for_each (adapter, &verbs->adapters, struct adapter, node)
+		for (unsigned i = 0; i < adapter->port_count; i++)
+			if (adapter->ports[i].listener == id)
+				cm_unlisten(&adapter->ports[i]);
+}
+
+static void handle_event(struct verbs *verbs, const struct cm_event *event)
+{
+	struct adapter *removed = NULL;
+
+	if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && event->id->verbs)
+		removed = adapter_find(verbs, ibv_get_device_name(event->id->verbs->device));
+	if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		requested(verbs, event);
+	else if (event->id->context)
+		lane_event(event->id->context, event);
+	else
+		listener_event(verbs, event->id);
+	if (removed)
+		adapter_remove(removed, "rdma_cm says that it is being removed");
+}
+
+/* An id cannot be destroyed until its event is acknowledged, so that comes first. */
+static void cm_ready(struct watch *watch, uint32_t events)
+{
+	struct verbs *verbs = container_of(watch, struct verbs, cm_watch);
+	struct rdma_cm_event *raw;
+
+	(void)events;
+	for (unsigned i = 0; i < EVENTS_PER_TURN && rdma_get_cm_event(verbs->cm, &raw) == 0; i++) {
+		struct cm_event event = { .type = raw->event,
+					  .status = raw->status,
+					  .id = raw->id };
+
+		event.has_request = event.type == RDMA_CM_EVENT_CONNECT_REQUEST &&
+				    raw->param.conn.private_data_len >= REQUEST_SIZE;
+		if (event.has_request)
+			memcpy(event.request, raw->param.conn.private_data, REQUEST_SIZE);
+		(void)rdma_ack_cm_event(raw);
+		handle_event(verbs, &event);
+	}
+}
+
+static int open_channel(struct verbs *verbs)
+{
+	if (verbs->cm)
+		return 0;
+	verbs->cm = rdma_create_event_channel();
+	if (!verbs->cm)
+		return fail_errno("cannot open rdma_cm (is the rdma_ucm module loaded?)");
+	verbs->cm_watch = (struct watch){ verbs->cm->fd, cm_ready };
+	const int error = verbs_watch(verbs->host->control, &verbs->cm_watch);
+
+	if (error) {
+		rdma_destroy_event_channel(verbs->cm);
+		verbs->cm = NULL;
+	}
+	return error;
+}
+
+static int listen_on(struct verbs *verbs, struct adapter_port *port)
+{
+	struct address address = address_from_ip(&port->port.ip, 0);
+	struct rdma_cm_id *id;
+
+	if (port->listener)
+		return 0;
+	if (rdma_create_id(verbs->cm, &id, NULL, RDMA_PS_TCP))
+		return fail_errno("cannot create an rdma_cm id");
+	if (rdma_bind_addr(id, &address.any) || rdma_listen(id, BACKLOG)) {
+		const int error = fail_errno("rdma_cm cannot listen at %s", port->info.address);
+
+		(void)rdma_destroy_id(id);
+		return error;
+	}
+	port->listener = id;
+	return 0;
+}
+
+void cm_unlisten(struct adapter_port *port)
+{
+	if (port->listener)
+		(void)rdma_destroy_id(port->listener);
+	port->listener = NULL;
+}
+
+/* Makes a new lane ready for rdma_cm, or says why it cannot use it. */
+int cm_prepare(struct verbs_lane *lane)
+{
+	struct verbs *verbs = lane_verbs(lane);
+
+	if (ip_is_none(&lane->port->port.ip) || ip_is_none(&lane->lane.spec.remote.ip))
+		return fail(-EADDRNOTAVAIL, "rdma_cm needs an IP address on both ports");
+	int error = open_channel(verbs);
+
+	if (error || lane->lane.spec.dials || (error = listen_on(verbs, lane->port)))
+		return error;
+	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->listener));
+	list_append(&verbs->accepting, &lane->accepting);
+	return 0;
+}
+
+int cm_connect(struct verbs_lane *lane)
+{
+	if (lane->lane.spec.dials)
+		return resolve_address(lane);
+	return lane->id ? accept_request(lane) : 0;
+}
+
+/* Destroying a connected id tells the other end. */
+void cm_forget(struct verbs_lane *lane)
+{
+	list_remove(&lane->accepting);
+	if (lane->id)
+		(void)rdma_destroy_id(lane->id);
+	lane->id = NULL;
+}

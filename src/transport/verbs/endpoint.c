@@ -1,0 +1,136 @@
+/* What the ends of a lane tell each other, and what they make of it. On the control thread. */
+#include "base/thread.h"
+#include "transport/verbs/verbs.h"
+
+#define NUMBER_MASK 0xffffffU /* QP numbers and PSNs have 24 bits */
+
+/* New fields go at the end, where an older decoder ignores them. */
+static void wire_lane_end(struct wire *wire, struct lane_end *end)
+{
+	wire_u8(wire, &end->bringup);
+	wire_u16(wire, &end->cm_port);
+	wire_u32(wire, &end->qp_num);
+	wire_u32(wire, &end->psn);
+	wire_u16(wire, &end->lid);
+	wire_bytes(wire, end->gid.raw, sizeof(end->gid.raw));
+	wire_bool(wire, &end->infiniband);
+	wire_bool(wire, &end->needs_grh);
+	wire_u8(wire, &end->mtu);
+	wire_u8(wire, &end->reads_out);
+	wire_u8(wire, &end->reads_in);
+	wire_u32(wire, &end->max_message);
+	wire_u32(wire, &end->max_frames);
+	wire_u32(wire, &end->handle);
+	wire_u64(wire, &end->word_address);
+	wire_u32(wire, &end->word_key);
+}
+
+/* A key that was set, and that rdma_cm would take from the route instead. Otherwise NULL. */
+const char *endpoint_direct_key(const struct config *config)
+{
+	static const char *const keys[] = { "gid_index",     "pkey_index", "mtu",
+					    "service_level", "flow_label", "hop_limit",
+					    "static_rate" };
+
+	for (size_t i = 0; i < COUNT_OF(keys); i++) {
+		uint64_t value;
+
+		if (config_number(config, keys[i], &value) == 0 && value != CONFIG_AUTO)
+			return keys[i];
+	}
+	return NULL;
+}
+
+static int offer_bringup(struct verbs_lane *lane)
+{
+	const struct config *config = lane->station->adapter->verbs->config;
+	uint8_t *bringup = &lane->local.bringup;
+
+	if (config->bringup != BRINGUP_CM)
+		*bringup = CAN_DIRECT | (lane->port->cm_failed ? PREFERS_DIRECT : 0);
+	if (config->bringup == BRINGUP_DIRECT || endpoint_direct_key(config))
+		return 0;
+	const int error = cm_prepare(lane);
+
+	if (!error)
+		*bringup |= CAN_CM;
+	return *bringup ? 0 : error;
+}
+
+static enum ibv_mtu choose_mtu(const struct config *config, enum ibv_mtu mtu)
+{
+	while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > config->mtu)
+		mtu--;
+	return mtu;
+}
+
+int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
+{
+	const struct adapter *adapter = lane->station->adapter;
+	const struct config *config = adapter->verbs->config;
+	const struct adapter_port *port = lane->port;
+	const uint32_t receives = adapter->limits.receive_depth;
+	struct wire wire = wire_encoder(endpoint->bytes, sizeof(endpoint->bytes));
+
+	lane->local = (struct lane_end){
+		.qp_num = lane->qp->qp_num,
+		.lid = (uint16_t)port->info.lid,
+		.gid = port->gid,
+		.infiniband = port->port.infiniband,
+		.needs_grh = port->needs_grh || config->gid_index != CONFIG_AUTO ||
+			     config->traffic_class != CONFIG_AUTO ||
+			     config->flow_label != CONFIG_AUTO || config->hop_limit != CONFIG_AUTO,
+		.mtu = (uint8_t)choose_mtu(config, port->mtu),
+		.reads_out = adapter->limits.reads_out,
+		.reads_in = adapter->limits.reads_in,
+		.max_message = (uint32_t)port->info.max_message,
+		.max_frames = adapter->srq ? MAX(receives / 2, 1) : receives,
+		.handle = lane->handle,
+		.word_address = (uintptr_t)adapter->word.bytes,
+		.word_key = adapter->word.mr->rkey,
+	};
+	int error = random_fill(&lane->local.psn, sizeof(lane->local.psn));
+
+	if (error || (error = offer_bringup(lane)))
+		return error;
+	lane->local.psn &= NUMBER_MASK;
+	wire_lane_end(&wire, &lane->local);
+	endpoint->length = (uint16_t)(wire.at - endpoint->bytes);
+	return 0;
+}
+
+static bool is_sound(const struct lane_end *end)
+{
+	return end->qp_num <= NUMBER_MASK && end->psn <= NUMBER_MASK && end->mtu >= IBV_MTU_256 &&
+	       end->mtu <= IBV_MTU_4096 && end->reads_out && end->reads_in &&
+	       end->max_message >= WORD_SIZE && end->max_frames;
+}
+
+/* Symmetric, so that both ends choose alike. */
+static int choose_bringup(struct verbs_lane *lane)
+{
+	const unsigned both = lane->local.bringup & lane->remote.bringup;
+	const unsigned either = lane->local.bringup | lane->remote.bringup;
+
+	if (!(both & (CAN_CM | CAN_DIRECT)))
+		return fail(-EPROTO, "one end has bringup=cm, and the other cannot use rdma_cm");
+	lane->direct = (both & CAN_DIRECT) && (!(both & CAN_CM) || (either & PREFERS_DIRECT));
+	return 0;
+}
+
+int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint)
+{
+	const struct config *config = lane->station->adapter->verbs->config;
+	struct wire wire = wire_decoder(endpoint->bytes, MIN(endpoint->length, ENDPOINT_MAX));
+	struct lane_end *remote = &lane->remote;
+
+	wire_lane_end(&wire, remote);
+	if (wire.bad || !is_sound(remote))
+		return fail(-EPROTO, "the peer's verbs endpoint is malformed");
+	if (remote->infiniband != lane->local.infiniband)
+		return fail(-EHOSTUNREACH, "one port is InfiniBand and the other RoCE");
+	lane->lane.max_slice = (uint32_t)MIN(config->slice_size,
+					     MIN(lane->local.max_message, remote->max_message));
+	lane->lane.max_frames = remote->max_frames;
+	return choose_bringup(lane);
+}

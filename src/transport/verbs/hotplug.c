@@ -1,0 +1,302 @@
+/*
+ * Devices that come and go, and their events. On the control thread.
+ *
+ * A driver that cannot cut its users off, such as Soft-RoCE, raises no DEVICE_FATAL, and holds up
+ * the removal until every context is closed. So rdma_cm's word, or a device's absence from the
+ * list, starts the same steps: see enum adapter_state.
+ */
+#include "memory/memory.h"
+#include "transport/verbs/verbs.h"
+
+#define SCAN_PERIOD (2 * SECOND)
+#define EVENTS_PER_TURN 64
+
+static void ports_changed(struct verbs *verbs)
+{
+	verbs->host->ports_changed(verbs->host);
+}
+
+static bool has_stations(const struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
+		if (load_acquire(&adapter->stations[i]))
+			return true;
+	return false;
+}
+
+/* Each station's worker clears its own entry, and only after this mail has reached it. */
+static void dismiss_stations(struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
+		struct station *station = load_acquire(&adapter->stations[i]);
+
+		if (station)
+			mailbox_post(&adapter->verbs->workers[i].mailbox, &station->leave, 0);
+	}
+}
+
+static void run_release(struct errand *errand)
+{
+	adapter_close(container_of(errand, struct adapter, errand));
+}
+
+/* Takes a removal as far as it can go now. */
+void adapter_advance(struct adapter *adapter)
+{
+	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
+		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
+		dismiss_stations(adapter);
+	}
+	if (adapter->state == ADAPTER_LEAVING && !has_stations(adapter)) {
+		adapter->errand.run = run_release;
+		if (runner_add(&adapter->verbs->runner, &adapter->errand) == 0)
+			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
+	}
+}
+
+static void station_closed(struct mail *mail, uint32_t bits)
+{
+	(void)bits;
+	adapter_advance(container_of(mail, struct adapter, station_closed));
+}
+
+static void mark_removed(struct adapter *adapter, const char *why)
+{
+	pthread_mutex_lock(&adapter->lock);
+	atomic_store(&adapter->device.removed, true);
+	pthread_mutex_unlock(&adapter->lock);
+	adapter_set_state(adapter, ADAPTER_REMOVED, why);
+}
+
+void adapter_remove(struct adapter *adapter, const char *why)
+{
+	struct verbs *verbs = adapter->verbs;
+
+	if (adapter->state != ADAPTER_LIVE)
+		return;
+	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
+	poller_remove(verbs->host->control, &adapter->events);
+	mark_removed(adapter, why);
+	for (unsigned i = 0; i < adapter->port_count; i++)
+		cm_unlisten(&adapter->ports[i]);
+	ports_changed(verbs);
+	adapter_advance(adapter);
+}
+
+/* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
+static void qp_event(struct ibv_async_event *event)
+{
+	struct verbs_lane *lane = event->element.qp->qp_context;
+	const enum ibv_event_type type = event->event_type;
+	const bool lost =
+		lane && lane->stage != LANE_FAILED && type != IBV_EVENT_QP_LAST_WQE_REACHED;
+
+	if (lane && type == IBV_EVENT_QP_LAST_WQE_REACHED)
+		store_release(&lane->last_wqe, true);
+	ibv_ack_async_event(event);
+	if (lost)
+		verbs_lane_lost(lane, fail(-ECONNRESET, "%s", ibv_event_type_str(type)));
+}
+
+static void handle_event(struct adapter *adapter, struct ibv_async_event *event)
+{
+	const enum ibv_event_type type = event->event_type;
+
+	switch (type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		qp_event(event);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+		/* If it is still there, the next scan opens it afresh. */
+		ibv_ack_async_event(event);
+		adapter_remove(adapter, ibv_event_type_str(type));
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+		ibv_ack_async_event(event);
+		if (ports_refresh(adapter))
+			ports_changed(adapter->verbs);
+		break;
+	default:
+		ibv_ack_async_event(event);
+	}
+}
+
+static void events_ready(struct watch *watch, uint32_t events)
+{
+	struct adapter *adapter = container_of(watch, struct adapter, events);
+	struct ibv_async_event event;
+
+	(void)events;
+	for (unsigned i = 0; i < EVENTS_PER_TURN && adapter->state == ADAPTER_LIVE; i++) {
+		if (ibv_get_async_event(adapter->context, &event) == 0) {
+			handle_event(adapter, &event);
+			continue;
+		}
+		if (errno != EAGAIN && errno != EINTR)
+			adapter_remove(adapter, "its events have ended");
+		break;
+	}
+}
+
+static void run_join(struct errand *errand)
+{
+	struct adapter *adapter = container_of(errand, struct adapter, errand);
+
+	if (memory_add_device(adapter->verbs->host->memory, &adapter->device))
+		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
+}
+
+static void finish_join(struct adapter *adapter)
+{
+	struct transport_host *host = adapter->verbs->host;
+
+	adapter->events = (struct watch){ adapter->context->async_fd, events_ready };
+	if (!*adapter->join_failure && verbs_watch(host->control, &adapter->events))
+		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
+	if (!*adapter->join_failure) {
+		adapter_set_state(adapter, ADAPTER_LIVE, "");
+		return;
+	}
+	log_line(host->log, HAUL_LOG_WARNING, "%s", adapter->join_failure);
+	mark_removed(adapter, adapter->join_failure);
+	adapter_advance(adapter);
+}
+
+static void errand_done(struct mail *mail, uint32_t bits)
+{
+	struct adapter *adapter = container_of(mail, struct adapter, errand.done);
+
+	(void)bits;
+	if (adapter->state == ADAPTER_RELEASING) {
+		adapter_set_state(adapter, *adapter->join_failure ? ADAPTER_DECLINED : ADAPTER_GONE,
+				  NULL);
+		return;
+	}
+	finish_join(adapter);
+	if (adapter->state == ADAPTER_LIVE) {
+		log_line(adapter->verbs->host->log, HAUL_LOG_INFO, "%s was added",
+			 adapter->device.name);
+		ports_changed(adapter->verbs);
+	}
+}
+
+/* A device that will not do is declined. Only a setting that it refuses is an error. */
+static int join(struct adapter *adapter, struct ibv_device *device, bool may_block)
+{
+	struct verbs *verbs = adapter->verbs;
+	const bool first_try = !adapter->unopened;
+	int error = adapter_open(adapter, device);
+
+	mail_init(&adapter->station_closed, station_closed);
+	mail_init(&adapter->errand.done, errand_done);
+	adapter->errand.reply_to = &verbs->mailbox;
+	adapter->errand.run = run_join;
+	if (!error && !may_block)
+		error = runner_add(&verbs->runner, &adapter->errand);
+	if (error) {
+		adapter_set_state(adapter, ADAPTER_DECLINED, error_text());
+		adapter_close(adapter);
+		if (first_try && error != -ENODEV)
+			log_line(verbs->host->log, HAUL_LOG_WARNING, "%s", adapter->reason);
+		return error == -ERANGE ? fail(-EINVAL, "%s", adapter->reason) : 0;
+	}
+	adapter_set_state(adapter, ADAPTER_JOINING, "it is being added");
+	if (may_block) {
+		run_join(&adapter->errand);
+		finish_join(adapter);
+	}
+	return 0;
+}
+
+static int add_new(struct verbs *verbs, struct ibv_device **devices, bool opening)
+{
+	for (; *devices; devices++) {
+		struct adapter *adapter = adapter_find(verbs, ibv_get_device_name(*devices));
+
+		if (adapter && !adapter->unopened)
+			continue;
+		if (!adapter)
+			adapter = adapter_new(verbs, *devices);
+		const int error = adapter ? join(adapter, *devices, opening)
+					  : fail(-ENOMEM, "no memory for an RDMA device");
+
+		if (error && opening)
+			return error;
+	}
+	return 0;
+}
+
+int hotplug_open(struct verbs *verbs)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	int error = 0;
+
+	if (devices) {
+		error = add_new(verbs, devices, true);
+		ibv_free_device_list(devices);
+	}
+	verbs->next_scan = clock_now() + SCAN_PERIOD;
+	return error ? error : ports_check_names(verbs);
+}
+
+static bool is_listed(struct ibv_device **devices, const struct adapter *adapter)
+{
+	for (; *devices; devices++)
+		if (strcmp(ibv_get_device_name(*devices), adapter->device.name) == 0)
+			return true;
+	return false;
+}
+
+/* An IPoIB address raises no event, and some drivers are slow to say that a port is up. */
+static bool awaits_change(const struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->port_count; i++) {
+		const struct adapter_port *port = &adapter->ports[i];
+
+		if (port->allowed && (!port->port.up || ip_is_none(&port->port.ip)))
+			return true;
+	}
+	return false;
+}
+
+static void scan(struct verbs *verbs)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	if (!devices)
+		return;
+	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
+		const bool listed = is_listed(devices, adapter);
+
+		if (!listed && adapter->state == ADAPTER_DECLINED)
+			adapter_set_state(adapter, ADAPTER_GONE, NULL);
+		else if (!listed)
+			adapter_remove(adapter, "it is no longer listed");
+		else if (adapter->state == ADAPTER_LIVE && awaits_change(adapter) &&
+			 ports_refresh(adapter))
+			ports_changed(verbs);
+		adapter_advance(adapter);
+	}
+	add_new(verbs, devices, false);
+	ibv_free_device_list(devices);
+}
+
+uint64_t verbs_tick(struct transport *transport, uint64_t now)
+{
+	struct verbs *verbs = verbs_of(transport);
+
+	if (now >= verbs->next_scan) {
+		verbs->next_scan = now + SCAN_PERIOD;
+		scan(verbs);
+	}
+	return verbs->next_scan;
+}

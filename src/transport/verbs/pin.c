@@ -1,0 +1,150 @@
+/* Registration, of the engine's memory and of the transport's own buffers. Any thread. */
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "transport/verbs/verbs.h"
+
+/* Words errno, after a verb that pins memory. */
+int fail_pinning(const struct adapter *adapter, const char *what)
+{
+	const char *name = adapter->device.name;
+	struct rlimit limit;
+
+	if (errno != ENOMEM)
+		return fail_errno("cannot have %s on %s", what, name);
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY)
+		return fail(-ENOMEM,
+			    "%s has no room for %s: memlock (`ulimit -l`) is unlimited, so the "
+			    "device or the host is out of memory",
+			    name, what);
+	return fail(-ENOMEM,
+		    "%s has no room for %s: the memlock limit is %ju KiB, and each registration on "
+		    "each device counts; raise it with `ulimit -l` or LimitMEMLOCK= in the unit",
+		    name, what, (uintmax_t)limit.rlim_cur / KIB);
+}
+
+static int fail_registering(const struct adapter *adapter, size_t length)
+{
+	const int error = errno;
+	char what[HAUL_TEXT_MAX];
+
+	text_format(what, sizeof(what), "%" PRIu64 " KiB more of registered memory",
+		    round_up(length, KIB) / KIB);
+	errno = error;
+	return fail_pinning(adapter, what);
+}
+
+static unsigned access_for(const struct adapter *adapter,
+			   const struct registration_request *request)
+{
+	const uint32_t odp_caps = adapter->attr.odp_caps.per_transport_caps.rc_odp_caps;
+	const bool atomic = request->rights & HAUL_ATOMIC_NIC;
+	unsigned access = request->read_only ? 0 : IBV_ACCESS_LOCAL_WRITE;
+
+	if (request->rights & HAUL_READ)
+		access |= IBV_ACCESS_REMOTE_READ;
+	if (request->rights & HAUL_WRITE)
+		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
+	if (atomic)
+		access |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
+	/* The kernel pins for writing wherever a window may be bound. */
+	if (!request->rights && !request->read_only && adapter->device.max_window)
+		access |= IBV_ACCESS_MW_BIND;
+	if (adapter->odp && request->dmabuf < 0 && (!atomic || (odp_caps & IBV_ODP_SUPPORT_ATOMIC)))
+		access |= IBV_ACCESS_ON_DEMAND;
+	return access;
+}
+
+static int register_range(struct adapter *adapter, const struct registration_request *request,
+			  struct pin *pin)
+{
+	const unsigned access = access_for(adapter, request);
+	const char *name = adapter->device.name;
+
+	if (!adapter->context)
+		return fail(-ENODEV, "%s has been removed", name);
+	if (request->length > adapter->device.max_registration)
+		return fail(-E2BIG, "cannot register %zu bytes: the limit of %s is %" PRIu64,
+			    request->length, name, adapter->device.max_registration);
+	if (request->dmabuf < 0)
+		pin->mr = ibv_reg_mr_iova2(adapter->pd, request->base, request->length,
+					   request->iova, access);
+	else
+		pin->mr = ibv_reg_dmabuf_mr(adapter->pd, request->dmabuf_offset, request->length,
+					    request->iova, request->dmabuf, (int)access);
+	if (!pin->mr && request->dmabuf >= 0)
+		return fail_errno("cannot register a dmabuf with %s", name);
+	if (!pin->mr)
+		return fail_registering(adapter, request->length);
+	pin->registration = (struct registration){ &adapter->device, pin->mr->lkey, pin->mr->rkey };
+	pthread_mutex_lock(&adapter->lock);
+	list_append(&adapter->pins, &pin->node);
+	pthread_mutex_unlock(&adapter->lock);
+	return 0;
+}
+
+int verbs_pin(struct device *device, const struct registration_request *request,
+	      struct registration **registration)
+{
+	struct adapter *adapter = adapter_of(device);
+	struct pin *pin = calloc(1, sizeof(*pin));
+
+	if (!pin)
+		return fail(-ENOMEM, "no memory for a registration");
+	pthread_rwlock_rdlock(&adapter->open);
+	const int error = register_range(adapter, request, pin);
+
+	pthread_rwlock_unlock(&adapter->open);
+	if (error)
+		free(pin);
+	else
+		*registration = &pin->registration;
+	return error;
+}
+
+int verbs_unpin(struct registration *registration)
+{
+	struct pin *pin = container_of(registration, struct pin, registration);
+	struct adapter *adapter = adapter_of(registration->device);
+	int error = 0;
+
+	pthread_rwlock_rdlock(&adapter->open);
+	if (pin->mr && !verb_destroyed(ibv_dereg_mr(pin->mr))) {
+		error = fail_errno("cannot deregister memory from %s", adapter->device.name);
+	} else {
+		pthread_mutex_lock(&adapter->lock);
+		list_remove(&pin->node);
+		pthread_mutex_unlock(&adapter->lock);
+		free(pin);
+	}
+	pthread_rwlock_unlock(&adapter->open);
+	return error;
+}
+
+/* Whole pages of its own, so that pinning them affects no other memory. */
+int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, unsigned access)
+{
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (bytes == MAP_FAILED)
+		return fail_errno("cannot map %zu bytes of buffers", size);
+	struct ibv_mr *mr = ibv_reg_mr_iova2(adapter->pd, bytes, size, (uintptr_t)bytes,
+					     access | IBV_ACCESS_LOCAL_WRITE);
+
+	if (!mr) {
+		const int error = fail_registering(adapter, size);
+
+		munmap(bytes, size);
+		return error;
+	}
+	*buffer = (struct buffer){ bytes, size, mr };
+	return 0;
+}
+
+void buffer_close(struct buffer *buffer)
+{
+	if (buffer->mr && verb_destroyed(ibv_dereg_mr(buffer->mr)))
+		munmap(buffer->bytes, buffer->size);
+	*buffer = (struct buffer){ 0 };
+}

@@ -1,0 +1,329 @@
+/*
+ * Builds a lane's chain of WRs and posts it with one doorbell. On the lane's worker.
+ *
+ * Every WR has a ledger entry and a claim on the CQ, because an error completes unsignaled WRs too.
+ * A signaled WR is never a write that has to be visible, nor behind one with no READ between them,
+ * so a successful completion always means that everything up to it is done.
+ */
+#include "transport/verbs/verbs.h"
+
+#define SIGNAL_BYTES (256 * KIB)      /* so that the worker's window of bytes keeps moving */
+#define CHAIN_PIECES (4 * PIECES_MAX) /* beyond one for each WR */
+
+int chain_init(struct verbs_lane *lane)
+{
+	const struct limits *limits = &lane->station->adapter->limits;
+	const uint32_t length = MIN(limits->chain_length, limits->send_depth);
+
+	/* The WR that fills a chain may have all its pieces, and a READ behind it. */
+	lane->chain = calloc(length + 1, sizeof(*lane->chain));
+	lane->sges = calloc(length + CHAIN_PIECES + PIECES_MAX + 1, sizeof(*lane->sges));
+	if (!lane->chain || !lane->sges)
+		return -ENOMEM;
+	for (uint32_t i = 0; i < length; i++)
+		lane->chain[i].next = &lane->chain[i + 1];
+	lane->next_wr = lane->chain;
+	lane->chain_full = lane->chain + length;
+	lane->next_sge = lane->sges;
+	lane->sges_full = lane->sges + length + CHAIN_PIECES;
+	lane->until_signal = limits->signal_interval;
+	return 0;
+}
+
+/* Starts the WR for a new ledger entry. */
+static inline struct ibv_send_wr *add_wr(struct verbs_lane *lane, const struct slice *slice,
+					 enum ibv_wr_opcode opcode, uint32_t scratch)
+{
+	struct ledger *ledger = &lane->lane.ledger;
+	struct ibv_send_wr *wr = lane->next_wr++;
+
+	wr->wr_id = wr_id_make(FOR_SLICE, lane->handle, ledger->tail);
+	wr->opcode = opcode;
+	wr->send_flags = 0;
+	wr->sg_list = lane->next_sge;
+	ledger_push(ledger, slice)->scratch = scratch;
+	return wr;
+}
+
+static inline void set_piece(struct verbs_lane *lane, struct ibv_send_wr *wr, const void *buf,
+			     uint32_t length, uint32_t lkey)
+{
+	*lane->next_sge++ = (struct ibv_sge){ (uintptr_t)buf, length, lkey };
+	wr->num_sge = 1;
+}
+
+static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
+{
+	*sge = (struct ibv_sge){ (uintptr_t)lane->ring.bytes + RING_SIZE, WORD_SIZE,
+				 lane->ring.mr->lkey };
+	wr->sg_list = sge;
+	wr->num_sge = 1;
+	wr->wr.rdma.remote_addr = lane->remote.word_address;
+	wr->wr.rdma.rkey = lane->remote.word_key;
+}
+
+static void signal_tail(struct verbs_lane *lane)
+{
+	static const struct slice own = { .kind = SLICE_OWN };
+
+	if (lane->owes_read)
+		aim_at_word(lane, add_wr(lane, &own, IBV_WR_RDMA_READ, 0), lane->next_sge++);
+	lane->owes_read = false;
+	lane->next_wr[-1].send_flags |= IBV_SEND_SIGNALED;
+	lane->until_signal = lane->station->adapter->limits.signal_interval;
+	lane->unsignaled_bytes = 0;
+}
+
+static inline void build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+
+	qp->wr_id = wr->wr_id;
+	qp->wr_flags = wr->send_flags & IBV_SEND_SIGNALED;
+	if (likely(wr->opcode == IBV_WR_RDMA_WRITE))
+		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	else if (wr->opcode == IBV_WR_RDMA_READ)
+		ibv_wr_rdma_read(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	else if (wr->opcode == IBV_WR_SEND_WITH_IMM)
+		ibv_wr_send_imm(qp, wr->imm_data);
+	else if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+					wr->wr.atomic.compare_add);
+	else
+		ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				      wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+	if (wr->send_flags & IBV_SEND_INLINE)
+		ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);
+	else if (wr->num_sge == 1)
+		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+	else
+		ibv_wr_set_sge_list(qp, (size_t)wr->num_sge, sge);
+}
+
+/* ibv_wr_*() wants a WR's flags first, and the tail is not known until now. */
+static int post_chain(const struct verbs_lane *lane, struct ibv_send_wr *first,
+		      struct ibv_send_wr *last)
+{
+	struct ibv_qp_ex *qp = lane->qp_ex;
+
+	if (qp) {
+		ibv_wr_start(qp);
+		for (const struct ibv_send_wr *wr = first; wr <= last; wr++)
+			build_extended(qp, wr);
+		return ibv_wr_complete(qp);
+	}
+	struct ibv_send_wr *next = last->next;
+	struct ibv_send_wr *bad;
+
+	last->next = NULL;
+	const int error = ibv_post_send(lane->qp, first, &bad);
+
+	last->next = next;
+	return error;
+}
+
+/*
+ * The counts leave a device no cause to refuse. If it does, any part of the chain may have been
+ * queued, whatever bad_wr says, so the lane ends and all of it is in doubt.
+ */
+static void ring_doorbell(struct verbs_lane *lane)
+{
+	if (!(lane->next_wr[-1].send_flags & IBV_SEND_SIGNALED))
+		signal_tail(lane);
+	const int error = post_chain(lane, lane->chain, lane->next_wr - 1);
+
+	count(&lane->lane.counters->wrs, (uint64_t)(lane->next_wr - lane->chain));
+	count(&lane->lane.counters->doorbells, 1);
+	lane->next_wr = lane->chain;
+	lane->next_sge = lane->sges;
+	if (unlikely(error)) {
+		lane->post_error = error > 0 ? -error : -EIO;
+		lane->depth = 0;
+	}
+}
+
+void verbs_flush(struct lane *handle)
+{
+	struct verbs_lane *lane = lane_of(handle);
+
+	if (lane->next_wr != lane->chain)
+		ring_doorbell(lane);
+	if (unlikely(lane->post_error) && !lane->stopped)
+		handle->user->failed(handle, lane->post_error, false, "the device refused a post");
+}
+
+static COLD void starve(struct verbs_lane *lane)
+{
+	list_enlist(&lane->station->starved, &lane->starved);
+}
+
+/* For one WR, and a READ behind it. A lane holds less than it leaves, so none can take it all. */
+static inline bool has_room(struct verbs_lane *lane)
+{
+	const uint32_t needed = ledger_count(&lane->lane.ledger) + 2;
+
+	if (unlikely(needed > lane->depth))
+		return false;
+	if (likely(needed <= lane->station->room))
+		return true;
+	starve(lane);
+	return false;
+}
+
+static inline int added(struct verbs_lane *lane, uint32_t length)
+{
+	lane->station->room--;
+	lane->unsignaled_bytes += length;
+	if (unlikely(--lane->until_signal == 0 || lane->unsignaled_bytes >= SIGNAL_BYTES))
+		signal_tail(lane);
+	if (unlikely(lane->next_wr >= lane->chain_full || lane->next_sge >= lane->sges_full))
+		ring_doorbell(lane);
+	return 0;
+}
+
+/* Bytes that do not wrap, or NULL. They are free again once the ledger has passed ring_tail. */
+static uint8_t *ring_take(struct verbs_lane *lane, uint32_t length)
+{
+	const uint32_t size = (uint32_t)round_up(length, RING_ALIGN);
+	const uint32_t to_end = RING_SIZE - lane->ring_tail % RING_SIZE;
+	const uint32_t start = lane->ring_tail + (size > to_end ? to_end : 0);
+
+	if (start + size - lane->ring_head > RING_SIZE)
+		return NULL;
+	lane->ring_tail = start + size;
+	return lane->ring.bytes + start % RING_SIZE;
+}
+
+static int post_atomic(struct verbs_lane *lane, const struct work *work)
+{
+	const bool swap = work->slice.kind == SLICE_CAS;
+
+	if (!lane->lane.device->atomics)
+		return fail(-EOPNOTSUPP, "%s has no atomics", lane->lane.device->name);
+	const uint8_t *result = ring_take(lane, WORD_SIZE);
+
+	if (!result)
+		return -EAGAIN;
+	struct ibv_send_wr *wr = add_wr(
+		lane, &work->slice, swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
+		lane->ring_tail | RING_HELD | RING_RESULT);
+
+	set_piece(lane, wr, result, WORD_SIZE, lane->ring.mr->lkey);
+	wr->wr.atomic.remote_addr = work->ticket->address + work->offset;
+	wr->wr.atomic.rkey = work->ticket->keys[lane->lane.spec.remote.slot];
+	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
+	wr->wr.atomic.swap = work->operand;
+	return added(lane, WORD_SIZE);
+}
+
+static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const struct work *work,
+					       enum ibv_wr_opcode opcode, uint32_t scratch)
+{
+	struct ibv_send_wr *wr = add_wr(lane, &work->slice, opcode, scratch);
+
+	wr->wr.rdma.remote_addr = work->ticket->address + work->offset;
+	wr->wr.rdma.rkey = work->ticket->keys[lane->lane.spec.remote.slot];
+	return wr;
+}
+
+static __attribute__((noinline)) int post_transfer(struct verbs_lane *lane, const struct work *work)
+{
+	const struct slice *slice = &work->slice;
+	const bool write = slice->kind == SLICE_WRITE;
+	const enum ibv_wr_opcode opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+	const bool goes_inline = write && work->count == 1 && slice->length <= lane->inline_size &&
+				 !(slice->flags & SLICE_DEVICE_MEMORY);
+
+	if ((slice->flags & SLICE_UNREGISTERED) && !goes_inline) {
+		uint8_t *bounce = ring_take(lane, slice->length);
+
+		if (!bounce)
+			return -EAGAIN;
+		const uint32_t scratch = lane->ring_tail | RING_HELD | (write ? 0 : RING_RESULT);
+
+		if (write)
+			memcpy(bounce, slice->buf, slice->length);
+		set_piece(lane, add_transfer(lane, work, opcode, scratch), bounce, slice->length,
+			  lane->ring.mr->lkey);
+	} else {
+		struct ibv_send_wr *wr = add_transfer(lane, work, opcode, 0);
+
+		for (const struct piece *piece = work->pieces; piece < work->pieces + work->count;
+		     piece++)
+			set_piece(lane, wr, piece->buf, piece->length, piece->lkey);
+		wr->num_sge = (int)work->count;
+		wr->send_flags = goes_inline ? IBV_SEND_INLINE : 0;
+	}
+	if (write && (slice->flags & SLICE_VISIBLE) && !lane->owes_read) {
+		lane->owes_read = true;
+		lane->station->room--;
+	}
+	return added(lane, slice->length);
+}
+
+int verbs_post(struct lane *handle, const struct work *work)
+{
+	struct verbs_lane *lane = lane_of(handle);
+	const struct slice *slice = &work->slice;
+
+	if (!has_room(lane))
+		return -EAGAIN;
+	if (unlikely(slice->kind > SLICE_WRITE))
+		return post_atomic(lane, work);
+	if (unlikely(slice->flags || work->count != 1))
+		return post_transfer(lane, work);
+
+	/* The short path: one piece of registered host memory. */
+	const struct piece *piece = work->pieces;
+	const uint32_t length = piece->length;
+	const bool write = slice->kind == SLICE_WRITE;
+	struct ibv_send_wr *wr =
+		add_transfer(lane, work, write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, 0);
+
+	set_piece(lane, wr, piece->buf, length, piece->lkey);
+	if (write && length <= lane->inline_size)
+		wr->send_flags = IBV_SEND_INLINE;
+	return added(lane, length);
+}
+
+/* Even an inline frame waits in the ring, since the device copies it only at the doorbell. */
+int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
+	       uint32_t payload_length)
+{
+	static const struct slice own = { .kind = SLICE_OWN };
+	struct verbs_lane *lane = lane_of(handle);
+	const uint32_t length = header_length + payload_length;
+	uint8_t *frame = has_room(lane) ? ring_take(lane, length) : NULL;
+
+	if (!frame)
+		return -EAGAIN;
+	memcpy(frame, header, header_length);
+	if (payload_length)
+		memcpy(frame + header_length, payload, payload_length);
+	struct ibv_send_wr *wr =
+		add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->ring_tail | RING_HELD);
+
+	set_piece(lane, wr, frame, length, lane->ring.mr->lkey);
+	wr->imm_data = htobe32(lane->remote.handle);
+	if (length <= lane->inline_size)
+		wr->send_flags = IBV_SEND_INLINE;
+	return added(lane, length);
+}
+
+/* Before the lane is attached, so outside its ledger. */
+int verbs_post_probe(struct verbs_lane *lane)
+{
+	struct ibv_sge sge;
+	struct ibv_send_wr wr = {
+		.wr_id = wr_id_make(FOR_PROBE, lane->handle, 0),
+		.opcode = IBV_WR_RDMA_READ,
+		.send_flags = IBV_SEND_SIGNALED,
+	};
+
+	if (lane->station->room == 0)
+		return ENOBUFS;
+	lane->station->room--;
+	lane->probing = true;
+	aim_at_word(lane, &wr, &sge);
+	return post_chain(lane, &wr, &wr);
+}

@@ -1,0 +1,198 @@
+/* Makes QPs and takes them to RTS: a lane's on the control thread, a loopback on its worker. */
+#include "transport/verbs/verbs.h"
+
+#define ACK_TIMEOUT 14 /* 67 ms a try, where rdma_cm on RoCE would take 2 s */
+#define RETRY_COUNT 7
+#define RNR_RETRY 7  /* for ever: the worker's deadlines bound it */
+#define RNR_TIMER 10 /* 0.32 ms, where rdma_cm would take 655 ms */
+#define HOP_LIMIT 64
+
+#define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define TO_RTR                                                                                     \
+	(IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |            \
+	 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define TO_RTS                                                                                     \
+	(IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |     \
+	 IBV_QP_MAX_QP_RD_ATOMIC)
+
+/* Returns NULL with errno set. */
+struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
+			 struct ibv_qp_init_attr *init, bool wr_api)
+{
+	struct ibv_qp_init_attr_ex extended = {
+		.qp_context = init->qp_context,
+		.send_cq = init->send_cq,
+		.recv_cq = init->recv_cq,
+		.srq = init->srq,
+		.cap = init->cap,
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = pd,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+				  IBV_QP_EX_WITH_SEND_WITH_IMM,
+	};
+
+	init->qp_type = IBV_QPT_RC;
+	if (adapter->device.atomics)
+		extended.send_ops_flags |=
+			IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+	return wr_api ? ibv_create_qp_ex(adapter->context, &extended) : ibv_create_qp(pd, init);
+}
+
+/* Unlike a reset, this leaves the CQ alone, so any thread may do it. */
+void qp_stop(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	(void)ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
+/* `attr` has the path. This adds the timers, which are the same however the path was found. */
+static int bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr)
+{
+	static const struct {
+		enum ibv_qp_state state;
+		int mask;
+		const char *name;
+	} steps[] = {
+		{ IBV_QPS_INIT, TO_INIT, "INIT" },
+		{ IBV_QPS_RTR, TO_RTR, "RTR" },
+		{ IBV_QPS_RTS, TO_RTS, "RTS" },
+	};
+	const struct config *config = adapter->verbs->config;
+
+	attr->timeout = (uint8_t)auto_or(config->ack_timeout, ACK_TIMEOUT);
+	attr->retry_cnt = (uint8_t)auto_or(config->retry_count, RETRY_COUNT);
+	attr->rnr_retry = (uint8_t)auto_or(config->rnr_retry, RNR_RETRY);
+	attr->min_rnr_timer = (uint8_t)auto_or(config->rnr_timer, RNR_TIMER);
+	for (size_t i = 0; i < COUNT_OF(steps); i++) {
+		attr->qp_state = steps[i].state;
+		if (verb_failed(ibv_modify_qp(qp, attr, steps[i].mask)))
+			return fail_errno("cannot take a queue pair on %s to %s",
+					  adapter->device.name, steps[i].name);
+	}
+	return 0;
+}
+
+/* `route` has the port, P_Key, address vector, MTU and PSNs. */
+int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
+{
+	const struct adapter *adapter = lane->station->adapter;
+	const struct lane_end *local = &lane->local;
+	const struct lane_end *remote = &lane->remote;
+	struct ibv_qp_attr attr = *route;
+	struct ibv_qp_init_attr init;
+
+	attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+			       (adapter->device.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+	attr.dest_qp_num = remote->qp_num;
+	attr.path_mtu = MIN(attr.path_mtu, (enum ibv_mtu)MIN(local->mtu, remote->mtu));
+	attr.max_rd_atomic = MIN(local->reads_out, remote->reads_in);
+	attr.max_dest_rd_atomic = MIN(local->reads_in, remote->reads_out);
+	const int error = bring_up(adapter, lane->qp, &attr);
+
+	if (error)
+		return error;
+	/* Now, because later the QP is its worker's to destroy. Nothing here changes after RTS. */
+	if (verb_failed(ibv_query_qp(lane->qp, &lane->attr, TO_INIT | TO_RTR | TO_RTS | IBV_QP_CAP,
+				     &init)))
+		return fail_errno("cannot query a queue pair on %s", adapter->device.name);
+	lane->attr.cap = init.cap;
+	return 0;
+}
+
+static struct ibv_qp_attr direct_route(const struct config *config, const struct adapter_port *port,
+				       uint16_t lid, const union ibv_gid *gid, bool global)
+{
+	struct ibv_qp_attr route = {
+		.port_num = port->port.number,
+		.pkey_index = (uint16_t)auto_or(config->pkey_index, 0),
+		.path_mtu = port->mtu,
+		.ah_attr = { .dlid = lid,
+			     .sl = (uint8_t)auto_or(config->service_level, 0),
+			     .static_rate = (uint8_t)auto_or(config->static_rate, IBV_RATE_MAX),
+			     .is_global = global,
+			     .port_num = port->port.number },
+	};
+
+	if (global)
+		route.ah_attr.grh = (struct ibv_global_route){
+			.dgid = *gid,
+			.flow_label = (uint32_t)auto_or(config->flow_label, 0),
+			.sgid_index = (uint8_t)port->info.gid_index,
+			.hop_limit = (uint8_t)auto_or(config->hop_limit, HOP_LIMIT),
+			.traffic_class = (uint8_t)auto_or(config->traffic_class, 0),
+		};
+	return route;
+}
+
+int qp_connect_direct(struct verbs_lane *lane)
+{
+	const struct lane_end *local = &lane->local;
+	const struct lane_end *remote = &lane->remote;
+	const bool global = local->needs_grh || remote->needs_grh ||
+			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
+	struct ibv_qp_attr route = direct_route(lane->station->adapter->verbs->config, lane->port,
+						remote->lid, &remote->gid, global);
+
+	route.sq_psn = local->psn;
+	route.rq_psn = remote->psn;
+	return qp_connect(lane, &route);
+}
+
+/* A bind sends no packet, so any port with a GID will do. */
+int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
+{
+	struct verbs *verbs = adapter->verbs;
+	struct ibv_qp_attr attr = { 0 };
+
+	pthread_mutex_lock(&verbs->lock);
+	for (unsigned i = 0; i < adapter->port_count; i++) {
+		const struct adapter_port *port = &adapter->ports[i];
+
+		if (port->allowed && port->info.gid_index >= 0 && (port->port.up || !attr.port_num))
+			attr = direct_route(verbs->config, port, (uint16_t)port->info.lid,
+					    &port->gid, port->needs_grh);
+	}
+	pthread_mutex_unlock(&verbs->lock);
+	if (!attr.port_num)
+		return fail(-ENETDOWN, "%s has no port with a GID", adapter->device.name);
+	attr.dest_qp_num = qp->qp_num;
+	attr.max_rd_atomic = 1;
+	attr.max_dest_rd_atomic = 1;
+	return bring_up(adapter, qp, &attr);
+}
+
+void verbs_settings(struct lane *handle, struct config *settings)
+{
+	const struct verbs_lane *lane = lane_of(handle);
+	const struct limits *limits = &lane->station->adapter->limits;
+	const struct ibv_qp_attr *attr = &lane->attr;
+	const struct ibv_ah_attr *path = &attr->ah_attr;
+
+	settings->bringup = lane->direct ? BRINGUP_DIRECT : BRINGUP_CM;
+	settings->gid_index = path->grh.sgid_index;
+	settings->pkey_index = attr->pkey_index;
+	settings->mtu = mtu_bytes(attr->path_mtu);
+	settings->service_level = path->sl;
+	settings->traffic_class = path->grh.traffic_class;
+	settings->flow_label = path->grh.flow_label;
+	settings->hop_limit = path->grh.hop_limit;
+	settings->static_rate = path->static_rate;
+	settings->ack_timeout = attr->timeout;
+	settings->retry_count = attr->retry_cnt;
+	settings->rnr_retry = attr->rnr_retry;
+	settings->rnr_timer = attr->min_rnr_timer;
+	settings->reads_out = attr->max_rd_atomic;
+	settings->reads_in = attr->max_dest_rd_atomic;
+
+	/* Devices round capacities up, and the lane uses no more than it asked for. */
+	settings->lane_depth = MIN(attr->cap.max_send_wr, limits->send_depth) - 1;
+	settings->max_sge = MIN(attr->cap.max_send_sge, limits->pieces[SLICE_WRITE]);
+	settings->inline_size = MIN(attr->cap.max_inline_data, limits->inline_size);
+	settings->cq_depth = limits->cq_depth;
+	settings->receive_depth = limits->receive_depth;
+	settings->signal_interval = limits->signal_interval;
+	settings->chain_length = limits->chain_length;
+	settings->slice_size = handle->max_slice;
+}

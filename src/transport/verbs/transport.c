@@ -1,0 +1,126 @@
+/* The verbs transport's table, and its opening and closing, when no other thread runs. */
+#include "transport/transports.h"
+#include "transport/verbs/verbs.h"
+
+static void bell_rang(struct watch *watch, uint32_t events)
+{
+	struct verbs *verbs = container_of(watch, struct verbs, bell_watch);
+
+	(void)events;
+	poller_dispatch(&verbs->bell, 0);
+	mailbox_deliver(&verbs->mailbox);
+}
+
+static void close_stations(struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
+		struct station *station = load_relaxed(&adapter->stations[i]);
+
+		if (station)
+			station_close(station);
+	}
+}
+
+static void verbs_close(struct transport *transport)
+{
+	struct verbs *verbs = verbs_of(transport);
+
+	runner_fini(&verbs->runner);
+	for (unsigned i = 0; i < verbs->config->workers; i++)
+		mailbox_deliver(&verbs->workers[i].mailbox);
+	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
+		for (unsigned i = 0; i < adapter->port_count; i++)
+			cm_unlisten(&adapter->ports[i]);
+		if (adapter->state == ADAPTER_LIVE)
+			poller_remove(verbs->host->control, &adapter->events);
+		close_stations(adapter);
+		adapter_close(adapter);
+	}
+	list_for_each (adapter, &verbs->adapters, struct adapter, node)
+		adapter_free(adapter);
+	for (unsigned i = 0; i < verbs->config->workers; i++) {
+		windows_free(&verbs->workers[i]);
+		mailbox_fini(&verbs->workers[i].mailbox);
+	}
+	if (verbs->cm) {
+		poller_remove(verbs->host->control, &verbs->cm_watch);
+		rdma_destroy_event_channel(verbs->cm);
+	}
+	poller_remove(verbs->host->control, &verbs->bell_watch);
+	poller_fini(&verbs->bell);
+	mailbox_fini(&verbs->mailbox);
+	pthread_mutex_destroy(&verbs->lock);
+	free(verbs);
+}
+
+static void verbs_init(struct verbs *verbs, struct transport_host *host)
+{
+	verbs->transport.ops = &verbs_transport;
+	verbs->host = host;
+	verbs->config = host->config;
+	verbs->bell_watch = (struct watch){ verbs->bell.fd, bell_rang };
+	pthread_mutex_init(&verbs->lock, NULL);
+	list_init(&verbs->adapters);
+	list_init(&verbs->accepting);
+	runner_init(&verbs->runner, "haul-devices");
+	mailbox_init(&verbs->mailbox, &verbs->bell);
+	for (unsigned i = 0; i < host->config->workers; i++) {
+		struct verbs_worker *worker = &verbs->workers[i];
+
+		mailbox_init(&worker->mailbox, host->workers[i]);
+		list_init(&worker->stations);
+		list_init(&worker->windows);
+		list_init(&worker->closing);
+	}
+}
+
+static int verbs_open(struct transport_host *host, struct transport **transport)
+{
+	const struct config *config = host->config;
+	const char *key = endpoint_direct_key(config);
+
+	if (key && config->bringup == BRINGUP_CM)
+		return fail(-EINVAL, "rdma_cm cannot carry %s: use bringup=auto or direct", key);
+	struct verbs *verbs =
+		calloc_lines(sizeof(*verbs) + config->workers * sizeof(verbs->workers[0]));
+
+	if (!verbs)
+		return fail(-ENOMEM, "no memory for the verbs transport");
+	int error = poller_init(&verbs->bell);
+
+	if (error) {
+		free(verbs);
+		return error;
+	}
+	verbs_init(verbs, host);
+	error = poller_add(host->control, &verbs->bell_watch, EPOLLIN);
+	if (!error)
+		error = hotplug_open(verbs);
+	if (error) {
+		verbs_close(&verbs->transport);
+		return error;
+	}
+	*transport = &verbs->transport;
+	return 0;
+}
+
+const struct transport_ops verbs_transport = {
+	.open = verbs_open,
+	.close = verbs_close,
+	.ports = verbs_ports,
+	.tick = verbs_tick,
+	.create = verbs_create,
+	.connect = verbs_connect,
+	.settings = verbs_settings,
+	.destroy = verbs_destroy,
+	.attach = verbs_attach,
+	.post = verbs_post,
+	.send = verbs_send,
+	.flush = verbs_flush,
+	.stop = verbs_stop,
+	.drained = verbs_drained,
+	.detach = verbs_detach,
+	.poll = verbs_poll,
+	.arm = verbs_arm,
+	.describe = verbs_describe,
+};

@@ -1,0 +1,413 @@
+/*
+ * The verbs transport's own objects. Each field belongs to the thread that its comment names.
+ *
+ *   verbs ── adapter (a device) ── station (what one worker has on it) ── lanes and windows
+ *
+ * The control thread makes and connects QPs. A station's CQ may have no lock, so only its worker
+ * posts, polls or destroys a QP, which cleans the CQ. The two talk by mail.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include "base/clock.h"
+#include "base/errand.h"
+#include "base/error.h"
+#include "lane/transport.h"
+
+#define SLOT_BITS 13
+#define STATION_LANES (1U << SLOT_BITS)
+#define RING_SIZE ((uint32_t)(64 * KIB))
+#define RING_ALIGN 64U
+#define WORD_SIZE 8U /* of an atomic's operand, and of the READs that flush and probe */
+
+/*
+ * A wr_id is a purpose, a lane's handle (its generation above its slot), and a number: a slice's
+ * in the ledger, or a receive buffer's.
+ */
+enum purpose {
+	FOR_SLICE,
+	FOR_RECEIVE,
+	FOR_PROBE,
+	FOR_BIND
+};
+
+#define HANDLE_SHIFT 32
+#define PURPOSE_SHIFT 62
+#define HANDLE_MASK ((1U << (PURPOSE_SHIFT - HANDLE_SHIFT)) - 1)
+
+static inline uint64_t wr_id_make(enum purpose purpose, uint32_t handle, uint32_t number)
+{
+	return (uint64_t)purpose << PURPOSE_SHIFT | (uint64_t)handle << HANDLE_SHIFT | number;
+}
+
+static inline uint32_t handle_slot(uint32_t handle)
+{
+	return handle & (STATION_LANES - 1);
+}
+
+/* Registered memory of the transport's own. */
+struct buffer {
+	uint8_t *bytes;
+	size_t size;
+	struct ibv_mr *mr;
+};
+
+struct verbs_worker {
+	_Alignas(CACHE_LINE) struct mailbox mailbox;
+	struct list stations; /* those that it polls */
+	struct list windows;  /* all of them, which may outlive their station */
+	struct list closing;  /* windows whose bind failed, and that are owed done() */
+};
+
+/* The control thread's, but for `workers`. */
+struct verbs {
+	struct transport transport;
+	struct transport_host *host;
+	const struct config *config;
+	pthread_mutex_t lock; /* for describe(): the list, and each adapter's state and ports */
+	struct list adapters;
+	uint32_t epoch;
+	uint64_t next_scan;
+
+	struct runner runner;
+	struct poller bell; /* the mailbox's, nested in the control thread's poller */
+	struct watch bell_watch;
+	struct mailbox mailbox;
+
+	struct rdma_event_channel *cm;
+	struct watch cm_watch;
+	struct list accepting; /* lanes that a connection request may name */
+
+	struct verbs_worker workers[];
+};
+
+struct adapter_port {
+	struct port port;
+	struct haul_port_info info;
+	bool allowed;
+	bool needs_grh;
+	bool cm_failed; /* on the last try, so the next prefers direct bring-up */
+	union ibv_gid gid;
+	enum ibv_mtu mtu;
+	struct rdma_cm_id *listener;
+};
+
+/* The configuration's numbers, with each "auto" settled for one device. */
+struct limits {
+	uint32_t send_depth, receive_depth, bind_depth, cq_depth;
+	uint32_t pieces[2]; /* for SLICE_READ and SLICE_WRITE */
+	uint32_t inline_size, signal_interval, chain_length;
+	uint8_t reads_out, reads_in;
+};
+
+enum adapter_state {
+	ADAPTER_DECLINED,  /* not used, for `reason` */
+	ADAPTER_JOINING,   /* the runner is registering the engine's memory */
+	ADAPTER_LIVE,      /* in use */
+	ADAPTER_REMOVED,   /* waiting for its lanes to be destroyed */
+	ADAPTER_LEAVING,   /* waiting for the workers to close its stations */
+	ADAPTER_RELEASING, /* the runner is closing it */
+	ADAPTER_GONE
+};
+
+struct adapter {
+	struct device device;
+	struct verbs *verbs;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr_ex attr;
+	struct limits limits;
+	bool srq, odp, wr_api;
+	struct buffer word; /* what peers read to flush their writes, and to prove a lane */
+
+	/* The control thread's. */
+	struct list node;
+	enum adapter_state state;
+	char reason[HAUL_TEXT_MAX];
+	bool unopened; /* so each scan tries again: udev may not have set its permissions yet */
+	struct adapter_port *ports;
+	uint8_t port_count;
+	struct watch events;
+	uint32_t lanes;
+	struct errand errand;
+	char join_failure[HAUL_TEXT_MAX]; /* the runner's, until the errand is done */
+	struct mail station_closed;
+
+	pthread_rwlock_t open; /* read-locked by registrations, to keep the context from closing */
+	pthread_mutex_t lock;  /* for `pins`, and for making stations or setting `removed` */
+	struct list pins;
+	struct station *_Atomic stations[WORKERS_MAX];
+};
+
+struct pin {
+	struct registration registration;
+	struct ibv_mr *mr; /* NULL once the adapter is closed */
+	struct list node;
+};
+
+/* Type 1 windows are bound through a QP that is connected to itself. */
+struct binder {
+	struct ibv_qp *qp;
+	struct list free, waiting, posted;
+	uint32_t posted_count;
+	uint32_t generation;
+	bool stale; /* the CQ may still hold entries of the last QP */
+};
+
+/* The worker's, except where it says otherwise. */
+struct station {
+	struct ibv_cq *cq;
+	struct ibv_cq_ex *cq_ex; /* the same one, where it can be polled that way */
+	uint32_t room;           /* CQ entries that no WR has a claim on */
+	uint32_t room_due;       /* those of destroyed QPs, free once the CQ has been empty */
+	uint32_t receive_room;   /* without an SRQ: entries for the lanes' own receives */
+	uint32_t receive_room_due;
+	uint32_t emptied; /* how often the CQ has been found empty */
+	bool armed, peeked;
+	struct ibv_wc peek; /* taken by arm(), which may not call back */
+	struct list node;
+	struct list starved;
+	struct binder binder;
+
+	struct adapter *adapter;
+	unsigned worker;
+	struct ibv_comp_channel *channel;
+	struct watch watch;
+	struct ibv_td *td;
+	struct ibv_pd *pd; /* the adapter's, or a parent domain of it and `td` */
+	struct mail leave;
+
+	/* The control thread makes these for the first lane. */
+	struct ibv_srq *srq;
+	struct buffer frames;
+
+	struct verbs_lane *lanes[STATION_LANES];
+
+	/* The control thread's. Odd while the slot is taken. */
+	uint16_t generations[STATION_LANES];
+};
+
+enum bringup_bits {
+	CAN_CM = 1 << 0,
+	CAN_DIRECT = 1 << 1,
+	PREFERS_DIRECT = 1 << 2
+};
+
+/* One end of a lane, as its endpoint tells it. */
+struct lane_end {
+	uint8_t bringup;  /* enum bringup_bits */
+	uint16_t cm_port; /* where an accepting end listens */
+	uint32_t qp_num, psn;
+	uint16_t lid;
+	union ibv_gid gid;
+	bool infiniband, needs_grh;
+	uint8_t mtu; /* enum ibv_mtu */
+	uint8_t reads_out, reads_in;
+	uint32_t max_message, max_frames;
+	uint32_t handle;
+	uint64_t word_address;
+	uint32_t word_key;
+};
+
+enum lane_stage {
+	LANE_CREATED,
+	LANE_CONNECTING,
+	LANE_OPEN,
+	LANE_FAILED
+};
+
+/* In a slice's scratch, below where its bytes end in the ring. */
+enum ring_bits {
+	RING_HELD = 1 << 0,
+	RING_RESULT = 1 << 1 /* they are to be copied to the slice's buf */
+};
+
+/* Each ledger entry is one WR. The worker's, down to the comment that says otherwise. */
+struct verbs_lane {
+	struct lane lane;
+	struct station *station;
+	struct ibv_qp *qp;
+	struct ibv_qp_ex *qp_ex; /* the same one, where it takes ibv_wr_*() */
+	uint32_t handle;
+	uint32_t depth; /* 0 once nothing more may be posted */
+	uint32_t inline_size;
+
+	struct ibv_send_wr *chain, *next_wr, *chain_full;
+	struct ibv_sge *sges, *next_sge, *sges_full;
+	uint32_t until_signal;
+	uint64_t unsignaled_bytes;
+	bool owes_read; /* behind a SLICE_VISIBLE. Its room in the CQ is taken already */
+	int post_error; /* for flush() to report */
+
+	uint32_t reaped; /* as ledger.done, but errors advance it too */
+	bool stuck;      /* ledger.done goes no further */
+	bool probing, attached, stopped;
+	struct list starved;
+
+	struct buffer ring; /* RING_SIZE, then a word that reads land in, then receives */
+	uint32_t ring_head, ring_tail;
+	uint32_t receives; /* its own, where there is no SRQ */
+
+	uint64_t stopped_at;
+	uint32_t expected;    /* where `reaped` ends, once every WR has been flushed */
+	uint32_t quiet_since; /* station.emptied, when no more could be added to the CQ */
+	bool quiet;
+	_Atomic bool last_wqe;
+
+	struct mail to_worker, to_control;
+	enum ibv_wc_status probe_status;
+
+	/* The control thread's. The ends are fixed before the worker sees them. */
+	struct adapter_port *port;
+	struct lane_end local, remote;
+	enum lane_stage stage;
+	bool direct;
+	struct rdma_cm_id *id;
+	struct list accepting;
+	struct ibv_qp_attr attr; /* read back from the connected QP */
+};
+
+static inline struct verbs *verbs_of(struct transport *transport)
+{
+	return container_of(transport, struct verbs, transport);
+}
+
+static inline struct adapter *adapter_of(struct device *device)
+{
+	return container_of(device, struct adapter, device);
+}
+
+static inline struct verbs_lane *lane_of(struct lane *lane)
+{
+	return container_of(lane, struct verbs_lane, lane);
+}
+
+static inline struct verbs_worker *station_worker(const struct station *station)
+{
+	return &station->adapter->verbs->workers[station->worker];
+}
+
+static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
+{
+	return setting == CONFIG_AUTO ? otherwise : setting;
+}
+
+static inline uint32_t mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+/* Most verbs return an errno. This leaves it in errno, as the others do, for fail_errno(). */
+static inline bool verb_failed(int result)
+{
+	if (result > 0)
+		errno = result;
+	return result != 0;
+}
+
+/* Once the kernel has taken a device away, it has destroyed everything, and says EIO. */
+static inline bool verb_destroyed(int result)
+{
+	return !verb_failed(result) || errno == EIO;
+}
+
+/* adapter.c */
+struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device);
+int adapter_open(struct adapter *adapter, struct ibv_device *device);
+void adapter_close(struct adapter *adapter);
+void adapter_free(struct adapter *adapter);
+void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason);
+struct adapter *adapter_find(struct verbs *verbs, const char *name);
+int verbs_watch(struct poller *poller, struct watch *watch);
+
+/* limits.c */
+int limits_settle(struct adapter *adapter);
+int limits_try(struct adapter *adapter);
+int limits_check(const struct adapter *adapter, const char *key, uint64_t value, uint64_t most);
+
+/* port.c */
+int ports_check_names(struct verbs *verbs);
+int ports_check_settings(const struct adapter *adapter);
+bool ports_refresh(struct adapter *adapter);
+size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX]);
+int verbs_describe(struct transport *transport, unsigned index, struct haul_port_info *info);
+
+/* hotplug.c */
+int hotplug_open(struct verbs *verbs);
+uint64_t verbs_tick(struct transport *transport, uint64_t now);
+void adapter_remove(struct adapter *adapter, const char *why);
+void adapter_advance(struct adapter *adapter);
+
+/* pin.c */
+int verbs_pin(struct device *device, const struct registration_request *request,
+	      struct registration **registration);
+int verbs_unpin(struct registration *registration);
+int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, unsigned access);
+void buffer_close(struct buffer *buffer);
+int fail_pinning(const struct adapter *adapter, const char *what);
+
+/* station.c */
+int station_get(struct adapter *adapter, unsigned worker, struct station **station);
+int station_open_srq(struct station *station);
+void station_close(struct station *station);
+int station_post_receive(struct station *station, struct verbs_lane *lane, uint32_t index);
+uint8_t *station_frame(const struct station *station, const struct verbs_lane *lane,
+		       uint32_t index);
+
+/* window.c */
+struct window *verbs_window_take(struct device *device, unsigned worker);
+void verbs_window_bind(struct window *window, const struct registration *over, void *base,
+		       uint64_t length, uint32_t rights);
+void verbs_window_return(struct window *window);
+void binder_completed(struct station *station, const struct ibv_wc *wc);
+void binder_poll(struct station *station, bool emptied);
+void binder_close(struct station *station);
+unsigned windows_finish(struct verbs_worker *worker);
+void windows_free(struct verbs_worker *worker);
+
+/* qp.c */
+struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
+			 struct ibv_qp_init_attr *init, bool wr_api);
+int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route);
+int qp_connect_direct(struct verbs_lane *lane);
+int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp);
+void qp_stop(struct ibv_qp *qp);
+void verbs_settings(struct lane *lane, struct config *settings);
+
+/* endpoint.c */
+int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint);
+int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint);
+const char *endpoint_direct_key(const struct config *config);
+
+/* cm.c */
+int cm_prepare(struct verbs_lane *lane);
+int cm_connect(struct verbs_lane *lane);
+void cm_forget(struct verbs_lane *lane);
+void cm_unlisten(struct adapter_port *port);
+
+/* lane.c */
+int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **lane,
+		 struct endpoint *local);
+int verbs_connect(struct lane *lane, const struct endpoint *remote, int socket);
+void verbs_destroy(struct lane *lane);
+int verbs_attach(struct lane *lane);
+void verbs_stop(struct lane *lane);
+bool verbs_drained(struct lane *lane);
+bool verbs_detach(struct lane *lane);
+void verbs_lane_opened(struct verbs_lane *lane);
+void verbs_lane_lost(struct verbs_lane *lane, int error);
+void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
+
+/* post.c */
+int chain_init(struct verbs_lane *lane);
+int verbs_post(struct lane *lane, const struct work *work);
+int verbs_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
+	       uint32_t payload_length);
+void verbs_flush(struct lane *lane);
+int verbs_post_probe(struct verbs_lane *lane);
+
+/* complete.c */
+unsigned verbs_poll(struct transport *transport, unsigned worker);
+bool verbs_arm(struct transport *transport, unsigned worker);

@@ -1,0 +1,252 @@
+/*
+ * A worker's type 1 memory windows. They are bound through a loopback QP, so they outlive any lane
+ * and never wait for a peer. A window whose bind goes wrong is deallocated, which closes it
+ * whatever state it was left in.
+ */
+#include "transport/verbs/verbs.h"
+
+/* A key has 8 bits to change, so even one grant at a time should go round many windows. */
+#define WINDOW_BATCH 32
+
+struct verbs_window {
+	struct window window;
+	struct verbs_worker *worker;
+	struct station *station; /* NULL once it has been deallocated */
+	struct ibv_mw *mw;
+	struct ibv_mw_bind_info bind;
+	uint64_t deadline;
+	struct list node; /* on one of the binder's lists, or the worker's `closing` */
+	struct list all;
+};
+
+static struct verbs_window *window_of(struct window *window)
+{
+	return container_of(window, struct verbs_window, window);
+}
+
+static void window_free(struct verbs_window *window)
+{
+	list_remove(&window->all);
+	free(window);
+}
+
+static bool window_deallocate(struct verbs_window *window)
+{
+	if (window->station && !verb_destroyed(ibv_dealloc_mw(window->mw)))
+		return false;
+	window->station = NULL;
+	return true;
+}
+
+static void window_fail(struct verbs_window *window)
+{
+	list_remove(&window->node);
+	list_append(&window->worker->closing, &window->node);
+}
+
+static bool binder_open(struct station *station)
+{
+	struct adapter *adapter = station->adapter;
+	struct ibv_qp_init_attr init = {
+		.send_cq = station->cq,
+		.recv_cq = station->cq,
+		.cap = { .max_send_wr = adapter->limits.bind_depth,
+			 .max_recv_wr = 1,
+			 .max_send_sge = 1,
+			 .max_recv_sge = 1 },
+	};
+
+	if (station->binder.qp)
+		return true;
+	struct ibv_qp *qp = qp_create(adapter, station->pd, &init, false);
+
+	if (qp && qp_connect_loopback(adapter, qp) == 0)
+		station->binder.qp = qp;
+	else if (qp)
+		(void)ibv_destroy_qp(qp);
+	return station->binder.qp != NULL;
+}
+
+/* Gives up the QP, and every bind that it has or that waits for it. */
+static void binder_break(struct binder *binder)
+{
+	if (binder->qp) {
+		qp_stop(binder->qp);
+		(void)ibv_destroy_qp(binder->qp);
+		binder->stale = true;
+	}
+	binder->qp = NULL;
+	binder->generation++;
+	binder->posted_count = 0;
+	list_for_each (window, &binder->posted, struct verbs_window, node)
+		window_fail(window);
+	list_for_each (window, &binder->waiting, struct verbs_window, node)
+		window_fail(window);
+}
+
+static void binder_post(struct station *station)
+{
+	struct binder *binder = &station->binder;
+
+	while (!list_empty(&binder->waiting) && !binder->stale &&
+	       binder->posted_count < station->adapter->limits.bind_depth) {
+		struct verbs_window *window =
+			list_first(&binder->waiting, struct verbs_window, node);
+		struct ibv_mw_bind bind = {
+			.wr_id = wr_id_make(FOR_BIND, 0, binder->generation),
+			.send_flags = IBV_SEND_SIGNALED,
+			.bind_info = window->bind,
+		};
+
+		if (!binder_open(station) || ibv_bind_mw(binder->qp, window->mw, &bind)) {
+			binder_break(binder);
+			return;
+		}
+		window->window.rkey = window->mw->rkey;
+		list_remove(&window->node);
+		list_append(&binder->posted, &window->node);
+		binder->posted_count++;
+	}
+}
+
+void binder_completed(struct station *station, const struct ibv_wc *wc)
+{
+	struct binder *binder = &station->binder;
+
+	if ((uint32_t)wc->wr_id != binder->generation)
+		return;
+	if (wc->status != IBV_WC_SUCCESS) {
+		binder_break(binder);
+		return;
+	}
+	struct verbs_window *window = list_first(&binder->posted, struct verbs_window, node);
+
+	list_remove(&window->node);
+	binder->posted_count--;
+	window->window.done(&window->window, 0);
+}
+
+/* A bind is late only if the CQ is empty, or a worker that was held up would blame the device. */
+void binder_poll(struct station *station, bool emptied)
+{
+	struct binder *binder = &station->binder;
+
+	if (emptied && !list_empty(&binder->posted) &&
+	    clock_now() > list_first(&binder->posted, struct verbs_window, node)->deadline)
+		binder_break(binder);
+	binder_post(station);
+}
+
+void binder_close(struct station *station)
+{
+	binder_break(&station->binder);
+	list_for_each (window, &station_worker(station)->windows, struct verbs_window, all) {
+		/* If that fails, closing the context does it. */
+		if (window->station == station && !window_deallocate(window))
+			window->station = NULL;
+	}
+	list_for_each (window, &station->binder.free, struct verbs_window, node)
+		window_free(window);
+}
+
+/* Calls done() for binds that failed. An unbind has succeeded all the same. */
+unsigned windows_finish(struct verbs_worker *worker)
+{
+	struct list batch;
+	unsigned count = 0;
+
+	list_take(&batch, &worker->closing);
+	for (; !list_empty(&batch); count++) {
+		struct verbs_window *window = list_first(&batch, struct verbs_window, node);
+
+		list_remove(&window->node);
+		if (window_deallocate(window))
+			window->window.done(&window->window, window->bind.length ? -EIO : 0);
+		else
+			window_fail(window);
+	}
+	return count;
+}
+
+void windows_free(struct verbs_worker *worker)
+{
+	list_for_each (window, &worker->windows, struct verbs_window, all)
+		window_free(window);
+}
+
+static bool pool_grow(struct station *station)
+{
+	struct verbs_window *window = calloc(1, sizeof(*window));
+
+	if (window)
+		window->mw = ibv_alloc_mw(station->adapter->pd, IBV_MW_TYPE_1);
+	if (!window || !window->mw) {
+		free(window);
+		return false;
+	}
+	window->window.device = &station->adapter->device;
+	window->worker = station_worker(station);
+	window->station = station;
+	list_append(&window->worker->windows, &window->all);
+	list_append(&station->binder.free, &window->node);
+	return true;
+}
+
+struct window *verbs_window_take(struct device *device, unsigned worker)
+{
+	struct station *station;
+
+	if (!device->max_window || load_relaxed(&device->removed) ||
+	    station_get(adapter_of(device), worker, &station) || !binder_open(station))
+		return NULL;
+	struct list *pool = &station->binder.free;
+
+	list_enlist(&station_worker(station)->stations, &station->node);
+	if (list_empty(pool))
+		for (unsigned i = 0; i < WINDOW_BATCH && pool_grow(station); i++)
+			continue;
+	if (list_empty(pool))
+		return NULL;
+	struct verbs_window *window = list_first(pool, struct verbs_window, node);
+
+	list_remove(&window->node);
+	return &window->window;
+}
+
+void verbs_window_bind(struct window *handle, const struct registration *over, void *base,
+		       uint64_t length, uint32_t rights)
+{
+	struct verbs_window *window = window_of(handle);
+	struct station *station = window->station;
+
+	window->bind = (struct ibv_mw_bind_info){ .length = over ? length : 0 };
+	if (!station) {
+		window_fail(window);
+		return;
+	}
+	const struct adapter *adapter = station->adapter;
+
+	if (over) {
+		window->bind.mr = container_of(over, struct pin, registration)->mr;
+		window->bind.addr = (uintptr_t)base;
+		window->bind.mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+					       (rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+	} else {
+		/* No length is what unbinds, but Soft-RoCE still wants an MR. */
+		window->bind.mr = adapter->word.mr;
+		window->bind.addr = (uintptr_t)adapter->word.bytes;
+	}
+	window->deadline = clock_now() + adapter->verbs->config->stop_time / 2;
+	list_append(&station->binder.waiting, &window->node);
+	binder_post(station);
+}
+
+void verbs_window_return(struct window *handle)
+{
+	struct verbs_window *window = window_of(handle);
+
+	if (window->station)
+		list_append(&window->station->binder.free, &window->node);
+	else
+		window_free(window);
+}
