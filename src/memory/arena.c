@@ -161,7 +161,9 @@ int arena_free(struct memory *memory, void *block)
 	return 0;
 }
 
-/* The bytes may be wanted as one block, or as small ones, on which jemalloc spends a quarter more.
+/*
+ * The bytes may be wanted as one block or as many. Those count as in arena_used, each rounded up to
+ * its size class, and jemalloc pads them by up to a quarter more.
  */
 static int reserve(struct memory *memory, size_t size)
 {

@@ -94,6 +94,8 @@ static void unmap(char *base, size_t length, int memfd)
 {
 	if (memfd < 0)
 		return;
+	/* An idle peer keeps its mapping, but not the pages. It checks `live` after each copy. */
+	(void)madvise(base, round_up(length, page_size()), MADV_REMOVE);
 	munmap(base - MAPPABLE_OFFSET, mappable_size(length));
 	close(memfd);
 }

@@ -1,0 +1,22 @@
+if HAVE_CHECK
+check_PROGRAMS += tests/unit/unit
+TESTS += tests/unit/unit
+
+tests_unit_unit_SOURCES = \
+	tests/unit/address.c \
+	tests/unit/arena.c \
+	tests/unit/config.c \
+	tests/unit/fixture.c \
+	tests/unit/fixture.h \
+	tests/unit/keys.c \
+	tests/unit/ledger.c \
+	tests/unit/log.c \
+	tests/unit/mailbox.c \
+	tests/unit/main.c \
+	tests/unit/region.c \
+	tests/unit/share.c \
+	tests/unit/unit.h \
+	tests/unit/wire.c
+tests_unit_unit_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CHECK_CFLAGS)
+tests_unit_unit_LDADD = src/libhaul-internal.la $(CHECK_LIBS)
+endif

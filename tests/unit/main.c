@@ -1,0 +1,35 @@
+/* Runs the unit tests. CK_RUN_CASE=NAME picks one file's. */
+#include "unit.h"
+
+#define TIMEOUT_S 120
+
+int main(void)
+{
+	static const struct {
+		const char *name;
+		void (*add)(TCase *tests);
+	} cases[] = {
+		{ "address", address_tests }, { "arena", arena_tests },
+		{ "config", config_tests },   { "keys", keys_tests },
+		{ "ledger", ledger_tests },   { "log", log_tests },
+		{ "mailbox", mailbox_tests }, { "region", region_tests },
+		{ "share", share_tests },     { "wire", wire_tests },
+	};
+	Suite *suite = suite_create("unit");
+
+	unsetenv("HAUL_OPTIONS");
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		TCase *tests = tcase_create(cases[i].name);
+
+		tcase_set_timeout(tests, TIMEOUT_S);
+		cases[i].add(tests);
+		suite_add_tcase(suite, tests);
+	}
+	SRunner *runner = srunner_create(suite);
+
+	srunner_run_all(runner, CK_ENV);
+	const bool passed = srunner_ntests_run(runner) && !srunner_ntests_failed(runner);
+
+	srunner_free(runner);
+	return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,192 @@
+/* Regions, and their registrations as devices come and go. */
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fixture.h"
+
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+
+static struct haul_region *region_of(const void *buf, uint64_t length)
+{
+	struct haul_region *region;
+
+	succeeds(region_get(memory, buf, length, 3, &region));
+	if (region)
+		region_put(region, 3);
+	return region;
+}
+
+START_TEST(a_region_is_found_only_for_ranges_inside_it)
+{
+	static const size_t order[] = { 2, 0, 3, 1 };
+	char *pages = map_pages(MIB, READ_WRITE);
+	struct haul_region *regions[COUNT_OF(order)];
+
+	memory = open_memory("");
+	for (size_t i = 0; i < COUNT_OF(order); i++)
+		succeeds(region_register(memory, pages + 100 * order[i], 100, &regions[order[i]]));
+	for (size_t i = 0; i < COUNT_OF(order); i++) {
+		require(region_of(pages + 100 * i, 100) == regions[i]);
+		require(region_of(pages + 100 * i + 99, 1) == regions[i]);
+		require(!region_of(pages + 100 * i + 99, 2));
+	}
+	require(!region_of(pages, UINT64_MAX));
+	succeeds(region_deregister(regions[1]));
+	require(!region_of(pages + 100, 1) && region_of(pages + 200, 1) == regions[2]);
+}
+END_TEST
+
+START_TEST(bad_ranges_are_refused)
+{
+	char *pages = map_pages(MIB, READ_WRITE);
+	struct haul_region *region;
+
+	memory = open_memory("");
+	fake_add(0)->device.max_registration = 64 * KIB;
+	succeeds(region_register(memory, pages + 100, 100, &region));
+	fails(region_register(memory, pages, 101, &region), -EEXIST, "overlap");
+	fails(region_register(memory, pages + 199, 9, &region), -EEXIST, "overlap");
+	fails(region_register(memory, allocate(64), 64, &region), -EEXIST, "arena");
+	fails(region_register(memory, pages, 0, &region), -EINVAL, "length is 0");
+	fails(region_register(memory, pages, SIZE_MAX, &region), -EINVAL, "not a range");
+	fails(region_register(memory, pages + 200, 65 * KIB, &region), -E2BIG, "max_mr_size");
+	fails(region_register(memory, map_pages(1, PROT_NONE), 1, &region), -EFAULT, "readable");
+}
+END_TEST
+
+START_TEST(read_only_memory_registers_as_such)
+{
+	struct haul_region *region;
+
+	memory = open_memory("");
+	fake_add(0);
+	succeeds(region_register(memory, map_pages(MIB, PROT_READ), MIB, &region));
+	require(request_on(&region->pins, 0)->read_only);
+	succeeds(region_register(memory, map_pages(MIB, READ_WRITE), MIB, &region));
+	require(!request_on(&region->pins, 0)->read_only);
+}
+END_TEST
+
+START_TEST(a_region_in_use_stays)
+{
+	char buf[64];
+	struct haul_region *region;
+
+	memory = open_memory("");
+	const struct fake_device *fake = fake_add(0);
+
+	succeeds(region_register(memory, buf, sizeof(buf), &region));
+	succeeds(region_get(memory, buf, 1, 5, &region));
+	fails(region_deregister(region), -EBUSY, "reaped");
+	require(region_of(buf, 1) == region);
+	region_put(region, 5);
+	succeeds(region_deregister(region));
+	ck_assert_uint_eq(fake->locked, 0);
+}
+END_TEST
+
+START_TEST(a_temporary_region_is_never_found)
+{
+	char buf[64];
+	struct haul_region *region;
+
+	memory = open_memory("");
+	fake_add(0);
+	succeeds(region_pin(memory, buf, sizeof(buf), true, &region));
+	require(request_on(&region->pins, 0)->read_only && !region_of(buf, 1));
+	region_unpin(region);
+	fake_add(1)->memlock = 0;
+	fails(region_pin(memory, buf, sizeof(buf), true, &region), -ENOMEM, "RLIMIT_MEMLOCK");
+}
+END_TEST
+
+START_TEST(a_dmabuf_is_kept_from_the_cpu)
+{
+	const int fd = memfd_create("dmabuf", MFD_CLOEXEC);
+	struct haul_region *region;
+	struct haul_region *found;
+	struct haul_share *share;
+
+	memory = open_memory("");
+	fake_add(0);
+	fails(region_register_dmabuf(memory, -1, 0, MIB, &region), -EBADF, "descriptor -1");
+	succeeds(region_register_dmabuf(memory, fd, MIB + 8, MIB, &region));
+	close(fd);
+	require(request_on(&region->pins, 0)->iova % (4 * KIB) == 8);
+	require(region_of(region->base + 1, MIB - 1) == region);
+	fails(region_get(memory, region->base + 1, MIB, 0, &found), -EFAULT, "dmabuf");
+	fails(region_get(memory, region->base - 1, 2, 0, &found), -EFAULT, "dmabuf");
+
+	succeeds(exposure_add(memory, "gpu", region->base + 16, 64, HAUL_READ, &share));
+	ck_assert_uint_eq(request_on(&share->pins, 0)->dmabuf_offset, MIB + 24);
+	require(lseek(request_on(&share->pins, 0)->dmabuf, 0, SEEK_CUR) == 0);
+	require(share_enter(memory, share->id, 1, HAUL_READ, 0, 1, &share) == -EOPNOTSUPP);
+	succeeds(share_enter(memory, share->id, 1, 0, 0, 0, &share));
+	share_leave(share);
+	ck_assert_int_eq(region_deregister(region), -EBUSY);
+}
+END_TEST
+
+START_TEST(a_device_that_cannot_register_everything_keeps_nothing)
+{
+	memory = open_memory("");
+	allocate(2 * MIB);
+	allocate(2 * MIB);
+	struct fake_device *fake = fake_new(0);
+
+	fake->memlock = 3 * MIB;
+	fails(memory_add_device(memory, &fake->device), -ENOMEM, "RLIMIT_MEMLOCK");
+	allocate(2 * MIB);
+	require(!memory_device(memory, 0) && !fake->locked);
+	ck_assert_uint_eq(fake_add(0)->locked, 6 * MIB);
+}
+END_TEST
+
+static _Atomic bool stopping;
+
+static void *keep_using(void *buf)
+{
+	struct haul_region *region;
+
+	while (!load_relaxed(&stopping)) {
+		succeeds(region_get(memory, buf, 1, 1, &region));
+		if (region) {
+			require(request_on(&region->pins, 0)->base == buf);
+			region_put(region, 1);
+		}
+	}
+	return NULL;
+}
+
+START_TEST(a_region_keeps_its_key_while_it_is_held)
+{
+	static char buf[64];
+	struct haul_region *region;
+	pthread_t thread;
+
+	memory = open_memory("");
+	fake_add(0);
+	succeeds(pthread_create(&thread, NULL, keep_using, buf));
+	for (int round = 0; round < 100; round++) {
+		succeeds(region_register(memory, buf, sizeof(buf), &region));
+		while (region_deregister(region))
+			sched_yield();
+	}
+	stopping = true;
+	pthread_join(thread, NULL);
+}
+END_TEST
+
+void region_tests(TCase *tests)
+{
+	tcase_add_checked_fixture(tests, NULL, close_memory);
+	tcase_add_test(tests, a_region_is_found_only_for_ranges_inside_it);
+	tcase_add_test(tests, bad_ranges_are_refused);
+	tcase_add_test(tests, read_only_memory_registers_as_such);
+	tcase_add_test(tests, a_region_in_use_stays);
+	tcase_add_test(tests, a_temporary_region_is_never_found);
+	tcase_add_test(tests, a_dmabuf_is_kept_from_the_cpu);
+	tcase_add_test(tests, a_device_that_cannot_register_everything_keeps_nothing);
+	tcase_add_test(tests, a_region_keeps_its_key_while_it_is_held);
+}
