@@ -115,11 +115,6 @@ AC_ARG_WITH([nbdkitplugindir],
 	    [], [with_nbdkitplugindir='${libdir}/nbdkit/plugins'])
 AC_SUBST([nbdkitplugindir], [$with_nbdkitplugindir])
 
-AC_ARG_ENABLE([fuzzers],
-	      [AS_HELP_STRING([--enable-fuzzers], [build for libFuzzer, with CC=clang])],
-	      [], [enable_fuzzers=no])
-AM_CONDITIONAL([ENABLE_FUZZERS], [test "$enable_fuzzers" = yes])
-
 AC_CONFIG_FILES([Makefile haul.pc])
 AC_OUTPUT
 
