@@ -1,6 +1,8 @@
 /* Numbers, sizes and times as people write them. Any thread. */
 #include "base/units.h"
 
+#include <haul.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 

@@ -9,12 +9,27 @@
 #define SLAB_PAGES 8 /* the most that jemalloc takes beyond the block that it was asked for */
 #define RESERVE_SLACK (256 * KIB) /* for the slabs that fill a thread's cache */
 
-/* Marks let arena_free() refuse what is not a block, on which jemalloc would corrupt itself. */
-enum mark {
-	MARK_NONE,
-	MARK_SMALL,
-	MARK_LARGE
-};
+/*
+ * A block's mark lets arena_free() refuse what is not a block, on which jemalloc would corrupt
+ * itself, and saves asking for its size. A small block's mark is its size class, one of four to
+ * each doubling as jemalloc's are: 1 to 8 BLOCK_UNITs in the low bits, and their shift in the high.
+ */
+#define MARK_NONE 0
+#define MARK_LARGE UINT8_MAX
+#define MARK_SHIFT_AT 4
+
+static uint8_t class_of(size_t size)
+{
+	const unsigned last_unit = (unsigned)((size - 1) / BLOCK_UNIT);
+	const unsigned shift = 31 - (unsigned)__builtin_clz(last_unit >> 2 | 1);
+
+	return (uint8_t)(shift << MARK_SHIFT_AT | ((last_unit >> shift) + 1));
+}
+
+static size_t class_size(uint8_t mark)
+{
+	return mark % (1U << MARK_SHIFT_AT) * BLOCK_UNIT << (mark >> MARK_SHIFT_AT);
+}
 
 static _Atomic uint8_t *mark_of(const struct chunk *chunk, const void *block)
 {
@@ -44,7 +59,8 @@ static bool is_large(size_t alignment, size_t size)
 	return size >= LARGE_BLOCK || alignment >= LARGE_BLOCK;
 }
 
-static void *take_large(struct memory *memory, size_t alignment, size_t size)
+static __attribute__((noinline)) void *take_large(struct memory *memory, size_t alignment,
+						  size_t size)
 {
 	const size_t length = round_up(size, CHUNK_PAGE);
 	void *block = run_take(&memory->chunks, length, alignment);
@@ -59,22 +75,23 @@ static void *take_large(struct memory *memory, size_t alignment, size_t size)
 	return block;
 }
 
-/* A size that is a multiple of BLOCK_UNIT has a class that is one, and so is aligned to it. */
-static void *take_small(struct memory *memory, size_t alignment, size_t size)
+/* Every class is a multiple of BLOCK_UNIT, so jemalloc aligns its blocks to that unasked. */
+static inline void *take_small(struct memory *memory, size_t alignment, size_t size)
 {
 	struct arena *arena = &memory->arena;
 	struct cache *cache = cache_get(arena->caches);
 	const int aligned = alignment > BLOCK_UNIT ? MALLOCX_ALIGN(alignment) : 0;
-	void *block = mallocx(size, flags_for(arena, cache) | aligned);
+	const uint8_t mark = class_of(size);
+	void *block = mallocx(class_size(mark), flags_for(arena, cache) | aligned);
 
 	if (unlikely(!block))
 		return NULL;
-	store_relaxed(mark_of(chunk_find(&memory->chunks, block), block), MARK_SMALL);
-	count_used(arena, cache, nallocx(size, aligned));
+	store_relaxed(mark_of(chunk_find(&memory->chunks, block), block), mark);
+	count_used(arena, cache, class_size(mark));
 	return block;
 }
 
-static void *take(struct memory *memory, size_t alignment, size_t size)
+static inline void *take(struct memory *memory, size_t alignment, size_t size)
 {
 	return unlikely(is_large(alignment, size)) ? take_large(memory, alignment, size)
 						   : take_small(memory, alignment, size);
@@ -82,9 +99,9 @@ static void *take(struct memory *memory, size_t alignment, size_t size)
 
 static COLD int grow_and_take(struct memory *memory, size_t alignment, size_t size, void **block)
 {
-	const size_t need = is_large(alignment, size)
-				    ? size
-				    : nallocx(size, 0) + alignment + SLAB_PAGES * page_size();
+	const size_t need = is_large(alignment, size) ? size
+						      : class_size(class_of(size)) + alignment +
+								SLAB_PAGES * page_size();
 	int error = 0;
 
 	pthread_mutex_lock(&memory->arena.growing);
@@ -114,7 +131,7 @@ int arena_alloc(struct memory *memory, size_t alignment, size_t size, void **blo
 	if (unlikely(size > LENGTH_MAX || alignment > LENGTH_MAX))
 		return fail(-ENOMEM, "no address space has room for %zu bytes aligned to %zu", size,
 			    MAX(alignment, BLOCK_UNIT));
-	size = round_up(MAX(size, 1), BLOCK_UNIT);
+	size = MAX(size, 1);
 	void *taken = take(memory, alignment, size);
 
 	if (unlikely(!taken))
@@ -140,11 +157,11 @@ int arena_free(struct memory *memory, void *block)
 
 	if (unlikely(!chunk))
 		return block ? fail(-EINVAL, "%p is not from this engine's arena", block) : 0;
-	const enum mark mark = load_relaxed(mark_of(chunk, block));
+	const uint8_t mark = load_relaxed(mark_of(chunk, block));
 
 	if (unlikely(mark == MARK_NONE || (uintptr_t)block % BLOCK_UNIT))
 		return fail(-EINVAL, "%p is not the start of a block, or is already free", block);
-	const size_t size = mark == MARK_LARGE ? *run_length_of(chunk, block) : sallocx(block, 0);
+	const size_t size = mark == MARK_LARGE ? *run_length_of(chunk, block) : class_size(mark);
 
 	if (is_shared(memory, chunk, block, size))
 		return fail(-EBUSY, "the block at %p is still exposed or granted", block);
@@ -157,7 +174,7 @@ int arena_free(struct memory *memory, void *block)
 	struct cache *cache = cache_get(arena->caches);
 
 	count_used(arena, cache, -(uint64_t)size);
-	sdallocx(block, size, flags_for(arena, cache));
+	dallocx(block, flags_for(arena, cache));
 	return 0;
 }
 

@@ -13,8 +13,10 @@
  * How glibc runs the destructors of thread-locals. Unlike a pthread key it is not a global of ours,
  * and it keeps the library loaded until the destructor has run.
  */
+// NOLINTBEGIN(bugprone-reserved-identifier)
 int __cxa_thread_atexit_impl(void (*destroy)(void *), void *arg, void *library);
 extern void *__dso_handle __attribute__((visibility("hidden")));
+// NOLINTEND(bugprone-reserved-identifier)
 
 struct caches {
 	pthread_mutex_t lock;

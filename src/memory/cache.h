@@ -9,7 +9,7 @@ struct caches;
 
 struct cache {
 	struct caches *owner;
-	int flags;    /* for mallocx() and sdallocx() */
+	int flags;    /* for mallocx() and dallocx() */
 	counter used; /* bytes that this thread allocated, less those that it freed */
 	unsigned tcache;
 	struct cache *next; /* of the thread's */

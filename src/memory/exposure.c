@@ -39,7 +39,7 @@ int exposure_find(struct memory *memory, const char *name, struct ticket *ticket
 
 	if (entry)
 		share_ticket(entry->share, ticket);
-	rcu_leave(&memory->exposures);
+	rcu_leave(&memory->exposures.readers);
 	return entry ? 0 : -ENOENT;
 }
 
@@ -57,14 +57,16 @@ static int publish(struct haul_share *share, const char *name)
 	if (!entry)
 		return fail(-ENOMEM, "no memory for an exposure");
 	entry->share = share;
-	memcpy(entry->name, name, strlen(name));
+	memcpy(entry->name, name, strlen(name) + 1);
 	pthread_mutex_lock(&exposures->lock);
-	if (!find(exposures, name, &link)) {
+	const bool vacant = !find(exposures, name, &link);
+
+	if (vacant) {
 		share->exposure = entry;
 		store_release(link, entry);
 	}
 	pthread_mutex_unlock(&exposures->lock);
-	if (share->exposure)
+	if (vacant)
 		return 0;
 	free(entry);
 	return name_taken(name);
@@ -80,7 +82,7 @@ static void withdraw(struct haul_share *share)
 	find(exposures, entry->name, &link);
 	store_release(link, load_relaxed(&entry->next));
 	pthread_mutex_unlock(&exposures->lock);
-	rcu_wait(exposures);
+	rcu_wait(&exposures->readers);
 	share->exposure = NULL;
 	free(entry);
 }
@@ -225,7 +227,7 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 	int error = check(memory, name, NULL, rights);
 	const int memfd = error ? error : map_fresh(memory, length, &base);
 
-	if (memfd < 0)
+	if (!base)
 		return memfd;
 	error = open_new(memory, base, length, rights, &made);
 	if (error) {

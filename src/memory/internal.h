@@ -25,6 +25,8 @@ struct devices {
 struct regions {
 	struct region_table *_Atomic table; /* NULL when there are none */
 	pthread_mutex_t lock;
+	char readers; /* names the table to base/rcu.h; a store to `table` would wipe TSan's record
+		       */
 };
 
 struct shares {
@@ -38,6 +40,7 @@ struct shares {
 struct exposures {
 	struct exposure *_Atomic buckets[EXPOSURE_BUCKETS];
 	pthread_mutex_t lock;
+	char readers; /* as in struct regions */
 };
 
 struct memory {

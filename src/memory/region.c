@@ -86,7 +86,7 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 	const int error =
 		get_from(load_acquire(&memory->regions.table), buf, length, stripe, region);
 
-	rcu_leave(&memory->regions.table);
+	rcu_leave(&memory->regions.readers);
 	return error;
 }
 
@@ -115,7 +115,7 @@ static int toggle(struct regions *regions, struct haul_region *region)
 	}
 	store_release(&regions->table, table);
 	if (old)
-		rcu_wait(&regions->table);
+		rcu_wait(&regions->readers);
 	free(old);
 	return 0;
 }

@@ -184,7 +184,7 @@ static ssize_t read_file(const char *path, uint8_t *bytes, size_t room)
 int keys_load(struct keys *keys, const char *path)
 {
 	const size_t room = KEY_FILE_MAX + 1; /* to notice a file that is too large */
-	uint8_t *bytes = malloc(room);
+	uint8_t *bytes = calloc(1, room);
 
 	if (!bytes)
 		return fail(-ENOMEM, "no memory to read key file %s", path);

@@ -30,7 +30,7 @@ START_TEST(any_editor_will_do)
 		"old " HEX "\nnew " HEX "\n",
 		"\xef\xbb\xbfold " HEX "\r\nnew " HEX "\r\n\x1a",
 		"# caf\xc3\xa9\r\r  old\t" HEX " # rotated\rnew\xc2\xa0" HEX,
-		"old 00112233445566778899AABBCCDDEEFF \n\n\nnew   " HEX,
+		("old 00112233445566778899AABBCCDDEEFF \n\n\nnew   " HEX),
 	};
 
 	for (size_t i = 0; i < COUNT_OF(files); i++) {
