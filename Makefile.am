@@ -48,6 +48,7 @@ include docs/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/nic/Makefile.inc
 include tests/contract/Makefile.inc
+include tests/bench/Makefile.inc
 include tests/fault/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/guest/Makefile.inc

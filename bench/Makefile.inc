@@ -10,3 +10,8 @@ bench_haul_bench_LDADD = src/libhaul.la
 noinst_PROGRAMS += bench/micro
 bench_micro_SOURCES = bench/micro.c bench/util.h
 bench_micro_LDADD = src/libhaul.la
+
+dist_noinst_SCRIPTS += bench/compare
+EXTRA_DIST += bench/comparison/__init__.py bench/comparison/files.py bench/comparison/meters.py \
+	bench/comparison/model.py bench/comparison/report.py bench/comparison/rig.py \
+	bench/comparison/rows.py

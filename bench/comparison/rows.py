@@ -1,0 +1,143 @@
+"""What is compared with what, and the target for each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from . import files, meters, model
+from .meters import MIBS, MICROSECONDS, MOPS, Meter
+
+SIZES = {"64": 64, "4K": 4 << 10, "64K": 64 << 10, "1M": 1 << 20}
+# Ops in flight and in a batch.
+PIPELINES = {"64": (512, 64), "4K": (256, 32), "64K": (64, 8), "1M": (8, 1)}
+WIDE_SPAN = "256M"
+OPS = ("write", "read")
+
+UCX_TCP = {
+    "UCX": ["UCX_TLS=tcp"],
+    "UCX, 256k segments": ["UCX_TLS=tcp", "UCX_TCP_TX_SEG_SIZE=256k", "UCX_TCP_RX_SEG_SIZE=256k"],
+}
+UCX_SM = {"UCX": ["UCX_TLS=sm"]}
+UCX_SM_BEST = {**UCX_SM, "UCX, posix": ["UCX_TLS=posix"]}
+# For each of haul's ops, UCX's tests: a label, the name, and a window other than its default.
+UCX_TESTS = {
+    "write": [("", "ucp_put_bw", 0)],
+    "read": [("", "ucp_get", 0), (", 32 in flight", "ucp_get", 32)],
+    "send": [(", active messages", "ucp_am_bw", 0), (", tags", "tag_bw", 0)],
+    "call": [(", active messages", "ucp_am_lat", 0), (", tags", "tag_lat", 0)],
+}
+
+
+@dataclass
+class Row:
+    name: str
+    unit: str
+    ours: Meter
+    # The target is for the ratio of our figure to the best rival's, or with none for our figure.
+    rivals: dict[str, Meter]
+    target: float
+    others: dict[str, Meter] = field(default_factory=dict)  # shown, and held to nothing
+    exact: bool = False  # a count, which one round settles
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.unit in (MOPS, MIBS)
+
+
+def unit_of(op: str, size: str) -> str:
+    if op == "call":
+        return MICROSECONDS
+    return MOPS if size == "64" else MIBS
+
+
+def haul(
+    transport: str, op: str, size: str, *more: str, span: str = "", reactor: bool = True
+) -> Meter:
+    """The peers reuse one buffer, so by default haul does too."""
+    depth, batch = (1, 1) if op == "call" else PIPELINES[size]
+    work = ["--op", op, "--size", size, "--span", span or size, *more]
+    work += ["--depth", str(depth), "--batch", str(batch)]
+    return meters.haul(unit_of(op, size), transport, work, reactor)
+
+
+def ucx(settings: dict[str, list[str]], op: str, size: str) -> dict[str, Meter]:
+    return {
+        name + label: meters.ucx(unit_of(op, size), test, SIZES[size], environment, window)
+        for name, environment in settings.items()
+        for label, test, window in UCX_TESTS[op]
+    }
+
+
+def against_ucx(
+    path: str, op: str, size: str, settings: dict[str, list[str]], target: float
+) -> Row:
+    transport, more = ("shm", ["--mappable"]) if path == "mappable" else (path, [])
+    ours = haul(transport, op, size, *more)
+    row = Row(f"{path}-{op}-{size}", unit_of(op, size), ours, ucx(settings, op, size), target)
+    if op == "call":
+        row.others["libfabric"] = meters.libfabric(transport, SIZES[size])
+        row.others["haul, engine threads"] = haul(transport, op, size, reactor=False)
+    elif size != "64":
+        row.others["haul, 256 MiB span"] = haul(transport, op, size, *more, span=WIDE_SPAN)
+    if path == "tcp" and op == "write" and size in ("64K", "1M"):
+        row.others["iperf3"] = meters.iperf3(SIZES[size])
+    return row
+
+
+def model_rows() -> Iterator[Row]:
+    for op in OPS:
+        count, calls = model.instructions(op), model.slow_calls(op)
+        yield Row(f"model-{op}-instructions", "instructions an op", count, {}, 300, exact=True)
+        unit = "locks, allocations or system calls in 1,000 ops"
+        yield Row(f"model-{op}-slow-calls", unit, calls, {}, 0, exact=True)
+    yield Row("model-two-reactors", MOPS, model.scaling(2), {"one reactor": model.scaling(1)}, 1.8)
+
+
+def verbs_rows() -> Iterator[Row]:
+    for size, target in (("64", 1.0), ("64K", 0.95)):
+        for op in OPS:
+            unit = unit_of(op, size)
+            rivals = {"perftest": meters.perftest(unit, op, SIZES[size])}
+            row = Row(f"verbs-{op}-{size}", unit, haul("verbs", op, size), rivals, target)
+            if size == "64":
+                row.others["perftest, chains of 32"] = meters.perftest(unit, op, SIZES[size], 32)
+            yield row
+
+
+def tcp_rows() -> Iterator[Row]:
+    yield against_ucx("tcp", "send", "64", UCX_TCP, 10)
+    for size, target in (("64", 10), ("4K", 5), ("64K", 1.3), ("1M", 1.1)):
+        for op in OPS:
+            yield against_ucx("tcp", op, size, UCX_TCP, target)
+    yield against_ucx("tcp", "call", "64", UCX_TCP, 1.1)
+    for size in ("4K", "64K", "1M"):
+        for op in OPS:
+            ours, reactor = haul("tcp", op, size, reactor=False), haul("tcp", op, size)
+            yield Row(f"tcp-threads-{op}-{size}", MIBS, ours, {"reactor": reactor}, 0.7)
+    threads = {"haul, engine threads": meters.haul_beside(reactor=False)}
+    unit = "of a 64 MiB write's time, at p99"
+    yield Row("tcp-read-4K-beside-writes", unit, meters.haul_beside(reactor=True), {}, 0.1, threads)
+
+
+def shm_rows() -> Iterator[Row]:
+    for size, target in (("4K", 4.0), ("1M", 1.0)):
+        for op in OPS:
+            yield against_ucx("shm", op, size, UCX_SM, target)
+    yield against_ucx("shm", "call", "64", UCX_SM_BEST, 2)
+    for size, target in (("4K", 0.9), ("1M", 1.0)):
+        for op in OPS:
+            yield against_ucx("mappable", op, size, UCX_SM_BEST, target)
+    for op in OPS:
+        ours = haul("shm", op, "1M", "--mappable", span=WIDE_SPAN)
+        memcpy = meters.micro("mib_per_s", "memcpy", "1M", WIDE_SPAN)
+        yield Row(f"mappable-{op}-1M-over-{WIDE_SPAN}", MIBS, ours, {"memcpy": memcpy}, 1.4)
+
+
+def other_rows() -> Iterator[Row]:
+    malloc = {"malloc": meters.micro("ns", "malloc")}
+    yield Row("alloc-4K", "ns", meters.micro("ns", "haul_alloc"), malloc, 2)
+    for name, source, target in (("file", files.large_file, 2), ("tree", files.tree, 1)):
+        rivals = {"rsync": files.copy(files.rsync, source)}
+        yield Row(f"cp-{name}", MIBS, files.copy(files.haul_cp, source), rivals, target)
+
+
+ROWS = [*model_rows(), *verbs_rows(), *tcp_rows(), *shm_rows(), *other_rows()]

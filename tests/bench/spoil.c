@@ -1,0 +1,48 @@
+/*
+ * Preloaded under haul-bench, this spoils one op in the slightest way: it leaves out the last byte,
+ * or flips a bit of an operand. $SPOIL is the op's number among those that the client measures.
+ */
+#include <dlfcn.h>
+#include <haul.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BATCH_MAX 128
+
+/* The target's pulls carry a deadline, and the requests of both sides carry no `user`. */
+static bool is_measured(const struct haul_op *op)
+{
+	return op->user && !op->timeout_ms;
+}
+
+static void spoil(struct haul_op *op, struct haul_loan *loan)
+{
+	if (op->kind == HAUL_OP_CAS || op->kind == HAUL_OP_FAA) {
+		op->operand ^= 1;
+	} else if (op->loans) {
+		*loan = *op->loans;
+		loan->len--;
+		op->loans = loan;
+	} else {
+		op->len--;
+	}
+}
+
+int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
+{
+	static atomic_long seen;
+	__typeof__(haul_submit) *real = dlsym(RTLD_NEXT, "haul_submit");
+	const char *chosen = getenv("SPOIL");
+	struct haul_op copies[BATCH_MAX];
+	struct haul_loan loan;
+
+	if (!chosen || count > BATCH_MAX)
+		return real(queue, ops, count);
+	memcpy(copies, ops, count * sizeof(*ops));
+	for (unsigned i = 0; i < count; i++)
+		if (is_measured(&ops[i]) && ++seen == strtol(chosen, NULL, 10))
+			spoil(&copies[i], &loan);
+	return real(queue, copies, count);
+}
