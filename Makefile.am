@@ -8,7 +8,8 @@ INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(IBVERBS_CFLAGS) $(RDMAC
 	$(URCU_CFLAGS) $(JEMALLOC_CFLAGS) $(CRYPTO_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
-AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
+AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
+	TSAN_OPTIONS="halt_on_error=1 suppressions='$(abs_top_srcdir)/tests/tsan.supp' $$TSAN_OPTIONS";
 
 libhaul_sources = src/transport/transports.h
 bin_PROGRAMS =
@@ -28,7 +29,8 @@ TESTS =
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
-EXTRA_DIST = LICENSE .clang-format .clang-tidy src/libhaul.map packaging
+EXTRA_DIST = LICENSE .clang-format .clang-tidy src/libhaul.map src/libhaul.abi tests/tsan.supp \
+	packaging
 PHONY_TARGETS = soak
 
 include src/base/Makefile.inc
