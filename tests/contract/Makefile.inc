@@ -12,10 +12,29 @@ contract_harness = \
 	tests/contract/relay.c
 
 contract_tests = \
+	tests/contract/access.c \
+	tests/contract/atomics.c \
+	tests/contract/auth.c \
 	tests/contract/calls.c \
+	tests/contract/config.c \
+	tests/contract/counters.c \
+	tests/contract/deadlines.c \
+	tests/contract/deaths.c \
+	tests/contract/grants.c \
+	tests/contract/links.c \
+	tests/contract/memory.c \
+	tests/contract/messages.c \
+	tests/contract/ordering.c \
+	tests/contract/peers.c \
+	tests/contract/queues.c \
+	tests/contract/rails.c \
+	tests/contract/reactor.c \
+	tests/contract/scale.c \
 	tests/contract/transfer.c
 
-contract_model_tests =
+contract_model_tests = \
+	tests/contract/model_devices.c \
+	tests/contract/model_faults.c
 
 # Each of these is a line of shell, so that every setting has its own log and verdict.
 contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-mlx5
@@ -31,6 +50,9 @@ $(contract_full) $(contract_brief): Makefile
 
 CLEANFILES += $(contract_full) $(contract_brief)
 dist_check_SCRIPTS += tests/contract/run
+EXTRA_DIST += tests/contract/script.sh
+dist_check_SCRIPTS += tests/contract/bench tests/contract/examples
+TESTS += tests/contract/bench tests/contract/examples
 
 if HAVE_CHECK
 check_PROGRAMS += tests/contract/contract tests/contract/contract-model

@@ -152,7 +152,6 @@ TEST(a_reply_that_is_too_long_gives_its_length, ANYWHERE)
 TEST(a_slow_server_costs_a_time_out_and_no_connection, ANYWHERE)
 {
 	static const size_t sizes[] = { 64, 100 * KIB };
-	struct haul_counters rail;
 
 	open_server("");
 	round_trip(&initiator, MIB);
@@ -170,9 +169,7 @@ TEST(a_slow_server_costs_a_time_out_and_no_connection, ANYWHERE)
 		check(is_quiet(initiator.queue) && is_all(buffer + MIB, MIB, 0));
 	}
 	check(is_quiet(initiator.events));
-	for (unsigned i = 0;
-	     !haul_rail_counters(initiator.engine, initiator.peer, i, &rail, sizeof(rail)); i++)
-		check_int(rail.errors, ==, 0);
+	check_int(lanes_lost(&initiator), ==, 0);
 	check_int(counters(&initiator).timeouts, ==, COUNT(sizes));
 }
 

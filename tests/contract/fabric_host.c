@@ -21,6 +21,26 @@ void fabric_teardown(void)
 	relay_stop();
 }
 
+void fabric_restore(void)
+{
+	for (unsigned rail = 0; rail < RAIL_COUNT; rail++) {
+		in_guest(text("tc qdisc delete dev b%u root 2>/dev/null; ip link set b%u up", rail,
+			      rail));
+		if (access(text("/sys/class/infiniband/rxe_b%u", rail), F_OK))
+			rail_set_present(rail, true);
+	}
+}
+
+size_t fabric_pinned_bytes(void)
+{
+	return 0;
+}
+
+uint64_t fabric_objects(void)
+{
+	return open_descriptors();
+}
+
 const char *link_route(const char *address)
 {
 	return setting_has(TCP) ? relay_start(address) : address;
@@ -57,6 +77,16 @@ void link_cut(bool cut)
 		rail_set_up(rail, !cut);
 }
 
+void link_flake(unsigned one_in)
+{
+	relay_limit(one_in * 4 * KIB);
+}
+
+uint64_t link_attempts(void)
+{
+	return relay_accepted();
+}
+
 void link_drain(void)
 {
 	if (setting_has(TCP))
@@ -77,4 +107,8 @@ void rail_set_present(unsigned rail, bool present)
 		in_guest(text("rdma link add rxe_b%u type rxe netdev b%u", rail, rail));
 	else
 		in_guest(text("rdma link delete rxe_b%u", rail));
+}
+
+void link_hide_writes(void)
+{
 }

@@ -24,6 +24,22 @@ void fabric_teardown(void)
 	check_int(left.cm_ids + left.cm_channels, ==, 0);
 }
 
+void fabric_restore(void)
+{
+}
+
+size_t fabric_pinned_bytes(void)
+{
+	return nic_counts(NULL).pinned_bytes;
+}
+
+uint64_t fabric_objects(void)
+{
+	const struct nic_counts live = nic_counts(NULL);
+
+	return open_descriptors() + live.qps + live.mrs + live.cm_ids;
+}
+
 const char *link_route(const char *address)
 {
 	return address;
@@ -47,6 +63,21 @@ void link_cut(bool cut)
 		rail_set_up(rail, !cut);
 }
 
+void link_flake(unsigned one_in)
+{
+	static const enum nic_fault faults[] = { NIC_FAULT_QP_ERROR_BEFORE,
+						 NIC_FAULT_QP_ERROR_PARTIAL,
+						 NIC_FAULT_QP_ERROR_AFTER };
+
+	for (size_t i = 0; i < COUNT(faults); i++)
+		nic_fail_randomly(NULL, faults[i], one_in > 1 ? one_in * COUNT(faults) : one_in);
+}
+
+uint64_t link_attempts(void)
+{
+	return nic_counts(NULL).faults;
+}
+
 void link_drain(void)
 {
 	eventually(!nic_counts(NULL).pending);
@@ -60,4 +91,10 @@ void rail_set_up(unsigned rail, bool up)
 void rail_set_present(unsigned rail, bool present)
 {
 	(present ? nic_add_device : nic_remove_device)(initiator_devices[rail]);
+}
+
+void link_hide_writes(void)
+{
+	every_link.visibility_us = PATIENCE_MS * 1000;
+	nic_set_link(NULL, &every_link);
 }

@@ -93,16 +93,35 @@ static void start_asking(struct far_page *page, struct node *node)
 
 static void ask_again(struct far_page *page, struct node *node, const struct haul_result *result)
 {
-	if (result->status && !page->errors++)
-		fprintf(stderr, "a far client's op failed: %s\n", result->reason);
+	if (result->status) {
+		page->errors++;
+		return;
+	}
 	page->ops++;
 	ask(page, node, result->user);
 }
 
+static void start_crowding(struct far_page *page, struct node *node)
+{
+	for (unsigned i = 0; i < page->sessions; i++) {
+		ok(haul_connect(node->engine, page->address, &node->peer));
+		submit(node, OP(SEND, .method = METHOD_SINK));
+	}
+}
+
+static const struct {
+	void (*start)(struct far_page *page, struct node *node);
+	void (*handle)(struct far_page *page, struct node *node, const struct haul_result *result);
+} roles[] = {
+	[FAR_SERVER] = { start_serving, serve },
+	[FAR_CLIENT] = { start_asking, ask_again },
+	[FAR_CROWD] = { start_crowding, NULL },
+};
+
 static void *live(void *arg)
 {
 	struct far_page *page = arg;
-	struct haul_config *config = setting_config(page->is_client ? INITIATOR : TARGET,
+	struct haul_config *config = setting_config(page->role == FAR_SERVER ? TARGET : INITIATOR,
 						    text("reactor=yes spin=0 %s", page->options));
 	struct node node = { 0 };
 	struct haul_result result;
@@ -110,10 +129,10 @@ static void *live(void *arg)
 	ok(haul_engine_open(config, &node.engine));
 	haul_config_free(config);
 	ok(haul_queue_open(node.engine, NULL, &node.queue));
-	(page->is_client ? start_asking : start_serving)(page, &node);
+	roles[page->role].start(page, &node);
 	while (!page->stop) {
-		if (haul_reap(node.queue, &result, 1, TURN_MS) == 1)
-			(page->is_client ? ask_again : serve)(page, &node, &result);
+		if (haul_reap(node.queue, &result, 1, TURN_MS) == 1 && roles[page->role].handle)
+			roles[page->role].handle(page, &node, &result);
 		stall_while_frozen(page);
 	}
 	haul_engine_close(node.engine);
@@ -151,14 +170,16 @@ static pid_t spawn(int page_fd)
 	return pid;
 }
 
-static struct far *start(const char *address, const char *options, bool is_client)
+static struct far *start(const char *address, const char *options, enum far_role role,
+			 unsigned sessions)
 {
 	const int fd = memfd_create("far", MFD_CLOEXEC);
 
 	check(far_count < FARS_MAX && !ftruncate(fd, sizeof(struct far_page)));
 	struct far *far = &fars[far_count++];
 	far->page = map_page(fd);
-	far->page->is_client = is_client;
+	far->page->role = role;
+	far->page->sessions = sessions;
 	snprintf(far->page->address, sizeof(far->page->address), "%s", address);
 	snprintf(far->page->options, sizeof(far->page->options), "%s", options);
 	if (setting_has(PROCESSES))
@@ -172,7 +193,8 @@ static struct far *start(const char *address, const char *options, bool is_clien
 
 struct far *far_serve(const char *address, const char *options)
 {
-	struct far *far = start(address ? address : text("%s:0", own_host()), options, false);
+	struct far *far =
+		start(address ? address : text("%s:0", own_host()), options, FAR_SERVER, 0);
 
 	eventually(far->page->ready);
 	return far;
@@ -180,7 +202,12 @@ struct far *far_serve(const char *address, const char *options)
 
 struct far *far_client(const char *address, const char *options)
 {
-	return start(address, options, true);
+	return start(address, options, FAR_CLIENT, 0);
+}
+
+struct far *far_crowd(const char *address, unsigned sessions)
+{
+	return start(address, "", FAR_CROWD, sessions);
 }
 
 void far_freeze(struct far *far)

@@ -6,12 +6,19 @@
 
 #include "harness.h"
 
+enum far_role {
+	FAR_SERVER,
+	FAR_CLIENT,
+	FAR_CROWD
+};
+
 /* Memory that the test and the peer both see. */
 struct far_page {
 	_Alignas(4096) uint8_t pool[POOL]; /* a server exposes this as "pool" */
 	char address[HAUL_ADDRESS_MAX];
 	char options[256];
-	bool is_client;
+	enum far_role role;
+	unsigned sessions; /* of a crowd */
 	_Atomic bool ready, stop, freeze, stalled;
 	_Atomic bool late_done; /* a METHOD_LATE_ call has tried its loan, and got late_status */
 	_Atomic int late_status;
@@ -30,6 +37,9 @@ struct far *far_serve(const char *address, const char *options);
 
 /* A client that writes, reads and sends to METHOD_SINK without pause, counting in `ops`. */
 struct far *far_client(const char *address, const char *options);
+
+/* One engine with many sessions, each of which sends once to METHOD_SINK. */
+struct far *far_crowd(const char *address, unsigned sessions);
 
 void far_freeze(struct far *far);
 void far_thaw(struct far *far);

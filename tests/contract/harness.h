@@ -47,7 +47,6 @@ enum trait {
 	WINDOWS = 1 << 11,
 	NIC_ATOMICS = 1 << 12,
 	LONG = 1 << 13, /* true unless --brief is given */
-	ALONE = 1 << 14 /* always true; the test runs with no other beside it */
 };
 
 enum side {
@@ -131,6 +130,7 @@ void fill(void *bytes, size_t length, uint64_t seed);
 bool holds(const void *bytes, size_t length, uint64_t seed);
 bool is_all(const void *bytes, size_t length, uint8_t value);
 void *map(size_t length);
+void remap(void *bytes, size_t length); /* other pages at the same address */
 void unmap(void *bytes, size_t length);
 
 /* Formats into one of a few buffers that the calling thread uses in turn. */
@@ -162,7 +162,7 @@ struct node {
 	haul_peer peer;            /* for ops that name none */
 	struct haul_ticket ticket; /* likewise */
 	char address[HAUL_ADDRESS_MAX];
-	_Atomic unsigned warnings; /* lines logged as warnings or errors */
+	_Atomic unsigned lines, warnings; /* logged; those that were warnings or errors */
 	char log[LOG_MAX];
 };
 
@@ -193,11 +193,18 @@ void pair_open(const char *options);
 /* The same with `route` in between, which gives the address to dial in place of the target's. */
 void pair_open_via(const char *options, const char *(*route)(const char *address));
 
+/* A peer of the initiator that never answers, so that its ops wait. */
+haul_peer absent_peer(void);
+
 void *allocate(struct node *node, size_t size); /* zeroed */
 struct haul_ticket expose(struct node *node, const char *name, void *base, size_t length,
 			  uint32_t rights);
 struct haul_counters counters(struct node *node);
 struct haul_peer_info peer_info(struct node *node);
+struct haul_rail_info rail_info(struct node *node, unsigned rail);
+struct haul_counters rail_counters(struct node *node, unsigned rail);
+const char *explanation(struct node *node, enum haul_transport transport);
+uint64_t lanes_lost(struct node *node);
 unsigned peer_count(struct node *node);
 
 /* Lets a moment pass. In a reactor setting, all workers run here and wherever a test waits. */
@@ -244,6 +251,9 @@ struct haul_result await_event(struct node *node, enum haul_kind kind);
 /* Answers the next call with its own payload. */
 void echo_once(struct node *node);
 
+/* Writes distinct blocks all over the node's ticket, all at once; runs `meanwhile`; reads back. */
+void verified_sweep(struct node *node, size_t block, void (*meanwhile)(void));
+
 /* Writes a fresh pattern to the start of the node's ticket, and reads it back. */
 #define round_trip(node, length) round_trip_at(HERE, node, length)
 void round_trip_at(const char *file, int line, struct node *node, size_t length);
@@ -253,6 +263,9 @@ void round_trip_at(const char *file, int line, struct node *node, size_t length)
 extern const bool fabric_is_model;
 void fabric_setup(void);
 void fabric_teardown(void);
+void fabric_restore(void);        /* undoes what outlasts a test's process */
+size_t fabric_pinned_bytes(void); /* that the model's NIC holds, though they are not resident */
+uint64_t fabric_objects(void);    /* descriptors, and on the model QPs, MRs and cm ids too */
 
 /* With LINKS. These act on every rail of sessions that were dialled through link_route(). */
 const char *link_route(const char *address);
@@ -260,6 +273,13 @@ void link_delay(unsigned milliseconds); /* of a round trip */
 void link_drop(bool drop);
 void link_cut(bool cut);
 void link_drain(void); /* waits until what was delayed has arrived, or been refused */
+
+/* With LINKS and NATIVE. About one 4 KiB write in so many kills its lane; 0 for none. */
+void link_flake(unsigned one_in);
+uint64_t link_attempts(void); /* connections made, or lanes killed */
+
+/* On the model, keeps completed writes from the target's CPU for as long as a NIC may. */
+void link_hide_writes(void);
 
 /* With RAILS. These act on the initiator's end. */
 void rail_set_up(unsigned rail, bool up);

@@ -93,13 +93,24 @@ static void wait_until_running(unsigned most)
 	}
 }
 
+/* The guest's links are common to all of its processes. */
+static bool runs_alone(const struct entry *entry)
+{
+	return setting_has(GUEST) && entry->traits & (LINKS | RAILS | GUEST);
+}
+
 static void start_test(const struct entry *entry, unsigned jobs)
 {
 	wait_until_running(jobs - 1);
 	const pid_t child = fork();
 	check(child >= 0);
-	if (!child)
-		exit(run_test(entry) ? EXIT_SUCCESS : EXIT_FAILURE);
+	if (!child) {
+		const bool passed = run_test(entry);
+
+		if (runs_alone(entry))
+			fabric_restore();
+		exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+	}
 	running++;
 }
 
@@ -117,10 +128,10 @@ static int run_tests(char *const *patterns, unsigned jobs)
 	const struct entry *const end = entries + entry_count;
 
 	for (const struct entry *entry = entries; entry < end; entry++)
-		if (is_chosen(entry, patterns) && !(entry->traits & ALONE))
+		if (is_chosen(entry, patterns) && !runs_alone(entry))
 			start_test(entry, jobs);
 	for (const struct entry *entry = entries; entry < end; entry++)
-		if (is_chosen(entry, patterns) && entry->traits & ALONE)
+		if (is_chosen(entry, patterns) && runs_alone(entry))
 			start_test(entry, 1);
 	wait_until_running(0);
 	printf("%u passed, %u failed\n", passes, failures);

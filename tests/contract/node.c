@@ -23,6 +23,7 @@ static void record(void *arg, enum haul_log_level level, const char *line)
 	const size_t used = strlen(node->log);
 	snprintf(node->log + used, LOG_MAX - used, "%s\n", line);
 	pthread_mutex_unlock(&log_lock);
+	node->lines++;
 	node->warnings += level <= HAUL_LOG_WARNING;
 }
 
@@ -135,6 +136,16 @@ void pair_open(const char *options)
 	pair_open_via(options, NULL);
 }
 
+haul_peer absent_peer(void)
+{
+	char address[HAUL_ADDRESS_MAX];
+	haul_peer peer;
+
+	bound_socket(address);
+	ok(haul_connect(initiator.engine, address, &peer));
+	return peer;
+}
+
 void *allocate(struct node *node, size_t size)
 {
 	void *block = haul_alloc(node->engine, size);
@@ -168,6 +179,41 @@ struct haul_peer_info peer_info(struct node *node)
 
 	ok(haul_peer_info(node->engine, node->peer, &info, sizeof(info)));
 	return info;
+}
+
+struct haul_rail_info rail_info(struct node *node, unsigned rail)
+{
+	struct haul_rail_info info;
+
+	ok(haul_rail_info(node->engine, node->peer, rail, &info, sizeof(info)));
+	return info;
+}
+
+struct haul_counters rail_counters(struct node *node, unsigned rail)
+{
+	struct haul_counters totals;
+
+	ok(haul_rail_counters(node->engine, node->peer, rail, &totals, sizeof(totals)));
+	return totals;
+}
+
+const char *explanation(struct node *node, enum haul_transport transport)
+{
+	char why[HAUL_TEXT_MAX];
+
+	ok(haul_peer_explain(node->engine, node->peer, transport, why));
+	return text("%s", why);
+}
+
+uint64_t lanes_lost(struct node *node)
+{
+	struct haul_counters rail;
+	uint64_t lost = 0;
+
+	for (unsigned i = 0; !haul_rail_counters(node->engine, node->peer, i, &rail, sizeof(rail));
+	     i++)
+		lost += rail.errors;
+	return lost;
 }
 
 unsigned peer_count(struct node *node)

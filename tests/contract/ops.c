@@ -3,6 +3,8 @@
 
 #define REASONS_KEPT 4096
 
+static _Atomic uint64_t seeds = 1000; /* apart from those that tests choose */
+
 int try_submit(struct node *node, struct haul_op *ops, unsigned count)
 {
 	for (struct haul_op *op = ops; op < ops + count; op++) {
@@ -131,9 +133,37 @@ void echo_once(struct node *node)
 		    OP(REPLY, .request = request, .buf = request->data, .len = request->len)));
 }
 
+static void sweep(struct node *node, uint32_t kind, uint8_t *local, size_t block)
+{
+	for (size_t at = 0; at < POOL; at += block)
+		submit(node, (struct haul_op){ .kind = kind,
+					       .flags = kind == HAUL_OP_WRITE ? HAUL_VISIBLE : 0,
+					       .user = TAG(at / block),
+					       .offset = at,
+					       .buf = local + at,
+					       .len = block });
+}
+
+void verified_sweep(struct node *node, size_t block, void (*meanwhile)(void))
+{
+	const unsigned count = (unsigned)(POOL / block);
+	const uint64_t seed = seeds++;
+	uint8_t *local = allocate(node, POOL);
+
+	fill(local, POOL, seed);
+	sweep(node, HAUL_OP_WRITE, local, block);
+	if (meanwhile)
+		meanwhile();
+	collect_applied(node, count);
+	memset(local, 0, POOL);
+	sweep(node, HAUL_OP_READ, local, block);
+	collect_applied(node, count);
+	check(holds(local, POOL, seed));
+	ok(haul_free(node->engine, local));
+}
+
 void round_trip_at(const char *file, int line, struct node *node, size_t length)
 {
-	static _Atomic uint64_t seeds = 1000;
 	const uint64_t seed = seeds++;
 	void *block = allocate(node, length);
 

@@ -22,7 +22,7 @@ struct flow {
 	int from, to;
 	bool open, read_all, wrote_all;
 	struct packet *first, *last;
-	size_t held;
+	size_t held, taken;
 };
 
 static struct {
@@ -31,6 +31,7 @@ static struct {
 	pthread_t thread;
 	struct flow flows[FLOWS_MAX];
 	_Atomic bool running, drop, cut;
+	_Atomic size_t limit;
 	_Atomic unsigned delay_ms, accepted, packets, turns;
 } relay;
 
@@ -90,6 +91,7 @@ static void take(struct flow *flow)
 	*(flow->first ? &flow->last->next : &flow->first) = packet;
 	flow->last = packet;
 	flow->held += length;
+	flow->taken += length;
 	flow->read_all = !length;
 	relay.packets++;
 }
@@ -113,6 +115,11 @@ static void give(struct flow *flow)
 	}
 }
 
+static bool is_spent(const struct flow *flow)
+{
+	return relay.limit && flow->taken > relay.limit;
+}
+
 static void turn(void)
 {
 	struct pollfd fds[FLOWS_MAX + 1];
@@ -132,7 +139,7 @@ static void turn(void)
 			give(&relay.flows[i]);
 	}
 	for (struct flow *pair = relay.flows; pair < relay.flows + FLOWS_MAX; pair += 2)
-		if (relay.cut || (pair[0].wrote_all && pair[1].wrote_all))
+		if (relay.cut || is_spent(&pair[0]) || (pair[0].wrote_all && pair[1].wrote_all))
 			close_connection(pair);
 	if (fds[FLOWS_MAX].revents)
 		accept_connection();
@@ -190,6 +197,11 @@ void relay_cut(bool cut)
 {
 	relay.cut = cut;
 	settle();
+}
+
+void relay_limit(size_t bytes)
+{
+	relay.limit = bytes;
 }
 
 bool relay_is_empty(void)

@@ -16,5 +16,8 @@ void relay_drop(bool drop);
 /* Closes every connection, losing what it holds, and each new one too until it is lifted. */
 void relay_cut(bool cut);
 
+/* Closes each connection soon after its dialler has sent this much. 0 lifts the limit. */
+void relay_limit(size_t bytes);
+
 bool relay_is_empty(void);
 unsigned relay_accepted(void);

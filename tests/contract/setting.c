@@ -99,7 +99,8 @@ void setting_load(void)
 	setting.devices[TARGET] = variable("CONTRACT_TARGET", setting.devices[TARGET]);
 	setting.devices[INITIATOR] = variable("CONTRACT_INITIATOR", setting.devices[INITIATOR]);
 	extra_options = variable("CONTRACT_OPTIONS", "");
-	setting.traits |= ALONE | (strstr(extra_options, "reactor=yes") ? 0 : THREADS);
+	if (!strstr(extra_options, "reactor=yes"))
+		setting.traits |= THREADS;
 }
 
 void setting_survey(bool brief)

@@ -81,6 +81,12 @@ void *map(size_t length)
 	return bytes;
 }
 
+void remap(void *bytes, size_t length)
+{
+	check(mmap(bytes, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		   -1, 0) == bytes);
+}
+
 void unmap(void *bytes, size_t length)
 {
 	check(!munmap(bytes, length));

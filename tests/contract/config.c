@@ -1,0 +1,218 @@
+/* Configuration as a caller sees it, the log hook, and being a good guest. */
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "harness.h"
+
+TEST(the_version_and_the_transports_have_names, TCP | THREADS)
+{
+	static const char *const names[] = { "none", "shm", "verbs", "tcp" };
+	unsigned major, minor, patch;
+	char more;
+
+	check_int(sscanf(haul_version(), "%u.%u.%u%c", &major, &minor, &patch, &more), ==, 3);
+	for (size_t i = 0; i < COUNT(names); i++)
+		check(!strcmp(haul_transport_name((enum haul_transport)i), names[i]));
+}
+
+TEST(every_key_is_described_and_takes_its_own_default, TCP | THREADS)
+{
+	struct haul_config *config;
+	struct haul_config_key key;
+	unsigned count = 0;
+
+	ok(haul_config_new(&config));
+	for (; !haul_config_key(count, &key, sizeof(key)); count++) {
+		check(*key.name && *key.allowed && *key.help);
+		ok(haul_config_set(config, key.name, key.initial));
+		if (!strcmp(key.name, "key_file") || !strcmp(key.name, "devices"))
+			continue;
+		refused(haul_config_set(config, key.name, "bogus"), -EINVAL);
+		check_text(haul_last_error(), key.name);
+		check_text(haul_last_error(), "bogus");
+		check_text(haul_last_error(), key.allowed);
+	}
+	check_int(count, >, 40);
+	refused(haul_config_key(count, &key, sizeof(key)), -ENOENT);
+	refused(haul_config_set(config, "wrokers", "1"), -EINVAL);
+	check_text(haul_last_error(), "wrokers");
+	check_text(haul_last_error(), "workers");
+	haul_config_free(config);
+}
+
+TEST(sizes_and_times_are_read_as_people_write_them, TCP | THREADS)
+{
+	static const char *const sixty_four_k[] = { "65536", "64K", "64KiB", "64 kb", "0.0625M" };
+	static const char *const nonsense[] = { "",         "K",   "-1",
+						"1X",       "1 2", "99999999999999999999",
+						"20000000T" };
+	uint64_t value;
+
+	for (size_t i = 0; i < COUNT(sixty_four_k); i++) {
+		ok(haul_parse_size(sixty_four_k[i], &value));
+		check_int(value, ==, 64 * KIB);
+	}
+	ok(haul_parse_size("1.5G", &value));
+	check_int(value, ==, 3 * GIB / 2);
+	ok(haul_parse_time("200ms", &value));
+	check_int(value, ==, 200000000);
+	for (size_t i = 0; i < COUNT(nonsense); i++)
+		check(haul_parse_size(nonsense[i], &value) < 0 &&
+		      haul_parse_time(nonsense[i], &value) < 0);
+	check_int(value, ==, 200000000);
+}
+
+static unsigned workers_with(const struct haul_config *config)
+{
+	struct haul_engine *engine;
+
+	ok(haul_engine_open(config, &engine));
+	const unsigned count = haul_worker_count(engine);
+	haul_engine_close(engine);
+	return count;
+}
+
+TEST(several_settings_take_effect_together_or_not_at_all, TCP | THREADS)
+{
+	struct haul_config *config = setting_config(TARGET, "timeout=1s;workers=2 spin=0");
+
+	refused(haul_config_parse(config, "workers=3 spin=never"), -EINVAL);
+	check_int(workers_with(config), ==, 2);
+	haul_config_free(config);
+}
+
+TEST(the_environment_overrides_the_program, TCP | THREADS)
+{
+	struct haul_config *config = setting_config(TARGET, "workers=2");
+	struct haul_engine *engine;
+
+	setenv("HAUL_OPTIONS", "workers=3", true);
+	check_int(workers_with(config), ==, 3);
+	check_int(workers_with(NULL), ==, 3);
+	setenv("HAUL_OPTIONS", "workers=many", true);
+	refused(haul_engine_open(config, &engine), -EINVAL);
+	check_text(haul_last_error(), "HAUL_OPTIONS");
+	haul_config_free(config);
+}
+
+static void fail_on_this_thread(unsigned index)
+{
+	uint64_t value;
+
+	check(haul_parse_size(text("thread%u", index), &value) < 0);
+	check_text(haul_last_error(), text("thread%u", index));
+}
+
+TEST(each_thread_has_its_own_last_error, TCP | THREADS)
+{
+	fail_on_this_thread(9);
+	in_threads(2, fail_on_this_thread);
+	check_text(haul_last_error(), "thread9");
+}
+
+TEST(a_stream_lane_s_settings_read_back, STREAM)
+{
+	uint64_t value;
+
+	pair_open("lane_depth=32 slice_size=64K");
+	round_trip(&initiator, 64);
+	ok(haul_rail_setting(initiator.engine, initiator.peer, 0, "lane_depth", &value));
+	check_int(value, ==, 32);
+	ok(haul_rail_setting(initiator.engine, initiator.peer, 0, "slice_size", &value));
+	check_int(value, ==, 64 * KIB);
+	refused(haul_rail_setting(initiator.engine, initiator.peer, 0, "bogus", &value), -EINVAL);
+	refused(haul_rail_setting(initiator.engine, initiator.peer, 9, "lane_depth", &value),
+		-ENOENT);
+}
+
+TEST(a_queue_pair_s_settings_read_back, VERBS)
+{
+	static const struct {
+		const char *key;
+		uint64_t value;
+	} wanted[] = {
+		{ "mtu", 512 },         { "traffic_class", 96 }, { "hop_limit", 33 },
+		{ "flow_label", 4660 }, { "ack_timeout", 17 },   { "retry_count", 5 },
+		{ "rnr_retry", 6 },     { "rnr_timer", 9 },      { "reads_out", 4 },
+		{ "reads_in", 4 },      { "lane_depth", 32 },    { "signal_interval", 4 },
+		{ "chain_length", 8 },  { "slice_size", 16384 }, { "pkey_index", 0 },
+		{ "max_sge", 2 },       { "inline_size", 32 },
+	};
+	const char *options = "";
+	uint64_t value;
+
+	for (size_t i = 0; i < COUNT(wanted); i++)
+		options = text("%s %s=%" PRIu64, options, wanted[i].key, wanted[i].value);
+	options = strdupa(options);
+	pair_open(options);
+	round_trip(&initiator, MIB);
+	for (size_t i = 0; i < COUNT(wanted); i++) {
+		ok(haul_rail_setting(initiator.engine, initiator.peer, 0, wanted[i].key, &value));
+		require(value == wanted[i].value, "%s is %" PRIu64, wanted[i].key, value);
+	}
+}
+
+TEST(a_device_that_is_not_there_is_named, VERBS)
+{
+	struct haul_config *config = setting_config(TARGET, "devices=nothing_0");
+	struct haul_engine *engine;
+
+	check_int(haul_engine_open(config, &engine), <, 0);
+	check_text(haul_last_error(), "nothing_0");
+	haul_config_free(config);
+}
+
+TEST(the_log_has_levels, TCP)
+{
+	target_open("log_level=error");
+	initiator_open("log_level=info", target.address);
+	eventually(node_logged(&initiator, target.address));
+	check(!node_logged(&target, "\n") && !initiator.warnings);
+}
+
+TEST(the_log_is_rate_limited, TCP)
+{
+	enum {
+		STRANGERS = 500
+	};
+
+	target_open("log_level=debug");
+	for (unsigned i = 0; i < STRANGERS; i++) {
+		const int fd = connected_socket(target.address);
+
+		check(write(fd, "GET / HTTP/1.0\r\nHost: localhost\r\n\r\n", 35) == 35);
+		close(fd);
+	}
+	initiator_open("", target.address);
+	check_int(target.lines, >, 0);
+	check_int(target.lines, <, STRANGERS / 2);
+}
+
+TEST(haul_prints_nothing_and_handles_no_signal, ANYWHERE)
+{
+	struct sigaction before[NSIG] = { 0 }, after;
+	struct haul_config *config = setting_config(INITIATOR, "log_level=debug");
+	const char *output = temporary_file("");
+	struct haul_engine *engine;
+	struct stat written;
+	haul_peer peer;
+
+	unsetenv("CONTRACT_LOG");
+	for (int number = 1; number < NSIG; number++)
+		sigaction(number, NULL, &before[number]);
+	check(freopen(output, "a", stdout) && freopen(output, "a", stderr));
+	pair_open("");
+	ok(haul_engine_open(config, &engine));
+	haul_config_free(config);
+	ok(haul_connect(engine, target.address, &peer));
+	next_event(&target, HAUL_GOT_PEER_UP);
+	round_trip(&initiator, MIB);
+	node_close(&target);
+	run(&initiator, OP(WRITE, .timeout_ms = 20, .buf = buffer, .len = MIB));
+	haul_engine_close(engine);
+
+	for (int number = 1; number < NSIG; number++)
+		check(sigaction(number, NULL, &after) ||
+		      after.sa_handler == before[number].sa_handler);
+	check(!fflush(NULL) && !stat(output, &written) && !written.st_size);
+}

@@ -1,0 +1,223 @@
+/* Links that fail while both engines live. */
+#include "relay.h"
+
+#define QUICK "keepalive=50ms peer_timeout=600ms connect_timeout=600ms lane_timeout=600ms"
+
+static const char *quick_timers(void)
+{
+	return setting_has(NATIVE) ? QUICK
+				   : "keepalive=200ms peer_timeout=2s connect_timeout=2s "
+				     "lane_timeout=2s";
+}
+
+static void open_and_warm(const char *options)
+{
+	pair_open_via(options, link_route);
+	verified_sweep(&initiator, 64 * KIB, NULL);
+}
+
+static void check_recovered(void)
+{
+	verified_sweep(&initiator, 64 * KIB, NULL);
+	check_int(peer_info(&initiator).state, ==, HAUL_PEER_UP);
+	check_int(peer_info(&initiator).transport, ==, setting_transport());
+	check_int(peer_count(&target), ==, 1);
+}
+
+/* Call it with the link dropping, so that ops are in flight when it goes. */
+static void cut_for_a_second(void)
+{
+	idle_for(QUIET_MS);
+	link_cut(true);
+	link_drop(false);
+	idle_for(1000);
+	link_cut(false);
+}
+
+TEST(a_link_goes_down_for_a_second, LINKS)
+{
+	open_and_warm("");
+	link_drop(true);
+	verified_sweep(&initiator, 64 * KIB, cut_for_a_second);
+	check_int(counters(&initiator).replays, >, 0);
+	check_recovered();
+}
+
+static void lift_once_a_lane_is_lost(void)
+{
+	eventually(lanes_lost(&initiator));
+	idle_for(200);
+	link_drop(false);
+}
+
+TEST(a_link_is_silent_for_longer_than_the_keepalive, LINKS)
+{
+	open_and_warm(quick_timers());
+	link_drop(true);
+	verified_sweep(&initiator, 64 * KIB, lift_once_a_lane_is_lost);
+	check_recovered();
+}
+
+TEST(what_is_in_doubt_is_not_replayed_if_it_could_count_twice, LINKS)
+{
+	struct haul_result results[3];
+
+	open_and_warm(quick_timers());
+	memset(pool, 0, POOL);
+	fill(buffer, 64, 1);
+	link_drop(true);
+	struct haul_op ops[] = {
+		OP(WRITE, .flags = HAUL_ONCE, .offset = 64, .buf = buffer, .len = 64),
+		OP(WRITE, .flags = HAUL_VISIBLE, .offset = 128, .buf = buffer, .len = 64),
+		OP(FAA, .operand = 1),
+	};
+	submit_batch(&initiator, ops, COUNT(ops));
+	lift_once_a_lane_is_lost();
+	collect(&initiator, results, COUNT(ops));
+	in_doubt(results[0], -ECONNRESET);
+	applied(results[1]);
+	check(holds(pool + 128, 64, 1));
+	if (results[2].status)
+		in_doubt(results[2], -ECONNRESET);
+	applied(run(&initiator, OP(FENCE, .user = NULL)));
+	check_int(*(uint64_t *)pool, <=, 1);
+	check(results[2].status || *(uint64_t *)pool == 1);
+}
+
+TEST(messages_arrive_once_and_in_order_as_lanes_break, LINKS | NATIVE)
+{
+	enum {
+		SENDS = 400,
+		SIZE = 4 * KIB
+	};
+
+	open_and_warm("");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	link_flake(100);
+	for (unsigned i = 0; i < SENDS; i++) {
+		fill(buffer + i * SIZE, SIZE, i);
+		submit(&initiator, OP(SEND, .user = TAG(i), .method = METHOD_SINK,
+				      .buf = buffer + i * SIZE, .len = SIZE + (i % 16 == 0)));
+	}
+	for (unsigned i = 0; i < SENDS; i++) {
+		struct haul_message *message = next_of(&target, HAUL_GOT_MESSAGE).message;
+
+		require(holds(message->data, SIZE, i), "message %u is not the one that came", i);
+		ok(haul_release(message));
+	}
+	collect_applied(&initiator, SENDS);
+	check(is_quiet(target.queue) && lanes_lost(&initiator));
+}
+
+TEST(a_peer_accepts_and_then_fails_every_first_op, LINKS | NATIVE)
+{
+	enum {
+		TIMEOUT_MS = 1000
+	};
+
+	pair_open_via("", link_route);
+	link_flake(1);
+	const uint64_t before = link_attempts();
+	const struct haul_result result = failed(
+		run(&initiator, OP(WRITE, .timeout_ms = TIMEOUT_MS, .buf = buffer, .len = MIB)),
+		-ETIMEDOUT);
+	check_text(result.reason, "lane");
+	check_int(link_attempts() - before, >, 1);
+	check_int(link_attempts() - before, <, 50);
+	check_int(initiator.warnings, <=, 12);
+	link_flake(0);
+	check_recovered();
+}
+
+TEST(break_lanes_with_full_send_queues_a_thousand_times, LINKS | NATIVE | LONG)
+{
+	open_and_warm("lane_depth=8 lanes_per_rail=8");
+	verified_sweep(&initiator, 4 * KIB, NULL);
+	const uint64_t objects = fabric_objects(), used = counters(&initiator).arena_used;
+
+	link_flake(16);
+	while (lanes_lost(&initiator) < 1000)
+		run_many(&initiator, OP(WRITE, .buf = buffer, .len = 4 * KIB), 512, 256);
+	link_flake(0);
+	verified_sweep(&initiator, 4 * KIB, NULL);
+	eventually(fabric_objects() <= objects);
+	check_int(counters(&initiator).arena_used, <=, used);
+}
+
+static int compare_times(const void *left, const void *right)
+{
+	return (int)(*(const int64_t *)left - *(const int64_t *)right);
+}
+
+/* A worker that waited on the bad peer would lose a connect_timeout at a time. */
+TEST(one_worker_two_peers_and_one_drops_every_packet, TCP)
+{
+	static int64_t times[400];
+	static struct node other;
+
+	pair_open_via(QUICK, relay_start);
+	round_trip(&initiator, 64);
+	relay_drop(true);
+	for (unsigned i = 0; i < 64; i++)
+		submit(&initiator,
+		       OP(WRITE, .timeout_ms = HAUL_FOREVER, .buf = buffer, .len = MIB));
+	node_close(&target);
+	next_event(&initiator, HAUL_GOT_PEER_DOWN);
+
+	node_open(&other, TARGET, QUICK);
+	node_listen(&other);
+	expose(&other, "pool", allocate(&other, KIB), KIB, HAUL_READ);
+	node_join(&initiator, other.address);
+	for (size_t i = 0; i < COUNT(times); i++) {
+		const int64_t start = now_ms();
+
+		applied(run(&initiator, OP(READ, .buf = buffer + MIB, .len = 64)));
+		times[i] = now_ms() - start;
+		nap_us(2000);
+	}
+	qsort(times, COUNT(times), sizeof(*times), compare_times);
+	check_int(times[COUNT(times) - 1], <, 500);
+}
+
+TEST(a_session_survives_losing_its_control_connection, ANYWHERE)
+{
+	pair_open_via("", relay_start);
+	ok(haul_subscribe(target.queue, METHOD_ECHO));
+	const struct haul_loan loan = { buffer, KIB, HAUL_WRITE, 0 };
+	submit(&initiator, OP(CALL, .method = METHOD_ECHO, .loans = &loan, .count = 1));
+	struct haul_message *request = next_of(&target, HAUL_GOT_CALL).message;
+
+	relay_cut(true);
+	relay_cut(false);
+	fill(pool, KIB, 1);
+	applied(run(&target, OP(WRITE, .ticket = request->tickets, .buf = pool, .len = KIB)));
+	applied(run(&target, OP(REPLY, .request = request)));
+	applied(next(&initiator));
+	check(holds(buffer, KIB, 1));
+	check_recovered();
+}
+
+TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)
+{
+	pair_open_via(quick_timers(), relay_start);
+	round_trip(&initiator, 64);
+	relay_drop(true);
+	idle_for(rounds(700, 2200));
+	check_recovered();
+	ok(haul_peer_close(initiator.engine, initiator.peer));
+	await_event(&target, HAUL_GOT_PEER_CLOSED);
+}
+
+TEST(a_session_that_the_acceptor_forgot_starts_afresh, TCP)
+{
+	struct haul_result result;
+
+	pair_open_via("session_timeout=50ms", relay_start);
+	relay_cut(true);
+	await_event(&target, HAUL_GOT_PEER_CLOSED);
+	relay_cut(false);
+	await_event(&initiator, HAUL_GOT_PEER_RESTARTED);
+	result = await_event(&target, HAUL_GOT_PEER_UP);
+	check(result.peer != target.peer);
+	round_trip(&initiator, 64);
+}

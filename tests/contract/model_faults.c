@@ -1,0 +1,236 @@
+/* Faults that only the NIC model can bring about. */
+#include "../nic/nic.h"
+#include "harness.h"
+
+#define BLOCK (64 * KIB)
+
+static void open_and_warm(const char *options)
+{
+	pair_open(options);
+	verified_sweep(&initiator, BLOCK, NULL);
+}
+
+static void check_survives(enum nic_fault fault)
+{
+	open_and_warm("");
+	for (uint32_t skip = 0; skip < 40; skip += 13) {
+		nic_fail(NULL, fault, skip, 1);
+		verified_sweep(&initiator, BLOCK / 4, NULL);
+	}
+	check_int(nic_counts(NULL).faults, >, 0);
+}
+
+TEST(a_qp_error_before_any_data_is_replayed, MODEL)
+{
+	check_survives(NIC_FAULT_QP_ERROR_BEFORE);
+}
+
+TEST(a_qp_error_halfway_is_replayed, MODEL)
+{
+	check_survives(NIC_FAULT_QP_ERROR_PARTIAL);
+}
+
+TEST(a_post_that_stops_mid_chain_loses_nothing, MODEL)
+{
+	check_survives(NIC_FAULT_POST);
+}
+
+TEST(a_post_that_fails_with_no_bad_wr_loses_nothing, MODEL)
+{
+	open_and_warm("fast_paths=no");
+	nic_fail(NULL, NIC_FAULT_POST_NO_BAD_WR, 0, 1);
+	verified_sweep(&initiator, BLOCK, NULL);
+	check_int(nic_counts(NULL).faults, >, 0);
+}
+
+TEST(a_nic_atomic_in_doubt_is_not_repeated, MODEL | NIC_ATOMICS)
+{
+	pair_open("");
+	uint64_t *word = allocate(&target, sizeof(*word));
+	initiator.ticket = expose(&target, "word", word, sizeof(*word), HAUL_ATOMIC_NIC);
+	applied(run(&initiator, OP(FAA, .operand = 1)));
+	idle_for(QUIET_MS);
+	nic_fail(NULL, NIC_FAULT_QP_ERROR_AFTER, 0, 1);
+	in_doubt(run(&initiator, OP(FAA, .operand = 1)), -ECONNRESET);
+	check_int(applied(run(&initiator, OP(FAA, .operand = 0))).value, ==, 2);
+}
+
+TEST(whatever_the_device_refuses_to_make_nothing_leaks, MODEL)
+{
+	struct haul_engine *engine;
+
+	for (enum nic_fault fault = NIC_FAULT_REG_MR; fault <= NIC_FAULT_MODIFY_QP; fault++) {
+		for (uint32_t skip = 0; skip < 4; skip++) {
+			struct haul_config *config = setting_config(TARGET, "");
+
+			nic_fail(NULL, fault, skip, 1);
+			if (haul_engine_open(config, &engine))
+				check(*haul_last_error());
+			else
+				haul_engine_close(engine);
+			haul_config_free(config);
+			nic_fail(NULL, fault, 0, 0);
+			check_int(nic_counts(NULL).pds + nic_counts(NULL).cqs, ==, 0);
+		}
+	}
+}
+
+TEST(a_lane_that_cannot_be_made_is_tried_again, MODEL)
+{
+	for (enum nic_fault fault = NIC_FAULT_CREATE_QP; fault <= NIC_FAULT_MODIFY_QP; fault++) {
+		target_open("");
+		node_open(&initiator, INITIATOR, "");
+		nic_fail(NULL, fault, 0, 2);
+		node_join(&initiator, target.address);
+		verified_sweep(&initiator, BLOCK, NULL);
+		nic_fail(NULL, fault, 0, 0);
+		nodes_close();
+	}
+	check_int(nic_counts(NULL).faults, >, 0);
+}
+
+TEST(close_the_engine_under_load_on_a_nic_that_withholds_flushes, MODEL)
+{
+	enum {
+		OPS = POOL / BLOCK
+	};
+	struct haul_op ops[OPS];
+	uint8_t *memory = map(POOL);
+
+	open_and_warm("");
+	nic_fail(NULL, NIC_FAULT_WITHHOLD_FLUSH, 0, UINT32_MAX);
+	link_drop(true);
+	for (size_t i = 0; i < OPS; i++)
+		ops[i] = OP(READ, .buf = memory + i * BLOCK, .len = BLOCK);
+	submit_batch(&initiator, ops, OPS);
+	eventually(nic_counts(NULL).pending >= OPS);
+
+	const int64_t start = now_ms();
+	haul_engine_close(initiator.engine);
+	initiator.engine = NULL;
+	check_in_time(start, 0);
+	check_int(nic_counts("nic_b0").qps + nic_counts("nic_b1").qps, ==, 0);
+	for (size_t i = 0; i < OPS; i++)
+		failed(next(&initiator), -ECANCELED);
+	link_drop(false);
+	link_drain();
+	check(is_all(memory, POOL, 0));
+}
+
+TEST(a_deadline_holds_on_a_nic_that_withholds_flushes, MODEL)
+{
+	open_and_warm("");
+	nic_fail(NULL, NIC_FAULT_WITHHOLD_FLUSH, 0, UINT32_MAX);
+	link_drop(true);
+	const int64_t start = now_ms();
+	failed(run(&initiator, OP(READ, .timeout_ms = 20, .buf = buffer, .len = MIB)), -ETIMEDOUT);
+	check_in_time(start, 20);
+	link_drop(false);
+	round_trip(&initiator, MIB);
+	check(is_all(buffer, MIB, 0));
+}
+
+TEST(two_hundred_and_fifty_six_full_qps_fail_together, MODEL | LONG)
+{
+	enum {
+		PEERS = 128,
+		DEPTH = 16,
+		OPS = PEERS * 2 * DEPTH
+	};
+	const struct haul_queue_attr attr = { .depth = OPS };
+	haul_peer peers[PEERS];
+
+	pair_open(text("lane_depth=%d", DEPTH));
+	struct node *user = node_view(&initiator, &attr);
+	for (size_t i = 0; i < PEERS; i++)
+		ok(haul_connect(initiator.engine, target.address, &peers[i]));
+	for (unsigned round = 0; round < 3; round++) {
+		const bool last = round == 2;
+
+		link_drop(last);
+		for (size_t i = 0; i < OPS; i++)
+			submit(user, OP(WRITE, .peer = peers[i % PEERS], .user = TAG(i),
+					.buf = buffer, .len = 16 * KIB));
+		if (last) {
+			eventually(nic_counts(NULL).pending >= OPS * 3 / 4);
+			check_int(nic_counts("nic_b0").qps + nic_counts("nic_b1").qps, >=,
+				  2 * PEERS);
+			link_cut(true);
+			link_drop(false);
+			link_cut(false);
+		}
+		collect_applied(user, OPS);
+	}
+	view_close(user);
+}
+
+TEST(a_small_completion_queue_is_back_pressure, MODEL)
+{
+	nic_set_limits(NULL, &(struct nic_limits){ .max_cqe = 1024 });
+	open_and_warm("lanes_per_rail=8");
+	link_drop(true);
+	for (unsigned i = 0; i < 700; i++)
+		submit(&initiator, OP(READ, .user = TAG(i), .buf = buffer, .len = 512 * KIB / 8));
+	idle_for(QUIET_MS);
+	link_cut(true);
+	link_drop(false);
+	link_cut(false);
+	collect_applied(&initiator, 700);
+}
+
+TEST(a_slow_consumer_causes_no_rnr_stall, MODEL)
+{
+	enum {
+		SENDS = 128
+	};
+	struct haul_op ops[SENDS];
+
+	pair_open("credits=64");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	for (size_t i = 0; i < SENDS; i++)
+		ops[i] = OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = KIB);
+	submit_batch(&initiator, ops, SENDS);
+	idle_for(QUIET_MS);
+	for (size_t i = 0; i < SENDS; i++)
+		ok(haul_release(next_of(&target, HAUL_GOT_MESSAGE).message));
+	collect_applied(&initiator, SENDS);
+	check_int(nic_counts(NULL).rnr_waits, ==, 0);
+}
+
+TEST(a_slow_rail_gets_less, MODEL)
+{
+	open_and_warm("");
+	nic_set_link("nic_b0", &(struct nic_link){ .bytes_per_s = 400 * MIB });
+	nic_set_link("nic_b1", &(struct nic_link){ .bytes_per_s = 20 * MIB });
+	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), 64, 8);
+	check_int(nic_counts("nic_b0").bytes, >, 2 * nic_counts("nic_b1").bytes);
+}
+
+TEST(several_lanes_share_a_rail, MODEL)
+{
+	struct nic_qp_info qps[16];
+	unsigned busy = 0;
+
+	open_and_warm("lanes_per_rail=4");
+	link_delay(2);
+	for (unsigned round = 0; round < 4; round++)
+		verified_sweep(&initiator, BLOCK, NULL);
+	const size_t count = nic_qps("nic_b0", qps, COUNT(qps));
+	for (size_t i = 0; i < count && i < COUNT(qps); i++)
+		busy += qps[i].bytes >= BLOCK;
+	check_int(busy, ==, 4);
+}
+
+TEST(the_target_s_device_is_deleted_and_added_again, MODEL)
+{
+	open_and_warm("");
+	nic_remove_device("nic_a1");
+	verified_sweep(&initiator, BLOCK, NULL);
+	nic_add_device("nic_a1");
+	/* A ticket has keys for the devices of its day. */
+	eventually((applied(run(&initiator,
+				OP(LOOKUP, .name = "pool", .ticket_out = &initiator.ticket))),
+		    verified_sweep(&initiator, BLOCK, NULL), rail_info(&initiator, 1).up));
+	nic_link_down("nic_a0");
+	verified_sweep(&initiator, BLOCK, NULL);
+}
