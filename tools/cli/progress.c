@@ -1,0 +1,74 @@
+/* Draws the progress bar: share done, bytes, rate and time left. The main thread. */
+#include "cli/progress.h"
+
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+#define INTERVAL_NS (NS_PER_S / 5)
+#define SMOOTHING 0.2 /* the weight of the latest interval */
+#define COLUMNS_DEFAULT 80
+#define BAR_MIN 5
+#define BAR_MAX 50
+#define SECONDS_MAX (100 * 3600)
+
+static void draw(const struct progress *progress)
+{
+	const uint64_t total = MAX(progress->total, progress->done);
+	const double share = total ? (double)progress->done / (double)total : 0;
+	const double left = (double)(total - progress->done);
+	char done[SIZE_TEXT], all[SIZE_TEXT], rate[SIZE_TEXT], time[32] = "-:--:--", text[128];
+	struct winsize window;
+
+	if (left < progress->rate * SECONDS_MAX) {
+		const unsigned seconds = (unsigned)(left / progress->rate + 0.5);
+
+		snprintf(time, sizeof(time), "%u:%02u:%02u", seconds / 3600, seconds / 60 % 60,
+			 seconds % 60);
+	}
+
+	const int length =
+		snprintf(text, sizeof(text), "%3d%% %10s of %s %10s/s %s left", (int)(100 * share),
+			 size_text(done, (double)progress->done), size_text(all, (double)total),
+			 size_text(rate, progress->rate), time);
+	const bool known = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col;
+	const int columns = (known ? window.ws_col : COLUMNS_DEFAULT) - 1;
+	const int bar = MIN(columns - length - (int)sizeof("[]"), BAR_MAX);
+
+	fputc('\r', stderr);
+	if (bar >= BAR_MIN) {
+		fputc('[', stderr);
+		for (int i = 0; i < bar; i++)
+			fputc(i < (int)(share * bar) ? '#' : '-', stderr);
+		fputs("] ", stderr);
+	}
+	fprintf(stderr, "%.*s\033[K", columns, text);
+	fflush(stderr);
+}
+
+void progress_update(struct progress *progress, uint64_t now)
+{
+	if (!progress->enabled || now - progress->drawn_at < INTERVAL_NS)
+		return;
+	if (progress->drawn_at) {
+		const double rate = (double)(progress->done - progress->drawn_done) * NS_PER_S /
+				    (double)(now - progress->drawn_at);
+
+		progress->rate += (rate - progress->rate) * (progress->rate > 0 ? SMOOTHING : 1);
+	}
+	progress->drawn_at = now;
+	progress->drawn_done = progress->done;
+	progress->shown = true;
+	draw(progress);
+}
+
+void progress_clear(struct progress *progress)
+{
+	if (!progress->shown)
+		return;
+	progress->shown = false;
+	fputs("\r\033[K", stderr);
+	fflush(stderr);
+}

@@ -1,0 +1,131 @@
+/*
+ * Write aside, sync, rename. Any thread.
+ *
+ * The hidden name follows from the real one, so a rerun finds its leftovers without a search. Two
+ * copies may therefore meet on it, and the later one takes it over. Neither can publish the other's
+ * half-written file, because the name is only renamed or removed by whoever holds the lock of the
+ * file that it names, and has checked that it still does.
+ */
+#include "file/aside.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CREATE_TRIES 4
+#define HEX4 "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+
+static void hide(char hidden[ASIDE_NAME_SIZE], const char *name, const char *suffix)
+{
+	snprintf(hidden, ASIDE_NAME_SIZE, ".haul-%016" PRIx64 ".%.4s",
+		 file_hash(name, strlen(name), 0), suffix);
+}
+
+bool aside_is_hidden_name(const char *name)
+{
+	return name[0] == '.' && (!fnmatch(".haul-" HEX4 HEX4 HEX4 HEX4 ".part", name, 0) ||
+				  !fnmatch(".haul-" HEX4 HEX4 HEX4 HEX4 ".link", name, 0));
+}
+
+/* Locks `fd` until it is closed, and says whether `hidden` still names it. */
+static bool claim(int dir, const char *hidden, int fd)
+{
+	struct stat held, named;
+
+	/* A file system without locks leaves only the comparison. */
+	if (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
+		return false;
+	return !fstat(fd, &held) && !fstatat(dir, hidden, &named, AT_SYMLINK_NOFOLLOW) &&
+	       held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+static int evict(int dir, const char *hidden)
+{
+	const int fd = openat(dir, hidden, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	int error = 0;
+
+	if (fd < 0 && errno != EACCES && errno != ELOOP)
+		return errno == ENOENT ? 0 : -errno;
+	/* A leftover that already has its final mode may be unreadable, and must still go. */
+	if ((fd < 0 || claim(dir, hidden, fd)) && unlinkat(dir, hidden, 0))
+		error = -errno;
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+/* A rename would as happily replace /dev/null. */
+static int check_replaceable(int dir, const char *name)
+{
+	struct stat st;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW))
+		return errno == ENOENT ? 0 : -errno;
+	if (S_ISREG(st.st_mode) || S_ISLNK(st.st_mode))
+		return 0;
+	return S_ISDIR(st.st_mode) ? -EISDIR : -ENODEV;
+}
+
+int aside_create(struct aside *aside, int dir, const char *name)
+{
+	int error = check_replaceable(dir, name);
+
+	aside->dir = dir;
+	aside->published = false;
+	snprintf(aside->name, sizeof(aside->name), "%s", name);
+	hide(aside->hidden, name, "part");
+	for (unsigned i = 0; i < CREATE_TRIES && !error; i++) {
+		aside->fd = openat(dir, aside->hidden, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+				   S_IRUSR | S_IWUSR);
+		if (aside->fd >= 0)
+			return 0;
+		error = errno == EEXIST ? evict(dir, aside->hidden) : -errno;
+	}
+	return error ? error : -EBUSY;
+}
+
+int aside_publish(struct aside *aside)
+{
+	if (fsync(aside->fd))
+		return -errno;
+	if (!claim(aside->dir, aside->hidden, aside->fd))
+		return -EBUSY;
+	if (renameat(aside->dir, aside->hidden, aside->dir, aside->name))
+		return -errno;
+	aside->published = true;
+	return 0;
+}
+
+void aside_close(struct aside *aside)
+{
+	if (!aside->published && claim(aside->dir, aside->hidden, aside->fd))
+		unlinkat(aside->dir, aside->hidden, 0);
+	close(aside->fd);
+}
+
+/* A link is whole from the start, so it needs no lock. */
+int aside_symlink(int dir, const char *name, const char *target)
+{
+	char hidden[ASIDE_NAME_SIZE];
+
+	if (!symlinkat(target, dir, name))
+		return 0;
+
+	int error = errno == EEXIST ? check_replaceable(dir, name) : -errno;
+
+	if (error)
+		return error;
+	hide(hidden, name, "link");
+	unlinkat(dir, hidden, 0);
+	if (symlinkat(target, dir, hidden) || renameat(dir, hidden, dir, name)) {
+		error = -errno;
+		unlinkat(dir, hidden, 0);
+	}
+	return error;
+}

@@ -1,0 +1,28 @@
+/* A file that is written under a hidden name, and takes its real one when it is whole. */
+#pragma once
+
+#include "file/protocol.h"
+
+#define ASIDE_NAME_SIZE sizeof(".haul-0123456789abcdef.part")
+
+struct aside {
+	int dir; /* the caller's */
+	int fd;
+	bool published;
+	char hidden[ASIDE_NAME_SIZE];
+	char name[FILE_NAME_MAX];
+};
+
+bool aside_is_hidden_name(const char *name);
+
+/* Removes what an earlier copy to the same name left, even one that is still running. */
+int aside_create(struct aside *aside, int dir, const char *name);
+
+/* Syncs the file and renames it. Syncing the directory is left to the caller. */
+int aside_publish(struct aside *aside);
+
+/* Removes the file unless it was published. */
+void aside_close(struct aside *aside);
+
+/* Makes or replaces a symbolic link in one step. */
+int aside_symlink(int dir, const char *name, const char *target);

@@ -1,0 +1,51 @@
+/* Calls a file server. A client belongs to the thread that has its queue. */
+#pragma once
+
+#include "file/protocol.h"
+
+#define FILE_URL_SCHEME "haul://"
+
+struct file_url {
+	char address[HAUL_ADDRESS_MAX]; /* empty for a local path */
+	const char *path;               /* points into the text; "." for the served directory */
+};
+
+/* Splits "haul://HOST:PORT/PATH". Any other text is a local path. */
+int file_url_parse(const char *text, struct file_url *url);
+
+/* Carries one call at a time. It lives in the arena, and so does call.buf. */
+struct file_client {
+	struct file_call call;
+	struct haul_engine *engine;
+	struct haul_queue *queue;
+	haul_peer peer;
+	uint32_t flags; /* of its ops */
+	void *user;     /* of its results */
+	unsigned tries;
+	bool unanswered;            /* the last call failed without a reply */
+	char reason[HAUL_TEXT_MAX]; /* why the last call failed */
+	uint8_t request[FILE_REQUEST_MAX];
+	uint8_t reply[FILE_REPLY_MAX];
+};
+
+/* Returns NULL if the arena has no room. */
+struct file_client *file_client_new(struct haul_engine *engine, struct haul_queue *queue);
+void file_client_free(struct file_client *client);
+
+/* Starts a new call, keeping the buffer. A method that fills the buffer is lent all of it. */
+struct file_request *file_client_prepare(struct file_client *client, enum file_method method,
+					 const char *path);
+
+int file_client_submit(struct file_client *client);
+
+/* Takes the op's result. Returns the call's error or 0, or -EINPROGRESS if it was sent again. */
+int file_client_complete(struct file_client *client, const struct haul_result *result);
+
+/* Both steps, on a queue that has nothing else in flight. */
+int file_client_call(struct file_client *client);
+
+/* Notes why the call failed, and returns `error`. */
+int file_client_fail(struct file_client *client, int error);
+
+/* Checks what STAT or LIST put in the buffer, and starts reading it. */
+int file_client_batch(struct file_client *client, struct file_batch *batch);

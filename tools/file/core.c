@@ -1,0 +1,386 @@
+/*
+ * One core of the file server, on its own thread, which never waits for the disk or a client.
+ * A request goes through these steps, and skips those that it does not need:
+ *
+ *	wait for a buffer -> fetch the loan -> disk (ring or pool) -> fill the loan -> reply
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "file/server.h"
+#include "file/transfer.h"
+#include "file/wait.h"
+
+#define REAP_MAX 64
+/* A client that is frozen keeps a buffer no longer than this at a time. */
+#define LOAN_TIMEOUT_MS 10000
+
+struct request {
+	struct task task; /* first, so that a task is its request */
+	TAILQ_ENTRY(request) link;
+	struct core *core;
+	haul_peer peer;
+	struct haul_message *message; /* NULL when this only cleans up after a peer */
+	struct file_call call;
+	struct transfer transfer;
+	uint8_t reply[FILE_REPLY_SIZE];
+};
+
+static uint32_t loan_of(const struct request *request)
+{
+	return file_rule(request->call.method)->loan;
+}
+
+static bool take_buffer(struct request *request)
+{
+	struct core *core = request->core;
+	struct server *server = core->server;
+	const bool borrow = core->held >= CORE_BUFFERS;
+
+	pthread_mutex_lock(&server->lock);
+	if (!borrow || server->shared) {
+		server->shared -= borrow;
+		request->call.buf = server->buffers[--server->spare];
+	}
+	pthread_mutex_unlock(&server->lock);
+	if (!request->call.buf)
+		return false;
+	core->held++;
+	TAILQ_REMOVE(&core->waiting, request, link);
+	TAILQ_INSERT_TAIL(&core->holding, request, link);
+	return true;
+}
+
+static void return_buffer(struct request *request)
+{
+	struct core *core = request->core;
+	struct server *server = core->server;
+
+	if (!request->call.buf)
+		return;
+	TAILQ_REMOVE(&core->holding, request, link);
+	core->held--;
+	pthread_mutex_lock(&server->lock);
+	server->shared += core->held >= CORE_BUFFERS;
+	server->buffers[server->spare++] = request->call.buf;
+	pthread_mutex_unlock(&server->lock);
+	request->call.buf = NULL;
+}
+
+static void drop(struct request *request)
+{
+	if (request->message)
+		haul_release(request->message);
+	free(request);
+}
+
+static void reply(struct request *request, int error)
+{
+	return_buffer(request);
+	if (error)
+		request->call.reply = (struct file_reply){ .status = file_status(error) };
+
+	const struct haul_op op = {
+		.kind = HAUL_OP_REPLY,
+		.user = request,
+		.request = request->message,
+		.buf = request->reply,
+		.len = file_reply_encode(&request->call, request->reply),
+	};
+
+	if (haul_submit(request->core->queue, &op, 1))
+		drop(request);
+}
+
+/* It fails at once if the client is down, which then asks again, or holds nothing if it is dead. */
+static void move_loan(struct request *request, enum haul_kind kind, uint64_t length)
+{
+	const struct haul_op op = {
+		.kind = kind,
+		.flags = HAUL_FAIL_FAST | (kind == HAUL_OP_WRITE ? HAUL_VISIBLE : 0),
+		.peer = request->peer,
+		.user = request,
+		.timeout_ms = LOAN_TIMEOUT_MS,
+		.ticket = &request->message->tickets[0],
+		.buf = request->call.buf,
+		.len = length,
+	};
+
+	if (haul_submit(request->core->queue, &op, 1))
+		reply(request, -EAGAIN);
+}
+
+static void disk_done(struct request *request, int error)
+{
+	if (!error && loan_of(request) == HAUL_WRITE && request->call.reply.length)
+		move_loan(request, HAUL_OP_WRITE, request->call.reply.length);
+	else
+		reply(request, error);
+}
+
+static void ring_step(struct request *request)
+{
+	struct transfer *transfer = &request->transfer;
+	struct core *core = request->core;
+
+	if (!transfer_next(transfer)) {
+		disk_done(request, transfer_end(transfer));
+		return;
+	}
+
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&core->ring);
+
+	io_uring_prep_rw(request->call.method == FILE_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe,
+			 transfer->handle->fd, transfer->piece.iov_base,
+			 (unsigned)transfer->piece.iov_len, transfer->offset);
+	sqe->rw_flags = transfer->flags;
+	io_uring_sqe_set_data(sqe, request);
+	core->on_disk++;
+}
+
+/* On a thread of the pool. */
+static void run_blocking(struct task *task)
+{
+	struct request *request = (struct request *)task;
+	struct store *store = request->core->server->store;
+
+	if (request->message)
+		store_execute(store, request->peer, &request->call);
+	else
+		handle_close_all(store, request->peer);
+}
+
+static void go_to_pool(struct request *request)
+{
+	struct core *core = request->core;
+
+	request->task = (struct task){ .run = run_blocking, .inbox = &core->inbox };
+	core->on_disk++;
+	pool_submit(&core->server->pool, &request->task);
+}
+
+static void go_to_disk(struct request *request)
+{
+	struct file_call *call = &request->call;
+	const struct core *core = request->core;
+
+	if (core->ring_error || (call->method != FILE_READ && call->method != FILE_WRITE)) {
+		go_to_pool(request);
+		return;
+	}
+
+	const int error =
+		transfer_begin(&request->transfer, core->server->store, request->peer, call);
+
+	if (error)
+		reply(request, error);
+	else
+		ring_step(request);
+}
+
+static bool peer_is_full(const struct core *core, haul_peer peer)
+{
+	unsigned held = 0;
+
+	for (const struct request *r = TAILQ_FIRST(&core->holding); r; r = TAILQ_NEXT(r, link))
+		held += r->peer == peer;
+	return held >= PEER_BUFFERS;
+}
+
+/* A core that gets no buffer holds some, so the return of one of those brings it back here. */
+static unsigned admit(struct core *core)
+{
+	unsigned count = 0;
+
+	for (struct request *request = TAILQ_FIRST(&core->waiting), *next; request;
+	     request = next) {
+		next = TAILQ_NEXT(request, link);
+		if (peer_is_full(core, request->peer))
+			continue;
+		if (!take_buffer(request))
+			break;
+		if (loan_of(request) == HAUL_READ)
+			move_loan(request, HAUL_OP_READ, request->call.request.length);
+		else
+			go_to_disk(request);
+		count++;
+	}
+	return count;
+}
+
+static int check(struct request *request)
+{
+	const struct haul_message *message = request->message;
+	const struct server *server = request->core->server;
+	const struct file_rule *rule = file_rule(request->call.method);
+	const int error = file_request_decode(&request->call, message->data, message->len);
+	const uint64_t length = request->call.request.length;
+
+	if (error)
+		return error;
+	if (server->stopping)
+		return -ESHUTDOWN;
+	if (rule->changes && !server->store->writable)
+		return -EROFS;
+	if (rule->loan && (!message->count || length > FILE_CHUNK ||
+			   length > haul_ticket_length(message->tickets) ||
+			   !(haul_ticket_rights(message->tickets) & rule->loan)))
+		return -EINVAL;
+	return 0;
+}
+
+/* Takes a call, or with no message the news that a peer's files will never be closed. */
+static void arrive(struct core *core, haul_peer peer, struct haul_message *message)
+{
+	struct request *request = malloc(sizeof(*request));
+
+	if (!request) {
+		if (message)
+			haul_release(message);
+		return;
+	}
+	*request = (struct request){ .core = core, .peer = peer, .message = message };
+	if (!message) {
+		go_to_pool(request);
+		return;
+	}
+	request->call.method = message->method;
+
+	const int error = check(request);
+
+	if (error)
+		reply(request, error);
+	else if (loan_of(request))
+		TAILQ_INSERT_TAIL(&core->waiting, request, link);
+	else
+		go_to_disk(request);
+}
+
+static void replied(struct request *request, int status)
+{
+	const struct file_call *call = &request->call;
+
+	/* Nobody will close a file whose number never arrived, perhaps after its peer's clean-up.
+	 */
+	if (status && (call->method == FILE_OPEN || call->method == FILE_CREATE) &&
+	    !call->reply.status)
+		handle_close(request->core->server->store, request->peer, call->reply.handle);
+	free(request);
+}
+
+static void take_result(struct core *core, const struct haul_result *result)
+{
+	switch (result->kind) {
+	case HAUL_GOT_CALL:
+		arrive(core, result->peer, result->message);
+		break;
+	case HAUL_GOT_MESSAGE:
+		haul_release(result->message);
+		break;
+	case HAUL_GOT_PEER_RESTARTED:
+	case HAUL_GOT_PEER_CLOSED:
+		arrive(core, result->peer, NULL);
+		break;
+	case HAUL_OP_READ:
+		if (result->status)
+			reply(result->user, -EAGAIN);
+		else
+			go_to_disk(result->user);
+		break;
+	case HAUL_OP_WRITE:
+		reply(result->user, result->status ? -EAGAIN : 0);
+		break;
+	case HAUL_OP_REPLY:
+		replied(result->user, result->status);
+		break;
+	default:
+		break;
+	}
+}
+
+static unsigned drain_queue(struct core *core)
+{
+	struct haul_result results[REAP_MAX];
+	const int count = haul_reap(core->queue, results, REAP_MAX, 0);
+
+	for (int i = 0; i < count; i++)
+		take_result(core, &results[i]);
+	return count > 0 ? (unsigned)count : 0;
+}
+
+static unsigned drain_ring(struct core *core)
+{
+	struct io_uring_cqe *cqe;
+	unsigned count = 0;
+
+	if (core->ring_error)
+		return 0;
+	/* What the kernel refuses stays in the ring, and counts as work so that it is tried again.
+	 */
+	if (io_uring_sq_ready(&core->ring)) {
+		io_uring_submit(&core->ring);
+		count++;
+	}
+	for (; !io_uring_peek_cqe(&core->ring, &cqe); count++) {
+		struct request *request = io_uring_cqe_get_data(cqe);
+
+		transfer_advance(&request->transfer, cqe->res);
+		io_uring_cqe_seen(&core->ring, cqe);
+		core->on_disk--;
+		ring_step(request);
+	}
+	return count;
+}
+
+static unsigned drain_inbox(struct core *core)
+{
+	unsigned count = 0;
+
+	for (struct task *task; (task = inbox_take(&core->inbox)); count++) {
+		struct request *request = (struct request *)task;
+
+		core->on_disk--;
+		if (request->message)
+			disk_done(request, file_error(request->call.reply.status));
+		else
+			drop(request);
+	}
+	return count;
+}
+
+static void forget(void *unused, const struct haul_result *result)
+{
+	(void)unused;
+	if (result->kind == HAUL_OP_REPLY)
+		free(result->user);
+}
+
+static void drop_all(struct requests *requests)
+{
+	for (struct request *request = TAILQ_FIRST(requests), *next; request; request = next) {
+		next = TAILQ_NEXT(request, link);
+		drop(request);
+	}
+}
+
+void *core_run(void *arg)
+{
+	struct core *core = arg;
+	const int ring_fd = core->ring_error ? -1 : core->ring.ring_fd;
+
+	while (!core->server->stopping || core->on_disk) {
+		unsigned work = drain_queue(core);
+
+		work += drain_inbox(core);
+		if (!core->server->stopping)
+			work += admit(core);
+		work += drain_ring(core);
+		if (!work)
+			wait_for_work(core->queue, core->worker, core->inbox.fd, ring_fd, -1);
+	}
+	/* Those that hold a buffer have an op that names them, but its result is now ignored. */
+	drop_all(&core->waiting);
+	drop_all(&core->holding);
+	haul_queue_close(core->queue, forget, NULL);
+	return NULL;
+}

@@ -1,0 +1,134 @@
+/* The file protocol's messages, as docs/file-protocol.md gives them. Any thread. */
+#pragma once
+
+#include <haul.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#define FILE_VERSION 1
+#define FILE_CHUNK (1u << 20)   /* the most bytes that a call lends */
+#define FILE_BLOCK 4096u        /* the unit of direct I/O, and of holes */
+#define FILE_SMALL (256u << 10) /* the largest file that travels in a batch */
+#define FILE_BATCH_ENTRIES 256u /* the most entries in a batch */
+#define FILE_PATH_MAX 4096u     /* bytes in a path or a link's target, with the NUL */
+#define FILE_NAME_MAX 256u      /* bytes in a name, with the NUL */
+#define FILE_REQUEST_MAX 8192u  /* bytes in a request of any version */
+#define FILE_REPLY_MAX 4096u    /* and in a reply */
+#define FILE_END UINT64_MAX     /* as `next`: nothing follows */
+
+enum file_method {
+	FILE_METHOD_FIRST = 0x68660000,
+	FILE_STAT = FILE_METHOD_FIRST,
+	FILE_LIST,
+	FILE_PUT,
+	FILE_SEAL,
+	FILE_OPEN,
+	FILE_CREATE,
+	FILE_READ,
+	FILE_WRITE,
+	FILE_SYNC,
+	FILE_COMMIT,
+	FILE_CLOSE,
+	FILE_METHOD_END
+};
+
+enum file_flags {
+	FILE_FOLLOW = 1 << 0,     /* STAT: describe what a symbolic link leads to */
+	FILE_CONTENT = 1 << 1,    /* LIST: include the bytes of small files */
+	FILE_ATTRS = 1 << 2,      /* SEAL: set the mode and times first */
+	FILE_WRITABLE = 1 << 3,   /* OPEN: for writing in place, too */
+	FILE_ALIGNED = 1 << 4,    /* OPEN, CREATE: transfers will be of whole blocks */
+	FILE_SKIP_HOLES = 1 << 5, /* READ: send nothing for a range that is all hole */
+	FILE_DURABLE = 1 << 6     /* WRITE: reply once the bytes are on disk */
+};
+
+struct file_rule {
+	uint64_t flags; /* those that the method takes */
+	uint32_t loan;  /* the server's right to the lent buffer; 0 if none is lent */
+	bool path;      /* it names a path, not a handle */
+	bool changes;   /* a read-only server refuses it */
+};
+
+/* The next four hold only 64-bit words, in wire order. A message grows at its very end. */
+
+struct file_attr {
+	uint64_t id; /* equal for the same file, whichever program on its host reports it */
+	uint64_t mode;
+	uint64_t size;
+	uint64_t sparse;
+	uint64_t atime_s, atime_ns, mtime_s, mtime_ns;
+};
+
+struct file_request {
+	uint64_t flags, handle, offset, length, hash;
+	struct file_attr attr;
+};
+
+struct file_reply {
+	uint64_t status, handle, next, length, hash;
+	struct file_attr attr;
+};
+
+struct file_entry_head {
+	uint64_t status;
+	uint64_t whole; /* the content is all there: a small file's bytes, or a link's target */
+	struct file_attr attr;
+};
+
+/* One item of a batch. Its pointers lead into the batch. */
+struct file_entry {
+	struct file_entry_head head;
+	const char *name;
+	const uint8_t *content;
+	size_t length;
+};
+
+/* A request and its answer, on either side. */
+struct file_call {
+	enum file_method method;
+	struct file_request request;
+	const char *path;
+	uint8_t *buf; /* request.length bytes of it are lent */
+	struct file_reply reply;
+	size_t count; /* of statuses: PUT gives one for each entry */
+	uint8_t statuses[FILE_BATCH_ENTRIES];
+};
+
+#define FILE_PREFIX 8u /* bytes before the words of a message or entry */
+#define FILE_REPLY_SIZE (FILE_PREFIX + sizeof(struct file_reply) + FILE_BATCH_ENTRIES)
+#define FILE_ENTRY_MAX /* without its content */                                                   \
+	(FILE_PREFIX + sizeof(struct file_entry_head) + FILE_NAME_MAX)
+
+const struct file_rule *file_rule(enum file_method method);
+
+/* Errors are negative errnos in memory and statuses on the wire, where hosts must agree. */
+uint8_t file_status(int error);
+int file_error(uint64_t status);
+const char *file_strerror(int error);
+
+uint64_t file_hash(const void *data, size_t length, uint64_t seed);
+
+/* Encoders return the length. A decoded path points into the message. */
+size_t file_request_encode(const struct file_call *call, uint8_t wire[FILE_REQUEST_MAX]);
+int file_request_decode(struct file_call *call, const uint8_t *wire, size_t length);
+size_t file_reply_encode(const struct file_call *call, uint8_t wire[FILE_REPLY_SIZE]);
+int file_reply_decode(struct file_call *call, const uint8_t *wire, size_t length);
+
+/* Whether a name stands for one thing inside its directory. */
+bool file_name_valid(const char *name);
+
+/* Where an entry's content will lie, so that it can be read straight into the batch. */
+uint8_t *file_entry_content(uint8_t *wire, const char *name);
+size_t file_entry_encode(const struct file_entry *entry, uint8_t *wire);
+
+struct file_batch {
+	const uint8_t *wire;
+	size_t left;
+	size_t taken;
+};
+
+/* Returns 1 with the next entry, 0 at the end, or an error. */
+int file_batch_next(struct file_batch *batch, struct file_entry *entry);

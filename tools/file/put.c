@@ -1,0 +1,150 @@
+/*
+ * Makes a batch's small files, links and subdirectories in one directory. Any thread.
+ * A group of files is written and sent on its way to the disk before the first is synced, so that
+ * they share the wait for the disk and its journal.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "file/transfer.h"
+
+#define GROUP_MAX 64 /* each holds a descriptor */
+
+struct group {
+	size_t count;
+	struct aside files[GROUP_MAX];
+	uint8_t *statuses[GROUP_MAX];
+};
+
+static void publish(struct group *group)
+{
+	for (size_t i = 0; i < group->count; i++) {
+		*group->statuses[i] = file_status(aside_publish(&group->files[i]));
+		aside_close(&group->files[i]);
+	}
+	group->count = 0;
+}
+
+static int write_content(int fd, const struct file_entry *entry)
+{
+	const bool sparse = entry->head.attr.sparse;
+
+	for (size_t at = 0;;) {
+		const size_t length =
+			sparse ? transfer_skip_zeros(entry->content, entry->length, &at)
+			       : entry->length - at;
+
+		if (!length)
+			return sparse && ftruncate(fd, (off_t)entry->length) ? -errno : 0;
+
+		const ssize_t written = pwrite(fd, entry->content + at, length, (off_t)at);
+
+		if (written <= 0)
+			return written ? -errno : -EIO;
+		at += (size_t)written;
+	}
+}
+
+static int put_file(int dir, const struct file_entry *entry, struct group *group, uint8_t *status)
+{
+	if (group->count == GROUP_MAX)
+		publish(group);
+
+	struct aside *file = &group->files[group->count];
+	int error = aside_create(file, dir, entry->name);
+
+	if (error)
+		return error;
+	error = write_content(file->fd, entry);
+	if (!error)
+		error = store_set_attr(file->fd, &entry->head.attr, false);
+	if (error) {
+		aside_close(file);
+		return error;
+	}
+	sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+	group->statuses[group->count++] = status;
+	return 0;
+}
+
+static int put_link(int dir, const struct file_entry *entry)
+{
+	char target[FILE_PATH_MAX];
+	struct timespec times[2];
+
+	if (entry->length >= sizeof(target) || memchr(entry->content, '\0', entry->length))
+		return -EINVAL;
+	memcpy(target, entry->content, entry->length);
+	target[entry->length] = '\0';
+
+	int error = store_times(&entry->head.attr, times);
+
+	if (!error)
+		error = aside_symlink(dir, entry->name, target);
+	if (!error && utimensat(dir, entry->name, times, AT_SYMLINK_NOFOLLOW))
+		error = -errno;
+	return error;
+}
+
+/* It is private and writable while it fills. SEAL gives it its own mode. */
+static int put_directory(int dir, const char *name)
+{
+	struct stat st;
+
+	if (!mkdirat(dir, name, S_IRWXU))
+		return 0;
+	if (errno != EEXIST)
+		return -errno;
+
+	const int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	/* If this fails, so will whatever needed it, with a better error. */
+	if (!fstat(fd, &st) && (st.st_mode & S_IRWXU) != S_IRWXU)
+		fchmod(fd, (st.st_mode & ALLPERMS) | S_IRWXU);
+	close(fd);
+	return 0;
+}
+
+static int put_entry(int dir, const struct file_entry *entry, struct group *group, uint8_t *status)
+{
+	const uint64_t mode = entry->head.attr.mode;
+
+	if (entry->head.status)
+		return file_error(entry->head.status);
+	if (S_ISDIR(mode))
+		return put_directory(dir, entry->name);
+	if (S_ISLNK(mode))
+		return put_link(dir, entry);
+	if (!S_ISREG(mode))
+		return -ENODEV;
+	return entry->head.whole ? put_file(dir, entry, group, status) : 0;
+}
+
+int batch_put(const struct store *store, struct file_call *call)
+{
+	struct file_batch batch = { .wire = call->buf, .left = call->request.length };
+	struct file_entry entry;
+	struct group group;
+	int more;
+
+	if (file_hash(call->buf, call->request.length, 0) != call->request.hash)
+		return -EBADMSG;
+
+	const int dir = store_resolve(store, call->path, O_PATH | O_DIRECTORY);
+
+	if (dir < 0)
+		return dir;
+	group.count = 0;
+	while ((more = file_batch_next(&batch, &entry)) > 0) {
+		uint8_t *status = &call->statuses[call->count++];
+
+		*status = file_status(put_entry(dir, &entry, &group, status));
+	}
+	publish(&group);
+	close(dir);
+	return more;
+}

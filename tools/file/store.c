@@ -1,0 +1,188 @@
+/* Confines paths to the root, and hands each call to the part that does it. Any thread. */
+#include "file/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "file/transfer.h"
+
+/* A rename anywhere on the host makes the kernel give up a confined walk through "..". */
+#define RESOLVE_TRIES 64
+#define STAT_BLOCK 512
+#define NS_PER_S 1000000000u
+
+int store_resolve(const struct store *store, const char *path, int flags)
+{
+	const struct open_how how = {
+		.flags = (uint64_t)(flags | O_CLOEXEC),
+		.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS,
+	};
+
+	for (unsigned i = 0; i < RESOLVE_TRIES; i++) {
+		const int fd = store->root == AT_FDCWD ? open(path, flags | O_CLOEXEC)
+						       : (int)syscall(SYS_openat2, store->root,
+								      path, &how, sizeof(how));
+
+		if (fd >= 0)
+			return fd;
+		if (errno != EAGAIN)
+			return -errno;
+	}
+	return -EBUSY;
+}
+
+void store_describe(const struct store *store, const struct stat *st, struct file_attr *attr)
+{
+	const uint64_t identity[] = { st->st_dev, st->st_ino };
+
+	*attr = (struct file_attr){
+		.id = file_hash(identity, sizeof(identity), store->boot),
+		.mode = st->st_mode,
+		.size = (uint64_t)st->st_size,
+		.sparse = S_ISREG(st->st_mode) && st->st_blocks * STAT_BLOCK < st->st_size,
+		.atime_s = (uint64_t)st->st_atim.tv_sec,
+		.atime_ns = (uint64_t)st->st_atim.tv_nsec,
+		.mtime_s = (uint64_t)st->st_mtim.tv_sec,
+		.mtime_ns = (uint64_t)st->st_mtim.tv_nsec,
+	};
+}
+
+int store_times(const struct file_attr *attr, struct timespec times[2])
+{
+	if (attr->atime_ns >= NS_PER_S || attr->mtime_ns >= NS_PER_S)
+		return -EINVAL;
+	times[0] = (struct timespec){ .tv_sec = (time_t)attr->atime_s,
+				      .tv_nsec = (long)attr->atime_ns };
+	times[1] = (struct timespec){ .tv_sec = (time_t)attr->mtime_s,
+				      .tv_nsec = (long)attr->mtime_ns };
+	return 0;
+}
+
+int store_set_attr(int fd, const struct file_attr *attr, bool directory)
+{
+	/* Owners are not copied, so a set-id program would run as whoever wrote the copy. */
+	const mode_t kept = directory ? ALLPERMS : ALLPERMS & ~(S_ISUID | S_ISGID);
+	struct timespec times[2];
+	const int error = store_times(attr, times);
+
+	if (error)
+		return error;
+	return fchmod(fd, (mode_t)attr->mode & kept) || futimens(fd, times) ? -errno : 0;
+}
+
+/* Without /proc this is 0, and two hosts' files may be taken for the same one. */
+static uint64_t boot_hash(void)
+{
+	char text[64];
+	const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return 0;
+
+	const ssize_t length = read(fd, text, sizeof(text));
+
+	close(fd);
+	return length > 0 ? file_hash(text, (size_t)length, 0) : 0;
+}
+
+/* Fails with -ENOSYS on a kernel that cannot confine paths. */
+static int open_root(struct store *store, const char *root)
+{
+	store->root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (store->root < 0)
+		return -errno;
+
+	const int fd = store_resolve(store, ".", O_PATH);
+
+	close(fd < 0 ? store->root : fd);
+	return fd < 0 ? fd : 0;
+}
+
+int store_open(const char *root, bool writable, struct store **out)
+{
+	struct store *store = calloc(1, sizeof(*store));
+	int error = 0;
+
+	if (!store)
+		return -ENOMEM;
+	store->root = AT_FDCWD;
+	store->writable = writable;
+	store->boot = boot_hash();
+	/* A handle from before a restart must not name a file that was opened since. */
+	if (getrandom(&store->serial, sizeof(store->serial), 0) < 0)
+		error = -errno;
+	else if (root)
+		error = open_root(store, root);
+	if (error) {
+		free(store);
+		return error;
+	}
+	pthread_mutex_init(&store->lock, NULL);
+	*out = store;
+	return 0;
+}
+
+void store_close(struct store *store)
+{
+	for (size_t i = 0; i < STORE_HANDLES; i++)
+		if (store->handles[i])
+			handle_put(store, store->handles[i]);
+	if (store->root != AT_FDCWD)
+		close(store->root);
+	pthread_mutex_destroy(&store->lock);
+	free(store);
+}
+
+static int seal(const struct store *store, const struct file_call *call)
+{
+	const int fd = store_resolve(store, call->path, O_RDONLY | O_DIRECTORY);
+	int error = 0;
+
+	if (fd < 0)
+		return fd;
+	if (call->request.flags & FILE_ATTRS)
+		error = store_set_attr(fd, &call->request.attr, true);
+	if (fsync(fd) && !error)
+		error = -errno;
+	close(fd);
+	return error;
+}
+
+static int dispatch(struct store *store, haul_peer owner, struct file_call *call)
+{
+	switch (call->method) {
+	case FILE_STAT:
+		return batch_stat(store, call);
+	case FILE_LIST:
+		return batch_list(store, call);
+	case FILE_PUT:
+		return batch_put(store, call);
+	case FILE_SEAL:
+		return seal(store, call);
+	case FILE_OPEN:
+		return handle_open(store, owner, call);
+	case FILE_CREATE:
+		return handle_create(store, owner, call);
+	case FILE_READ:
+	case FILE_WRITE:
+		return transfer_run(store, owner, call);
+	case FILE_SYNC:
+		return handle_sync(store, owner, call->request.handle);
+	case FILE_COMMIT:
+		return handle_commit(store, owner, &call->request);
+	case FILE_CLOSE:
+		return handle_close(store, owner, call->request.handle);
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+void store_execute(struct store *store, haul_peer owner, struct file_call *call)
+{
+	call->reply.status = file_status(dispatch(store, owner, call));
+}

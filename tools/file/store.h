@@ -1,0 +1,67 @@
+/*
+ * Carries out file calls on a file system: the served directory, or for `haul cp` the local side.
+ * Any thread. Everything here may block on the disk.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <sys/stat.h>
+
+#include "file/aside.h"
+#include "file/protocol.h"
+
+#define STORE_HANDLES 4096u
+#define STORE_PEER_HANDLES 256u
+
+/* An open file. The table holds one reference, and each call that is using it another. */
+struct handle {
+	uint64_t number;
+	haul_peer owner;
+	unsigned refs; /* under the store's lock */
+	int fd;
+	uint64_t size;
+	bool writable, sparse;
+	bool is_aside;
+	struct aside aside;
+	_Atomic bool direct;
+	_Atomic int sync_error; /* the kernel reports lost data only once */
+};
+
+struct store {
+	int root; /* AT_FDCWD for a local store, which confines nothing and keeps the page cache */
+	bool writable;
+	uint64_t boot; /* tells this host's files from those of another */
+	pthread_mutex_t lock;
+	uint64_t serial;
+	struct handle *handles[STORE_HANDLES];
+};
+
+/* A NULL root gives a local store. */
+int store_open(const char *root, bool writable, struct store **store);
+void store_close(struct store *store);
+
+/* Fills in call->reply. */
+void store_execute(struct store *store, haul_peer owner, struct file_call *call);
+
+/* ---- For the store's own parts ---- */
+
+/* Opens a path without leaving the root. Returns a descriptor or an error. */
+int store_resolve(const struct store *store, const char *path, int flags);
+void store_describe(const struct store *store, const struct stat *st, struct file_attr *attr);
+int store_times(const struct file_attr *attr, struct timespec times[2]);
+int store_set_attr(int fd, const struct file_attr *attr, bool directory);
+
+/* list.c and put.c */
+int batch_stat(const struct store *store, struct file_call *call);
+int batch_list(const struct store *store, struct file_call *call);
+int batch_put(const struct store *store, struct file_call *call);
+
+/* handle.c */
+int handle_open(struct store *store, haul_peer owner, struct file_call *call);
+int handle_create(struct store *store, haul_peer owner, struct file_call *call);
+int handle_sync(struct store *store, haul_peer owner, uint64_t number);
+int handle_commit(struct store *store, haul_peer owner, const struct file_request *request);
+int handle_close(struct store *store, haul_peer owner, uint64_t number);
+void handle_close_all(struct store *store, haul_peer owner);
+struct handle *handle_get(struct store *store, haul_peer owner, uint64_t number);
+void handle_put(struct store *store, struct handle *handle);
