@@ -162,6 +162,25 @@ struct context *cm_context(struct device *device)
 	return device->cm_context;
 }
 
+struct ibv_context **rdma_get_devices(int *num_devices)
+{
+	struct ibv_context **list = zalloc((DEVICES + 1) * sizeof(*list));
+	int count = 0;
+	EXCLUSIVE();
+
+	for (size_t i = 0; i < DEVICES; i++)
+		if (!model.devices[i].removed && cm_context(&model.devices[i]))
+			list[count++] = &model.devices[i].cm_context->verbs.context;
+	if (num_devices)
+		*num_devices = count;
+	return list;
+}
+
+void rdma_free_devices(struct ibv_context **list)
+{
+	free(list);
+}
+
 int cm_attach(struct cm_id *id, struct device *device)
 {
 	if (!cm_context(device))

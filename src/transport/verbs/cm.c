@@ -19,10 +19,10 @@ struct cm_event {
 	uint8_t request[REQUEST_SIZE];
 };
 
-static struct verbs *lane_verbs(const struct verbs_lane *lane)
-{
-	return lane->station->adapter->verbs;
-}
+struct parked_id {
+	struct rdma_cm_id *id;
+	struct parked_id *next;
+};
 
 static bool is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
 {
@@ -190,7 +190,7 @@ static void listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
 {
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
 		for (unsigned i = 0; i < adapter->port_count; i++)
-			if (adapter->ports[i].listener == id)
+			if (adapter->ports[i].bringup.listener == id)
 				cm_unlisten(&adapter->ports[i]);
 }
 
@@ -253,7 +253,7 @@ static int listen_on(struct verbs *verbs, struct adapter_port *port)
 	struct address address = address_from_ip(&port->port.ip, 0);
 	struct rdma_cm_id *id;
 
-	if (port->listener)
+	if (port->bringup.listener)
 		return 0;
 	if (rdma_create_id(verbs->cm, &id, NULL, RDMA_PS_TCP))
 		return fail_errno("cannot create an rdma_cm id");
@@ -263,15 +263,15 @@ static int listen_on(struct verbs *verbs, struct adapter_port *port)
 		(void)rdma_destroy_id(id);
 		return error;
 	}
-	port->listener = id;
+	port->bringup.listener = id;
 	return 0;
 }
 
 void cm_unlisten(struct adapter_port *port)
 {
-	if (port->listener)
-		(void)rdma_destroy_id(port->listener);
-	port->listener = NULL;
+	if (port->bringup.listener)
+		(void)rdma_destroy_id(port->bringup.listener);
+	port->bringup.listener = NULL;
 }
 
 /* Makes a new lane ready for rdma_cm, or says why it cannot use it. */
@@ -285,7 +285,7 @@ int cm_prepare(struct verbs_lane *lane)
 
 	if (error || lane->lane.spec.dials || (error = listen_on(verbs, lane->port)))
 		return error;
-	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->listener));
+	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->bringup.listener));
 	list_append(&verbs->accepting, &lane->accepting);
 	return 0;
 }
@@ -297,11 +297,55 @@ int cm_connect(struct verbs_lane *lane)
 	return lane->id ? accept_request(lane) : 0;
 }
 
+/*
+ * Once Soft-RoCE has been given an rdma_cm message for a link that is down, it sends no more, for
+ * any process, until the device is made again. So the id's last word waits for the link.
+ */
+static bool park(struct verbs_lane *lane)
+{
+	const struct adapter *adapter = lane->station->adapter;
+	struct port_bringup *bringup = &lane->port->bringup;
+	struct ibv_port_attr attr;
+
+	if (!is_soft_roce(adapter) || adapter->state != ADAPTER_LIVE ||
+	    ibv_query_port(adapter->context, lane->port->port.number, &attr) ||
+	    attr.state == IBV_PORT_ACTIVE)
+		return false;
+	struct parked_id *parked = malloc(sizeof(*parked));
+
+	if (!parked)
+		return false;
+	*parked = (struct parked_id){ lane->id, bringup->parked };
+	bringup->parked = parked;
+	lane->id->context = NULL;
+	return true;
+}
+
+void cm_unpark(struct adapter_port *port)
+{
+	while (port->bringup.parked) {
+		struct parked_id *parked = port->bringup.parked;
+
+		port->bringup.parked = parked->next;
+		(void)rdma_destroy_id(parked->id);
+		free(parked);
+	}
+}
+
+/* Destroys those of an adapter's ids that no lane has. */
+void cm_leave(struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->port_count; i++) {
+		cm_unlisten(&adapter->ports[i]);
+		cm_unpark(&adapter->ports[i]);
+	}
+}
+
 /* Destroying a connected id tells the other end. */
 void cm_forget(struct verbs_lane *lane)
 {
 	list_remove(&lane->accepting);
-	if (lane->id)
+	if (lane->id && !park(lane))
 		(void)rdma_destroy_id(lane->id);
 	lane->id = NULL;
 }

@@ -186,29 +186,31 @@ static void handle_completion(struct station *station, const struct ibv_wc *wc)
 }
 
 /* A send's completion needs two fields, and reading no more is what makes this faster. */
+static void read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
+{
+	wc->wr_id = cq->wr_id;
+	wc->status = cq->status;
+	if (wc->wr_id >> PURPOSE_SHIFT != FOR_RECEIVE)
+		return;
+	wc->qp_num = ibv_wc_read_qp_num(cq);
+	if (wc->status != IBV_WC_SUCCESS)
+		return;
+	wc->opcode = ibv_wc_read_opcode(cq);
+	wc->byte_len = ibv_wc_read_byte_len(cq);
+	wc->wc_flags = ibv_wc_read_wc_flags(cq);
+	wc->imm_data = wc->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
+}
+
+/* No ibv_next_poll(): after one that finds nothing, Soft-RoCE's ibv_end_poll() wrecks the CQ. */
 static int reap_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
 {
 	struct ibv_poll_cq_attr attr = { 0 };
 	int count = 0;
 
-	if (ibv_start_poll(cq, &attr))
-		return 0;
-	do {
-		struct ibv_wc *wc = &wcs[count++];
-
-		wc->wr_id = cq->wr_id;
-		wc->status = cq->status;
-		if (wc->wr_id >> PURPOSE_SHIFT != FOR_RECEIVE)
-			continue;
-		wc->qp_num = ibv_wc_read_qp_num(cq);
-		if (wc->status != IBV_WC_SUCCESS)
-			continue;
-		wc->opcode = ibv_wc_read_opcode(cq);
-		wc->byte_len = ibv_wc_read_byte_len(cq);
-		wc->wc_flags = ibv_wc_read_wc_flags(cq);
-		wc->imm_data = wc->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
-	} while (count < max && ibv_next_poll(cq) == 0);
-	ibv_end_poll(cq);
+	while (count < max && ibv_start_poll(cq, &attr) == 0) {
+		read_extended(cq, &wcs[count++]);
+		ibv_end_poll(cq);
+	}
 	return count;
 }
 

@@ -43,11 +43,11 @@ const char *endpoint_direct_key(const struct config *config)
 
 static int offer_bringup(struct verbs_lane *lane)
 {
-	const struct config *config = lane->station->adapter->verbs->config;
+	const struct config *config = lane_verbs(lane)->config;
 	uint8_t *bringup = &lane->local.bringup;
 
 	if (config->bringup != BRINGUP_CM)
-		*bringup = CAN_DIRECT | (lane->port->cm_failed ? PREFERS_DIRECT : 0);
+		*bringup = CAN_DIRECT | (lane->port->bringup.prefers_direct ? PREFERS_DIRECT : 0);
 	if (config->bringup == BRINGUP_DIRECT || endpoint_direct_key(config))
 		return 0;
 	const int error = cm_prepare(lane);
@@ -120,7 +120,7 @@ static int choose_bringup(struct verbs_lane *lane)
 
 int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint)
 {
-	const struct config *config = lane->station->adapter->verbs->config;
+	const struct config *config = lane_verbs(lane)->config;
 	struct wire wire = wire_decoder(endpoint->bytes, MIN(endpoint->length, ENDPOINT_MAX));
 	struct lane_end *remote = &lane->remote;
 

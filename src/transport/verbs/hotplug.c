@@ -37,7 +37,14 @@ static void dismiss_stations(struct adapter *adapter)
 
 static void run_release(struct errand *errand)
 {
-	adapter_close(container_of(errand, struct adapter, errand));
+	struct adapter *adapter = container_of(errand, struct adapter, errand);
+
+	adapter_close(adapter);
+	/* librdmacm closes its own context on a device only when it next lists them. */
+	struct ibv_context **contexts = adapter->cm_was_used ? rdma_get_devices(NULL) : NULL;
+
+	if (contexts)
+		rdma_free_devices(contexts);
 }
 
 /* Takes a removal as far as it can go now. */
@@ -49,6 +56,7 @@ void adapter_advance(struct adapter *adapter)
 	}
 	if (adapter->state == ADAPTER_LEAVING && !has_stations(adapter)) {
 		adapter->errand.run = run_release;
+		adapter->cm_was_used = adapter->verbs->cm != NULL;
 		if (runner_add(&adapter->verbs->runner, &adapter->errand) == 0)
 			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
 	}
@@ -77,8 +85,7 @@ void adapter_remove(struct adapter *adapter, const char *why)
 	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
 	poller_remove(verbs->host->control, &adapter->events);
 	mark_removed(adapter, why);
-	for (unsigned i = 0; i < adapter->port_count; i++)
-		cm_unlisten(&adapter->ports[i]);
+	cm_leave(adapter);
 	ports_changed(verbs);
 	adapter_advance(adapter);
 }
@@ -268,6 +275,14 @@ static bool awaits_change(const struct adapter *adapter)
 	return false;
 }
 
+/* Even a device that haul declined may be open in librdmacm. */
+static void forget(struct adapter *adapter)
+{
+	adapter->unopened = false;
+	*adapter->join_failure = '\0';
+	adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
+}
+
 static void scan(struct verbs *verbs)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -278,7 +293,7 @@ static void scan(struct verbs *verbs)
 		const bool listed = is_listed(devices, adapter);
 
 		if (!listed && adapter->state == ADAPTER_DECLINED)
-			adapter_set_state(adapter, ADAPTER_GONE, NULL);
+			forget(adapter);
 		else if (!listed)
 			adapter_remove(adapter, "it is no longer listed");
 		else if (adapter->state == ADAPTER_LIVE && awaits_change(adapter) &&

@@ -10,11 +10,6 @@ enum worker_mail {
 	MAIL_BURY = 1 << 1
 };
 
-static struct verbs *lane_verbs(const struct verbs_lane *lane)
-{
-	return lane->station->adapter->verbs;
-}
-
 static void lane_free(struct verbs_lane *lane)
 {
 	buffer_close(&lane->ring);
@@ -144,14 +139,18 @@ void verbs_lane_opened(struct verbs_lane *lane)
 	if (lane->stage != LANE_CONNECTING)
 		return;
 	lane->stage = LANE_OPEN;
+	lane->port->bringup.direct_works |= lane->direct;
 	host->opened(host, &lane->lane, 0);
 }
 
 /* When one way of bringing a lane up does not work, the next lane on the port tries the other. */
 static void give_up(struct verbs_lane *lane)
 {
-	if (lane->stage == LANE_CONNECTING && lane->lane.spec.dials)
-		lane->port->cm_failed = !lane->direct;
+	struct port_bringup *bringup = &lane->port->bringup;
+
+	if (lane->stage == LANE_CONNECTING && lane->lane.spec.dials &&
+	    !(lane->direct && bringup->direct_works))
+		bringup->prefers_direct = !lane->direct;
 	lane->stage = LANE_FAILED;
 }
 

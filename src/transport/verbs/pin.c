@@ -48,8 +48,10 @@ static unsigned access_for(const struct adapter *adapter,
 		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
 	if (atomic)
 		access |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
-	/* The kernel pins for writing wherever a window may be bound. */
-	if (!request->rights && !request->read_only && adapter->device.max_window)
+	/* The kernel pins for writing wherever a window may be bound, and allows none on a dmabuf.
+	 */
+	if (!request->rights && !request->read_only && request->dmabuf < 0 &&
+	    adapter->device.max_window)
 		access |= IBV_ACCESS_MW_BIND;
 	if (adapter->odp && request->dmabuf < 0 && (!atomic || (odp_caps & IBV_ODP_SUPPORT_ATOMIC)))
 		access |= IBV_ACCESS_ON_DEMAND;
@@ -78,6 +80,7 @@ static int register_range(struct adapter *adapter, const struct registration_req
 	if (!pin->mr)
 		return fail_registering(adapter, request->length);
 	pin->registration = (struct registration){ &adapter->device, pin->mr->lkey, pin->mr->rkey };
+	pin->bindable = access & IBV_ACCESS_MW_BIND;
 	pthread_mutex_lock(&adapter->lock);
 	list_append(&adapter->pins, &pin->node);
 	pthread_mutex_unlock(&adapter->lock);

@@ -297,25 +297,34 @@ static void query_port(const struct adapter *adapter, uint8_t number, struct ada
 }
 
 /* Returns whether ports() would now answer differently. */
+static bool refresh_port(struct adapter *adapter, uint8_t number)
+{
+	struct adapter_port *port = &adapter->ports[number - 1];
+	struct adapter_port now = { .bringup = port->bringup };
+
+	query_port(adapter, number, &now);
+	const bool changed = now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
+			     memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0;
+
+	/* rdma_cm may not have survived: see park(). */
+	if (port->port.up && !now.port.up && is_soft_roce(adapter))
+		now.bringup.prefers_direct = now.bringup.direct_works = true;
+	pthread_mutex_lock(&adapter->verbs->lock);
+	*port = now;
+	pthread_mutex_unlock(&adapter->verbs->lock);
+	if (changed)
+		cm_unlisten(port);
+	if (port->port.up)
+		cm_unpark(port);
+	return changed && port->allowed;
+}
+
 bool ports_refresh(struct adapter *adapter)
 {
 	bool changed = false;
 
-	for (uint8_t i = 0; i < adapter->port_count; i++) {
-		struct adapter_port *port = &adapter->ports[i];
-		struct adapter_port now = { .cm_failed = port->cm_failed };
-
-		query_port(adapter, i + 1, &now);
-		if (now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
-		    memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0) {
-			changed |= now.allowed;
-			cm_unlisten(port);
-		}
-		now.listener = port->listener;
-		pthread_mutex_lock(&adapter->verbs->lock);
-		*port = now;
-		pthread_mutex_unlock(&adapter->verbs->lock);
-	}
+	for (uint8_t i = 0; i < adapter->port_count; i++)
+		changed |= refresh_port(adapter, i + 1);
 	return changed;
 }
 

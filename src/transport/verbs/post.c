@@ -79,7 +79,7 @@ static inline void build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr
 	const struct ibv_sge *sge = wr->sg_list;
 
 	qp->wr_id = wr->wr_id;
-	qp->wr_flags = wr->send_flags & IBV_SEND_SIGNALED;
+	qp->wr_flags = wr->send_flags; /* Soft-RoCE needs IBV_SEND_INLINE here too */
 	if (likely(wr->opcode == IBV_WR_RDMA_WRITE))
 		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
 	else if (wr->opcode == IBV_WR_RDMA_READ)
@@ -94,19 +94,20 @@ static inline void build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr
 				      wr->wr.atomic.compare_add, wr->wr.atomic.swap);
 	if (wr->send_flags & IBV_SEND_INLINE)
 		ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);
-	else if (wr->num_sge == 1)
-		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
 	else
-		ibv_wr_set_sge_list(qp, (size_t)wr->num_sge, sge);
+		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
 }
 
-/* ibv_wr_*() wants a WR's flags first, and the tail is not known until now. */
+/*
+ * ibv_wr_*() wants a WR's flags first, and the tail is not known until now. It gets only chains
+ * with one piece to each WR: Soft-RoCE's ibv_wr_set_sge_list() adds the lengths up wrongly.
+ */
 static int post_chain(const struct verbs_lane *lane, struct ibv_send_wr *first,
 		      struct ibv_send_wr *last)
 {
 	struct ibv_qp_ex *qp = lane->qp_ex;
 
-	if (qp) {
+	if (qp && last->sg_list + last->num_sge - first->sg_list == last + 1 - first) {
 		ibv_wr_start(qp);
 		for (const struct ibv_send_wr *wr = first; wr <= last; wr++)
 			build_extended(qp, wr);

@@ -132,8 +132,8 @@ int qp_connect_direct(struct verbs_lane *lane)
 	const struct lane_end *remote = &lane->remote;
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
-	struct ibv_qp_attr route = direct_route(lane->station->adapter->verbs->config, lane->port,
-						remote->lid, &remote->gid, global);
+	struct ibv_qp_attr route = direct_route(lane_verbs(lane)->config, lane->port, remote->lid,
+						&remote->gid, global);
 
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;

@@ -2,6 +2,8 @@
  * What one worker has on one device: a CQ, and an SRQ with its buffers. Whichever thread first
  * needs a station makes it, and its worker closes it.
  */
+#include <unistd.h>
+
 #include "transport/verbs/verbs.h"
 
 static void cq_woke(struct watch *watch, uint32_t events)
@@ -69,8 +71,9 @@ static void station_free(struct station *station)
 	buffer_close(&station->frames);
 	if (station->cq)
 		(void)ibv_destroy_cq(station->cq);
-	if (station->channel)
-		(void)ibv_destroy_comp_channel(station->channel);
+	/* The CQ of a device that was taken away cannot be destroyed, and holds its channel. */
+	if (station->channel && ibv_destroy_comp_channel(station->channel))
+		close(station->channel->fd);
 	if (station->pd != station->adapter->pd)
 		(void)ibv_dealloc_pd(station->pd);
 	if (station->td)

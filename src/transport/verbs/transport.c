@@ -29,8 +29,7 @@ static void verbs_close(struct transport *transport)
 	for (unsigned i = 0; i < verbs->config->workers; i++)
 		mailbox_deliver(&verbs->workers[i].mailbox);
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
-		for (unsigned i = 0; i < adapter->port_count; i++)
-			cm_unlisten(&adapter->ports[i]);
+		cm_leave(adapter);
 		if (adapter->state == ADAPTER_LIVE)
 			poller_remove(verbs->host->control, &adapter->events);
 		close_stations(adapter);

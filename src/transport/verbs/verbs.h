@@ -18,6 +18,7 @@
 
 #define SLOT_BITS 13
 #define STATION_LANES (1U << SLOT_BITS)
+#define VENDOR_SOFT_ROCE 0xffffff
 #define RING_SIZE ((uint32_t)(64 * KIB))
 #define RING_ALIGN 64U
 #define WORD_SIZE 8U /* of an atomic's operand, and of the READs that flush and probe */
@@ -83,15 +84,22 @@ struct verbs {
 	struct verbs_worker workers[];
 };
 
+/* What a port keeps however it changes. */
+struct port_bringup {
+	struct rdma_cm_id *listener;
+	struct parked_id *parked;
+	bool prefers_direct; /* because rdma_cm has failed here */
+	bool direct_works;
+};
+
 struct adapter_port {
 	struct port port;
 	struct haul_port_info info;
 	bool allowed;
 	bool needs_grh;
-	bool cm_failed; /* on the last try, so the next prefers direct bring-up */
 	union ibv_gid gid;
 	enum ibv_mtu mtu;
-	struct rdma_cm_id *listener;
+	struct port_bringup bringup;
 };
 
 /* The configuration's numbers, with each "auto" settled for one device. */
@@ -133,6 +141,7 @@ struct adapter {
 	uint32_t lanes;
 	struct errand errand;
 	char join_failure[HAUL_TEXT_MAX]; /* the runner's, until the errand is done */
+	bool cm_was_used;                 /* likewise */
 	struct mail station_closed;
 
 	pthread_rwlock_t open; /* read-locked by registrations, to keep the context from closing */
@@ -144,6 +153,7 @@ struct adapter {
 struct pin {
 	struct registration registration;
 	struct ibv_mr *mr; /* NULL once the adapter is closed */
+	bool bindable;
 	struct list node;
 };
 
@@ -284,9 +294,19 @@ static inline struct verbs_lane *lane_of(struct lane *lane)
 	return container_of(lane, struct verbs_lane, lane);
 }
 
+static inline struct verbs *lane_verbs(const struct verbs_lane *lane)
+{
+	return lane->station->adapter->verbs;
+}
+
 static inline struct verbs_worker *station_worker(const struct station *station)
 {
 	return &station->adapter->verbs->workers[station->worker];
+}
+
+static inline bool is_soft_roce(const struct adapter *adapter)
+{
+	return adapter->attr.orig_attr.vendor_id == VENDOR_SOFT_ROCE;
 }
 
 static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
@@ -386,6 +406,8 @@ int cm_prepare(struct verbs_lane *lane);
 int cm_connect(struct verbs_lane *lane);
 void cm_forget(struct verbs_lane *lane);
 void cm_unlisten(struct adapter_port *port);
+void cm_unpark(struct adapter_port *port);
+void cm_leave(struct adapter *adapter);
 
 /* lane.c */
 int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **lane,

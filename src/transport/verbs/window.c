@@ -218,16 +218,17 @@ void verbs_window_bind(struct window *handle, const struct registration *over, v
 {
 	struct verbs_window *window = window_of(handle);
 	struct station *station = window->station;
+	const struct pin *pin = over ? container_of(over, struct pin, registration) : NULL;
 
 	window->bind = (struct ibv_mw_bind_info){ .length = over ? length : 0 };
-	if (!station) {
+	if (!station || (pin && !pin->bindable)) {
 		window_fail(window);
 		return;
 	}
 	const struct adapter *adapter = station->adapter;
 
-	if (over) {
-		window->bind.mr = container_of(over, struct pin, registration)->mr;
+	if (pin) {
+		window->bind.mr = pin->mr;
 		window->bind.addr = (uintptr_t)base;
 		window->bind.mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 					       (rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
