@@ -117,7 +117,7 @@ void stream_broke(struct stream *stream, int error) COLD;
 void stream_violated(struct stream *stream, const char *format, ...) PRINTF(2, 3) COLD;
 
 /* Within stream/: share_enter() that gives the range's address, and is free within a run. */
-int stream_enter(struct stream *stream, uint64_t share, uint32_t rights, uint64_t offset,
+int stream_enter(struct stream *stream, uint64_t id, uint32_t rights, uint64_t offset,
 		 uint64_t length, char **bytes);
 void stream_leave(struct stream *stream);
 
