@@ -2,6 +2,7 @@ libhaul_sources += \
 	src/transport/verbs/adapter.c \
 	src/transport/verbs/cm.c \
 	src/transport/verbs/complete.c \
+	src/transport/verbs/direct.c \
 	src/transport/verbs/endpoint.c \
 	src/transport/verbs/hotplug.c \
 	src/transport/verbs/lane.c \

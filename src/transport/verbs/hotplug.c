@@ -50,6 +50,8 @@ static void run_release(struct errand *errand)
 /* Takes a removal as far as it can go now. */
 void adapter_advance(struct adapter *adapter)
 {
+	if (adapter->verbs->closing)
+		return;
 	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
 		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
 		dismiss_stations(adapter);
@@ -183,6 +185,8 @@ static void errand_done(struct mail *mail, uint32_t bits)
 	struct adapter *adapter = container_of(mail, struct adapter, errand.done);
 
 	(void)bits;
+	if (adapter->verbs->closing)
+		return;
 	if (adapter->state == ADAPTER_RELEASING) {
 		adapter_set_state(adapter, *adapter->join_failure ? ADAPTER_DECLINED : ADAPTER_GONE,
 				  NULL);

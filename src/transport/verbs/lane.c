@@ -5,11 +5,6 @@
 /* Soft-RoCE never raises LAST_WQE_REACHED, and hardware is done long before this. */
 #define LAST_WQE_WAIT (2 * MILLISECOND)
 
-enum worker_mail {
-	MAIL_PROBE = 1 << 0,
-	MAIL_BURY = 1 << 1
-};
-
 static void lane_free(struct verbs_lane *lane)
 {
 	buffer_close(&lane->ring);
@@ -119,7 +114,7 @@ static void worker_mail(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_worker);
 
-	if (bits & MAIL_BURY) {
+	if (bits & LANE_BURY) {
 		/* A QP that will not be destroyed still points to its lane. */
 		if (verbs_detach(&lane->lane))
 			lane_free(lane);
@@ -284,25 +279,6 @@ int verbs_create(struct transport *transport, const struct lane_spec *spec, stru
 	return 0;
 }
 
-/*
- * Direct bring-up sends nothing, so the dialling end proves the path with a read, which only the
- * CQ's worker can see complete. The other end needs no proof: it waits for this one to attach.
- */
-static int connect_direct(struct verbs_lane *lane)
-{
-	cm_forget(lane);
-	const int error = qp_connect_direct(lane);
-
-	if (error)
-		return error;
-	if (lane->lane.spec.dials) {
-		mailbox_post(&station_worker(lane->station)->mailbox, &lane->to_worker, MAIL_PROBE);
-		return 0;
-	}
-	lane->stage = LANE_OPEN;
-	return 1;
-}
-
 int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket)
 {
 	struct verbs_lane *lane = lane_of(handle);
@@ -315,7 +291,7 @@ int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket
 	if (error)
 		return error;
 	lane->stage = LANE_CONNECTING;
-	return lane->direct ? connect_direct(lane) : cm_connect(lane);
+	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
 void verbs_destroy(struct lane *handle)
@@ -325,6 +301,8 @@ void verbs_destroy(struct lane *handle)
 	struct adapter *adapter = station->adapter;
 
 	give_up(lane);
+	if (!direct_withdraw(lane))
+		return;
 	cm_forget(lane);
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->handle)
@@ -332,7 +310,7 @@ void verbs_destroy(struct lane *handle)
 	if (lane->qp) {
 		/* It was never attached. This stops it now, and the worker destroys it. */
 		qp_stop(lane->qp);
-		mailbox_post(&station_worker(station)->mailbox, &lane->to_worker, MAIL_BURY);
+		mailbox_post(&station_worker(station)->mailbox, &lane->to_worker, LANE_BURY);
 	} else {
 		lane_free(lane);
 	}

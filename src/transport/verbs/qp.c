@@ -1,4 +1,4 @@
-/* Makes QPs and takes them to RTS: a lane's on the control thread, a loopback on its worker. */
+/* Makes QPs and takes them to RTS: a lane's off its worker, and a loopback on it. */
 #include "transport/verbs/verbs.h"
 
 #define ACK_TIMEOUT 14 /* 67 ms a try, where rdma_cm on RoCE would take 2 s */
@@ -7,12 +7,12 @@
 #define RNR_TIMER 10 /* 0.32 ms, where rdma_cm would take 655 ms */
 #define HOP_LIMIT 64
 
-#define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-#define TO_RTR                                                                                     \
-	(IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |            \
+#define INIT_ATTRS (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define RTR_ATTRS                                                                                  \
+	(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |                           \
 	 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define TO_RTS                                                                                     \
-	(IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |     \
+#define RTS_ATTRS                                                                                  \
+	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |                    \
 	 IBV_QP_MAX_QP_RD_ATOMIC)
 
 /* Returns NULL with errno set. */
@@ -55,9 +55,9 @@ static int bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv
 		int mask;
 		const char *name;
 	} steps[] = {
-		{ IBV_QPS_INIT, TO_INIT, "INIT" },
-		{ IBV_QPS_RTR, TO_RTR, "RTR" },
-		{ IBV_QPS_RTS, TO_RTS, "RTS" },
+		{ IBV_QPS_INIT, INIT_ATTRS, "INIT" },
+		{ IBV_QPS_RTR, RTR_ATTRS, "RTR" },
+		{ IBV_QPS_RTS, RTS_ATTRS, "RTS" },
 	};
 	const struct config *config = adapter->verbs->config;
 
@@ -67,7 +67,7 @@ static int bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv
 	attr->min_rnr_timer = (uint8_t)auto_or(config->rnr_timer, RNR_TIMER);
 	for (size_t i = 0; i < COUNT_OF(steps); i++) {
 		attr->qp_state = steps[i].state;
-		if (verb_failed(ibv_modify_qp(qp, attr, steps[i].mask)))
+		if (verb_failed(ibv_modify_qp(qp, attr, IBV_QP_STATE | steps[i].mask)))
 			return fail_errno("cannot take a queue pair on %s to %s",
 					  adapter->device.name, steps[i].name);
 	}
@@ -82,6 +82,7 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	const struct lane_end *remote = &lane->remote;
 	struct ibv_qp_attr attr = *route;
 	struct ibv_qp_init_attr init;
+	const int mask = IBV_QP_CAP | INIT_ATTRS | RTR_ATTRS | RTS_ATTRS;
 
 	attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
 			       (adapter->device.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -94,15 +95,14 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	if (error)
 		return error;
 	/* Now, because later the QP is its worker's to destroy. Nothing here changes after RTS. */
-	if (verb_failed(ibv_query_qp(lane->qp, &lane->attr, TO_INIT | TO_RTR | TO_RTS | IBV_QP_CAP,
-				     &init)))
+	if (verb_failed(ibv_query_qp(lane->qp, &lane->attr, mask, &init)))
 		return fail_errno("cannot query a queue pair on %s", adapter->device.name);
 	lane->attr.cap = init.cap;
 	return 0;
 }
 
-static struct ibv_qp_attr direct_route(const struct config *config, const struct adapter_port *port,
-				       uint16_t lid, const union ibv_gid *gid, bool global)
+static struct ibv_qp_attr route_to(const struct config *config, const struct adapter_port *port,
+				   uint16_t lid, const union ibv_gid *gid, bool global)
 {
 	struct ibv_qp_attr route = {
 		.port_num = port->port.number,
@@ -126,18 +126,18 @@ static struct ibv_qp_attr direct_route(const struct config *config, const struct
 	return route;
 }
 
-int qp_connect_direct(struct verbs_lane *lane)
+struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 {
 	const struct lane_end *local = &lane->local;
 	const struct lane_end *remote = &lane->remote;
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
-	struct ibv_qp_attr route = direct_route(lane_verbs(lane)->config, lane->port, remote->lid,
-						&remote->gid, global);
+	struct ibv_qp_attr route =
+		route_to(lane_verbs(lane)->config, lane->port, remote->lid, &remote->gid, global);
 
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;
-	return qp_connect(lane, &route);
+	return route;
 }
 
 /* A bind sends no packet, so any port with a GID will do. */
@@ -151,8 +151,8 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 		const struct adapter_port *port = &adapter->ports[i];
 
 		if (port->allowed && port->info.gid_index >= 0 && (port->port.up || !attr.port_num))
-			attr = direct_route(verbs->config, port, (uint16_t)port->info.lid,
-					    &port->gid, port->needs_grh);
+			attr = route_to(verbs->config, port, (uint16_t)port->info.lid, &port->gid,
+					port->needs_grh);
 	}
 	pthread_mutex_unlock(&verbs->lock);
 	if (!attr.port_num)

@@ -25,7 +25,10 @@ static void verbs_close(struct transport *transport)
 {
 	struct verbs *verbs = verbs_of(transport);
 
+	verbs->closing = true;
 	runner_fini(&verbs->runner);
+	runner_fini(&verbs->connector);
+	mailbox_deliver(&verbs->mailbox);
 	for (unsigned i = 0; i < verbs->config->workers; i++)
 		mailbox_deliver(&verbs->workers[i].mailbox);
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
@@ -62,6 +65,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	list_init(&verbs->adapters);
 	list_init(&verbs->accepting);
 	runner_init(&verbs->runner, "haul-devices");
+	runner_init(&verbs->connector, "haul-connect");
 	mailbox_init(&verbs->mailbox, &verbs->bell);
 	for (unsigned i = 0; i < host->config->workers; i++) {
 		struct verbs_worker *worker = &verbs->workers[i];

@@ -72,7 +72,9 @@ struct verbs {
 	uint32_t epoch;
 	uint64_t next_scan;
 
-	struct runner runner;
+	struct runner runner;    /* adds and releases devices */
+	struct runner connector; /* takes QPs to RTS, for direct bring-up */
+	bool closing;
 	struct poller bell; /* the mailbox's, nested in the control thread's poller */
 	struct watch bell_watch;
 	struct mailbox mailbox;
@@ -221,6 +223,12 @@ struct lane_end {
 	uint32_t word_key;
 };
 
+/* The bits of a lane's `to_worker`. */
+enum lane_request {
+	LANE_PROBE = 1 << 0,
+	LANE_BURY = 1 << 1
+};
+
 enum lane_stage {
 	LANE_CREATED,
 	LANE_CONNECTING,
@@ -276,7 +284,8 @@ struct verbs_lane {
 	bool direct;
 	struct rdma_cm_id *id;
 	struct list accepting;
-	struct ibv_qp_attr attr; /* read back from the connected QP */
+	struct connecting *connecting; /* while the connector has the QP */
+	struct ibv_qp_attr attr;       /* read back from the connected QP */
 };
 
 static inline struct verbs *verbs_of(struct transport *transport)
@@ -378,9 +387,9 @@ uint8_t *station_frame(const struct station *station, const struct verbs_lane *l
 
 /* window.c */
 struct window *verbs_window_take(struct device *device, unsigned worker);
-void verbs_window_bind(struct window *window, const struct registration *over, void *base,
+void verbs_window_bind(struct window *handle, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights);
-void verbs_window_return(struct window *window);
+void verbs_window_return(struct window *handle);
 void binder_completed(struct station *station, const struct ibv_wc *wc);
 void binder_poll(struct station *station, bool emptied);
 void binder_close(struct station *station);
@@ -391,10 +400,10 @@ void windows_free(struct verbs_worker *worker);
 struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
 			 struct ibv_qp_init_attr *init, bool wr_api);
 int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route);
-int qp_connect_direct(struct verbs_lane *lane);
+struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane);
 int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp);
 void qp_stop(struct ibv_qp *qp);
-void verbs_settings(struct lane *lane, struct config *settings);
+void verbs_settings(struct lane *handle, struct config *settings);
 
 /* endpoint.c */
 int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint);
@@ -409,27 +418,31 @@ void cm_unlisten(struct adapter_port *port);
 void cm_unpark(struct adapter_port *port);
 void cm_leave(struct adapter *adapter);
 
+/* direct.c */
+int direct_connect(struct verbs_lane *lane);
+bool direct_withdraw(struct verbs_lane *lane);
+
 /* lane.c */
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **lane,
+int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **handle,
 		 struct endpoint *local);
-int verbs_connect(struct lane *lane, const struct endpoint *remote, int socket);
-void verbs_destroy(struct lane *lane);
-int verbs_attach(struct lane *lane);
-void verbs_stop(struct lane *lane);
-bool verbs_drained(struct lane *lane);
-bool verbs_detach(struct lane *lane);
+int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket);
+void verbs_destroy(struct lane *handle);
+int verbs_attach(struct lane *handle);
+void verbs_stop(struct lane *handle);
+bool verbs_drained(struct lane *handle);
+bool verbs_detach(struct lane *handle);
 void verbs_lane_opened(struct verbs_lane *lane);
 void verbs_lane_lost(struct verbs_lane *lane, int error);
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
 
 /* post.c */
 int chain_init(struct verbs_lane *lane);
-int verbs_post(struct lane *lane, const struct work *work);
-int verbs_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
+int verbs_post(struct lane *handle, const struct work *work);
+int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
 	       uint32_t payload_length);
-void verbs_flush(struct lane *lane);
+void verbs_flush(struct lane *handle);
 int verbs_post_probe(struct verbs_lane *lane);
 
 /* complete.c */
-unsigned verbs_poll(struct transport *transport, unsigned worker);
-bool verbs_arm(struct transport *transport, unsigned worker);
+unsigned verbs_poll(struct transport *transport, unsigned index);
+bool verbs_arm(struct transport *transport, unsigned index);

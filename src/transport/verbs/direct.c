@@ -1,0 +1,80 @@
+/*
+ * Bring-up from the two endpoints alone, on the control thread. On RoCE the step to RTR waits up to
+ * a second for a neighbour that does not answer, so a runner moves the QP.
+ *
+ * None of this sends a packet, so the dialling end then proves the path with a read, which only
+ * the CQ's worker can see complete. The other end needs no proof: it waits for that one to attach.
+ */
+#include "transport/verbs/verbs.h"
+
+struct connecting {
+	struct errand errand;
+	struct verbs_lane *lane;
+	struct ibv_qp_attr route;
+	bool abandoned; /* the lane is to be destroyed once the runner has let go */
+	int error;
+	char why[HAUL_TEXT_MAX];
+};
+
+static void run_connect(struct errand *errand)
+{
+	struct connecting *connecting = container_of(errand, struct connecting, errand);
+
+	connecting->error = qp_connect(connecting->lane, &connecting->route);
+	if (connecting->error)
+		text_format(connecting->why, sizeof(connecting->why), "%s", error_text());
+}
+
+static void connected(struct mail *mail, uint32_t bits)
+{
+	struct connecting *connecting = container_of(mail, struct connecting, errand.done);
+	struct verbs_lane *lane = connecting->lane;
+
+	(void)bits;
+	lane->connecting = NULL;
+	if (connecting->abandoned)
+		verbs_destroy(&lane->lane);
+	else if (connecting->error)
+		verbs_lane_lost(lane, fail(connecting->error, "%s", connecting->why));
+	else if (lane->lane.spec.dials)
+		mailbox_post(&station_worker(lane->station)->mailbox, &lane->to_worker, LANE_PROBE);
+	else
+		verbs_lane_opened(lane);
+	free(connecting);
+}
+
+int direct_connect(struct verbs_lane *lane)
+{
+	struct verbs *verbs = lane_verbs(lane);
+	struct connecting *connecting = calloc(1, sizeof(*connecting));
+
+	if (!connecting)
+		return fail(-ENOMEM, "no memory to connect a lane");
+	cm_forget(lane);
+	connecting->lane = lane;
+	connecting->route = qp_direct_route(lane);
+	connecting->errand.run = run_connect;
+	connecting->errand.reply_to = &verbs->mailbox;
+	mail_init(&connecting->errand.done, connected);
+	const int error = runner_add(&verbs->connector, &connecting->errand);
+
+	if (error)
+		free(connecting);
+	else
+		lane->connecting = connecting;
+	return error;
+}
+
+/* Whether a lane may be destroyed now. If not, verbs_destroy() is called again when it may. */
+bool direct_withdraw(struct verbs_lane *lane)
+{
+	struct connecting *connecting = lane->connecting;
+
+	if (connecting && !runner_withdraw(&lane_verbs(lane)->connector, &connecting->errand)) {
+		connecting->abandoned = true;
+		return false;
+	}
+	free(connecting);
+	lane->connecting = NULL;
+	return true;
+}
