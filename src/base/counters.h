@@ -5,6 +5,8 @@
 
 #include "base/util.h"
 
+#define LATENCY_FIRST_NS 256 /* the bound of the first bucket; each next is twice the last */
+
 typedef _Atomic uint64_t counter;
 
 /* The fields mean what they do in struct haul_counters. */
@@ -25,7 +27,7 @@ static inline void count(counter *total, uint64_t more)
 
 static inline void count_latency(struct op_counters *counters, uint64_t ns)
 {
-	const unsigned bucket = 63 - (unsigned)__builtin_clzll(ns >> 7 | 1);
+	const unsigned bucket = 63 - (unsigned)__builtin_clzll(ns / (LATENCY_FIRST_NS / 2) | 1);
 
 	count(&counters->latency[MIN(bucket, HAUL_LATENCY_BUCKETS - 1U)], 1);
 	count(&counters->latency_ns, ns);

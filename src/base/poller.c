@@ -1,6 +1,7 @@
 /* An epoll set whose descriptors carry their handlers. */
 #include "base/poller.h"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -80,4 +81,9 @@ int poller_dispatch(struct poller *poller, int timeout_ms)
 	}
 	poller->count = 0;
 	return count;
+}
+
+void poller_wait(struct poller *poller, int timeout_ms)
+{
+	(void)poll(&(struct pollfd){ poller->fd, POLLIN, 0 }, 1, timeout_ms);
 }

@@ -32,3 +32,6 @@ void poller_remove(struct poller *poller, struct watch *watch);
 
 /* Runs the handlers of what is ready, and returns how many. Handlers must not call it. */
 int poller_dispatch(struct poller *poller, int timeout_ms);
+
+/* Waits until something is ready, but runs no handler: the caller can read the clock first. */
+void poller_wait(struct poller *poller, int timeout_ms);

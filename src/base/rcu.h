@@ -24,7 +24,7 @@
 #define tsan_acquire(address) ((void)(address))
 #endif
 
-/* `table` is the address of the published pointer. */
+/* `table` is the address of the published pointer, whose own record a store would wipe. */
 static inline void rcu_enter(void)
 {
 	urcu_bp_read_lock();
@@ -32,7 +32,7 @@ static inline void rcu_enter(void)
 
 static inline void rcu_leave(void *table)
 {
-	tsan_release(table);
+	tsan_release((char *)table + 1);
 	urcu_bp_read_unlock();
 }
 
@@ -40,5 +40,5 @@ static inline void rcu_leave(void *table)
 static inline void rcu_wait(void *table)
 {
 	urcu_bp_synchronize_rcu();
-	tsan_acquire(table);
+	tsan_acquire((char *)table + 1);
 }

@@ -1,6 +1,7 @@
 /* Small things that every file may need. */
 #pragma once
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>

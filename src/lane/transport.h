@@ -44,6 +44,8 @@ struct transport_ops {
 	/* Before the engine's threads start, and after they and the memory have gone. */
 	int (*open)(struct transport_host *host, struct transport **transport);
 	void (*close)(struct transport *transport);
+	/* Optional. Ends its own work on the memory, once the engine's threads have stopped. */
+	void (*halt)(struct transport *transport);
 
 	/* ---- On the control thread ---- */
 

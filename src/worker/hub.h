@@ -1,0 +1,27 @@
+/* What an engine's threads share. It is fixed once they start, but for what has its own lock. */
+#pragma once
+
+#include "base/errand.h"
+#include "memory/memory.h"
+#include "worker/session.h"
+#include "worker/topics.h"
+
+struct hub {
+	struct config config;
+	uint64_t instance;
+	struct memory *memory;
+	struct transport *transports[TRANSPORTS]; /* NULL where forbidden */
+	struct haul_worker *workers[WORKERS_MAX];
+	struct topics topics;
+	struct sessions sessions;
+	struct log log;
+
+	/* Two threads, so that a long registration never holds up a revoke. */
+	struct runner registrar, revoker;
+
+	struct mailbox control;
+	void (*tether_news)(struct mail *mail, uint32_t bits); /* the control thread's handler */
+};
+
+/* Has every worker look at its sessions, their gates, and ops that were cancelled. */
+void hub_poke(struct hub *hub);

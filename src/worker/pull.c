@@ -1,0 +1,98 @@
+/*
+ * A payload that is too long for a frame is granted by its sender and read by its receiver, when
+ * that has room for it. The read is the message's own op, which has the use of the message that
+ * message_new() gave. On the worker, but for the errand.
+ */
+#include "worker/message.h"
+
+#define PAYLOAD_ALIGNMENT 4096 /* so that it can go to a disk with O_DIRECT */
+
+static void prepare(struct message *message, const struct segment *into)
+{
+	struct op *op = &message->op;
+
+	ticket_decode(&op->ticket, pull_ticket(message));
+	op->single = (struct segment){ .buf = into->buf,
+				       .length = message->public.len,
+				       .region = into->region };
+	op->segments = &op->single;
+	op->count = 1;
+	op->length = message->public.len;
+}
+
+static void allocate(struct errand *errand)
+{
+	struct op *op = container_of(errand, struct op, errand);
+	struct memory *memory = op->worker->hub->memory;
+	void **block = &op->request->block;
+
+	if (arena_alloc(memory, PAYLOAD_ALIGNMENT, op->length, block)) {
+		op_errand_failed(op, -ENOMEM);
+		return;
+	}
+	op->single.buf = *block;
+	region_get(memory, *block, op->length, 0, &op->single.region); /* a chunk needs no put */
+}
+
+static void pulled(struct op *op)
+{
+	struct message *message = op->request;
+	struct channel *channel = message->channel;
+	const unsigned class = message->public.credit_class;
+
+	message->public.data = message->block;
+	message->ready = !op->now.status && !channel->dead;
+	if (!message->ready) {
+		if (op->now.status == -ENOMEM)
+			log_line(&op->worker->hub->log, HAUL_LOG_WARNING,
+				 "a message is refused: %s", op->reason);
+		list_remove(&message->line);
+		message_answer(message, op->now.status, 0);
+		message_put(message);
+	}
+	inbox_advance(channel, class);
+}
+
+void pull_start(struct message *message)
+{
+	struct op *op = &message->op;
+
+	prepare(message, &(struct segment){ 0 });
+	op_spawn(op, message->channel, HAUL_OP_READ, message->deadline, pulled);
+	op_errand(op, &op->worker->hub->registrar, allocate);
+}
+
+void pull_release(struct message *message)
+{
+	struct channel *channel = message->channel;
+	const unsigned class = message->public.credit_class;
+
+	arena_free(message->worker->hub->memory, message->block);
+	message->block = NULL;
+	channel->in.pulled[class] -= message->public.len;
+	inbox_advance(channel, class);
+}
+
+static void reply_pulled(struct op *op)
+{
+	struct message *message = op->request;
+	struct op *call = message->parent;
+	const int error = op->now.status;
+
+	call->child = NULL;
+	if (error)
+		op_failf(call, error, "cannot read the reply: %s", op->reason);
+	op_unbusy(call);
+	message_answer(message, error, 0);
+	message_put(message);
+}
+
+void pull_reply(struct message *message, struct op *call)
+{
+	message->parent = call;
+	call->now.step = STEP_PULL;
+	call->now.busy++;
+	call->child = &message->op;
+	prepare(message, &call->reply);
+	op_spawn(&message->op, message->channel, HAUL_OP_READ, NEVER, reply_pulled);
+}

@@ -1,0 +1,399 @@
+/* Opening and closing a queue, and its results. On the application's thread, unless it says so. */
+#include "worker/queue.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "worker/message.h"
+
+/* ---- Delivery, on other threads ---- */
+
+static void push(struct haul_queue *queue, struct parcel *chain)
+{
+	chute_push(&queue->results, chain); /* its barrier pairs with arm()'s */
+	if (atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
+		(void)eventfd_write(queue->fd, 1);
+}
+
+void queue_deliver(struct haul_queue *queue, struct parcel *parcel)
+{
+	parcel->next = NULL;
+	push(queue, parcel);
+}
+
+unsigned queues_publish(struct haul_worker *worker)
+{
+	unsigned count = 0;
+
+	for (; !list_empty(&worker->staged); count++) {
+		struct haul_queue *queue =
+			list_first(&worker->staged, struct haul_queue, staged_node);
+
+		list_remove(&queue->staged_node);
+		store_relaxed(&queue->publishing, true);
+		push(queue, chain_take(&queue->staged));
+		store_release(&queue->publishing, false); /* pairs with queue_free() */
+	}
+	return count;
+}
+
+/* ---- Results ---- */
+
+static void put_region(const struct haul_queue *queue, const struct segment *segment)
+{
+	if (segment->region)
+		region_put(segment->region, queue->stripe);
+}
+
+static COLD void release_buffers(struct haul_queue *queue, struct op *op)
+{
+	struct memory *memory = queue->worker->hub->memory;
+	const bool transfer = op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
+
+	for (uint32_t i = 0; i < op->count; i++) {
+		put_region(queue, &op->segments[i]);
+		if (transfer && op->flags & HAUL_FREE)
+			arena_free(memory, op->segments[i].buf);
+	}
+	if (transfer)
+		return;
+	put_region(queue, &op->single);
+	put_region(queue, &op->reply);
+	if (op->flags & HAUL_FREE)
+		arena_free(memory, op->single.buf);
+}
+
+static void keep_detail(struct haul_queue *queue, struct detail *detail)
+{
+	detail->next = queue->details;
+	queue->details = detail;
+}
+
+static void drop_details(struct haul_queue *queue)
+{
+	while (queue->details) {
+		struct detail *next = queue->details->next;
+
+		free(queue->details);
+		queue->details = next;
+	}
+}
+
+static inline void take_op(struct haul_queue *queue, struct op *op, struct haul_result *result)
+{
+	*result = (struct haul_result){ .kind = op->kind,
+					.user = op->user,
+					.peer = op->peer,
+					.value = op->now.value,
+					.reason = "" };
+	if (unlikely(op->now.status)) {
+		result->status = op->now.status;
+		result->reason = op->reason;
+		if (!op->now.applied)
+			result->outcome = op->now.landed ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
+		if (op->detail)
+			keep_detail(queue, op->detail);
+		op->detail = NULL;
+	}
+	if (unlikely(op->now.has_buffers))
+		release_buffers(queue, op);
+	if (likely(kind_takes_room(op->kind))) {
+		queue->used--;
+		queue->used_by_peer[op->peer & queue->peer_mask]--;
+	}
+	op->in_use = false;
+	op->parcel.next = queue->spare;
+	queue->spare = &op->parcel;
+	queue->spare_count++;
+}
+
+static void take_event(struct haul_queue *queue, struct event *event, struct haul_result *result)
+{
+	struct detail *detail = detail_new(event->reason);
+
+	*result = (struct haul_result){
+		.kind = (uint16_t)event->kind,
+		.status = event->error,
+		.user = load_acquire(&event->session->user),
+		.peer = event->session->id,
+		.reason = detail ? detail->text : "",
+	};
+	if (detail)
+		keep_detail(queue, detail);
+	atomic_fetch_sub(&queue->events, 1);
+	session_put(event->session);
+	free(event);
+}
+
+static unsigned take(struct haul_queue *queue, struct haul_result *results, unsigned max)
+{
+	struct parcel *next = queue->taken;
+	unsigned count = 0;
+
+	for (; count < max && (next || (next = chute_pop(&queue->results))); count++) {
+		struct parcel *parcel = next;
+
+		next = parcel->next;
+		if (likely(parcel->kind == PARCEL_OP))
+			take_op(queue, container_of(parcel, struct op, parcel), &results[count]);
+		else if (parcel->kind == PARCEL_MESSAGE)
+			message_reaped(container_of(parcel, struct message, parcel),
+				       &results[count]);
+		else
+			take_event(queue, container_of(parcel, struct event, parcel),
+				   &results[count]);
+	}
+	queue->taken = next;
+	return count;
+}
+
+/* ---- Waiting ---- */
+
+/*
+ * Makes the descriptor unreadable until the next delivery. Whoever clears `armed` writes to it
+ * exactly once, so it is armed again only when that write has been read.
+ */
+static void arm(struct haul_queue *queue)
+{
+	eventfd_t writes;
+
+	if (atomic_load(&queue->armed) || (queue->signalled && eventfd_read(queue->fd, &writes)))
+		return;
+	queue->signalled = true;
+	atomic_exchange(&queue->armed, true);
+	if (!chute_is_empty(&queue->results) && atomic_exchange(&queue->armed, false))
+		(void)eventfd_write(queue->fd, 1);
+}
+
+/* Results that are left behind in `taken` must keep the descriptor readable. */
+static void show_taken(struct haul_queue *queue)
+{
+	if (queue->taken && atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
+		(void)eventfd_write(queue->fd, 1);
+}
+
+int queue_fd(struct haul_queue *queue)
+{
+	queue->pollable = true;
+	arm(queue);
+	show_taken(queue);
+	return queue->fd;
+}
+
+static bool drives_worker(const struct haul_queue *queue)
+{
+	return !queue->worker->threaded && atomic_load(&queue->worker->state) != WORKER_STOPPED;
+}
+
+/* Returns when the chute has something, or false when the time is up. */
+static bool await(struct haul_queue *queue, int timeout_ms)
+{
+	struct haul_worker *worker = queue->worker;
+	const bool drive = drives_worker(queue);
+	uint64_t until = timeout_ms < 0 ? NEVER : 0;
+
+	for (spin_reset(&queue->spin);;) {
+		const unsigned work = drive ? worker_poll(worker, WORKER_BUDGET) : 0;
+
+		if (!chute_is_empty(&queue->results))
+			return true;
+		if (!timeout_ms)
+			return false;
+		const uint64_t now = drive ? worker->now : clock_now();
+
+		if (!until)
+			until = now + (uint64_t)timeout_ms * MILLISECOND;
+		if (now >= until)
+			return false;
+		if (work)
+			spin_reset(&queue->spin);
+		if (work || spin_again(&queue->spin, now, worker->hub->config.spin))
+			continue;
+		arm(queue);
+		if (drive)
+			worker_sleep(worker, until, queue->fd);
+		else
+			(void)poll(&(struct pollfd){ queue->fd, POLLIN, 0 }, 1,
+				   clock_timeout_ms(now, until));
+	}
+}
+
+int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms)
+{
+	if (unlikely(queue->details))
+		drop_details(queue);
+	max = MIN(max, (unsigned)INT_MAX);
+	unsigned count = take(queue, results, max);
+
+	while (!count && max && await(queue, timeout_ms))
+		count = take(queue, results, max);
+	if (queue->pollable && count < max)
+		arm(queue);
+	else if (queue->pollable)
+		show_taken(queue);
+	return (int)count;
+}
+
+/* Takes one op's result out of turn. */
+static void take_particular(struct haul_queue *queue, const void *user, struct haul_result *result)
+{
+	for (struct parcel **place = &queue->taken;; place = &(*place)->next) {
+		while (!*place && await(queue, -1))
+			*place = chute_pop(&queue->results);
+		struct op *op = container_of(*place, struct op, parcel);
+
+		if ((*place)->kind == PARCEL_OP && op->user == user) {
+			*place = op->parcel.next;
+			take_op(queue, op, result);
+			return;
+		}
+	}
+}
+
+int queue_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
+		 struct haul_ticket *ticket)
+{
+	struct haul_result result;
+	const struct haul_op op = { .kind = HAUL_OP_LOOKUP,
+				    .peer = peer,
+				    .user = &result,
+				    .name = name,
+				    .ticket_out = ticket };
+	const int error = queue_submit(queue, &op, 1);
+
+	if (error)
+		return error;
+	take_particular(queue, &result, &result);
+	if (queue->pollable && !queue->taken)
+		arm(queue);
+	else if (queue->pollable)
+		show_taken(queue);
+	if (result.status)
+		return fail(result.status, "cannot look up \"%s\": %s", name ? name : "",
+			    result.reason);
+	return 0;
+}
+
+/* ---- Cancelling and closing ---- */
+
+static int cancel(struct haul_queue *queue, bool all, const void *user)
+{
+	struct haul_worker *worker = queue->worker;
+	int count = 0;
+
+	for (struct slots *slots = queue->slots; slots; slots = slots->next) {
+		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++) {
+			if (op->in_use && (all || op->user == user)) {
+				store_relaxed(&op->now.cancelled, true);
+				count++;
+			}
+		}
+	}
+	if (count)
+		mailbox_post(&worker->mailbox, &worker->poke, POKE_CANCELS);
+	return count;
+}
+
+int queue_cancel(struct haul_queue *queue, const void *user)
+{
+	const int count = cancel(queue, false, user);
+
+	return count ? count : fail(-ENOENT, "the queue has no op with that user pointer");
+}
+
+int queue_grow(struct haul_queue *queue, size_t count)
+{
+	struct slots *slots = calloc_lines(sizeof(*slots) + count * sizeof(struct op));
+
+	if (!slots)
+		return fail(-ENOMEM, "out of memory for %zu ops", count);
+	slots->count = count;
+	slots->next = queue->slots;
+	queue->slots = slots;
+	queue->spare_count += count;
+	queue->slot_count += count;
+	while (count--) {
+		struct op *op = &slots->ops[count];
+
+		op_init(op, queue->worker);
+		op->queue = queue;
+		op->parcel.next = queue->spare;
+		queue->spare = &op->parcel;
+	}
+	return 0;
+}
+
+static void queue_free(struct haul_queue *queue)
+{
+	while (load_acquire(&queue->publishing))
+		sched_yield();
+	while (queue->slots) {
+		struct slots *slots = queue->slots;
+
+		queue->slots = slots->next;
+		for (size_t i = 0; i < slots->count; i++)
+			free(slots->ops[i].spare);
+		free(slots);
+	}
+	drop_details(queue);
+	if (queue->fd >= 0)
+		close(queue->fd);
+	free(queue->used_by_peer);
+	free(queue);
+}
+
+int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, unsigned stripe,
+	      struct haul_queue **out)
+{
+	struct haul_queue *queue = calloc_lines(sizeof(*queue));
+	int error;
+
+	if (!queue)
+		return fail(-ENOMEM, "out of memory for a queue");
+	chute_init(&queue->results);
+	chain_init(&queue->staged);
+	queue->worker = worker;
+	queue->depth = depth;
+	queue->peer_depth = peer_depth;
+	queue->peer_mask = worker->link_mask;
+	queue->stripe = stripe % REGION_STRIPES;
+	queue->default_timeout = worker->hub->config.timeout;
+	queue->used_by_peer = calloc(queue->peer_mask + 1, sizeof(uint32_t));
+	queue->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (queue->fd < 0)
+		error = fail_errno("cannot create a queue's descriptor");
+	else if (!queue->used_by_peer)
+		error = fail(-ENOMEM, "out of memory for a queue");
+	else
+		error = queue_grow(queue, depth);
+	if (error)
+		queue_free(queue);
+	else
+		*out = queue;
+	return error;
+}
+
+static void drain(struct haul_queue *queue, haul_result_fn *last, void *arg)
+{
+	struct haul_result result;
+
+	while (queue_reap(queue, &result, 1, queue->spare_count < queue->slot_count ? -1 : 0)) {
+		if (result.message)
+			message_release(result.message);
+		else if (last && result.kind < HAUL_GOT_MESSAGE && result.user != queue)
+			last(arg, &result);
+	}
+}
+
+void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
+{
+	topics_remove_all(&queue->worker->hub->topics, queue);
+	cancel(queue, true, NULL);
+	drain(queue, last, arg);
+	/* Its result also comes behind any message that the worker had staged. */
+	queue_submit_last(queue);
+	drain(queue, last, arg);
+	queue_free(queue);
+}

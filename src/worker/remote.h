@@ -1,0 +1,48 @@
+/*
+ * What this engine knows of another engine's instance. All sessions with it share one, so that
+ * reconnecting cannot bypass a fence. Any thread.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/ticket.h"
+
+#define HOLDS_PER_PAGE 1024
+
+/* This side's use of the grants in one slot of the other engine's table. */
+struct hold {
+	_Atomic uint64_t revoked; /* the last id that it has said is revoked */
+	_Atomic uint32_t users;
+};
+
+struct remote {
+	/* The gate: nothing is posted to the instance while a lane awaits its fence. */
+	_Atomic uint32_t fences;
+	uint64_t instance;
+	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
+	struct list node; /* the control thread's, as are the next two */
+	uint32_t peers, lines;
+	struct hold *_Atomic holds[SHARES_MAX / HOLDS_PER_PAGE];
+};
+
+struct remote *remote_new(uint64_t instance);
+struct remote *remote_get(struct remote *remote);
+void remote_put(struct remote *remote);
+
+static inline bool remote_gate_is_open(struct remote *remote)
+{
+	return load_acquire(&remote->fences) == 0;
+}
+
+/*
+ * A window's key has 8 bits, so its owner reuses one that it revoked early only when the holder has
+ * promised never to present the old key. An op on a grant takes a hold, which fails with -ESTALE
+ * after remote_revoked(); and that fails with -EBUSY until the ops that were earlier have gone.
+ */
+int remote_hold(struct remote *remote, uint64_t share, struct hold **hold);
+int remote_revoked(struct remote *remote, uint64_t share);
+
+static inline void hold_drop(struct hold *hold)
+{
+	atomic_fetch_sub(&hold->users, 1);
+}

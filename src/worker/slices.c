@@ -1,0 +1,122 @@
+/*
+ * What becomes of slices: done, refused, or lost with their lane. A lost slice rewinds its op's
+ * cursor, so everything from there is posted again. On the worker.
+ */
+#include "worker/transfer.h"
+
+static void rewind_to(struct op *op, const struct slice *slice)
+{
+	op->now.cursor = MIN(op->now.cursor, slice->position);
+	op->segment = op->segments;
+}
+
+static void fail_if_same_ticket(struct op *op, void *arg)
+{
+	const struct op *refused = arg;
+
+	if (op->now.step == STEP_TRANSFER && op->now.channel == refused->now.channel &&
+	    !memcmp(&op->ticket, &refused->ticket, sizeof(op->ticket)))
+		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
+}
+
+static COLD void slice_refused(const struct slice *slice)
+{
+	struct op *op = slice->op;
+
+	if (slice->flags & SLICE_UNTOUCHED)
+		op->now.landed--;
+	rewind_to(op, slice);
+	op_fail(op, slice->error, refusal_reason(slice->error));
+}
+
+void transfer_completed(struct tether *tether)
+{
+	struct lane *lane = tether->attached;
+	const struct ledger ledger = lane->ledger;
+	uint64_t retired = 0;
+	uint64_t unmoved = 0;
+	uint64_t slices = 0;
+
+	for (uint32_t number = ledger.head; number != ledger.done; number++) {
+		const struct slice *slice = ledger_at(&ledger, number);
+
+		if (unlikely(!slice->op))
+			continue;
+		retired += slice->length;
+		slices++;
+		if (unlikely(slice->error)) {
+			unmoved += slice->length;
+			slice_refused(slice);
+		}
+		op_unbusy(slice->op);
+	}
+	lane->ledger.head = ledger.done;
+	tether->backlog -= retired;
+	count(&lane->counters->ops, slices);
+	count(&lane->counters->bytes, retired - unmoved);
+}
+
+bool transfer_needs_fence(const struct ledger *ledger)
+{
+	for (uint32_t number = ledger->done; number != ledger->tail; number++) {
+		const struct slice *slice = ledger_at(ledger, number);
+
+		if (slice->op && slice->kind != SLICE_READ && !(slice->flags & SLICE_UNTOUCHED))
+			return true;
+	}
+	return false;
+}
+
+static void slice_lost(struct tether *tether, const struct slice *slice)
+{
+	struct op *op = slice->op;
+
+	rewind_to(op, slice);
+	if (slice->kind == SLICE_CAS || slice->kind == SLICE_FAA ||
+	    (slice->kind == SLICE_WRITE && op->flags & HAUL_ONCE))
+		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
+			 tether->ending.why);
+	if (op->now.status)
+		return;
+	count(&tether->attached->counters->replays, 1);
+	transfer_requeue(op);
+}
+
+void transfer_lost(struct tether *tether)
+{
+	struct ledger *ledger = &tether->attached->ledger;
+
+	transfer_completed(tether);
+	for (; ledger->done != ledger->tail; ledger->head = ++ledger->done) {
+		const struct slice *slice = ledger_at(ledger, ledger->done);
+
+		if (!slice->op)
+			continue;
+		if (slice->error) {
+			tether->fruitful = true; /* the rail carried the refusal */
+			slice_refused(slice);
+		} else {
+			slice_lost(tether, slice);
+		}
+		/* Replayed, each of them would cost another lane. */
+		if (slice->error == -ESTALE)
+			ops_for_each(tether->worker, fail_if_same_ticket, slice->op);
+		op_unbusy(slice->op);
+	}
+}
+
+static bool holds_slice_of(const struct ledger *ledger, const struct op *op)
+{
+	for (uint32_t number = ledger->head; number != ledger->tail; number++)
+		if (ledger_at(ledger, number)->op == op)
+			return true;
+	return false;
+}
+
+void transfer_overstayed(struct op *op)
+{
+	list_for_each (tether, &op->now.channel->tethers, struct tether, in_channel)
+		if (tether->state == TETHER_LIVE && holds_slice_of(&tether->attached->ledger, op))
+			tether_fail(tether, -ETIMEDOUT, false,
+				    "a slice of an op that was given up outlasted stop_time");
+}
