@@ -21,13 +21,23 @@ static void close_stations(struct adapter *adapter)
 	}
 }
 
+/* A device that is being added uses the engine's memory. */
+static void verbs_halt(struct transport *transport)
+{
+	struct verbs *verbs = verbs_of(transport);
+
+	if (verbs->closing)
+		return;
+	verbs->closing = true;
+	runner_fini(&verbs->runner);
+	runner_fini(&verbs->connector);
+}
+
 static void verbs_close(struct transport *transport)
 {
 	struct verbs *verbs = verbs_of(transport);
 
-	verbs->closing = true;
-	runner_fini(&verbs->runner);
-	runner_fini(&verbs->connector);
+	verbs_halt(transport);
 	mailbox_deliver(&verbs->mailbox);
 	for (unsigned i = 0; i < verbs->config->workers; i++)
 		mailbox_deliver(&verbs->workers[i].mailbox);
@@ -109,6 +119,7 @@ static int verbs_open(struct transport_host *host, struct transport **transport)
 
 const struct transport_ops verbs_transport = {
 	.open = verbs_open,
+	.halt = verbs_halt,
 	.close = verbs_close,
 	.ports = verbs_ports,
 	.tick = verbs_tick,
