@@ -1,6 +1,7 @@
 /* Takes the client through each size: the main thread sets up a trial, and its runners do it. */
 #include "client.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,12 +72,17 @@ static bool meet(struct runner *runner)
 	return !atomic_load(&trial->abandoned);
 }
 
+static uint64_t span_length(const struct trial *trial)
+{
+	return trial->options->threads * trial->report.shape.stride + trial->options->beside;
+}
+
 static void attach(struct trial *trial, struct stream *stream)
 {
 	const struct options *options = trial->options;
 	const uint32_t home = options->nic_atomics ? HAUL_ATOMIC_NIC : HAUL_ATOMIC;
 	const struct request request = {
-		.length = options->threads * stream->shape.stride + options->beside,
+		.length = span_length(trial),
 		.rights = HAUL_READ | HAUL_WRITE | (op_is_atomic(options->op) ? home : 0),
 		.mappable = options->mappable,
 	};
@@ -166,6 +172,12 @@ static void *run(void *arg)
 
 static bool open_streams(struct trial *trial, struct haul_engine *engine, haul_peer peer)
 {
+	if (span_length(trial) > memory_limit()) {
+		complain("%" PRIu64 " MiB is more than half of this host's memory: use a smaller "
+			 "--span, --size or --depth",
+			 span_length(trial) / MIB);
+		return false;
+	}
 	for (unsigned i = 0; i < trial->options->threads; i++) {
 		struct stream *stream = &trial->runners[i].stream;
 

@@ -5,15 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "util.h"
 
 void spans_init(struct spans *spans, struct haul_engine *engine)
 {
-	const uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
-
-	*spans = (struct spans){ .engine = engine, .limit = memory / 2 };
+	*spans = (struct spans){ .engine = engine };
 	pthread_mutex_init(&spans->lock, NULL);
 }
 
@@ -30,7 +27,7 @@ static uint64_t reserve(struct spans *spans, uint64_t length)
 	uint64_t serial = 0;
 
 	pthread_mutex_lock(&spans->lock);
-	if (length <= spans->limit - spans->used) {
+	if (length <= memory_limit() - spans->used) {
 		spans->used += length;
 		serial = ++spans->made;
 	}
@@ -104,7 +101,7 @@ struct span *spans_attach(struct spans *spans, haul_peer peer, uint64_t length, 
 		snprintf(error, HAUL_TEXT_MAX,
 			 "no room for %" PRIu64 " MiB: all clients together get %" PRIu64
 			 " MiB, half of its memory. Use a smaller --span",
-			 length / MIB, spans->limit / MIB);
+			 length / MIB, memory_limit() / MIB);
 		free(span);
 		return NULL;
 	}

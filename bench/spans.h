@@ -19,10 +19,10 @@ struct span {
 
 struct spans {
 	struct haul_engine *engine;
-	uint64_t limit;       /* bytes, over all clients: half of the host's memory */
 	pthread_mutex_t lock; /* guards what follows, and each span's next and holds */
 	struct span *first;
-	uint64_t used, made;
+	uint64_t used; /* bytes, over all clients */
+	uint64_t made;
 };
 
 void spans_init(struct spans *spans, struct haul_engine *engine);

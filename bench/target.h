@@ -7,6 +7,6 @@ struct target;
 
 /* Complains of a failure, and returns the exit status. */
 int target_start(const struct options *options, const cpu_set_t *cpus, const char *address,
-		 struct target **target);
+		 struct target **started);
 const char *target_address(const struct target *target);
 void target_stop(struct target *target);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/param.h> /* MIN and MAX */
 #include <time.h>
+#include <unistd.h>
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -23,4 +24,10 @@ static inline uint64_t now_ns(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* The most that either side takes for spans: half of the host's memory. */
+static inline uint64_t memory_limit(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize() / 2;
 }
