@@ -319,7 +319,8 @@ struct haul_op {
 	uint64_t compare_mask;
 	uint64_t operand_mask;
 	uint32_t expiry_ms; /* 0: the grant lasts until it is revoked or its session ends */
-	uint32_t reserved[5];
+	uint32_t reserved32;
+	uint64_t reserved[2];
 };
 
 enum haul_outcome {

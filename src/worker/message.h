@@ -26,7 +26,8 @@ struct message {
 	struct channel *channel;
 	struct list node; /* among the worker's messages, or its spares */
 	struct list line;
-	void *block;                  /* from the arena, for a payload that is pulled */
+	void *block; /* for a payload that is pulled */
+	bool in_arena;
 	struct op *parent;            /* the call whose reply it is pulling */
 	struct op op;                 /* to pull the payload, and to answer for the engine */
 	_Alignas(16) uint8_t bytes[]; /* the tickets and the payload */

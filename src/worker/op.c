@@ -373,10 +373,22 @@ void op_linked(struct op *op)
 	pass_barrier(op);
 }
 
+/* It counts against its peer, if the worker knows one by that handle. */
+static void finish_rejected(struct op *op)
+{
+	struct link *link = op->worker->links[op->peer & op->worker->link_mask];
+
+	if (link && link->id == op->peer) {
+		op->now.link = link;
+		link->refs++;
+	}
+	op_wind_up(op);
+}
+
 static void start_slowly(struct op *op)
 {
 	if (op->now.status)
-		op_wind_up(op);
+		finish_rejected(op);
 	else if (op->kind == HAUL_OP_REVOKE || op->kind == OP_REVOKE_ALL)
 		pass_barrier(op);
 	else if (load_relaxed(&op->now.cancelled))

@@ -20,18 +20,19 @@ static void prepare(struct message *message, const struct segment *into)
 	op->length = message->public.len;
 }
 
+/* An application that has filled the arena must not thereby stop its own messages. */
 static void allocate(struct errand *errand)
 {
 	struct op *op = container_of(errand, struct op, errand);
 	struct memory *memory = op->worker->hub->memory;
 	void **block = &op->request->block;
 
-	if (arena_alloc(memory, PAYLOAD_ALIGNMENT, op->length, block)) {
+	if (!arena_alloc(memory, PAYLOAD_ALIGNMENT, op->length, block))
+		region_get(memory, *block, op->length, 0, &op->single.region); /* needs no put */
+	else if (posix_memalign(block, PAYLOAD_ALIGNMENT, op->length))
 		op_errand_failed(op, -ENOMEM);
-		return;
-	}
+	op->request->in_arena = op->single.region;
 	op->single.buf = *block;
-	region_get(memory, *block, op->length, 0, &op->single.region); /* a chunk needs no put */
 }
 
 static void pulled(struct op *op)
@@ -67,7 +68,10 @@ void pull_release(struct message *message)
 	struct channel *channel = message->channel;
 	const unsigned class = message->public.credit_class;
 
-	arena_free(message->worker->hub->memory, message->block);
+	if (message->in_arena)
+		arena_free(message->worker->hub->memory, message->block);
+	else
+		free(message->block);
 	message->block = NULL;
 	channel->in.pulled[class] -= message->public.len;
 	inbox_advance(channel, class);

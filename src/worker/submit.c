@@ -358,6 +358,8 @@ static inline void load(struct op *op, const struct haul_op *given, uint64_t now
 		load_other(op, given);
 	if (unlikely(given->flags & ~(uint32_t)COMMON_FLAGS))
 		check_flags(op, given->flags);
+	if (unlikely(given->reserved32 | given->reserved[0] | given->reserved[1]))
+		reject(op, -EINVAL, "the op has fields that this library does not know; zero them");
 }
 
 /* Each barrier waits for the ops since the last barrier, that one included. */

@@ -241,8 +241,9 @@ static void retire(struct tether *tether)
 		tether->ending.fence = transfer_needs_fence(&tether->attached->ledger);
 		if (tether->ending.fence)
 			atomic_fetch_add(&tether->remote->fences, 1);
+		count(&tether->attached->counters->errors,
+		      tether->ending.error || ledger_count(&tether->attached->ledger));
 		transfer_lost(tether);
-		count(&tether->attached->counters->errors, tether->ending.error != 0);
 	}
 	tether->ending.fruitless = tether->used && !tether->fruitful;
 	list_remove(&tether->stopping);
