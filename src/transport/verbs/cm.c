@@ -152,7 +152,8 @@ static int fail_event(const struct cm_event *event)
 	if (event->type == RDMA_CM_EVENT_DISCONNECTED)
 		return fail(-ECONNRESET, "the peer closed the lane");
 	return fail(event->type == RDMA_CM_EVENT_REJECTED ? -ECONNREFUSED : -EHOSTUNREACH,
-		    "%s, with status %d", rdma_event_str(event->type), event->status);
+		    "a lane's connection failed: %s, with status %d", rdma_event_str(event->type),
+		    event->status);
 }
 
 static void lane_event(struct verbs_lane *lane, const struct cm_event *event)

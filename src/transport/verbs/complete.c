@@ -20,8 +20,10 @@ static void lane_failed(struct verbs_lane *lane, int error, bool path, const cha
 static COLD void lane_erred(struct verbs_lane *lane, enum ibv_wc_status status)
 {
 	const bool path = status == IBV_WC_RETRY_EXC_ERR;
+	char why[HAUL_TEXT_MAX];
 
-	lane_failed(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, ibv_wc_status_str(status));
+	text_format(why, sizeof(why), "a lane's queue pair failed: %s", ibv_wc_status_str(status));
+	lane_failed(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
 }
 
 /* Frees a slice's part of the ring. False if it has a result there that may not be copied out. */
@@ -161,7 +163,7 @@ static void own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *
 	const int error = lane->stopped ? 0 : station_post_receive(lane->station, lane, index);
 
 	if (unlikely(error))
-		lane_failed(lane, error, false, "the device refused a receive");
+		lane_failed(lane, error, false, "the device refused a lane's receive");
 }
 
 static void handle_completion(struct station *station, const struct ibv_wc *wc)

@@ -104,7 +104,8 @@ static void qp_event(struct ibv_async_event *event)
 		store_release(&lane->last_wqe, true);
 	ibv_ack_async_event(event);
 	if (lost)
-		verbs_lane_lost(lane, fail(-ECONNRESET, "%s", ibv_event_type_str(type)));
+		verbs_lane_lost(lane, fail(-ECONNRESET, "a lane's queue pair failed: %s",
+					   ibv_event_type_str(type)));
 }
 
 static void handle_event(struct adapter *adapter, struct ibv_async_event *event)

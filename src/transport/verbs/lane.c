@@ -210,8 +210,8 @@ static int open_qp(struct verbs_lane *lane)
 
 	if (ledger_init(&lane->lane.ledger, limits->send_depth) || chain_init(lane))
 		return fail(-ENOMEM, "no memory for a lane");
-	const int error = buffer_open(&lane->ring, adapter,
-				      RING_SIZE + RING_ALIGN + (size_t)receives * FRAME_MAX, 0);
+	const int error =
+		buffer_open(&lane->ring, adapter, RING_SIZE + (size_t)receives * FRAME_MAX, 0);
 
 	if (error)
 		return error;

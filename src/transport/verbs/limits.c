@@ -10,9 +10,10 @@
 #define SHARED_RECEIVES 128
 #define LANE_RECEIVES 16
 #define BIND_DEPTH 64
-#define INLINE_SIZE 220 /* what a 256-byte WQE has room for */
+#define INLINE_SIZE 128 /* with these two, each slot of every send queue grows */
+#define PIECES 8
 #define SIGNAL_INTERVAL 32
-#define CHAIN_LENGTH 64
+#define CHAIN_LENGTH 32
 #define READS_MOST 128
 
 int limits_check(const struct adapter *adapter, const char *key, uint64_t value, uint64_t most)
@@ -42,8 +43,7 @@ int limits_settle(struct adapter *adapter)
 	int error = 0;
 
 #define SETTLE(key, usual, most) settle(adapter, &error, #key, config->key, usual, (uint64_t)(most))
-	/* One slot is kept for the READ that makes writes visible. */
-	limits->send_depth = (uint32_t)MIN(config->lane_depth + 1, max_wr);
+	limits->send_depth = (uint32_t)MIN(config->lane_depth, max_wr);
 	limits->cq_depth = SETTLE(cq_depth, srq ? CQ_DEPTH : CQ_DEPTH_WITHOUT_SRQ, attr->max_cqe);
 	if (!error && limits->cq_depth < CQ_DEPTH_LEAST)
 		return fail(-ERANGE, "cq_depth must be at least %d", CQ_DEPTH_LEAST);
@@ -51,7 +51,7 @@ int limits_settle(struct adapter *adapter)
 	limits->receive_depth = SETTLE(
 		receive_depth, srq ? SHARED_RECEIVES : MIN(LANE_RECEIVES, limits->cq_depth / 8),
 		MIN(srq ? (uint32_t)attr->max_srq_wr : max_wr, limits->cq_depth / 2));
-	limits->pieces[SLICE_WRITE] = SETTLE(max_sge, PIECES_MAX, MIN(attr->max_sge, PIECES_MAX));
+	limits->pieces[SLICE_WRITE] = SETTLE(max_sge, PIECES, MIN(attr->max_sge, PIECES_MAX));
 	limits->pieces[SLICE_READ] =
 		MIN(limits->pieces[SLICE_WRITE], (uint32_t)MAX(attr->max_sge_rd, 1));
 	limits->reads_out =

@@ -7,8 +7,9 @@
  */
 #include "transport/verbs/verbs.h"
 
-#define SIGNAL_BYTES (256 * KIB)      /* so that the worker's window of bytes keeps moving */
-#define CHAIN_PIECES (4 * PIECES_MAX) /* beyond one for each WR */
+#define SIGNAL_BYTES (256 * KIB) /* so that the worker's window of bytes keeps moving */
+#define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* and so that the ring does */
+#define CHAIN_PIECES (4 * PIECES_MAX)                /* beyond one for each WR */
 
 int chain_init(struct verbs_lane *lane)
 {
@@ -54,8 +55,10 @@ static inline void set_piece(struct verbs_lane *lane, struct ibv_send_wr *wr, co
 
 static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
-	*sge = (struct ibv_sge){ (uintptr_t)lane->ring.bytes + RING_SIZE, WORD_SIZE,
-				 lane->ring.mr->lkey };
+	const struct buffer *word = &lane->station->adapter->word;
+
+	/* It is zero at both ends, and nobody looks. */
+	*sge = (struct ibv_sge){ (uintptr_t)word->bytes, WORD_SIZE, word->mr->lkey };
 	wr->sg_list = sge;
 	wr->num_sge = 1;
 	wr->wr.rdma.remote_addr = lane->remote.word_address;
@@ -150,25 +153,32 @@ void verbs_flush(struct lane *handle)
 	if (lane->next_wr != lane->chain)
 		ring_doorbell(lane);
 	if (unlikely(lane->post_error) && !lane->stopped)
-		handle->user->failed(handle, lane->post_error, false, "the device refused a post");
+		handle->user->failed(handle, lane->post_error, false,
+				     "the device refused a lane's post");
 }
 
-static COLD void starve(struct verbs_lane *lane)
+static COLD bool has_last_room(struct verbs_lane *lane, bool visible)
 {
-	list_enlist(&lane->station->starved, &lane->starved);
-}
+	const uint32_t needed = ledger_count(&lane->lane.ledger) + 1 + (visible || lane->owes_read);
 
-/* For one WR, and a READ behind it. A lane holds less than it leaves, so none can take it all. */
-static inline bool has_room(struct verbs_lane *lane)
-{
-	const uint32_t needed = ledger_count(&lane->lane.ledger) + 2;
-
-	if (unlikely(needed > lane->depth))
+	if (needed > lane->depth)
 		return false;
-	if (likely(needed <= lane->station->room))
+	if (needed <= lane->station->room)
 		return true;
-	starve(lane);
+	list_enlist(&lane->station->starved, &lane->starved);
 	return false;
+}
+
+/*
+ * For one WR, and for the READ behind it if it will need one. A lane holds less of the CQ than it
+ * leaves, so that a few stalled ones cannot take it all.
+ */
+static inline bool has_room(struct verbs_lane *lane, bool visible)
+{
+	const uint32_t at_most = ledger_count(&lane->lane.ledger) + 2;
+
+	return likely(at_most <= lane->depth && at_most <= lane->station->room) ||
+	       has_last_room(lane, visible);
 }
 
 static inline int added(struct verbs_lane *lane, uint32_t length)
@@ -192,6 +202,7 @@ static uint8_t *ring_take(struct verbs_lane *lane, uint32_t length)
 	if (start + size - lane->ring_head > RING_SIZE)
 		return NULL;
 	lane->ring_tail = start + size;
+	lane->unsignaled_bytes += size * RING_WEIGHT;
 	return lane->ring.bytes + start % RING_SIZE;
 }
 
@@ -267,7 +278,7 @@ int verbs_post(struct lane *handle, const struct work *work)
 	struct verbs_lane *lane = lane_of(handle);
 	const struct slice *slice = &work->slice;
 
-	if (!has_room(lane))
+	if (!has_room(lane, slice->flags & SLICE_VISIBLE))
 		return -EAGAIN;
 	if (unlikely(slice->kind > SLICE_WRITE))
 		return post_atomic(lane, work);
@@ -294,7 +305,7 @@ int verbs_send(struct lane *handle, const void *header, uint32_t header_length, 
 	static const struct slice own = { .kind = SLICE_OWN };
 	struct verbs_lane *lane = lane_of(handle);
 	const uint32_t length = header_length + payload_length;
-	uint8_t *frame = has_room(lane) ? ring_take(lane, length) : NULL;
+	uint8_t *frame = has_room(lane, false) ? ring_take(lane, length) : NULL;
 
 	if (!frame)
 		return -EAGAIN;

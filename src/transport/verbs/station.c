@@ -172,7 +172,7 @@ int station_get(struct adapter *adapter, unsigned worker, struct station **stati
 /* For these two, `lane` is NULL for a buffer of the SRQ. */
 uint8_t *station_frame(const struct station *station, const struct verbs_lane *lane, uint32_t index)
 {
-	uint8_t *first = lane ? lane->ring.bytes + RING_SIZE + RING_ALIGN : station->frames.bytes;
+	uint8_t *first = lane ? lane->ring.bytes + RING_SIZE : station->frames.bytes;
 
 	return first + (size_t)index * FRAME_MAX;
 }

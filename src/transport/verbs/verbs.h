@@ -19,7 +19,7 @@
 #define SLOT_BITS 13
 #define STATION_LANES (1U << SLOT_BITS)
 #define VENDOR_SOFT_ROCE 0xffffff
-#define RING_SIZE ((uint32_t)(64 * KIB))
+#define RING_SIZE ((uint32_t)(32 * KIB))
 #define RING_ALIGN 64U
 #define WORD_SIZE 8U /* of an atomic's operand, and of the READs that flush and probe */
 
@@ -264,7 +264,7 @@ struct verbs_lane {
 	bool probing, attached, stopped;
 	struct list starved;
 
-	struct buffer ring; /* RING_SIZE, then a word that reads land in, then receives */
+	struct buffer ring; /* RING_SIZE, then its own receives */
 	uint32_t ring_head, ring_tail;
 	uint32_t receives; /* its own, where there is no SRQ */
 
