@@ -32,7 +32,7 @@ def haul_run(rig: Rig, transport: str, reactor: bool, work: Sequence[str]) -> di
         both.append("--reactor")
     here = rig.program("bench/haul-bench")
     client = [*here, address, *both, "--json", *work]
-    client += ["--seconds", str(rig.seconds), "--warmup", str(max(rig.seconds / 4, 0.01))]
+    client += ["--seconds", str(rig.seconds), "--warmup", str(max(rig.seconds / 2, 0.01))]
     target = [*([rig.remote_bench] if rig.ssh else here), "--listen", address, *both]
     if transport == "verbs":
         client += ["-o", f"devices={rig.devices[0]}"]

@@ -13,7 +13,11 @@ from .rig import Failure, Rig, run
 
 COUNTED_OPS = 64_000
 # What the data path may call outside libhaul and the NIC: no lock, allocation or system call.
-HARMLESS = re.compile(r"(__)?mem(cpy|move|set|cmp)|clock_gettime|urcu_bp_read_|tls_get_addr")
+HARMLESS = re.compile(
+    "mem(cpy|move|set|cmp)|clock_gettime|tls_get_addr|urcu_bp_read_"
+    "|cds_wfcq_(node_init|enqueue|empty|.*_nonblocking)"
+)
+COSTLIEST_SHOWN = 8
 
 
 def bench_on_model(rig: Rig, op: str) -> tuple[list[str], list[str]]:
@@ -39,7 +43,8 @@ def scaling(reactors: int) -> Meter:
 
 @dataclass
 class Profile:
-    instructions: int = 0  # libhaul's, with those of what it calls other than the NIC
+    # For each function of libhaul's, with those of the libraries that it calls, but not the NIC's.
+    instructions: Counter[str] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)  # from libhaul to other libraries
 
 
@@ -55,7 +60,7 @@ def read_profile(path: Path) -> Profile:
         calls, callee = current.pop("calls", None), current.pop("cob", current["ob"])
         if "libhaul" not in current["ob"] or (calls and re.search("libhaul|libnic", callee)):
             continue
-        profile.instructions += sum(int(cost) for cost in line.split()[1:2])
+        profile.instructions[current["fn"]] += sum(int(cost) for cost in line.split()[1:2])
         if calls:
             profile.calls[current["cfn"]] += int(calls.split()[0])
     return profile
@@ -83,7 +88,13 @@ def steady_state(rig: Rig, op: str) -> Profile:
 
 
 def instructions(op: str) -> Meter:
-    return lambda rig: steady_state(rig, op).instructions / COUNTED_OPS
+    def measure(rig: Rig) -> float:
+        costs = steady_state(rig, op).instructions
+        for function, cost in costs.most_common(COSTLIEST_SHOWN):
+            print(f"  {cost / COUNTED_OPS:6.1f} {function}", file=sys.stderr)
+        return costs.total() / COUNTED_OPS
+
+    return measure
 
 
 def slow_calls(op: str) -> Meter:
