@@ -77,6 +77,14 @@ stop_server() {
 	wait "$server" || fail "the server exited with status $?"
 }
 
+# Moves the test to /dev/shm if that has a GiB free, where thousands of syncs take no time.
+work_in_memory() {
+	(($(df -k --output=avail /dev/shm | tail -n 1) > 1 << 20)) || return 0
+	rmdir "$scratch"
+	scratch=$(mktemp -d -p /dev/shm)
+	cd "$scratch"
+}
+
 random_file() {
 	head -c "$2" /dev/urandom >"$1"
 }

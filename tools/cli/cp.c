@@ -175,7 +175,7 @@ static void add_source(struct cp *cp, const struct file_url *url)
 	struct end *from = jobs_end(copy->jobs, url->address);
 	uint8_t link[FILE_PATH_MAX];
 	struct file_entry entry;
-	struct place target;
+	struct place target = { 0 };
 
 	if (!from) {
 		copy->errors++;
@@ -289,16 +289,26 @@ static void print_summary(const struct copy *copy, uint64_t nanoseconds)
 	json_close(&json, '}');
 }
 
+static struct file_url operand(const struct cli *cli, int index)
+{
+	struct file_url url;
+
+	if (file_url_parse(cli->argv[index], &url))
+		cli_misuse(cli, "'%s' is not of the form haul://HOST:PORT/PATH", cli->argv[index]);
+	return url;
+}
+
 static void copy_all(const struct cli *cli, struct cp *cp)
 {
 	const uint64_t start = cli_now();
-	struct file_url url;
 
 	cp->job = cp->copy.jobs->job;
 	if (examine_destination(cp, cli->argc > 2))
-		for (int i = 0; i < cli->argc - 1; i++)
-			if (!file_url_parse(cli->argv[i], &url))
-				add_source(cp, &url);
+		for (int i = 0; i < cli->argc - 1; i++) {
+			const struct file_url url = operand(cli, i);
+
+			add_source(cp, &url);
+		}
 	catch_signals();
 	if (cp->copy.progress.enabled)
 		measure(&cp->copy);
@@ -327,11 +337,9 @@ static void parse(struct cli *cli, struct cp *cp)
 		else if (option == CLI_OWN)
 			cp->copy.patience = cli_time(cli, "--wait", optarg);
 	cli_operands(cli, 2, cp->no_directory ? 2 : INT_MAX);
-	/* This checks them all, and leaves the last. */
-	for (int i = 0; i < cli->argc; i++)
-		if (file_url_parse(cli->argv[i], &cp->destination))
-			cli_misuse(cli, "'%s' is not of the form haul://HOST:PORT/PATH",
-				   cli->argv[i]);
+	for (int i = 0; i < cli->argc - 1; i++)
+		operand(cli, i);
+	cp->destination = operand(cli, cli->argc - 1);
 }
 
 static int run(struct cli *cli)

@@ -33,7 +33,7 @@ static bool round_trip(struct ping *ping)
 		.name = "haul-ping",
 		.ticket_out = &ticket,
 	};
-	struct haul_result result;
+	struct haul_result result = { 0 };
 	int status = haul_submit(ping->queue, &op, 1);
 
 	while (!status || status == -EINTR)

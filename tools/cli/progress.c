@@ -8,7 +8,7 @@
 #include "cli/cli.h"
 
 #define INTERVAL_NS (NS_PER_S / 5)
-#define SMOOTHING 0.2 /* the weight of the latest interval */
+#define SMOOTHING 0.1 /* the weight of the latest interval */
 #define COLUMNS_DEFAULT 80
 #define BAR_MIN 5
 #define BAR_MAX 50

@@ -42,9 +42,9 @@ struct server {
 };
 
 /* On failure, `why` is valid until the thread's next call into haul. */
-int server_start(struct haul_engine *engine, struct store *store, struct server **server,
+int server_start(struct haul_engine *engine, struct store *store, struct server **out,
 		 const char **why);
 void server_stop(struct server *server);
 
 /* A core's thread. It closes the queue before it returns. */
-void *core_run(void *core);
+void *core_run(void *arg);

@@ -37,7 +37,7 @@ struct store {
 };
 
 /* A NULL root gives a local store. */
-int store_open(const char *root, bool writable, struct store **store);
+int store_open(const char *root, bool writable, struct store **out);
 void store_close(struct store *store);
 
 /* Fills in call->reply. */
