@@ -138,18 +138,18 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 	return mapping->header ? mapping : NULL;
 }
 
-int mapping_copy(const struct mapping *mapping, struct copier *copier, const struct work *work)
+int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
+		 const struct run_slice *slice)
 {
-	const struct slice *slice = &work->slice;
-	const bool writes = slice->kind == SLICE_WRITE;
+	const bool writes = kind == SLICE_WRITE;
 
 	if (!load_acquire(&mapping->header->live))
 		return -ESTALE;
 	if (!(mapping->rights & (writes ? HAUL_WRITE : HAUL_READ)))
 		return -EACCES;
-	if (!range_fits(work->offset, slice->length, mapping->length))
+	if (!range_fits(slice->offset, slice->length, mapping->length))
 		return -ERANGE;
-	char *remote = (char *)mapping->header + MAPPABLE_OFFSET + work->offset;
+	char *remote = (char *)mapping->header + MAPPABLE_OFFSET + slice->offset;
 
 	if (writes) {
 		/* If it dies meanwhile, the bytes go to memory that its owner has given up. */
@@ -159,5 +159,5 @@ int mapping_copy(const struct mapping *mapping, struct copier *copier, const str
 	copier_copy(copier, slice->buf, remote, slice->length);
 	/* Pairs with the barrier in share_close(), after which the owner may discard the pages. */
 	atomic_thread_fence(memory_order_acquire);
-	return load_relaxed(&mapping->header->live) ? POSTED_AND_DONE : -ESTALE;
+	return load_relaxed(&mapping->header->live) ? POSTED_AND_DONE : POSTED_AND_SPOILED;
 }

@@ -34,4 +34,5 @@ void mappings_sweep(struct mappings *mappings);
 void mappings_clear(struct mappings *mappings);
 
 /* Does a read or write. Returns POSTED_AND_DONE, or an error as share_enter() would. */
-int mapping_copy(const struct mapping *mapping, struct copier *copier, const struct work *work);
+int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
+		 const struct run_slice *slice);

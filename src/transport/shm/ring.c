@@ -3,8 +3,16 @@
 
 #include <errno.h>
 
+#include "base/rcu.h"
+
 #define STAMP_NUMBER_SHIFT 32
 #define SLOT_BYTES sizeof(((struct ring_slot *)NULL)->bytes)
+
+/*
+ * Two engines in one process map a ring at different addresses, so TSan cannot pair a stamp's store
+ * with its load. This stands for all stamps, as one object stands for all sockets in TSan itself.
+ */
+static const char stamps;
 
 static uint32_t free_slots(const struct ring_writer *writer)
 {
@@ -45,6 +53,7 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigne
 				taken = 0;
 			}
 		}
+		tsan_release((void *)&stamps);
 		/* Pairs with ring_peek(). The reader copies this slot while we fill the next. */
 		store_release(&slot->stamp,
 			      (uint64_t)writer->produced << STAMP_NUMBER_SHIFT | length);
@@ -61,6 +70,7 @@ ssize_t ring_peek(const struct ring_reader *reader, const uint8_t **bytes)
 
 	if (stamp >> STAMP_NUMBER_SHIFT != (uint32_t)(reader->consumed + 1))
 		return 0;
+	tsan_acquire((void *)&stamps);
 	*bytes = slot->bytes;
 	return length && length <= SLOT_BYTES ? (ssize_t)length : -EPROTO;
 }

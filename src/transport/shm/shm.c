@@ -262,15 +262,44 @@ static bool may_copy(struct shm_lane *lane)
 	return !atomic_load(&lane->in.ring->stopped) && !lane->hung_up && !lane->stream.ended;
 }
 
+static const struct mapping *usable_mapping(struct shm_lane *lane, const struct ticket *ticket)
+{
+	const struct mapping *mapping = ticket->map ? mappings_get(&lane->mappings, ticket) : NULL;
+
+	return mapping && may_copy(lane) ? mapping : NULL;
+}
+
 static int shm_post(struct lane *base, const struct work *work)
 {
 	struct shm_lane *lane = lane_of(base);
-	const struct mapping *mapping =
-		work->ticket->map ? mappings_get(&lane->mappings, work->ticket) : NULL;
+	const struct mapping *mapping = usable_mapping(lane, work->ticket);
+	const struct run_slice slice = { .buf = work->slice.buf,
+					 .offset = work->offset,
+					 .length = work->slice.length };
 
-	if (mapping && may_copy(lane))
-		return mapping_copy(mapping, &lane->worker->copier, work);
-	return stream_post(base, work);
+	if (!mapping)
+		return stream_post(base, work);
+	return mapping_copy(mapping, &lane->worker->copier, work->slice.kind, &slice);
+}
+
+static unsigned shm_post_run(struct lane *base, struct run *run)
+{
+	struct shm_lane *lane = lane_of(base);
+	const struct mapping *mapping = usable_mapping(lane, run->ticket);
+
+	if (!mapping)
+		return stream_post_run(base, run);
+	run->done = true;
+	for (unsigned i = 0; i < run->count; i++) {
+		const int result =
+			mapping_copy(mapping, &lane->worker->copier, run->kind, &run->slices[i]);
+
+		if (result != POSTED_AND_DONE) {
+			run->spoiled = result == POSTED_AND_SPOILED;
+			return i;
+		}
+	}
+	return run->count;
 }
 
 static void shm_flush(struct lane *base)
@@ -426,6 +455,7 @@ const struct transport_ops shm_transport = {
 	.destroy = shm_destroy,
 	.attach = shm_attach,
 	.post = shm_post,
+	.post_run = shm_post_run,
 	.send = stream_send,
 	.flush = shm_flush,
 	.stop = shm_stop,
