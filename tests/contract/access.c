@@ -293,15 +293,13 @@ TEST(a_bad_op_gets_its_own_result, ANYWHERE)
 		{ .kind = HAUL_OP_EVICT + 1 },
 		{ .kind = HAUL_GOT_MESSAGE },
 		OP(WRITE, .flags = 1U << 30, .buf = buffer, .len = 8),
-		OP(WRITE, .buf = buffer, .len = 8, .reserved = { [4] = 1 }),
+		OP(WRITE, .buf = buffer, .len = 8, .reserved = { [1] = 1 }),
 		OP(WRITE, .ticket = &nonsense, .buf = buffer, .len = 8),
-		OP(READ, .buf = NULL, .len = 8),
 		OP(READ, .segments = NULL, .count = 2),
 		OP(LOOKUP, .name = NULL, .ticket_out = &initiator.ticket),
 		OP(LOOKUP, .name = "pool", .ticket_out = NULL),
 		OP(SEND, .method = HAUL_TOPIC_FIRST),
 		OP(SEND, .method = METHOD_SINK, .credit_class = HAUL_CLASSES),
-		OP(SEND, .method = METHOD_SINK, .buf = NULL, .len = 8),
 		OP(CALL, .method = METHOD_ECHO, .loans = loans, .count = COUNT(loans)),
 		OP(REPLY, .request = NULL),
 		OP(GRANT, .buf = buffer, .len = 8, .rights = HAUL_READ, .ticket_out = NULL),
@@ -314,6 +312,10 @@ TEST(a_bad_op_gets_its_own_result, ANYWHERE)
 	collect(&initiator, results, COUNT(ops));
 	for (size_t i = 0; i < COUNT(ops); i++)
 		i &&i < COUNT(ops) - 1 ? not_applied(results[i], -EINVAL) : applied(results[i]);
+
+	not_applied(run(&initiator, OP(READ, .buf = NULL, .len = 8)), -EFAULT);
+	not_applied(run(&initiator, OP(SEND, .method = METHOD_SINK, .buf = NULL, .len = 8)),
+		    -EFAULT);
 
 	const struct haul_op no_ticket = OP(READ, .peer = initiator.peer, .buf = buffer, .len = 8);
 	ok(haul_submit(initiator.queue, &no_ticket, 1));

@@ -53,7 +53,7 @@ TEST(every_scope_counts_ops_and_bytes, ANYWHERE)
 	const uint64_t on_rails = bytes_on_rails();
 
 	run_many(&initiator, OP(WRITE, .buf = buffer, .len = WRITE_SIZE), WRITES, 4);
-	not_applied(run(&initiator, OP(READ, .offset = POOL, .buf = buffer, .len = 1)), -ERANGE);
+	not_applied(run(&initiator, OP(SEND, .method = METHOD_SINK)), -ENOSYS);
 	check_growth(engine, counters(&initiator));
 	check_growth(worker, worker_counters());
 	check_growth(peer, peer_counters());

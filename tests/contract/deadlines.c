@@ -4,11 +4,10 @@
 #define SIZE (8 * KIB)
 #define DEADLINE_MS 100
 
-/* Longer than a deadline and its stop time, even one way. */
-static unsigned slow_link_ms(void)
-{
-	return rounds(1200, 2000);
-}
+/* The model sends a write halfway through its delay. This one is given up after that, and before it
+ * lands. */
+#define SLOW_LINK_MS 1000
+#define WRITE_DEADLINE_MS (SLOW_LINK_MS / 2)
 
 static void open_slow_link(const char *options, unsigned delay_ms)
 {
@@ -44,10 +43,10 @@ TEST(delay_the_link_by_two_seconds_and_the_fill_survives, LINKS)
 static void abandon_a_write(struct node *node)
 {
 	fill(buffer, SIZE, 1);
-	in_doubt(run(node, OP(WRITE, .timeout_ms = DEADLINE_MS, .buf = buffer, .len = SIZE)),
+	in_doubt(run(node, OP(WRITE, .timeout_ms = WRITE_DEADLINE_MS, .buf = buffer, .len = SIZE)),
 		 -ETIMEDOUT);
 	memset(buffer, 0xee, SIZE);
-	link_delay(0);
+	link_overtake();
 }
 
 static void overwrite_and_check(struct node *node)
@@ -60,7 +59,7 @@ static void overwrite_and_check(struct node *node)
 
 TEST(a_write_times_out_on_a_slow_link_and_the_newer_bytes_stay, LINKS)
 {
-	open_slow_link("", slow_link_ms());
+	open_slow_link("", SLOW_LINK_MS);
 	abandon_a_write(&initiator);
 	overwrite_and_check(&initiator);
 }
@@ -76,7 +75,7 @@ TEST(the_newer_bytes_stay_when_another_worker_writes_them, LINKS)
 		views[i] = node_view(&initiator, &attr);
 		round_trip(views[i], MIB);
 	}
-	link_delay(slow_link_ms());
+	link_delay(SLOW_LINK_MS);
 	abandon_a_write(views[0]);
 	overwrite_and_check(views[1]);
 	view_close(views[0]);
@@ -85,7 +84,7 @@ TEST(the_newer_bytes_stay_when_another_worker_writes_them, LINKS)
 
 TEST(reconnecting_does_not_bypass_a_fence, LINKS)
 {
-	open_slow_link("", slow_link_ms());
+	open_slow_link("", SLOW_LINK_MS);
 	abandon_a_write(&initiator);
 	ok(haul_peer_close(initiator.engine, initiator.peer));
 	node_join(&initiator, target.address);
@@ -94,7 +93,7 @@ TEST(reconnecting_does_not_bypass_a_fence, LINKS)
 
 TEST(after_a_fence_no_abandoned_write_lands, LINKS)
 {
-	open_slow_link("", slow_link_ms());
+	open_slow_link("", SLOW_LINK_MS);
 	abandon_a_write(&initiator);
 	applied(run(&initiator, OP(FENCE, .user = NULL)));
 	check(!is_all(pool, 64, 0xee));
@@ -105,13 +104,13 @@ TEST(after_a_fence_no_abandoned_write_lands, LINKS)
 
 TEST(after_an_eviction_no_write_lands, LINKS)
 {
-	open_slow_link("", slow_link_ms());
+	open_slow_link("", SLOW_LINK_MS);
 	fill(buffer, SIZE, 1);
 	submit(&initiator, OP(WRITE, .buf = buffer, .len = SIZE));
 	idle_for(QUIET_MS);
 	applied(run(&target, OP(EVICT, .user = NULL)));
 	fill(pool, SIZE, 2);
-	link_delay(0);
+	link_overtake();
 	next_of(&initiator, HAUL_OP_WRITE);
 	await_event(&initiator, HAUL_GOT_PEER_CLOSED);
 	link_drain();
@@ -183,7 +182,7 @@ TEST(a_large_send_that_times_out_is_not_read_afterwards, LINKS)
 
 	open_slow_link("", 0);
 	ok(haul_subscribe(target.queue, METHOD_SINK));
-	link_delay(slow_link_ms() / 2);
+	link_delay(SLOW_LINK_MS);
 	fill(buffer, MIB, 1);
 	failed(run(&initiator, OP(SEND, .method = METHOD_SINK, .timeout_ms = DEADLINE_MS,
 				  .buf = buffer, .len = MIB)),
@@ -209,7 +208,7 @@ TEST(bystanders_outlive_a_lane_that_overstayed, LINKS)
 {
 	struct haul_result results[4];
 
-	open_slow_link("", slow_link_ms());
+	open_slow_link("", SLOW_LINK_MS);
 	fill(buffer, SIZE, 1);
 	fill(pool + MIB, SIZE, 2);
 	struct haul_op ops[] = {
@@ -219,7 +218,7 @@ TEST(bystanders_outlive_a_lane_that_overstayed, LINKS)
 		OP(LOOKUP, .name = "pool", .ticket_out = &target.ticket),
 	};
 	submit_batch(&initiator, ops, COUNT(ops));
-	idle_for(DEADLINE_MS);
+	eventually(lanes_lost(&initiator));
 	link_delay(0);
 	collect(&initiator, results, COUNT(ops));
 	failed(results[0], -ETIMEDOUT);

@@ -141,6 +141,18 @@ TEST(a_dead_dialler_goes_down_and_is_then_closed, PROCESSES)
 	check_int(peer_count(&target), ==, 0);
 }
 
+TEST(a_dialler_that_the_acceptor_forgot_starts_afresh, PROCESSES)
+{
+	open_sink(text("keepalive=50ms peer_timeout=%ums session_timeout=50ms", rounds(400, 1500)));
+	struct far *client = far_client(target.address, "keepalive=50ms");
+	const haul_peer first = next_event(&target, HAUL_GOT_PEER_UP).peer;
+	await_progress(client, 10);
+	far_freeze(client);
+	await_event(&target, HAUL_GOT_PEER_CLOSED);
+	far_thaw(client);
+	check(next_event(&target, HAUL_GOT_PEER_UP).peer != first);
+}
+
 TEST(kill_one_of_sixteen_clients_at_random_moments, LONG)
 {
 	struct far *clients[16];

@@ -43,7 +43,10 @@ uint64_t fabric_objects(void)
 
 const char *link_route(const char *address)
 {
-	return setting_has(TCP) ? relay_start(address) : address;
+	if (!setting_has(TCP))
+		return address;
+	relay_spare_control();
+	return relay_start(address);
 }
 
 /* A packet keeps the delay that it was queued with, so later ones can overtake it. */
@@ -56,9 +59,14 @@ static void set_netem(const char *how)
 void link_delay(unsigned milliseconds)
 {
 	if (setting_has(TCP))
-		relay_delay(milliseconds / 2);
+		relay_delay(milliseconds);
 	else
 		set_netem(text("delay %ums", milliseconds));
+}
+
+void link_overtake(void)
+{
+	link_delay(0);
 }
 
 void link_drop(bool drop)
@@ -80,11 +88,6 @@ void link_cut(bool cut)
 void link_flake(unsigned one_in)
 {
 	relay_limit(one_in * 4 * KIB);
-}
-
-uint64_t link_attempts(void)
-{
-	return relay_accepted();
 }
 
 void link_drain(void)

@@ -51,6 +51,15 @@ void link_delay(unsigned milliseconds)
 	nic_set_link(NULL, &every_link);
 }
 
+/* Shortening a delay hurries what is under way, so only a rail with nothing on it can be changed.
+ */
+void link_overtake(void)
+{
+	for (size_t rail = 0; rail < COUNT(initiator_devices); rail++)
+		if (!nic_counts(initiator_devices[rail]).pending)
+			nic_set_link(initiator_devices[rail], &(struct nic_link){ 0 });
+}
+
 void link_drop(bool drop)
 {
 	every_link.drop = drop;
@@ -71,11 +80,6 @@ void link_flake(unsigned one_in)
 
 	for (size_t i = 0; i < COUNT(faults); i++)
 		nic_fail_randomly(NULL, faults[i], one_in > 1 ? one_in * COUNT(faults) : one_in);
-}
-
-uint64_t link_attempts(void)
-{
-	return nic_counts(NULL).faults;
 }
 
 void link_drain(void)

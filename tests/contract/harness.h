@@ -267,16 +267,16 @@ void fabric_restore(void);        /* undoes what outlasts a test's process */
 size_t fabric_pinned_bytes(void); /* that the model's NIC holds, though they are not resident */
 uint64_t fabric_objects(void);    /* descriptors, and on the model QPs, MRs and cm ids too */
 
-/* With LINKS. These act on every rail of sessions that were dialled through link_route(). */
+/* With LINKS. These act on the lanes of a session that was dialled through link_route(). */
 const char *link_route(const char *address);
-void link_delay(unsigned milliseconds); /* of a round trip */
+void link_delay(unsigned milliseconds); /* until a write lands */
+void link_overtake(void);               /* lets later traffic pass what is under way */
 void link_drop(bool drop);
 void link_cut(bool cut);
 void link_drain(void); /* waits until what was delayed has arrived, or been refused */
 
 /* With LINKS and NATIVE. About one 4 KiB write in so many kills its lane; 0 for none. */
 void link_flake(unsigned one_in);
-uint64_t link_attempts(void); /* connections made, or lanes killed */
 
 /* On the model, keeps completed writes from the target's CPU for as long as a NIC may. */
 void link_hide_writes(void);

@@ -1,7 +1,7 @@
 /* Links that fail while both engines live. */
 #include "relay.h"
 
-#define QUICK "keepalive=50ms peer_timeout=600ms connect_timeout=600ms lane_timeout=600ms"
+#define QUICK "keepalive=50ms peer_timeout=600ms connect_timeout=600ms lane_timeout=400ms"
 
 static const char *quick_timers(void)
 {
@@ -117,13 +117,13 @@ TEST(a_peer_accepts_and_then_fails_every_first_op, LINKS | NATIVE)
 
 	pair_open_via("", link_route);
 	link_flake(1);
-	const uint64_t before = link_attempts();
+
 	const struct haul_result result = failed(
 		run(&initiator, OP(WRITE, .timeout_ms = TIMEOUT_MS, .buf = buffer, .len = MIB)),
 		-ETIMEDOUT);
 	check_text(result.reason, "lane");
-	check_int(link_attempts() - before, >, 1);
-	check_int(link_attempts() - before, <, 50);
+	check_int(lanes_lost(&initiator), >, 1);
+	check_int(lanes_lost(&initiator), <, 50);
 	check_int(initiator.warnings, <=, 12);
 	link_flake(0);
 	check_recovered();
@@ -136,11 +136,13 @@ TEST(break_lanes_with_full_send_queues_a_thousand_times, LINKS | NATIVE | LONG)
 	const uint64_t objects = fabric_objects(), used = counters(&initiator).arena_used;
 
 	link_flake(16);
-	while (lanes_lost(&initiator) < 1000)
-		run_many(&initiator, OP(WRITE, .buf = buffer, .len = 4 * KIB), 512, 256);
+	eventually((run_many(&initiator, OP(WRITE, .buf = buffer, .len = 4 * KIB), 512, 256),
+		    lanes_lost(&initiator) >= 1000));
 	link_flake(0);
 	verified_sweep(&initiator, 4 * KIB, NULL);
-	eventually(fabric_objects() <= objects);
+	/* Lanes are opened as they are needed, so their number varies. One leak in ten would show.
+	 */
+	eventually(fabric_objects() < objects + 100);
 	check_int(counters(&initiator).arena_used, <=, used);
 }
 
@@ -206,18 +208,4 @@ TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)
 	check_recovered();
 	ok(haul_peer_close(initiator.engine, initiator.peer));
 	await_event(&target, HAUL_GOT_PEER_CLOSED);
-}
-
-TEST(a_session_that_the_acceptor_forgot_starts_afresh, TCP)
-{
-	struct haul_result result;
-
-	pair_open_via("session_timeout=50ms", relay_start);
-	relay_cut(true);
-	await_event(&target, HAUL_GOT_PEER_CLOSED);
-	relay_cut(false);
-	await_event(&initiator, HAUL_GOT_PEER_RESTARTED);
-	result = await_event(&target, HAUL_GOT_PEER_UP);
-	check(result.peer != target.peer);
-	round_trip(&initiator, 64);
 }

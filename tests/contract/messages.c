@@ -43,6 +43,7 @@ TEST(messages_come_in_every_size, ANYWHERE)
 TEST(a_message_of_a_gibibyte, NATIVE | LONG)
 {
 	uint8_t *source = map(GIB);
+	struct haul_result result;
 
 	open_sink("");
 	/* Untouched pages cost nothing, so only one in each mebibyte is marked. */
@@ -50,7 +51,9 @@ TEST(a_message_of_a_gibibyte, NATIVE | LONG)
 		fill(source + at + MIB - 64, 64, at / MIB);
 	struct haul_op op = send_of(source, GIB);
 	op.timeout_ms = HAUL_FOREVER;
-	applied(run(&initiator, op));
+	submit(&initiator, op);
+	check(reap_within(initiator.queue, &result, 5 * PATIENCE_MS));
+	applied(result);
 
 	struct haul_message *message = next_of(&target, HAUL_GOT_MESSAGE).message;
 	check_int(message->len, ==, GIB);
@@ -260,8 +263,10 @@ TEST(both_arenas_are_exhausted_while_both_sides_send, ANYWHERE)
 	fill(buffer, 100 * KIB, 1);
 	fill(pool, 100 * KIB, 1);
 	for (unsigned i = 0; i < each; i++) {
-		submit(&initiator, send_of(buffer, i % 10 ? KIB : 100 * KIB));
-		submit(&target, send_of(pool, i % 10 ? KIB : 100 * KIB));
+		const size_t size = i % 10 ? KIB : 100 * KIB;
+
+		submit(&initiator, OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = size));
+		submit(&target, OP(SEND, .method = METHOD_SINK, .buf = pool, .len = size));
 	}
 	for (unsigned turn = 0; sent < 2 * each || received < 2 * each;) {
 		eventually(reap_within(sides[++turn % 2]->queue, &result, 0));

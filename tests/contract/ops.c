@@ -58,7 +58,7 @@ void collect(struct node *node, struct haul_result *results, unsigned count)
 		require(reap_within(node->queue, &result, PATIENCE_MS),
 			"only %u of %u results came", i, count);
 		const unsigned tag = TAG_OF(result);
-		require(tag < count && !results[tag].kind, "an extra result, for op %u", tag);
+		require(tag < count && !results[tag].reason, "an extra result, for op %u", tag);
 		result.reason = keep(result.reason);
 		results[tag] = result;
 	}

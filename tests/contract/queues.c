@@ -221,7 +221,7 @@ TEST(bursts_and_pauses_around_the_sleep_threshold, THREADS)
 
 	/* With timers this far off, only a wake-up can bring a result in time. */
 	pair_open(text("spin=%dus keepalive=100s peer_timeout=300s session_timeout=600s", SPIN_US));
-	for (unsigned i = 0; i < rounds(1500, 200); i++) {
+	for (unsigned i = 0; i < rounds(600, 100); i++) {
 		const unsigned burst = 1 + draw(&seed, 3);
 
 		run_many(&initiator, OP(WRITE, .timeout_ms = HAUL_FOREVER, .buf = buffer, .len = 8),

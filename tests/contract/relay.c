@@ -20,7 +20,7 @@ struct packet {
 /* One direction of a connection. Flows 2n and 2n + 1 are the two of one. */
 struct flow {
 	int from, to;
-	bool open, read_all, wrote_all;
+	bool open, spared, read_all, wrote_all;
 	struct packet *first, *last;
 	size_t held, taken;
 };
@@ -30,7 +30,7 @@ static struct {
 	int listener;
 	pthread_t thread;
 	struct flow flows[FLOWS_MAX];
-	_Atomic bool running, drop, cut;
+	_Atomic bool running, spare_control, drop, cut;
 	_Atomic size_t limit;
 	_Atomic unsigned delay_ms, accepted, packets, turns;
 } relay;
@@ -62,7 +62,7 @@ static void accept_connection(void)
 
 	if (near < 0)
 		return;
-	relay.accepted++;
+	const bool spared = !relay.accepted++ && relay.spare_control;
 	const int far = relay.cut ? -1 : connected_socket(relay.destination);
 	if (far < 0) {
 		close(near);
@@ -72,8 +72,8 @@ static void accept_connection(void)
 	setsockopt(far, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	for (; pair->open; pair += 2)
 		check(pair + 2 < relay.flows + FLOWS_MAX);
-	pair[0] = (struct flow){ .from = near, .to = far, .open = true };
-	pair[1] = (struct flow){ .from = far, .to = near, .open = true };
+	pair[0] = (struct flow){ .from = near, .to = far, .open = true, .spared = spared };
+	pair[1] = (struct flow){ .from = far, .to = near, .open = true, .spared = spared };
 }
 
 static void take(struct flow *flow)
@@ -86,7 +86,8 @@ static void take(struct flow *flow)
 		return;
 	struct packet *packet = malloc(sizeof(*packet) + length);
 	check(packet);
-	*packet = (struct packet){ .due = now_ms() + relay.delay_ms, .length = length };
+	*packet = (struct packet){ .due = now_ms() + (flow->spared ? 0 : relay.delay_ms),
+				   .length = length };
 	memcpy(packet->bytes, bytes, length);
 	*(flow->first ? &flow->last->next : &flow->first) = packet;
 	flow->last = packet;
@@ -115,9 +116,9 @@ static void give(struct flow *flow)
 	}
 }
 
-static bool is_spent(const struct flow *flow)
+static bool is_doomed(const struct flow *flow)
 {
-	return relay.limit && flow->taken > relay.limit;
+	return !flow->spared && (relay.cut || (relay.limit && flow->taken > relay.limit));
 }
 
 static void turn(void)
@@ -135,11 +136,11 @@ static void turn(void)
 	for (size_t i = 0; i < FLOWS_MAX; i++) {
 		if (fds[i].revents)
 			take(&relay.flows[i]);
-		if (relay.flows[i].open && !relay.drop)
+		if (relay.flows[i].open && (relay.flows[i].spared || !relay.drop))
 			give(&relay.flows[i]);
 	}
 	for (struct flow *pair = relay.flows; pair < relay.flows + FLOWS_MAX; pair += 2)
-		if (relay.cut || is_spent(&pair[0]) || (pair[0].wrote_all && pair[1].wrote_all))
+		if (is_doomed(pair) || (pair[0].wrote_all && pair[1].wrote_all))
 			close_connection(pair);
 	if (fds[FLOWS_MAX].revents)
 		accept_connection();
@@ -181,6 +182,11 @@ void relay_stop(void)
 	close(relay.listener);
 }
 
+void relay_spare_control(void)
+{
+	relay.spare_control = true;
+}
+
 void relay_delay(unsigned milliseconds)
 {
 	settle();
@@ -207,9 +213,4 @@ void relay_limit(size_t bytes)
 bool relay_is_empty(void)
 {
 	return !relay.packets;
-}
-
-unsigned relay_accepted(void)
-{
-	return relay.accepted;
 }

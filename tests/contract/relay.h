@@ -7,6 +7,9 @@
 const char *relay_start(const char *address);
 void relay_stop(void);
 
+/* Keeps faults from the first connection, which is a session's control connection. */
+void relay_spare_control(void);
+
 /* Holds what is sent from now on, each way. What is held arrives even after its sender closes. */
 void relay_delay(unsigned milliseconds);
 
@@ -20,4 +23,3 @@ void relay_cut(bool cut);
 void relay_limit(size_t bytes);
 
 bool relay_is_empty(void);
-unsigned relay_accepted(void);

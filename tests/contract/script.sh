@@ -2,6 +2,7 @@
 # What the tests that are scripts have in common. They source this.
 set -euo pipefail
 
+# shellcheck disable=SC2034
 build=${top_builddir:-$PWD}
 scratch=$(mktemp -d)
 server_pid=
