@@ -7,8 +7,8 @@
  * thread at a time, and so is a reactor's worker together with its queues. Handles mean nothing
  * in a forked child.
  *
- * Structs grow in two ways. Those that travel in arrays end in reserved fields, which callers
- * zero. The others are passed with their size.
+ * Structs that can grow either end in reserved fields, which callers must zero, or are passed with
+ * their size.
  */
 #ifndef HAUL_H
 #define HAUL_H
@@ -99,7 +99,7 @@ int haul_listen_address(struct haul_engine *engine, unsigned index, char address
 
 /* ---- Peers ---- */
 
-/* Returns at once. Ops wait for the link, and haul redials until the peer is closed. */
+/* Returns at once. Ops wait for the link, and haul redials. The handle lasts until it is closed. */
 int haul_connect(struct haul_engine *engine, const char *address, haul_peer *peer);
 
 /* Ends the session and cancels its ops, whose results still arrive. Does not wait. */
@@ -233,18 +233,20 @@ int haul_unexpose(struct haul_share *share);
 
 /* Each kind lists the fields that it reads, beside kind, flags, peer, user and timeout_ms. */
 enum haul_kind {
-	HAUL_OP_LOOKUP = 1, /* name, ticket_out */
-	HAUL_OP_READ,       /* ticket; offset, buf and len, or segments and count */
-	HAUL_OP_WRITE,      /* the same, and notice with HAUL_NOTICE */
-	HAUL_OP_CAS,        /* ticket, offset, compare, operand; with HAUL_MASKED, both masks */
-	HAUL_OP_FAA,        /* ticket, offset, operand; with HAUL_MASKED, operand_mask */
-	HAUL_OP_SEND,       /* method, credit_class, buf, len */
-	HAUL_OP_CALL,       /* the same, and reply_buf, reply_len, loans, count */
-	HAUL_OP_REPLY,      /* request (in place of peer), buf, len */
-	HAUL_OP_GRANT,      /* buf, len, rights, expiry_ms, ticket_out */
-	HAUL_OP_REVOKE,     /* ticket (in place of peer), on the queue that granted it */
+	/* From 16, so that no rights can be mistaken for a kind. */
+	HAUL_OP_LOOKUP = 16, /* name, ticket_out */
+	HAUL_OP_READ,        /* ticket; offset, buf and len, or segments and count */
+	HAUL_OP_WRITE,       /* the same, and notice with HAUL_NOTICE */
+	HAUL_OP_CAS,         /* ticket, offset, compare, operand; with HAUL_MASKED, both masks */
+	HAUL_OP_FAA,         /* ticket, offset, operand; with HAUL_MASKED, operand_mask */
+	HAUL_OP_SEND,        /* method, credit_class, buf, len */
+	HAUL_OP_CALL,        /* the same, and reply_buf, reply_len, loans, count */
+	HAUL_OP_REPLY,       /* request (in place of peer), buf, len */
+	HAUL_OP_GRANT,       /* buf, len, rights, expiry_ms, ticket_out */
+	HAUL_OP_REVOKE,      /* ticket (in place of peer), on the queue that granted it */
 	HAUL_OP_FENCE, /* succeeds once no write that was given up can still land at the peer */
-	HAUL_OP_EVICT, /* closes the peer; succeeds once nothing of its can still land here */
+	HAUL_OP_EVICT, /* ends the session for good; succeeds once nothing of it can still land here
+			*/
 
 	/* Only in results, on a queue that subscribed. */
 	HAUL_GOT_MESSAGE = 64, /* release `message` */
@@ -324,9 +326,9 @@ struct haul_op {
 };
 
 enum haul_outcome {
+	HAUL_UNKNOWN,
 	HAUL_APPLIED,
-	HAUL_NOT_APPLIED,
-	HAUL_UNKNOWN
+	HAUL_NOT_APPLIED
 };
 
 struct haul_result {
@@ -335,7 +337,8 @@ struct haul_result {
 	int32_t status;   /* 0 or a negative errno */
 	void *user;
 	haul_peer peer;
-	uint64_t value; /* an atomic's old value, a reply's length, or a notice */
+	uint64_t
+		value; /* an atomic's old value, a reply's length, a notice, or a peer's instance */
 	struct haul_message *message;
 	const char *reason; /* status in words, or "". Valid until the queue's next reap */
 	uint64_t reserved[2];
@@ -380,7 +383,8 @@ void haul_queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
 /*
  * Accepts all of a batch and returns 0, or none of it: -EAGAIN until results have been reaped,
  * -E2BIG if it can never fit. Replies and revokes always fit. A bad op is accepted, and gets its
- * own result. Ops, tickets, names, segments and loans are copied.
+ * own result. Ops, tickets, names, segments and loans are copied; buffers and ticket_out are haul's
+ * until the result. Ops are unordered, except for a queue's messages of one class to one peer.
  */
 int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count);
 

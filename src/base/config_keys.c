@@ -62,7 +62,7 @@ const struct setting settings[] = {
 	RANGE(message_memory, SIZE, "64M", "0", "1T",
 	      "Bytes of pulled messages held for each class between two workers. One message is "
 	      "always let in."),
-	RANGE(max_message, SIZE, "4G", "0", "1T", "The longest message, call or reply."),
+	RANGE(max_message, SIZE, "4G", "0", "1T", "The longest message or call that it takes in."),
 
 	RANGE_OR(arena_limit, SIZE, "none", "0", "1P", "The most memory that the arena maps."),
 	RANGE(chunk_size, SIZE, "64M", "64K", "1T",

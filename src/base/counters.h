@@ -25,10 +25,13 @@ static inline void count(counter *total, uint64_t more)
 	store_relaxed(total, load_relaxed(total) + more);
 }
 
-static inline void count_latency(struct op_counters *counters, uint64_t ns)
+/* A worker reads the clock once a turn, so an op may have started after its `end`. */
+static inline void count_latency(struct op_counters *counters, uint64_t start, uint64_t end,
+				 uint64_t ops)
 {
+	const uint64_t ns = MAX(start, end) - start;
 	const unsigned bucket = 63 - (unsigned)__builtin_clzll(ns / (LATENCY_FIRST_NS / 2) | 1);
 
-	count(&counters->latency[MIN(bucket, HAUL_LATENCY_BUCKETS - 1U)], 1);
-	count(&counters->latency_ns, ns);
+	count(&counters->latency[MIN(bucket, HAUL_LATENCY_BUCKETS - 1U)], ops);
+	count(&counters->latency_ns, ns * ops);
 }

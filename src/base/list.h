@@ -27,10 +27,19 @@ static inline void list_append(struct list *head, struct list *node)
 	head->prev = node;
 }
 
+/* For a node that is not looked at again before it is next appended. */
+static inline void list_unlink(const struct list *node)
+{
+	struct list *const next = node->next;
+	struct list *const prev = node->prev;
+
+	prev->next = next;
+	next->prev = prev;
+}
+
 static inline void list_remove(struct list *node)
 {
-	node->prev->next = node->next;
-	node->next->prev = node->prev;
+	list_unlink(node);
 	list_init(node);
 }
 

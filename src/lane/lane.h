@@ -67,6 +67,32 @@ struct work {
 	struct piece pieces[PIECES_MAX]; /* gathered to, or scattered from, one remote range */
 };
 
+#define RUN_MAX 64
+
+/* Whole reads, or whole writes, of one piece each, on one share and from one region. */
+struct run {
+	enum slice_kind kind;
+	const struct ticket *ticket;
+	uint32_t lkey;
+	uint32_t count;
+	struct run_slice {
+		void *op, *buf;
+		uint64_t offset;
+		uint32_t length;
+	} slices[RUN_MAX];
+
+	/* The transport sets these, as post() would by POSTED_AND_DONE and POSTED_AND_SPOILED. */
+	bool done;    /* all that it took */
+	bool spoiled; /* the first that it did not */
+};
+
+static inline struct slice run_to_slice(enum slice_kind kind, const struct run_slice *slice)
+{
+	return (struct slice){
+		.op = slice->op, .buf = slice->buf, .length = slice->length, .kind = (uint8_t)kind
+	};
+}
+
 struct lane;
 
 /* What a lane tells its worker, from flush(), poll(), drained() or a watch's handler. */

@@ -38,6 +38,8 @@ struct transport {
 
 /* From post(): the bytes have been moved already, and the ledger has no entry. */
 #define POSTED_AND_DONE 1
+/* From post(): the share was revoked during the copy, so the bytes that a read has got are void. */
+#define POSTED_AND_SPOILED (-EILSEQ)
 
 /* Those marked "optional" may be NULL. */
 struct transport_ops {
@@ -80,6 +82,8 @@ struct transport_ops {
 	 * for no room (completed() or writable() will follow), or the error that refuses the slice.
 	 */
 	int (*post)(struct lane *lane, const struct work *work);
+	/* The same for the first so many slices of a run, at less cost each. Returns how many. */
+	unsigned (*post_run)(struct lane *lane, struct run *run);
 	/* Copies a frame, whose header is not empty, for the next flush(). Returns 0 or -EAGAIN. */
 	int (*send)(struct lane *lane, const void *header, uint32_t header_length,
 		    const void *payload, uint32_t payload_length);

@@ -185,7 +185,7 @@ int control_call(struct control *control, int (*function)(struct control *contro
 static int close_all(struct control *control, void *arg)
 {
 	(void)arg;
-	control->closing = true;
+	control->hub->closing = true;
 	listeners_close(control);
 	handshakes_abandon(control, NULL);
 	list_for_each (peer, &control->peers, struct peer, node) {

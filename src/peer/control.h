@@ -7,12 +7,14 @@
 #include "peer/conn.h"
 #include "worker/worker.h"
 
+#define ENDED_MAX 4096
+
 struct control {
 	struct hub *hub;
 	struct transport_host host;
 	struct poller poller;
 	pthread_t thread;
-	bool started, closing, stopping;
+	bool started, stopping;
 	uint64_t now, sweep_at;
 	struct keys keys;
 	struct host identity;
@@ -22,6 +24,10 @@ struct control {
 	struct list listeners, handshakes, peers, remotes, fences;
 	uint32_t accepting, fence_count; /* how many inbound handshakes and fences those have */
 	uint16_t next_spread;
+	/* The sessions that this side last ended as the acceptor, whose diallers may not have
+	 * heard. */
+	uint32_t next_ended;
+	uint64_t ended[ENDED_MAX];
 };
 
 /* ---- control.c: on the application's threads ---- */

@@ -251,6 +251,11 @@ static void received(struct conn *conn, const struct record *record)
 	struct handshake *handshake = conn->owner;
 	struct control *control = handshake->control;
 
+	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
+	    handshake->expected == RECORD_INTRO) {
+		peer_close(handshake->peer, record->farewell.error, record->farewell.why);
+		return;
+	}
 	if (record->type == RECORD_FAREWELL) {
 		give_up(handshake, fail(record->farewell.error, "%s", record->farewell.why));
 		return;
@@ -264,7 +269,9 @@ static void received(struct conn *conn, const struct record *record)
 	const int error = take(handshake, record);
 
 	if (error) {
-		struct record farewell = { .type = RECORD_FAREWELL, .farewell.error = error };
+		struct record farewell = { .type = RECORD_FAREWELL,
+					   .farewell = { .error = error,
+							 .final = error == -ECONNRESET } };
 
 		text_format(farewell.farewell.why, sizeof(farewell.farewell.why), "%s",
 			    error_text());

@@ -341,7 +341,7 @@ static void destroy_if_settled(struct line *line)
 	struct tether *tether = line->tether;
 	struct lane *lane = line->lane;
 
-	if (lane && lane->ops->settled && !lane->ops->settled(lane) && !control->closing) {
+	if (lane && lane->ops->settled && !lane->ops->settled(lane) && !control->hub->closing) {
 		control_sweep_by(control, control->now + SETTLE_POLL);
 		return;
 	}
@@ -363,9 +363,14 @@ static void on_gone(struct line *line)
 
 	if (line->live && !ending->fruitless)
 		rail->failures = 0;
-	if (ending->error && !line->path &&
-	    (ending->path || (!line->stopped && (ending->fruitless || !line->live))))
-		blame_rail(line, ending->why);
+	/* A lane that breaks before it has done anything would otherwise be replaced in a hot loop.
+	 */
+	const bool broke = line->gone_there || (ending->error && !line->stopped);
+
+	if (!line->path &&
+	    (ending->path || (broke && (ending->fruitless || (ending->error && !line->live)))))
+		blame_rail(line, ending->error ? ending->why
+					       : "the peer closed a lane that had done nothing");
 	line_stop(line);
 	line->gone = true;
 	destroy_if_settled(line);

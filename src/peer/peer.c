@@ -20,8 +20,7 @@ void peer_send(struct peer *peer, const struct record *record)
 
 static void announce(struct peer *peer, enum haul_kind kind)
 {
-	topics_announce(&peer->control->hub->topics, peer->session, kind, peer->view.error,
-			peer->view.reason);
+	topics_announce(&peer->control->hub->topics, peer->session, kind, &peer->view);
 }
 
 static void set_state(struct peer *peer, enum haul_peer_state state, int error, const char *why)
@@ -71,13 +70,13 @@ void peer_close(struct peer *peer, int error, const char *why)
 {
 	struct record farewell = {
 		.type = RECORD_FAREWELL,
-		.farewell = { .error = -ECONNRESET, .final = !peer->control->closing },
+		.farewell = { .error = -ECONNRESET, .final = !peer->control->hub->closing },
 	};
 
 	if (peer->view.state == HAUL_PEER_CLOSED)
 		return;
 	text_format(farewell.farewell.why, HAUL_TEXT_MAX, "the peer closed %s",
-		    peer->control->closing ? "its engine" : "the session");
+		    peer->control->hub->closing ? "its engine" : "the session");
 	peer_send(peer, &farewell);
 	set_state(peer, HAUL_PEER_CLOSED, error, why);
 	disconnect(peer);
@@ -225,6 +224,8 @@ static void closed_here(struct mail *mail, uint32_t bits)
 
 	(void)bits;
 	peer->released = true;
+	if (!peer->view.dialled)
+		peer->control->ended[peer->control->next_ended++ % ENDED_MAX] = peer->view.token;
 	peer_close(peer, -ECANCELED, "this side closed the session");
 	control_sweep_by(peer->control, 0);
 }
@@ -263,6 +264,9 @@ int peer_for_intro(struct control *control, const struct intro *intro, struct pe
 			return 0;
 		}
 	}
+	for (size_t i = 0; intro->session && i < ENDED_MAX; i++)
+		if (control->ended[i] == intro->session)
+			return fail(-ECONNRESET, "the peer closed the session");
 	int error = transports_check(control, intro);
 
 	while (!error && !token)

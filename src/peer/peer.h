@@ -52,7 +52,8 @@ struct peer {
 
 int peer_new(struct control *control, bool dialled, struct peer **peer);
 
-/* The acceptor's session for a dialler's intro: the one that it resumes, or else a new one. */
+/* The session that a dialler resumes, or else a new one. -ECONNRESET for one that this side ended.
+ */
 int peer_for_intro(struct control *control, const struct intro *intro, struct peer **peer);
 
 /* Takes the connection. After an error it has not, and the peer is as it was. */

@@ -147,7 +147,9 @@ static unsigned place_rail(struct peer *peer, enum haul_transport transport,
 			index++;
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
-		view->rails[index] = (struct rail_view){ transport, RAIL_DOWN, -1 };
+		view->rails[index] = (struct rail_view){ .transport = transport,
+							 .state = RAIL_DOWN,
+							 .numa_node = -1 };
 	}
 	return index;
 }
@@ -266,6 +268,8 @@ static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
 		const bool there = renew_port(&rail->remote, &peer->theirs.ports, &replaced);
 
 		view->numa_node = rail->local.numa_node;
+		view->remote_slot = rail->remote.slot;
+		view->remote_epoch = rail->remote.epoch;
 		if (!here || !there)
 			absence = here ? "the peer's port is down or gone"
 				       : "this side's port is down or gone";

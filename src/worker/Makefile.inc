@@ -15,6 +15,8 @@ libhaul_sources += \
 	src/worker/op.h \
 	src/worker/outbox.c \
 	src/worker/parcel.h \
+	src/worker/plain.c \
+	src/worker/plain.h \
 	src/worker/pull.c \
 	src/worker/queue.c \
 	src/worker/queue.h \

@@ -20,6 +20,7 @@ struct channel *channel_new(struct link *link, unsigned remote_worker)
 	channel->remote_worker = (uint16_t)remote_worker;
 	channel->credits = link->view.credits;
 	list_init(&channel->ready);
+	list_init(&channel->stranded);
 	list_init(&channel->scheduled);
 	list_init(&channel->tethers);
 	list_init(&channel->in.owing);
@@ -84,6 +85,10 @@ void channel_lanes_changed(struct channel *channel)
 	channel->replan = true;
 	if (channel->speaker && !channel_uses(channel, channel->speaker))
 		outbox_lose_speaker(channel);
+	list_for_each (op, &channel->stranded, struct op, wait) {
+		list_remove(&op->wait);
+		transfer_requeue(op);
+	}
 	if (channel->blocked || channel->in.urgent)
 		channel_schedule(channel);
 }

@@ -5,14 +5,14 @@
 #include "worker/service.h"
 #include "worker/transfer.h"
 
-static struct op *op_of(struct errand *errand)
+static struct op *errand_op(struct errand *errand)
 {
 	return container_of(errand, struct op, errand);
 }
 
 static void pin_segments(struct errand *errand)
 {
-	struct op *op = op_of(errand);
+	struct op *op = errand_op(errand);
 
 	for (struct segment *at = op->segments; at < op->segments + op->count; at++) {
 		if (at->region || at->length <= BOUNCE_MAX)
@@ -34,7 +34,7 @@ static bool is_pinned(const struct segment *segment)
 
 static void unpin_segments(struct errand *errand)
 {
-	struct op *op = op_of(errand);
+	struct op *op = errand_op(errand);
 
 	for (struct segment *at = op->segments; at < op->segments + op->count; at++) {
 		if (is_pinned(at)) {
@@ -48,9 +48,7 @@ static void unpin_segments(struct errand *errand)
 void transfer_pin(struct op *op)
 {
 	if (!op->worker->hub->config.op_registration) {
-		op_fail(op, -EPERM,
-			"the buffer is not registered, and op_registration is off; "
-			"use haul_alloc() or haul_register()");
+		op_fail(op, -EPERM, refusal_reason(-EPERM));
 	} else if (!op->now.busy) {
 		op->now.step = STEP_PIN;
 		op->now.has_ties = true;

@@ -420,6 +420,8 @@ static int open_grant(struct op *op, struct segment *segment)
 	if (needs_keys(&channel->link->view, segment->rights)) {
 		if (take_windows(grant)) {
 			bind_windows(grant, segment);
+		} else if (!grant->share->region && !worker->hub->config.op_registration) {
+			op_fail(op, -EPERM, refusal_reason(-EPERM));
 		} else {
 			count(&channel->link->tally->ops.op_registrations, 1);
 			run_errand(grant, &worker->hub->registrar, pin);

@@ -19,6 +19,7 @@ struct hub {
 	/* Two threads, so that a long registration never holds up a revoke. */
 	struct runner registrar, revoker;
 
+	_Atomic bool closing;
 	struct mailbox control;
 	void (*tether_news)(struct mail *mail, uint32_t bits); /* the control thread's handler */
 };

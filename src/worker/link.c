@@ -241,11 +241,10 @@ static int link_find(struct haul_worker *worker, haul_peer id, struct link **lin
 
 void link_admit(struct op *op)
 {
-	const int error =
-		op->worker->closing ? -ECANCELED : link_find(op->worker, op->peer, &op->now.link);
+	const int error = link_find(op->worker, op->peer, &op->now.link);
 
-	if (error == -ECANCELED)
-		op_fail(op, error, "the engine was closed");
+	if (error && atomic_load(&op->worker->hub->closing))
+		op_fail(op, -ECANCELED, "the engine was closed");
 	else if (error == -ENOTCONN)
 		op_fail(op, error,
 			"the peer's handle is stale: it was closed, or never was a peer");

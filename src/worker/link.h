@@ -62,7 +62,8 @@ struct channel {
 	uint64_t instance, token;
 	struct link *link;
 	struct haul_worker *worker;
-	struct list ready; /* ops with slices to post, which take turns */
+	struct list ready;    /* ops with slices to post, which take turns */
+	struct list stranded; /* ops that none of its lanes can carry, but a later one may */
 	struct list scheduled, tethers, node;
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;
@@ -78,6 +79,14 @@ void link_put(struct link *link);
 static inline bool link_is_current(const struct link *link)
 {
 	return link->version == load_relaxed(&link->session->version);
+}
+
+/* The link to a peer if its ops can go straight to `home`, or else NULL. */
+static inline struct link *link_if_ready(const struct haul_worker *worker, haul_peer id)
+{
+	struct link *link = worker->links[id & worker->link_mask];
+
+	return link && link->id == id && link->home && link_is_current(link) ? link : NULL;
 }
 
 /* Gives an op its channel, or has it wait for the peer, or fails it. */
@@ -127,6 +136,17 @@ static inline bool channel_uses(const struct channel *channel, const struct teth
 
 /* Sets `current` to the lane with the least backlog, or to NULL if none has room. */
 struct tether *channel_choose(struct channel *channel);
+
+/* The lane for the next slice. NULL while none has room, or the gate is closed. */
+static inline struct tether *channel_lane(struct channel *channel)
+{
+	struct tether *tether = channel->current;
+
+	if (unlikely(!remote_gate_is_open(channel->remote)))
+		return NULL;
+	return likely(tether && tether->backlog < tether->turn_ends) ? tether
+								     : channel_choose(channel);
+}
 
 /* Notes that a lane has been posted to. */
 static inline void channel_posted(struct channel *channel, struct tether *tether)

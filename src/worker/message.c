@@ -155,6 +155,7 @@ void message_reaped(struct message *message, struct haul_result *result)
 {
 	*result = (struct haul_result){
 		.kind = (uint16_t)message->kind,
+		.outcome = HAUL_APPLIED,
 		.user = load_acquire(&message->session->user),
 		.peer = message->public.peer,
 		.reason = "",

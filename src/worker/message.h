@@ -97,6 +97,13 @@ void outbox_last_word(struct channel *channel);
 void outbox_lose_speaker(struct channel *channel);
 bool outbox_waits_on(const struct tether *tether);
 
+/*
+ * An atomic for the peer's CPU travels in a frame, but it writes to a share. So one that is on its
+ * way is treated as a slice is: it gets the stop time, and giving it up takes a fence.
+ */
+bool outbox_is_sending_atomic(const struct op *op);
+bool outbox_has_atomic(const struct tether *tether);
+
 /* ---- inbox.c ---- */
 
 /* False if the frame has cost the lane its life. */

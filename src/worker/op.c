@@ -54,6 +54,9 @@ const char *refusal_reason(int error)
 	case -ETIMEDOUT:
 	case -ECANCELED:
 		return "the peer no longer waits for the message";
+	case -EPERM:
+		return "the buffer is not registered, and op_registration is off; use haul_alloc() "
+		       "or haul_register()";
 	case -EFAULT:
 		return "the local buffer is not accessible";
 	default:
@@ -84,7 +87,7 @@ void op_init(struct op *op, struct haul_worker *worker)
 static void defer(struct op *op)
 {
 	op->now.busy++;
-	chain_append(&op->worker->deferred, &op->parcel);
+	chain_append(&op->worker->deferred, &op->parcel, &op->parcel);
 }
 
 /* ---- Finishing ---- */
@@ -128,8 +131,7 @@ static void finish(struct op *op)
 	struct haul_worker *worker = op->worker;
 	struct link *link = op->now.link;
 
-	op->active.prev->next = op->active.next;
-	op->active.next->prev = op->active.prev;
+	list_unlink(&op->active);
 	if (unlikely(!op->queue)) {
 		finish_own(op);
 		return;
@@ -138,7 +140,7 @@ static void finish(struct op *op)
 		leave_batch(op);
 	struct op_counters *counters = link ? &link->tally->ops : &worker->counters;
 
-	count_latency(counters, MAX(worker->now, op->submitted) - op->submitted);
+	count_latency(counters, op->submitted, worker->now, 1);
 	if (unlikely(op->now.status))
 		count_failure(counters, op->now.status);
 	if (likely(op->now.channel))
@@ -221,6 +223,7 @@ void op_fail(struct op *op, int error, const char *reason)
 {
 	if (op->now.status || op->now.step == STEP_WIND_UP)
 		return;
+	op->parcel.kind = PARCEL_OP;
 	op->now.status = error;
 	op->reason = reason;
 	op->deadline = op->worker->now + op->worker->hub->config.stop_time;
@@ -260,18 +263,23 @@ static void give_up(struct op *op, int error, const char *what)
 
 static void sweep(struct op *op)
 {
-	const bool due = op->deadline <= op->worker->now;
+	struct haul_worker *worker = op->worker;
+	const bool cancelled = load_relaxed(&op->now.cancelled);
+	const bool atomic = !op->now.status && outbox_is_sending_atomic(op);
 
 	if (op->now.step == STEP_WIND_UP)
 		return;
-	if (op->now.status && due && op->now.step == STEP_TRANSFER)
+	if (atomic && !op->letter.graced && (cancelled || op->deadline <= worker->now)) {
+		op->letter.graced = true;
+		op->deadline = worker->now + worker->hub->config.stop_time;
+	}
+	if (op->deadline > worker->now && (!cancelled || op->now.status || atomic))
+		worker_sweep_by(worker, MAX(op->deadline, worker->now + SWEEP_GAP));
+	else if (!op->now.status)
+		give_up(op, cancelled ? -ECANCELED : -ETIMEDOUT,
+			cancelled ? "cancelled" : "the deadline passed");
+	else if (op->now.step == STEP_TRANSFER)
 		transfer_overstayed(op);
-	else if (!op->now.status && load_relaxed(&op->now.cancelled))
-		give_up(op, -ECANCELED, "cancelled");
-	else if (!op->now.status && due)
-		give_up(op, -ETIMEDOUT, "the deadline passed");
-	else if (!due)
-		worker_sweep_by(op->worker, MAX(op->deadline, op->worker->now + SWEEP_GAP));
 }
 
 void ops_for_each(struct haul_worker *worker, void (*visit)(struct op *op, void *arg), void *arg)
@@ -301,9 +309,13 @@ void ops_sweep(struct haul_worker *worker)
 
 /* ---- Starting ---- */
 
-static void run_other(struct op *op)
+static void run(struct op *op)
 {
 	switch (op->kind) {
+	case HAUL_OP_READ:
+	case HAUL_OP_WRITE:
+		transfer_start(op);
+		break;
 	case HAUL_OP_CAS:
 	case HAUL_OP_FAA:
 		if (op->ticket.rights & HAUL_ATOMIC_NIC)
@@ -330,14 +342,6 @@ static void run_other(struct op *op)
 	default: /* a grant, or a message, which may lend */
 		grants_open_for(op);
 	}
-}
-
-static inline void run(struct op *op)
-{
-	if (likely(op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE))
-		transfer_start(op);
-	else
-		run_other(op);
 }
 
 static void pass_barrier(struct op *op)
@@ -400,22 +404,19 @@ static void start_slowly(struct op *op)
 void op_start(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
-	struct link *link = worker->links[op->peer & worker->link_mask];
+	struct link *link = link_if_ready(worker, op->peer);
 
+	op->parcel.kind = PARCEL_OP;
 	list_append(&worker->ops, &op->active);
 	worker_sweep_by(worker, op->deadline);
-	if (unlikely(!link || link->id != op->peer || !link->home || !link_is_current(link) ||
-		     op->now.status || load_relaxed(&op->now.cancelled) ||
+	if (unlikely(!link || op->now.status || load_relaxed(&op->now.cancelled) ||
 		     op->kind > HAUL_OP_CALL)) {
 		start_slowly(op);
 		return;
 	}
 	op->now.link = link;
 	op->now.channel = channel_get(link->home);
-	if (likely(op->kind <= HAUL_OP_WRITE && !(op->flags & HAUL_BARRIER)))
-		run(op);
-	else
-		op_linked(op);
+	op_linked(op);
 }
 
 void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t deadline,

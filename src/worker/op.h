@@ -58,6 +58,7 @@ struct letter {
 	uint8_t class;
 	uint8_t error;
 	bool pulled;
+	bool graced; /* its op has been given the stop time */
 	bool posted; /* at least once, from STEP_SENT */
 	uint32_t method;
 	uint32_t number; /* in the outbox, from STEP_SENT */
@@ -83,7 +84,9 @@ struct op {
 		bool has_ties;    /* there may be grants, pins, a hold or a request to let go of */
 		bool applied;     /* the peer has acted on it, whatever its status */
 		bool rekeyed;
-		bool doomed; /* an op before its barrier has failed */
+		bool follows; /* plain, and like the op before it in all but its buffer and offset
+			       */
+		bool doomed;  /* an op before its barrier has failed */
 		_Atomic bool cancelled;
 		int32_t status;
 		uint32_t busy;
@@ -131,6 +134,11 @@ struct op {
 	void *spare; /* the queue's copy of segments, loans or a name */
 	size_t spare_size;
 };
+
+static inline struct op *op_of(struct parcel *parcel)
+{
+	return container_of(parcel, struct op, parcel);
+}
 
 /* Prepares zeroed memory to be an op, for any number of uses. */
 void op_init(struct op *op, struct haul_worker *worker);

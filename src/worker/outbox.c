@@ -27,9 +27,29 @@ void outbox_post(struct op *op)
 	channel_schedule(op->now.channel);
 }
 
+bool outbox_is_sending_atomic(const struct op *op)
+{
+	return op->now.step == STEP_SENT && op->letter.posted && op->letter.type == FRAME_SERVICE &&
+	       op->letter.method == SERVICE_ATOMIC;
+}
+
+bool outbox_has_atomic(const struct tether *tether)
+{
+	const struct outbox *out = &tether->channel->out;
+
+	return tether->has_atomic &&
+	       tether->last_atomic - out->acked - 1 < out->numbered - out->acked;
+}
+
 void outbox_withdraw(struct op *op)
 {
 	struct channel *channel = op->now.channel;
+
+	if (op->now.status && outbox_is_sending_atomic(op))
+		list_for_each (tether, &channel->tethers, struct tether, in_channel)
+			if (outbox_has_atomic(tether))
+				tether_fence(tether,
+					     "an atomic that was given up outlasted stop_time");
 
 	if (op->now.step == STEP_SENT)
 		channel->out.ops[op->letter.number % FRAME_WINDOW] = NULL;
@@ -88,7 +108,7 @@ static void number(struct channel *channel, struct op *op)
 	list_remove(&op->wait);
 	op->now.step = STEP_SENT;
 	letter->number = ++out->numbered;
-	letter->posted = false;
+	letter->posted = letter->graced = false;
 	out->ops[letter->number % FRAME_WINDOW] = op;
 	out->classes[letter->number % FRAME_WINDOW] = letter->class;
 	out->last_line = letter->class;
@@ -166,13 +186,19 @@ static bool transmit_next(struct channel *channel)
 	if (!transmit(channel, &frame, op))
 		return false;
 	out->posted++;
-	if (op && op->letter.posted) {
+	if (!op)
+		return true;
+	if (op->letter.posted) {
 		count(&counters->replays, 1);
-	} else if (op) {
+	} else {
 		op->letter.posted = true;
 		op->now.landed += service_has_effect(&op->letter);
 		if (op->letter.type != FRAME_SERVICE && op->queue)
 			count(&counters->bytes, op->letter.length);
+	}
+	if (outbox_is_sending_atomic(op)) {
+		channel->speaker->has_atomic = true;
+		channel->speaker->last_atomic = frame.number;
 	}
 	return true;
 }

@@ -7,6 +7,7 @@
 
 enum parcel_kind {
 	PARCEL_OP,
+	PARCEL_PLAIN, /* an op, for as long as it keeps to the short path: see plain.h */
 	PARCEL_MESSAGE,
 	PARCEL_EVENT
 };
@@ -29,11 +30,12 @@ static inline void chain_init(struct chain *chain)
 	chain->end = &chain->first;
 }
 
-static inline void chain_append(struct chain *chain, struct parcel *parcel)
+/* Appends the parcels from `first` to `last`, which are linked already. */
+static inline void chain_append(struct chain *chain, struct parcel *first, struct parcel *last)
 {
-	parcel->next = NULL;
-	*chain->end = parcel;
-	chain->end = &parcel->next;
+	last->next = NULL;
+	*chain->end = first;
+	chain->end = &last->next;
 }
 
 static inline struct parcel *chain_take(struct chain *chain)

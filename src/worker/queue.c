@@ -71,42 +71,86 @@ static void keep_detail(struct haul_queue *queue, struct detail *detail)
 	queue->details = detail;
 }
 
-static void drop_details(struct haul_queue *queue)
+static void drop_detail(struct haul_queue *queue)
 {
-	while (queue->details) {
-		struct detail *next = queue->details->next;
+	struct detail *detail = queue->details;
 
-		free(queue->details);
-		queue->details = next;
-	}
+	queue->details = detail->next;
+	free(detail);
 }
 
-static inline void take_op(struct haul_queue *queue, struct op *op, struct haul_result *result)
+static void drop_details(struct haul_queue *queue)
 {
-	*result = (struct haul_result){ .kind = op->kind,
-					.user = op->user,
-					.peer = op->peer,
-					.value = op->now.value,
-					.reason = "" };
-	if (unlikely(op->now.status)) {
-		result->status = op->now.status;
-		result->reason = op->reason;
-		if (!op->now.applied)
-			result->outcome = op->now.landed ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
-		if (op->detail)
-			keep_detail(queue, op->detail);
-		op->detail = NULL;
+	while (queue->details)
+		drop_detail(queue);
+}
+
+static COLD void take_failure(struct haul_queue *queue, struct op *op, struct haul_result *result)
+{
+	result->status = op->now.status;
+	result->reason = op->reason;
+	if (!op->now.applied)
+		result->outcome = op->now.landed ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
+	if (op->detail)
+		keep_detail(queue, op->detail);
+	op->detail = NULL;
+}
+
+static inline void report(struct op *op, struct haul_result *result)
+{
+	*result = (struct haul_result){
+		.kind = op->kind,
+		.outcome = HAUL_APPLIED,
+		.user = op->user,
+		.peer = op->peer,
+		.value = op->now.value,
+		.reason = "",
+	};
+	op->in_use = false;
+}
+
+/* Gives back the slots of a chain of ops. */
+static inline void recycle(struct haul_queue *queue, struct op *first, struct op *last,
+			   unsigned count)
+{
+	if (likely(kind_takes_room(first->kind))) {
+		queue->used -= count;
+		queue->used_by_peer[first->peer & queue->peer_mask] -= count;
 	}
+	last->parcel.next = queue->spare;
+	queue->spare = &first->parcel;
+	queue->spare_count += count;
+}
+
+static void take_op(struct haul_queue *queue, struct op *op, struct haul_result *result)
+{
+	report(op, result);
+	if (unlikely(op->now.status))
+		take_failure(queue, op, result);
 	if (unlikely(op->now.has_buffers))
 		release_buffers(queue, op);
-	if (likely(kind_takes_room(op->kind))) {
-		queue->used--;
-		queue->used_by_peer[op->peer & queue->peer_mask]--;
-	}
-	op->in_use = false;
-	op->parcel.next = queue->spare;
-	queue->spare = &op->parcel;
-	queue->spare_count++;
+	recycle(queue, op, op, 1);
+}
+
+/* Takes ops to one peer that have kept to the short path, from a first that has. */
+static unsigned take_plain(struct haul_queue *queue, struct parcel **next,
+			   struct haul_result *results, unsigned max)
+{
+	struct op *const first = op_of(*next);
+	const haul_peer peer = first->peer;
+	struct haul_result *result = results;
+	struct parcel *parcel = *next;
+	struct op *op;
+
+	do {
+		op = op_of(parcel);
+		report(op, result++);
+		parcel = parcel->next;
+	} while (result < results + max && parcel && parcel->kind == PARCEL_PLAIN &&
+		 op_of(parcel)->peer == peer);
+	*next = parcel;
+	recycle(queue, first, op, (unsigned)(result - results));
+	return (unsigned)(result - results);
 }
 
 static void take_event(struct haul_queue *queue, struct event *event, struct haul_result *result)
@@ -115,6 +159,8 @@ static void take_event(struct haul_queue *queue, struct event *event, struct hau
 
 	*result = (struct haul_result){
 		.kind = (uint16_t)event->kind,
+		.outcome = HAUL_APPLIED,
+		.value = event->instance,
 		.status = event->error,
 		.user = load_acquire(&event->session->user),
 		.peer = event->session->id,
@@ -132,18 +178,22 @@ static unsigned take(struct haul_queue *queue, struct haul_result *results, unsi
 	struct parcel *next = queue->taken;
 	unsigned count = 0;
 
-	for (; count < max && (next || (next = chute_pop(&queue->results))); count++) {
+	while (count < max && (next || (next = chute_pop(&queue->results)))) {
 		struct parcel *parcel = next;
+		struct haul_result *result = &results[count];
 
+		if (parcel->kind == PARCEL_PLAIN) {
+			count += take_plain(queue, &next, result, max - count);
+			continue;
+		}
 		next = parcel->next;
-		if (likely(parcel->kind == PARCEL_OP))
-			take_op(queue, container_of(parcel, struct op, parcel), &results[count]);
+		count++;
+		if (parcel->kind == PARCEL_OP)
+			take_op(queue, op_of(parcel), result);
 		else if (parcel->kind == PARCEL_MESSAGE)
-			message_reaped(container_of(parcel, struct message, parcel),
-				       &results[count]);
+			message_reaped(container_of(parcel, struct message, parcel), result);
 		else
-			take_event(queue, container_of(parcel, struct event, parcel),
-				   &results[count]);
+			take_event(queue, container_of(parcel, struct event, parcel), result);
 	}
 	queue->taken = next;
 	return count;
@@ -242,7 +292,7 @@ static void take_particular(struct haul_queue *queue, const void *user, struct h
 	for (struct parcel **place = &queue->taken;; place = &(*place)->next) {
 		while (!*place && await(queue, -1))
 			*place = chute_pop(&queue->results);
-		struct op *op = container_of(*place, struct op, parcel);
+		struct op *op = op_of(*place);
 
 		if ((*place)->kind == PARCEL_OP && op->user == user) {
 			*place = op->parcel.next;
@@ -270,10 +320,12 @@ int queue_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 		arm(queue);
 	else if (queue->pollable)
 		show_taken(queue);
-	if (result.status)
-		return fail(result.status, "cannot look up \"%s\": %s", name ? name : "",
-			    result.reason);
-	return 0;
+	if (!result.status)
+		return 0;
+	fail(result.status, "cannot look up \"%s\": %s", name, result.reason);
+	if (queue->details && queue->details->text == result.reason)
+		drop_detail(queue); /* there may never be a reap to do it */
+	return result.status;
 }
 
 /* ---- Cancelling and closing ---- */
@@ -382,7 +434,7 @@ static void drain(struct haul_queue *queue, haul_result_fn *last, void *arg)
 	while (queue_reap(queue, &result, 1, queue->spare_count < queue->slot_count ? -1 : 0)) {
 		if (result.message)
 			message_release(result.message);
-		else if (last && result.kind < HAUL_GOT_MESSAGE && result.user != queue)
+		else if (last && result.kind <= HAUL_OP_EVICT)
 			last(arg, &result);
 	}
 }

@@ -62,11 +62,17 @@ int queue_grow(struct haul_queue *queue, size_t count);
 void queue_submit_last(struct haul_queue *queue);
 
 /* The worker collects a turn's results, and then hands each queue its own at once. */
-static inline void queue_stage(struct haul_queue *queue, struct parcel *parcel)
+static inline void queue_stage_chain(struct haul_queue *queue, struct parcel *first,
+				     struct parcel *last)
 {
 	if (!queue->staged.first)
 		list_append(&queue->worker->staged, &queue->staged_node);
-	chain_append(&queue->staged, parcel);
+	chain_append(&queue->staged, first, last);
+}
+
+static inline void queue_stage(struct haul_queue *queue, struct parcel *parcel)
+{
+	queue_stage_chain(queue, parcel, parcel);
 }
 
 unsigned queues_publish(struct haul_worker *worker);

@@ -20,6 +20,8 @@ struct rail_view {
 	enum haul_transport transport;
 	enum rail_state state;
 	int numa_node;
+	uint8_t remote_slot; /* of the device at its other end, as is the epoch */
+	uint32_t remote_epoch;
 };
 
 struct view {

@@ -2,10 +2,12 @@
  * What becomes of slices: done, refused, or lost with their lane. A lost slice rewinds its op's
  * cursor, so everything from there is posted again. On the worker.
  */
+#include "worker/plain.h"
 #include "worker/transfer.h"
 
 static void rewind_to(struct op *op, const struct slice *slice)
 {
+	op->parcel.kind = PARCEL_OP;
 	op->now.cursor = MIN(op->now.cursor, slice->position);
 	op->segment = op->segments;
 }
@@ -29,31 +31,34 @@ static COLD void slice_refused(const struct slice *slice)
 	op_fail(op, slice->error, refusal_reason(slice->error));
 }
 
+static void retire(struct tether *tether, const struct slice *slice)
+{
+	struct rail_counters *counters = tether->attached->counters;
+
+	tether->backlog -= slice->length;
+	count(&counters->ops, 1);
+	if (unlikely(slice->error))
+		slice_refused(slice);
+	else
+		count(&counters->bytes, slice->length);
+	op_unbusy(slice->op);
+}
+
 void transfer_completed(struct tether *tether)
 {
-	struct lane *lane = tether->attached;
-	const struct ledger ledger = lane->ledger;
-	uint64_t retired = 0;
-	uint64_t unmoved = 0;
-	uint64_t slices = 0;
+	struct ledger *ledger = &tether->attached->ledger;
 
-	for (uint32_t number = ledger.head; number != ledger.done; number++) {
-		const struct slice *slice = ledger_at(&ledger, number);
+	while (ledger->head != ledger->done) {
+		const struct slice *slice = ledger_at(ledger, ledger->head);
 
-		if (unlikely(!slice->op))
+		if (plain_succeeded(slice)) {
+			plain_finish(tether);
 			continue;
-		retired += slice->length;
-		slices++;
-		if (unlikely(slice->error)) {
-			unmoved += slice->length;
-			slice_refused(slice);
 		}
-		op_unbusy(slice->op);
+		ledger->head++;
+		if (slice->op)
+			retire(tether, slice);
 	}
-	lane->ledger.head = ledger.done;
-	tether->backlog -= retired;
-	count(&lane->counters->ops, slices);
-	count(&lane->counters->bytes, retired - unmoved);
 }
 
 bool transfer_needs_fence(const struct ledger *ledger)

@@ -209,7 +209,9 @@ static void load_grant(struct op *op, const struct haul_op *given)
 	load_lendable(op, &op->single,
 		      &(struct haul_loan){ given->buf, given->len, given->rights, 0 });
 	op->ticket_out = given->ticket_out;
-	op->expires = given->expiry_ms ? op->submitted + given->expiry_ms * MILLISECOND : NEVER;
+	op->expires = given->expiry_ms && given->expiry_ms != HAUL_FOREVER
+			      ? op->submitted + given->expiry_ms * MILLISECOND
+			      : NEVER;
 	if (!given->ticket_out)
 		reject(op, -EINVAL, "a grant needs ticket_out");
 }
@@ -340,6 +342,7 @@ static COLD void check_flags(struct op *op, uint32_t flags)
 
 static inline void load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline)
 {
+	op->parcel.kind = PARCEL_OP;
 	op->now = (struct op_state){ 0 };
 	op->kind = (uint16_t)given->kind;
 	op->flags = (uint16_t)given->flags;
@@ -362,15 +365,75 @@ static inline void load(struct op *op, const struct haul_op *given, uint64_t now
 		reject(op, -EINVAL, "the op has fields that this library does not know; zero them");
 }
 
+static bool is_plain(const struct op *op)
+{
+	return (op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_READ) && !op->now.status &&
+	       !(op->flags & ~(HAUL_ONCE | HAUL_FAIL_FAST)) && op->segments == &op->single &&
+	       op->length && op->single.region && op->single.region->kind == REGION_CHUNK &&
+	       !op->ticket.holder;
+}
+
+static inline bool is_alike(const struct haul_op *op, const struct haul_op *model)
+{
+	return !memcmp(&op->kind, &model->kind, sizeof(op->kind) + sizeof(op->flags)) &&
+	       op->peer == model->peer &&
+	       !memcmp(&op->timeout_ms, &model->timeout_ms,
+		       sizeof(op->timeout_ms) + sizeof(op->count)) &&
+	       op->ticket == model->ticket &&
+	       !((uintptr_t)op->segments | op->reserved32 | op->reserved[0] | op->reserved[1]);
+}
+
+/* Loads the ops that follow a plain one, whose checks they mostly share. Returns the last. */
+static struct op *load_followers(struct op *leader, const struct haul_op **given,
+				 const struct haul_op *end)
+{
+	const struct haul_op model = **given;
+	const struct ticket ticket = leader->ticket;
+	struct haul_region *const chunk = leader->single.region;
+	const uintptr_t base = (uintptr_t)chunk->base;
+	const uint64_t size = chunk->length;
+	const struct haul_op *next = *given + 1;
+	struct op *op = leader;
+
+	for (; next < end && is_alike(next, &model); next++) {
+		const uint64_t length = next->len;
+
+		if (!length || !range_fits((uintptr_t)next->buf - base, length, size) ||
+		    !range_fits(next->offset, length, ticket.length))
+			break;
+		op = op_of(op->parcel.next);
+		op->parcel.kind = PARCEL_PLAIN;
+		op->kind = leader->kind;
+		op->flags = leader->flags;
+		op->peer = model.peer;
+		op->user = next->user;
+		op->submitted = leader->submitted;
+		op->deadline = leader->deadline;
+		op->now = (struct op_state){ .follows = true };
+		op->in_use = true;
+		op->count = 1;
+		op->segments = &op->single;
+		op->length = length;
+		op->single.buf = next->buf;
+		op->single.length = length;
+		op->single.offset = next->offset;
+		op->single.region = chunk;
+		op->ticket = ticket;
+	}
+	*given = next - 1;
+	return op;
+}
+
 /* Each barrier waits for the ops since the last barrier, that one included. */
 static COLD void tie_barriers(struct parcel *first)
 {
 	for (struct parcel *at = first; at; at = at->next) {
-		struct op *barrier = container_of(at, struct op, parcel);
+		struct op *barrier = op_of(at);
 
 		for (; barrier->flags & HAUL_BARRIER && first != at; first = first->next) {
-			struct op *earlier = container_of(first, struct op, parcel);
+			struct op *earlier = op_of(first);
 
+			earlier->parcel.kind = PARCEL_OP;
 			earlier->flags |= HAUL_VISIBLE;
 			earlier->now.barrier = barrier;
 			barrier->now.awaited++;
@@ -409,12 +472,15 @@ static inline int admit(struct haul_queue *queue, const struct haul_op *ops, uns
 	uint64_t used = queue->used;
 	uint32_t fullest = 0;
 
-	for (const struct haul_op *op = ops; op < ops + count; op++) {
-		if (likely(kind_takes_room(op->kind))) {
-			const uint32_t now_used = ++used_by_peer[op->peer & queue->peer_mask];
+	for (const struct haul_op *op = ops, *first; (first = op) < ops + count;) {
+		while (++op < ops + count && op->peer == first->peer && op->kind == first->kind)
+			;
+		if (likely(kind_takes_room(first->kind))) {
+			const uint32_t now_used = used_by_peer[first->peer & queue->peer_mask] +=
+				(uint32_t)(op - first);
 
 			fullest = MAX(fullest, now_used);
-			used++;
+			used += (uint64_t)(op - first);
 		}
 	}
 	if (unlikely(used > queue->depth || fullest > queue->peer_depth))
@@ -442,10 +508,17 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	uint32_t flags = 0;
 
 	for (const struct haul_op *given = ops; given < ops + count; given++) {
-		last = next;
-		next = last->next;
+		struct op *op = op_of(next);
+
 		flags |= given->flags;
-		load(container_of(last, struct op, parcel), given, now, deadline);
+		load(op, given, now, deadline);
+		if (is_plain(op)) {
+			op->parcel.kind = PARCEL_PLAIN;
+			if (given + 1 < ops + count)
+				op = load_followers(op, &given, ops + count);
+		}
+		last = &op->parcel;
+		next = last->next;
 	}
 	queue->spare = next;
 	last->next = NULL;
@@ -457,11 +530,12 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 
 void queue_submit_last(struct haul_queue *queue)
 {
-	struct op *op = container_of(queue->spare, struct op, parcel);
+	struct op *op = op_of(queue->spare);
 
 	queue->spare = op->parcel.next;
 	queue->spare_count--;
 	op->parcel.next = NULL;
+	op->parcel.kind = PARCEL_OP;
 	op->now = (struct op_state){ 0 };
 	op->kind = OP_REVOKE_ALL;
 	op->user = queue;

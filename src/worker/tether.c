@@ -37,6 +37,19 @@ void tether_fail(struct tether *tether, int error, bool path, const char *why)
 		channel_lanes_changed(tether->channel);
 }
 
+static void close_gate(struct tether *tether)
+{
+	if (!tether->ending.fence)
+		atomic_fetch_add(&tether->remote->fences, 1);
+	tether->ending.fence = true;
+}
+
+void tether_fence(struct tether *tether, const char *why)
+{
+	close_gate(tether);
+	tether_fail(tether, -ETIMEDOUT, false, why);
+}
+
 /* ---- What the lane says ---- */
 
 static void made_progress(struct tether *tether)
@@ -238,9 +251,8 @@ static void retire(struct tether *tether)
 	struct haul_worker *worker = tether->worker;
 
 	if (tether->attached) {
-		tether->ending.fence = transfer_needs_fence(&tether->attached->ledger);
-		if (tether->ending.fence)
-			atomic_fetch_add(&tether->remote->fences, 1);
+		if (transfer_needs_fence(&tether->attached->ledger) || outbox_has_atomic(tether))
+			close_gate(tether);
 		count(&tether->attached->counters->errors,
 		      tether->ending.error || ledger_count(&tether->attached->ledger));
 		transfer_lost(tether);

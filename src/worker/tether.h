@@ -46,6 +46,8 @@ struct tether {
 	bool full; /* until it completes something */
 	bool far;  /* from the worker's NUMA node */
 	bool used, fruitful;
+	bool has_atomic; /* it has carried one, in a frame that may be unacknowledged: */
+	uint32_t last_atomic;
 	bool watched, progressed; /* for a stall, and since the last look */
 	uint64_t since;           /* it last made progress, or began to drain */
 	struct list unflushed, in_channel, in_worker, stopping;
@@ -78,6 +80,9 @@ bool tether_request(struct channel *channel, unsigned rail);
 
 /* Takes a lane out of use. It is retired later in the worker's turn. `error` may be 0. */
 void tether_fail(struct tether *tether, int error, bool path, const char *why);
+
+/* The same, with the gate closed at once: a result is about to give up something that it holds. */
+void tether_fence(struct tether *tether, const char *why);
 
 void tethers_flush(struct haul_worker *worker);
 void tethers_stop(struct haul_worker *worker);

@@ -176,14 +176,18 @@ static void announce_to(struct haul_queue *queue, const struct event *news)
 	queue_deliver(queue, &event->parcel);
 }
 
-void topics_announce(struct topics *topics, struct session *session, enum haul_kind kind, int error,
-		     const char *reason)
+void topics_announce(struct topics *topics, struct session *session, enum haul_kind kind,
+		     const struct view *view)
 {
 	struct event news = {
-		.parcel.kind = PARCEL_EVENT, .session = session, .kind = kind, .error = error
+		.parcel.kind = PARCEL_EVENT,
+		.session = session,
+		.kind = kind,
+		.instance = view->remote ? view->remote->instance : 0,
+		.error = view->error,
 	};
 
-	text_format(news.reason, sizeof(news.reason), "%s", error ? reason : "");
+	text_format(news.reason, sizeof(news.reason), "%s", view->error ? view->reason : "");
 	rcu_enter();
 	const struct range range = find(load_acquire(&topics->table), HAUL_TOPIC_PEERS);
 

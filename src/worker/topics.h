@@ -7,6 +7,7 @@
 #include "worker/parcel.h"
 
 struct session;
+struct view;
 
 struct topics {
 	struct subscriptions *_Atomic table;
@@ -18,6 +19,7 @@ struct event {
 	struct parcel parcel;
 	struct session *session;
 	enum haul_kind kind;
+	uint64_t instance;
 	int error;
 	char reason[HAUL_TEXT_MAX];
 };
@@ -38,5 +40,5 @@ bool topics_deliver(struct topics *topics, struct haul_worker *worker, uint32_t 
 		    uint64_t source, struct parcel *parcel);
 
 /* On the control thread: tells every subscriber about a peer. */
-void topics_announce(struct topics *topics, struct session *session, enum haul_kind kind, int error,
-		     const char *reason);
+void topics_announce(struct topics *topics, struct session *session, enum haul_kind kind,
+		     const struct view *view);

@@ -26,6 +26,10 @@ void transfer_requeue(struct op *op)
 
 static COLD enum progress refused(struct op *op, struct tether *tether, int error)
 {
+	if (error == POSTED_AND_SPOILED) {
+		op->now.landed++;
+		error = -ESTALE;
+	}
 	if (error != -EAGAIN) {
 		op_fail(op, error, refusal_reason(error));
 		return MOVED;
@@ -203,8 +207,26 @@ static bool serves(const struct op *op, const struct lane *lane)
 {
 	if (!is_atomic(op))
 		return !lane->device || ticket_opens(&op->ticket, lane);
-	return lane->device && lane->device->atomics &&
-	       lane->spec.remote.slot == op->ticket.atomic_slot && ticket_opens(&op->ticket, lane);
+	return lane->device && lane->spec.remote.slot == op->ticket.atomic_slot &&
+	       ticket_opens(&op->ticket, lane);
+}
+
+/* Whether the op's ticket is good on a rail that has no lane just now. */
+static bool may_get_a_lane(const struct op *op)
+{
+	const struct view *view = &op->now.link->view;
+	const struct ticket *ticket = &op->ticket;
+	const uint32_t slots = is_atomic(op) ? 1U << ticket->atomic_slot % DEVICES_MAX : UINT32_MAX;
+
+	if (view_transport(view) == HAUL_TRANSPORT_SHM)
+		return !is_atomic(op);
+	for (const struct rail_view *rail = view->rails; rail < view->rails + view->rail_count;
+	     rail++)
+		if (rail->transport == HAUL_TRANSPORT_VERBS &&
+		    (ticket->key_mask & slots) >> rail->remote_slot & 1 &&
+		    ticket->epoch >= rail->remote_epoch)
+			return true;
+	return false;
 }
 
 /* The lane whose turn it is cannot carry this op. */
@@ -223,11 +245,13 @@ static COLD enum progress post_elsewhere(struct op *op, const struct lane *passe
 		if (live && !tether->full &&
 		    (is_atomic(op) ? post_atomic(op, tether) : post_slice(op, tether)) == MOVED)
 			return MOVED;
-		hope |= live || channel->link->view.rails[tether->rail].state == RAIL_UP;
+		hope |= live;
 	}
 	if (hope)
 		return BLOCKED;
-	if (is_atomic(op))
+	if (may_get_a_lane(op))
+		list_append(&channel->stranded, &op->wait);
+	else if (is_atomic(op))
 		op_fail(op, -EOPNOTSUPP,
 			"the share's atomics live in one NIC, and no lane to that NIC is up");
 	else
@@ -238,15 +262,10 @@ static COLD enum progress post_elsewhere(struct op *op, const struct lane *passe
 /* Posts one slice of an op that is on no list. */
 static inline enum progress advance(struct op *op, struct channel *channel)
 {
-	struct tether *tether = channel->current;
+	struct tether *tether = channel_lane(channel);
 
-	if (unlikely(!remote_gate_is_open(channel->remote)))
+	if (!tether)
 		return BLOCKED;
-	if (unlikely(!tether || tether->backlog >= tether->turn_ends)) {
-		tether = channel_choose(channel);
-		if (!tether)
-			return BLOCKED;
-	}
 	if (unlikely(is_atomic(op) || !serves(op, tether->attached)))
 		return post_elsewhere(op, tether->attached);
 	return post_slice(op, tether);
@@ -284,6 +303,7 @@ static void finished(struct op *op)
 		op_wind_up(op);
 		return;
 	}
+	op->now.applied = true;
 	letter_init(&op->letter, FRAME_NOTICE, CLASS_NOTICE, op->notice);
 	outbox_post(op);
 }

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "worker/grant.h"
 #include "worker/message.h"
+#include "worker/plain.h"
 #include "worker/queue.h"
 
 #define STOPPING_POLL MILLISECOND /* a lane that is draining may give no event */
@@ -35,14 +36,19 @@ static unsigned take_inbound(struct haul_worker *worker, unsigned budget)
 	struct parcel *next = worker->taken;
 	unsigned count = 0;
 
-	for (; count < budget && (next || (next = chute_pop(&worker->inbound))); count++) {
+	while (count < budget && (next || (next = chute_pop(&worker->inbound)))) {
 		struct parcel *parcel = next;
+		const unsigned started =
+			parcel->kind == PARCEL_PLAIN ? plain_start(worker, &next) : 0;
 
+		count += MAX(started, 1U);
+		if (started)
+			continue;
 		next = parcel->next;
-		if (likely(parcel->kind == PARCEL_OP))
-			op_start(container_of(parcel, struct op, parcel));
-		else
+		if (parcel->kind == PARCEL_MESSAGE)
 			message_released(container_of(parcel, struct message, parcel));
+		else
+			op_start(op_of(parcel));
 	}
 	worker->taken = next;
 	return count;
@@ -54,7 +60,7 @@ static unsigned resume_deferred(struct haul_worker *worker)
 
 	while (worker->deferred.first) {
 		for (struct parcel *next = chain_take(&worker->deferred); next; count++) {
-			struct op *op = container_of(next, struct op, parcel);
+			struct op *op = op_of(next);
 
 			next = next->next;
 			op_unbusy(op);

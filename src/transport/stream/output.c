@@ -57,26 +57,44 @@ static bool admit(struct stream *stream, uint32_t header, uint32_t payload)
 	return true;
 }
 
-int stream_post(struct lane *lane, const struct work *work)
+static inline int post(struct stream *stream, const struct slice *given, uint64_t share,
+		       uint64_t offset)
 {
-	struct stream *stream = stream_of(lane);
-	const bool writes = work->slice.kind == SLICE_WRITE;
-	const uint32_t payload = writes ? work->slice.length : 0;
+	struct ledger *ledger = &stream->lane.ledger;
+	const bool writes = given->kind == SLICE_WRITE;
+	const uint32_t payload = writes ? given->length : 0;
 
-	if (ledger_count(&lane->ledger) >= stream->window ||
-	    !admit(stream, RECORD_REQUEST, payload))
+	if (ledger_count(ledger) >= stream->window || !admit(stream, RECORD_REQUEST, payload))
 		return -EAGAIN;
-	struct slice *slice = ledger_push(&lane->ledger, &work->slice);
+	struct slice *slice = ledger_push(ledger, given);
 	uint8_t *header = append(&stream->out, RECORD_REQUEST);
 
 	slice->scratch = payload > COPIED_MAX; /* until its reference has been sent */
-	record_put(header, writes ? RECORD_WRITE : RECORD_READ, slice->length);
-	put64(header + RECORD_SHARE_AT, work->ticket->share);
-	put64(header + RECORD_OFFSET_AT, work->offset);
+	record_put(header, writes ? RECORD_WRITE : RECORD_READ, given->length);
+	put64(header + RECORD_SHARE_AT, share);
+	put64(header + RECORD_OFFSET_AT, offset);
 	append_payload(
 		&stream->out,
-		(struct reference){ .bytes = slice->buf, .slice = slice, .length = payload });
+		(struct reference){ .bytes = given->buf, .slice = slice, .length = payload });
 	return 0;
+}
+
+int stream_post(struct lane *lane, const struct work *work)
+{
+	return post(stream_of(lane), &work->slice, work->ticket->share, work->offset);
+}
+
+unsigned stream_post_run(struct lane *lane, struct run *run)
+{
+	const struct run_slice *next = run->slices;
+
+	for (; next < run->slices + run->count; next++) {
+		const struct slice slice = run_to_slice(run->kind, next);
+
+		if (post(stream_of(lane), &slice, run->ticket->share, next->offset))
+			break;
+	}
+	return (unsigned)(next - run->slices);
 }
 
 int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,

@@ -297,6 +297,7 @@ const struct transport_ops tcp_transport = {
 	.destroy = tcp_destroy,
 	.attach = tcp_attach,
 	.post = stream_post,
+	.post_run = stream_post_run,
 	.send = stream_send,
 	.flush = tcp_flush,
 	.stop = tcp_stop,

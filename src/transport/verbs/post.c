@@ -181,11 +181,12 @@ static inline bool has_room(struct verbs_lane *lane, bool visible)
 	       has_last_room(lane, visible);
 }
 
-static inline int added(struct verbs_lane *lane, uint32_t length)
+static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 {
-	lane->station->room--;
+	lane->station->room -= wrs;
+	lane->until_signal -= wrs;
 	lane->unsignaled_bytes += length;
-	if (unlikely(--lane->until_signal == 0 || lane->unsignaled_bytes >= SIGNAL_BYTES))
+	if (unlikely(lane->until_signal == 0 || lane->unsignaled_bytes >= SIGNAL_BYTES))
 		signal_tail(lane);
 	if (unlikely(lane->next_wr >= lane->chain_full || lane->next_sge >= lane->sges_full))
 		ring_doorbell(lane);
@@ -225,7 +226,7 @@ static int post_atomic(struct verbs_lane *lane, const struct work *work)
 	wr->wr.atomic.rkey = work->ticket->keys[lane->lane.spec.remote.slot];
 	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
 	wr->wr.atomic.swap = work->operand;
-	return added(lane, WORD_SIZE);
+	return added(lane, 1, WORD_SIZE);
 }
 
 static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const struct work *work,
@@ -238,7 +239,7 @@ static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const st
 	return wr;
 }
 
-static __attribute__((noinline)) int post_transfer(struct verbs_lane *lane, const struct work *work)
+static int post_transfer(struct verbs_lane *lane, const struct work *work)
 {
 	const struct slice *slice = &work->slice;
 	const bool write = slice->kind == SLICE_WRITE;
@@ -270,32 +271,80 @@ static __attribute__((noinline)) int post_transfer(struct verbs_lane *lane, cons
 		lane->owes_read = true;
 		lane->station->room--;
 	}
-	return added(lane, slice->length);
+	return added(lane, 1, slice->length);
 }
 
 int verbs_post(struct lane *handle, const struct work *work)
 {
 	struct verbs_lane *lane = lane_of(handle);
-	const struct slice *slice = &work->slice;
 
-	if (!has_room(lane, slice->flags & SLICE_VISIBLE))
+	if (!has_room(lane, work->slice.flags & SLICE_VISIBLE))
 		return -EAGAIN;
-	if (unlikely(slice->kind > SLICE_WRITE))
-		return post_atomic(lane, work);
-	if (unlikely(slice->flags || work->count != 1))
-		return post_transfer(lane, work);
+	return work->slice.kind > SLICE_WRITE ? post_atomic(lane, work) : post_transfer(lane, work);
+}
 
-	/* The short path: one piece of registered host memory. */
-	const struct piece *piece = work->pieces;
-	const uint32_t length = piece->length;
-	const bool write = slice->kind == SLICE_WRITE;
-	struct ibv_send_wr *wr =
-		add_transfer(lane, work, write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, 0);
+/* How many WRs may be added before has_room() or added() could have anything to say. */
+static uint32_t clear_stretch(const struct verbs_lane *lane)
+{
+	const uint32_t held = ledger_count(&lane->lane.ledger) + 1;
+	const uint32_t in_queue = lane->depth - MIN(lane->depth, held);
+	const uint32_t in_cq = (lane->station->room - MIN(lane->station->room, held)) / 2;
+	const uint32_t in_chain =
+		(uint32_t)MIN(lane->chain_full - lane->next_wr, lane->sges_full - lane->next_sge);
 
-	set_piece(lane, wr, piece->buf, length, piece->lkey);
-	if (write && length <= lane->inline_size)
-		wr->send_flags = IBV_SEND_INLINE;
-	return added(lane, length);
+	return MIN(MIN(in_queue, in_cq), MIN(in_chain, lane->until_signal));
+}
+
+/* Adds the WRs of such a stretch, with the lane's state in registers. Returns where it ended. */
+static const struct run_slice *add_stretch(struct verbs_lane *lane, const struct run *run,
+					   const struct run_slice *first,
+					   const struct run_slice *end)
+{
+	const enum slice_kind kind = run->kind;
+	const enum ibv_wr_opcode opcode =
+		kind == SLICE_WRITE ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+	const uint32_t inline_size = kind == SLICE_WRITE ? lane->inline_size : 0;
+	const uint32_t lkey = run->lkey;
+	const uint32_t rkey = run->ticket->keys[lane->lane.spec.remote.slot];
+	const uint64_t address = run->ticket->address;
+	const uint64_t id = wr_id_make(FOR_SLICE, lane->handle, 0);
+	struct ledger ledger = lane->lane.ledger;
+	struct ibv_send_wr *wr = lane->next_wr;
+	struct ibv_sge *sge = lane->next_sge;
+	uint64_t bytes = lane->unsignaled_bytes;
+	const struct run_slice *next = first;
+
+	do {
+		const struct slice slice = run_to_slice(kind, next);
+
+		wr->wr_id = id | ledger.tail;
+		wr->sg_list = sge;
+		wr->num_sge = 1;
+		wr->opcode = opcode;
+		wr->send_flags = slice.length <= inline_size ? IBV_SEND_INLINE : 0;
+		wr->wr.rdma.remote_addr = address + next->offset;
+		wr->wr.rdma.rkey = rkey;
+		wr++;
+		*sge++ = (struct ibv_sge){ (uintptr_t)slice.buf, slice.length, lkey };
+		ledger_push(&ledger, &slice);
+		bytes += slice.length;
+	} while (++next < end && bytes < SIGNAL_BYTES);
+	lane->lane.ledger.tail = ledger.tail;
+	lane->next_wr = wr;
+	lane->next_sge = sge;
+	added(lane, (uint32_t)(next - first), bytes - lane->unsignaled_bytes);
+	return next;
+}
+
+unsigned verbs_post_run(struct lane *handle, struct run *run)
+{
+	struct verbs_lane *lane = lane_of(handle);
+	const struct run_slice *const end = run->slices + run->count;
+	const struct run_slice *next = run->slices;
+
+	for (uint32_t stretch; next < end && (stretch = clear_stretch(lane));)
+		next = add_stretch(lane, run, next, next + MIN(stretch, (uint32_t)(end - next)));
+	return (unsigned)(next - run->slices);
 }
 
 /* Even an inline frame waits in the ring, since the device copies it only at the doorbell. */
@@ -319,7 +368,7 @@ int verbs_send(struct lane *handle, const void *header, uint32_t header_length, 
 	wr->imm_data = htobe32(lane->remote.handle);
 	if (length <= lane->inline_size)
 		wr->send_flags = IBV_SEND_INLINE;
-	return added(lane, length);
+	return added(lane, 1, length);
 }
 
 /* Before the lane is attached, so outside its ledger. */

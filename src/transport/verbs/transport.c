@@ -129,6 +129,7 @@ const struct transport_ops verbs_transport = {
 	.destroy = verbs_destroy,
 	.attach = verbs_attach,
 	.post = verbs_post,
+	.post_run = verbs_post_run,
 	.send = verbs_send,
 	.flush = verbs_flush,
 	.stop = verbs_stop,

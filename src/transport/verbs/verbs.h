@@ -438,6 +438,7 @@ void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
 /* post.c */
 int chain_init(struct verbs_lane *lane);
 int verbs_post(struct lane *handle, const struct work *work);
+unsigned verbs_post_run(struct lane *handle, struct run *run);
 int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
 	       uint32_t payload_length);
 void verbs_flush(struct lane *handle);
