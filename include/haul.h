@@ -352,7 +352,7 @@ struct haul_message {
 	uint32_t method;
 	uint32_t count;                    /* of tickets */
 	const struct haul_ticket *tickets; /* one for each buffer that was lent, in order */
-	uint32_t timeout_ms; /* what was left of the caller's time when this was reaped */
+	uint32_t timeout_ms; /* the caller's time left when this was reaped; never 0 */
 	uint32_t credit_class;
 };
 

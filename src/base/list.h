@@ -59,9 +59,14 @@ static inline void list_take(struct list *to, struct list *from)
 
 #define list_first(head, type, member) container_of((head)->next, type, member)
 
+static inline void *list_item(const struct list *head, struct list *node, size_t offset)
+{
+	return node == head ? NULL : (char *)node - offset;
+}
+
 /* The body may remove or free `item`, but no other node. */
 #define list_for_each(item, head, type, member)                                                    \
-	for (type *item = list_first(head, type, member),                                          \
-		  *item##_next = list_first(&item->member, type, member);                          \
-	     &item->member != (head);                                                              \
-	     item = item##_next, item##_next = list_first(&item->member, type, member))
+	for (type * item##_next, *item = list_item(head, (head)->next, offsetof(type, member));    \
+	     item &&                                                                               \
+	     (item##_next = list_item(head, item->member.next, offsetof(type, member)), 1);        \
+	     item = item##_next)

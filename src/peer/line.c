@@ -361,14 +361,15 @@ static void on_gone(struct line *line)
 	const struct ending *ending = &line->tether->ending;
 	struct rail *rail = &line->peer->rails[line->tether->rail];
 
-	if (line->live && !ending->fruitless)
+	if (ending->fruitful)
 		rail->failures = 0;
 	/* A lane that breaks before it has done anything would otherwise be replaced in a hot loop.
 	 */
 	const bool broke = line->gone_there || (ending->error && !line->stopped);
 
 	if (!line->path &&
-	    (ending->path || (broke && (ending->fruitless || (ending->error && !line->live)))))
+	    (ending->path ||
+	     (broke && (ending->used ? !ending->fruitful : ending->error && !line->live))))
 		blame_rail(line, ending->error ? ending->why
 					       : "the peer closed a lane that had done nothing");
 	line_stop(line);

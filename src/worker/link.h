@@ -68,6 +68,7 @@ struct channel {
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;
 	uint32_t credits;
+	char trouble[HAUL_TEXT_MAX]; /* the first since any lane made progress */
 	struct outbox out;
 	struct inbox in;
 };

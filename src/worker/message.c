@@ -169,7 +169,7 @@ void message_reaped(struct message *message, struct haul_result *result)
 		const uint64_t now = clock_now();
 
 		message->public.timeout_ms =
-			(uint32_t)((MAX(message->deadline, now) - now) / MILLISECOND);
+			(uint32_t)MAX((MAX(message->deadline, now) - now) / MILLISECOND, 1);
 	}
 	store_relaxed(&message->held, true);
 	result->message = &message->public;

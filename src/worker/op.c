@@ -257,6 +257,8 @@ static void give_up(struct op *op, int error, const char *what)
 
 	if (!*cause && channel && !remote_gate_is_open(channel->remote))
 		cause = "the peer has not yet confirmed the fence of a lost lane";
+	if (!*cause && channel)
+		cause = channel->trouble;
 	op_failf(op, error, "%s %s%s%s", what, waiting_for[op->now.step], *cause ? ": " : "",
 		 cause);
 }

@@ -98,7 +98,7 @@ void transfer_lost(struct tether *tether)
 		if (!slice->op)
 			continue;
 		if (slice->error) {
-			tether->fruitful = true; /* the rail carried the refusal */
+			tether->ending.fruitful = true; /* the rail carried the refusal */
 			slice_refused(slice);
 		} else {
 			slice_lost(tether, slice);

@@ -33,8 +33,11 @@ void tether_fail(struct tether *tether, int error, bool path, const char *why)
 	text_format(tether->ending.why, sizeof(tether->ending.why), "%s", why);
 	list_remove(&tether->unflushed);
 	list_append(&tether->worker->stopping, &tether->stopping);
-	if (tether->channel)
-		channel_lanes_changed(tether->channel);
+	if (!tether->channel)
+		return;
+	if (tether->ending.used && !*tether->channel->trouble)
+		text_format(tether->channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
+	channel_lanes_changed(tether->channel);
 }
 
 static void close_gate(struct tether *tether)
@@ -54,7 +57,8 @@ void tether_fence(struct tether *tether, const char *why)
 
 static void made_progress(struct tether *tether)
 {
-	tether->progressed = tether->fruitful = true;
+	tether->progressed = tether->ending.fruitful = true;
+	tether->channel->trouble[0] = '\0';
 }
 
 static void on_writable(struct lane *lane)
@@ -203,7 +207,7 @@ void tethers_flush(struct haul_worker *worker)
 		list_remove(&tether->unflushed);
 		if (!tether->watched)
 			tether->since = worker->now;
-		tether->used = tether->watched = true;
+		tether->ending.used = tether->watched = true;
 		tether->attached->ops->flush(tether->attached);
 	}
 	worker_sweep_by(worker, worker->now + check_interval(worker));
@@ -257,7 +261,6 @@ static void retire(struct tether *tether)
 		      tether->ending.error || ledger_count(&tether->attached->ledger));
 		transfer_lost(tether);
 	}
-	tether->ending.fruitless = tether->used && !tether->fruitful;
 	list_remove(&tether->stopping);
 	list_remove(&tether->in_worker);
 	list_remove(&tether->in_channel);

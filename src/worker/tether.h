@@ -28,10 +28,10 @@ enum tether_state {
 
 /* How a lane ended. The worker writes it, and the control thread reads it after TETHER_GONE. */
 struct ending {
-	int error;      /* 0 if it was told to stop */
-	bool path;      /* the rail is to blame */
-	bool fruitless; /* it was used, and nothing ever came of it */
-	bool fence;     /* it held writes, so the worker has closed the gate */
+	int error;           /* 0 if it was told to stop */
+	bool path;           /* the rail is to blame */
+	bool used, fruitful; /* something was posted to it; something came of that, or came in */
+	bool fence;          /* it held writes, so the worker has closed the gate */
 	char why[HAUL_TEXT_MAX];
 };
 
@@ -43,9 +43,8 @@ struct tether {
 	uint64_t turn_ends; /* the backlog at which the channel chooses a lane again */
 	uint32_t max_slice;
 	enum tether_state state;
-	bool full; /* until it completes something */
-	bool far;  /* from the worker's NUMA node */
-	bool used, fruitful;
+	bool full;       /* until it completes something */
+	bool far;        /* from the worker's NUMA node */
 	bool has_atomic; /* it has carried one, in a frame that may be unacknowledged: */
 	uint32_t last_atomic;
 	bool watched, progressed; /* for a stall, and since the last look */
