@@ -225,27 +225,22 @@ static bool advance_ack(struct inbox *in)
 	return in->ack != before;
 }
 
-static bool broken(struct tether *tether, const char *how)
-{
-	tether_fail(tether, -EPROTO, false, how);
-	return false;
-}
-
-static bool take_in(struct tether *tether, const struct frame *frame)
+/* These two return how the peer has broken the protocol, or NULL. */
+static const char *take_in(struct tether *tether, const struct frame *frame)
 {
 	struct channel *channel = tether->channel;
 	struct inbox *in = &channel->in;
 	const bool credited = frame->class != CLASS_NONE;
 
 	if (frame->number != in->received + 1 || frame->number - in->seen > FRAME_WINDOW)
-		return broken(tether, "the peer sent a frame out of order");
+		return "the peer sent a frame out of order";
 	if (credited && in->taken[frame->class] - in->freed[frame->class] >= channel->credits)
-		return broken(tether, "the peer sent a message without credit");
+		return "the peer sent a message without credit";
 	const int verdict = dispatch(channel, frame);
 
 	if (verdict == TRY_AGAIN) {
 		tether_fail(tether, -ENOMEM, false, "out of memory for a message");
-		return false;
+		return NULL;
 	}
 	if (credited) {
 		in->taken[frame->class]++;
@@ -255,25 +250,25 @@ static bool take_in(struct tether *tether, const struct frame *frame)
 	advance_ack(in);
 	/* A call's acknowledgement can wait for its reply, and a reply's for the next call. */
 	outbox_owe(channel, verdict || frame->type == FRAME_SEND || frame->type == FRAME_NOTICE);
-	return true;
+	return NULL;
 }
 
-bool inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
+static const char *receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
 {
 	struct channel *channel = tether->channel;
 	struct inbox *in = &channel->in;
 	struct frame frame;
 
 	if (!frame_decode(&frame, bytes, length))
-		return broken(tether, "the peer sent a malformed frame");
+		return "the peer sent a malformed frame";
 	if (is_after(frame.seen, in->ack) || !outbox_acknowledged(channel, &frame))
-		return broken(tether, "the peer acknowledged what was never sent");
+		return "the peer acknowledged what was never sent";
 	if (is_after(frame.seen, in->seen))
 		in->seen = frame.seen;
 	if (unlikely(advance_ack(in)))
 		outbox_owe(channel, true);
 	if (frame.type == FRAME_ACK)
-		return true;
+		return NULL;
 
 	/* Answer by the lane that is known to work, when no frame of this side's is on another. */
 	if (channel->out.posted == channel->out.acked && channel_uses(channel, tether))
@@ -281,5 +276,13 @@ bool inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
 	if (is_after(frame.number, in->received))
 		return take_in(tether, &frame);
 	outbox_owe(channel, true);
-	return true;
+	return NULL;
+}
+
+void inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
+{
+	const char *violation = receive(tether, bytes, length);
+
+	if (unlikely(violation))
+		tether_fail(tether, -EPROTO, false, violation);
 }

@@ -106,8 +106,8 @@ bool outbox_has_atomic(const struct tether *tether);
 
 /* ---- inbox.c ---- */
 
-/* False if the frame has cost the lane its life. */
-bool inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length);
+/* A frame that makes no sense fails its lane. */
+void inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length);
 
 /* Delivers the messages of a class that are ready, and starts the pulls that there is room for. */
 void inbox_advance(struct channel *channel, unsigned class);

@@ -55,9 +55,10 @@ void tether_fence(struct tether *tether, const char *why)
 
 /* ---- What the lane says ---- */
 
-static void made_progress(struct tether *tether)
+/* A lane that carries nothing but bare acknowledgements has not shown that it is any use. */
+static void bore_fruit(struct tether *tether)
 {
-	tether->progressed = tether->ending.fruitful = true;
+	tether->ending.fruitful = true;
 	tether->channel->trouble[0] = '\0';
 }
 
@@ -72,17 +73,29 @@ static void on_writable(struct lane *lane)
 
 static void on_completed(struct lane *lane)
 {
-	made_progress(lane->worker_data);
-	transfer_completed(lane->worker_data);
+	struct tether *tether = lane->worker_data;
+	const uint64_t backlog = tether->backlog;
+
+	tether->progressed = true;
+	transfer_completed(tether);
+	if (tether->backlog != backlog)
+		bore_fruit(tether);
 	on_writable(lane);
 }
 
 static void on_received(struct lane *lane, const uint8_t *frame, uint32_t length)
 {
 	struct tether *tether = lane->worker_data;
+	const struct channel *channel = tether->channel;
+	const uint32_t acked = channel->out.acked;
+	const uint32_t received = channel->in.received;
 
-	if (tether->state < TETHER_FAILED && inbox_receive(tether, frame, length))
-		made_progress(tether);
+	if (tether->state >= TETHER_FAILED)
+		return;
+	inbox_receive(tether, frame, length);
+	tether->progressed |= channel->out.acked != acked;
+	if (channel->out.acked != acked || channel->in.received != received)
+		bore_fruit(tether);
 }
 
 static void on_failed(struct lane *lane, int error, bool path, const char *why)
