@@ -9,6 +9,7 @@ libhaul_sources += \
 	src/worker/inbox.c \
 	src/worker/link.c \
 	src/worker/link.h \
+	src/worker/load.c \
 	src/worker/message.c \
 	src/worker/message.h \
 	src/worker/op.c \

@@ -55,6 +55,9 @@ int queue_cancel(struct haul_queue *queue, const void *user);
 int queue_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 		 struct haul_ticket *ticket);
 
+/* Fills a slot from what the caller gave. `deadline` is for an op that has none of its own. */
+void op_load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline);
+
 /* Adds op slots. */
 int queue_grow(struct haul_queue *queue, size_t count);
 
