@@ -1,0 +1,144 @@
+/* One round, from its plan to its last checks. On the main thread of a process of its own. */
+#include "../nic/nic.h"
+#include "sim.h"
+
+struct world world;
+
+const char *const fabric_names[FABRICS] = {
+	[ON_MODEL] = "verbs", [ON_TCP] = "tcp", [ON_SHM] = "shm", [ON_MODEL_AND_TCP] = "verbs,tcp"
+};
+
+uint64_t world_ops(void)
+{
+	uint64_t ops = 0;
+
+	for (const struct node *node = world.nodes; node < world.nodes + NODES; node++)
+		for (size_t i = 0; i < ACTORS; i++)
+			ops += atomic_load_explicit(&node->actors[i]->ops, memory_order_relaxed);
+	return ops;
+}
+
+static void add_option(struct dice *dice, const char *key, const char *usual, const char *other)
+{
+	const size_t length = strlen(world.options);
+
+	snprintf(world.options + length, sizeof(world.options) - length, " %s=%s", key,
+		 one_in(dice, 3) ? other : usual);
+}
+
+static void plan(struct dice *dice)
+{
+	static const char *const profiles[] = { "mlx5", "mlx5", "rxe", "irdma", "bnxt_re", "ib" };
+
+	world.profile = profiles[roll(dice, COUNT_OF(profiles))];
+	world.hidden = on_model() && one_in(dice, 4);
+	world.mappable = world.fabric == ON_SHM && one_in(dice, 3);
+	world.calm = false;
+	snprintf(world.options, sizeof(world.options),
+		 "transports=%s pin=no spin=0 huge_pages=no chunk_size=4M stop_time=%dms "
+		 "keepalive=50ms peer_timeout=300ms lane_timeout=250ms connect_timeout=500ms",
+		 fabric_names[world.fabric], STOP_TIME_MS);
+	add_option(dice, "session_timeout", "10s", "100ms");
+	add_option(dice, "slice_size", "4K", "256K");
+	add_option(dice, "lanes_per_rail", "1", "2");
+	add_option(dice, "lane_depth", "256", "8");
+	add_option(dice, "credits", "64", "2");
+	add_option(dice, "message_memory", "64M", "16K");
+	add_option(dice, "bringup", "direct", "auto");
+	add_option(dice, "windows", "yes", "no");
+	add_option(dice, "srq", "yes", "no");
+	add_option(dice, "fast_paths", "yes", "no");
+}
+
+static void await_recovery(void)
+{
+	const int64_t until = now_ms() + PATIENCE_MS;
+
+	world.calm = true;
+	for (unsigned id = 0; id < CLIENT_ACTORS; id++) {
+		struct node *client = &world.nodes[id / ACTORS];
+		const struct actor *actor = client->actors[id % ACTORS];
+
+		while (!actor->recovered && now_ms() < until)
+			sleep_ms(1);
+		if (actor->recovered)
+			continue;
+		client->running = false;
+		pthread_join(actor->thread, NULL);
+		die("actor %u's ops still fail %d ms after the last fault: %s", id, PATIENCE_MS,
+		    actor->last_failure);
+	}
+}
+
+static void inspect_slots(struct actor *client)
+{
+	for (size_t server = 0; server < SERVERS; server++)
+		for (size_t i = 0; i < SLOTS; i++)
+			slot_inspect(&client->contacts[server].slots[i],
+				     (struct span){ 0, SLOT_WORDS });
+}
+
+static void visit_clients(void (*visit)(struct actor *client))
+{
+	for (unsigned id = 0; id < CLIENT_ACTORS; id++)
+		visit(world.nodes[id / ACTORS].actors[id % ACTORS]);
+}
+
+static void check_model(void)
+{
+	const struct nic_counts left = nic_counts(NULL);
+
+	if (nic_violations())
+		die("the NIC was misused: %s", nic_violation(0));
+	if (left.contexts || left.pds || left.mrs || left.mws || left.cqs || left.qps ||
+	    left.cm_ids)
+		die("closed engines have left objects in the NIC");
+}
+
+static void add_up(struct totals *totals)
+{
+	totals->ops += world_ops();
+	totals->ops_on[world.fabric] += world_ops();
+	totals->refusals += world.refusals;
+	faults_count(totals->faults);
+	totals->nic_faults += nic_counts(NULL).faults;
+	for (const struct node *node = world.nodes; node < world.nodes + NODES; node++) {
+		for (size_t i = 0; i < ACTORS; i++) {
+			totals->failures += node->actors[i]->failures;
+			totals->doubts += node->actors[i]->doubts;
+			totals->cancels += node->actors[i]->cancels;
+		}
+	}
+}
+
+void round_run(struct totals *totals)
+{
+	struct dice dice = { world.seed };
+
+	world.fabric = fabric_of(world.seed);
+	plan(&dice);
+	if (nic_reset(world.profile))
+		die("the NIC model is still in use");
+	nic_seed(world.seed);
+	faults_prepare();
+	relay_start();
+	for (unsigned i = 0; i < NODES; i++)
+		node_init(&world.nodes[i], i < CLIENTS ? i : i - CLIENTS, i >= CLIENTS, &dice);
+	for (unsigned i = NODES; i--;)
+		node_start(&world.nodes[i]);
+
+	faults_run(&dice);
+	await_recovery();
+
+	for (unsigned i = 0; i < CLIENTS; i++)
+		node_stop(&world.nodes[i]);
+	visit_clients(inspect_slots);
+	for (unsigned i = 0; i < SERVERS; i++)
+		node_stop(server_at(i));
+	relay_stop();
+	visit_clients(messages_audit);
+	check_model();
+	add_up(totals);
+	for (unsigned i = 0; i < NODES; i++)
+		node_fini(&world.nodes[i]);
+}
