@@ -8,6 +8,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/config.c \
 	tests/unit/fixture.c \
 	tests/unit/fixture.h \
+	tests/unit/golden.c \
 	tests/unit/keys.c \
 	tests/unit/ledger.c \
 	tests/unit/log.c \

@@ -10,6 +10,7 @@
 void address_tests(TCase *tests);
 void arena_tests(TCase *tests);
 void config_tests(TCase *tests);
+void golden_tests(TCase *tests);
 void keys_tests(TCase *tests);
 void ledger_tests(TCase *tests);
 void log_tests(TCase *tests);
