@@ -114,8 +114,7 @@ no_partial_files() {
 clean_up() {
 	local status=$? pid
 
-	for pid in $(jobs -pr); do
-		kill -CONT "$pid" || :
+	for pid in $(jobs -pr | tac); do
 		kill "$pid" || :
 		wait "$pid" || { echo "FAIL: process $pid exited with status $?" >&2; status=1; }
 	done
