@@ -44,7 +44,9 @@ void check_return_at(const char *file, int line, const char *call, int got, int 
 struct haul_result check_result_at(const char *file, int line, struct haul_result result,
 				   int status, unsigned outcomes)
 {
-	static const char *const names[] = { "APPLIED", "NOT_APPLIED", "UNKNOWN" };
+	static const char *const names[] = { [HAUL_APPLIED] = "APPLIED",
+					     [HAUL_NOT_APPLIED] = "NOT_APPLIED",
+					     [HAUL_UNKNOWN] = "UNKNOWN" };
 
 	if (result.outcome >= COUNT(names))
 		fail_at(file, line, "%u is not an outcome", result.outcome);

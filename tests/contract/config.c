@@ -131,12 +131,12 @@ TEST(a_queue_pair_s_settings_read_back, VERBS)
 		const char *key;
 		uint64_t value;
 	} wanted[] = {
-		{ "mtu", 512 },         { "traffic_class", 96 }, 
-		{ "flow_label", 4660 }, { "ack_timeout", 17 },   { "retry_count", 5 },
-		{ "rnr_retry", 6 },     { "rnr_timer", 9 },      { "reads_out", 4 },
-		{ "reads_in", 4 },      { "lane_depth", 32 },    { "signal_interval", 4 },
-		{ "chain_length", 8 },  { "slice_size", 16384 }, { "pkey_index", 0 },
-		{ "max_sge", 2 },       { "inline_size", 32 },
+		{ "mtu", 512 },          { "traffic_class", 96 },  { "flow_label", 4660 },
+		{ "ack_timeout", 17 },   { "retry_count", 5 },     { "rnr_retry", 6 },
+		{ "rnr_timer", 9 },      { "reads_out", 4 },       { "reads_in", 4 },
+		{ "lane_depth", 32 },    { "signal_interval", 4 }, { "chain_length", 8 },
+		{ "slice_size", 16384 }, { "pkey_index", 0 },      { "max_sge", 2 },
+		{ "inline_size", 32 },
 	};
 	const char *options = "";
 	uint64_t value;

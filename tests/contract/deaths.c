@@ -24,8 +24,8 @@ TEST(restart_the_target_on_the_same_port, ANYWHERE)
 	submit(&initiator, OP(WRITE, .buf = buffer, .len = 64 * KIB));
 
 	server = far_serve(server->page->address, "");
-	next_event(&initiator, HAUL_GOT_PEER_RESTARTED);
-	check(peer_info(&initiator).instance != instance);
+	const uint64_t successor = next_event(&initiator, HAUL_GOT_PEER_RESTARTED).value;
+	check(successor != instance && successor == peer_info(&initiator).instance);
 	not_applied(next(&initiator), -ESTALE);
 	for (unsigned i = 0; i < 10; i++)
 		not_applied(run(&initiator, OP(WRITE, .buf = buffer, .len = 64 * KIB)), -ESTALE);

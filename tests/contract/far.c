@@ -7,10 +7,11 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#define FARS_MAX 128
+#define FARS_MAX 64
 #define PAGE_FD 100
 #define TURN_MS 5
 #define CLIENT_DEPTH 3
+#define CLIENT_RANGE (20 * KIB)
 
 static struct far fars[FARS_MAX];
 static unsigned far_count;
@@ -73,11 +74,12 @@ static void start_serving(struct far_page *page, struct node *node)
 static void ask(struct far_page *page, struct node *node, void *block)
 {
 	static const uint32_t kinds[] = { HAUL_OP_WRITE, HAUL_OP_SEND, HAUL_OP_READ };
-	static const uint64_t sizes[] = { 64, 3 * KIB, 20 * KIB, 1 };
+	static const uint64_t sizes[] = { 64, 3 * KIB, CLIENT_RANGE, 1 };
 	const uint64_t turn = page->ops;
 
 	submit(node, (struct haul_op){ .kind = kinds[turn % COUNT(kinds)],
 				       .method = METHOD_SINK,
+				       .offset = page->offset,
 				       .buf = block,
 				       .len = sizes[turn % COUNT(sizes)],
 				       .user = block });
@@ -88,7 +90,7 @@ static void start_asking(struct far_page *page, struct node *node)
 	ok(haul_connect(node->engine, page->address, &node->peer));
 	ok(haul_lookup(node->queue, node->peer, "pool", &node->ticket));
 	for (unsigned i = 0; i < CLIENT_DEPTH; i++)
-		ask(page, node, allocate(node, 20 * KIB));
+		ask(page, node, allocate(node, CLIENT_RANGE));
 }
 
 static void ask_again(struct far_page *page, struct node *node, const struct haul_result *result)
@@ -180,6 +182,7 @@ static struct far *start(const char *address, const char *options, enum far_role
 	far->page = map_page(fd);
 	far->page->role = role;
 	far->page->sessions = sessions;
+	far->page->offset = (uint64_t)(far - fars) * CLIENT_RANGE;
 	snprintf(far->page->address, sizeof(far->page->address), "%s", address);
 	snprintf(far->page->options, sizeof(far->page->options), "%s", options);
 	if (setting_has(PROCESSES))

@@ -19,6 +19,7 @@ struct far_page {
 	char options[256];
 	enum far_role role;
 	unsigned sessions; /* of a crowd */
+	uint64_t offset;   /* in the pool, of the range that a client has to itself */
 	_Atomic bool ready, stop, freeze, stalled;
 	_Atomic bool late_done; /* a METHOD_LATE_ call has tried its loan, and got late_status */
 	_Atomic int late_status;

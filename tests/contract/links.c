@@ -199,6 +199,18 @@ TEST(a_session_survives_losing_its_control_connection, ANYWHERE)
 	check_recovered();
 }
 
+TEST(an_eviction_reaches_a_dialler_that_was_cut_off, ANYWHERE)
+{
+	pair_open_via("", relay_start);
+	relay_drop(true);
+	applied(run(&target, OP(EVICT, .user = NULL)));
+	relay_cut(true);
+	relay_drop(false);
+	relay_cut(false);
+	await_event(&initiator, HAUL_GOT_PEER_CLOSED);
+	check_int(peer_count(&target), ==, 0);
+}
+
 TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)
 {
 	pair_open_via(quick_timers(), relay_start);

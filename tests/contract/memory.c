@@ -152,6 +152,9 @@ TEST(registration_for_one_op_can_be_forbidden, VERBS)
 		not_applied(run(&initiator, OP(WRITE, .buf = memory, .len = 4 * KIB + 1)), -EPERM)
 			.reason,
 		"op_registration");
+	not_applied(run(&initiator, OP(GRANT, .buf = memory, .len = MIB, .rights = HAUL_READ,
+				       .ticket_out = &target.ticket)),
+		    -EPERM);
 	round_trip(&initiator, MIB);
 }
 
@@ -241,6 +244,10 @@ TEST(a_new_engine_inherits_nothing_from_an_old_one_s_arena, TCP | THREADS)
 		node_close(&initiator);
 	}
 }
+
+#ifdef __SANITIZE_THREAD__
+#define fork _Fork /* jemalloc's fork handler takes more locks than ThreadSanitizer can follow */
+#endif
 
 /* Forks and execs, and returns how many descriptors the new program had. */
 static int descriptors_after_exec(void)

@@ -47,12 +47,14 @@ TEST(a_nic_atomic_in_doubt_is_not_repeated, MODEL | NIC_ATOMICS)
 {
 	pair_open("");
 	uint64_t *word = allocate(&target, sizeof(*word));
-	initiator.ticket = expose(&target, "word", word, sizeof(*word), HAUL_ATOMIC_NIC);
-	applied(run(&initiator, OP(FAA, .operand = 1)));
+	const struct haul_ticket ticket =
+		expose(&target, "word", word, sizeof(*word), HAUL_ATOMIC_NIC);
+	applied(run(&initiator, OP(FAA, .ticket = &ticket, .operand = 1)));
 	idle_for(QUIET_MS);
 	nic_fail(NULL, NIC_FAULT_QP_ERROR_AFTER, 0, 1);
-	in_doubt(run(&initiator, OP(FAA, .operand = 1)), -ECONNRESET);
-	check_int(applied(run(&initiator, OP(FAA, .operand = 0))).value, ==, 2);
+	in_doubt(run(&initiator, OP(FAA, .ticket = &ticket, .operand = 1)), -ECONNRESET);
+	verified_sweep(&initiator, BLOCK, NULL);
+	check_int(*word, ==, 2);
 }
 
 TEST(whatever_the_device_refuses_to_make_nothing_leaks, MODEL)

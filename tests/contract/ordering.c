@@ -91,8 +91,8 @@ TEST(a_notice_that_nobody_takes_fails_though_its_bytes_landed, ANYWHERE)
 	fill(buffer, 64, 1);
 	const struct haul_result result =
 		run(&initiator, OP(WRITE, .flags = HAUL_NOTICE, .buf = buffer, .len = 64));
-	check_int(result.status, ==, -ENOSYS);
-	check(holds(pool, 64, 1) && result.outcome != HAUL_NOT_APPLIED);
+	check(result.status == -ENOSYS && result.outcome == HAUL_APPLIED);
+	check(holds(pool, 64, 1));
 }
 
 TEST(a_refused_write_brings_no_notice, ANYWHERE)

@@ -1,6 +1,4 @@
 /* The setting that the suite runs in, from the environment. Fixed before any test starts. */
-#include <sys/wait.h>
-
 #include "harness.h"
 
 #define EXIT_USAGE 2
@@ -42,13 +40,16 @@ static _Noreturn void give_up(const char *why)
 	exit(EXIT_USAGE);
 }
 
-/* The traits that every usable port of both sides has. */
+/*
+ * The traits that every usable port of both sides has. Tests are forked from this process, so they
+ * find the providers loaded. librdmacm's state would not survive a fork, so it is kept out.
+ */
 static uint32_t device_traits(void)
 {
 	uint32_t traits = WINDOWS | NIC_ATOMICS;
 
 	for (enum side side = TARGET; side <= INITIATOR; side++) {
-		struct haul_config *config = setting_config(side, "");
+		struct haul_config *config = setting_config(side, "bringup=direct");
 		struct haul_engine *engine;
 		struct haul_port_info port;
 
@@ -62,26 +63,6 @@ static uint32_t device_traits(void)
 		haul_engine_close(engine);
 		haul_config_free(config);
 	}
-	return traits;
-}
-
-/* In a child, because tests are forked from here and librdmacm's state does not survive that. */
-static uint32_t probe_devices(void)
-{
-	uint32_t traits;
-	int ends[2];
-
-	check(!pipe(ends));
-	const pid_t child = fork();
-	if (!child) {
-		traits = device_traits();
-		_exit(write(ends[1], &traits, sizeof(traits)) != sizeof(traits));
-	}
-	close(ends[1]);
-	if (read(ends[0], &traits, sizeof(traits)) != sizeof(traits))
-		give_up("cannot open the RDMA devices");
-	close(ends[0]);
-	waitpid(child, NULL, 0);
 	return traits;
 }
 
@@ -108,7 +89,7 @@ void setting_survey(bool brief)
 	if (!brief)
 		setting.traits |= LONG;
 	if (setting_has(VERBS))
-		setting.traits |= probe_devices();
+		setting.traits |= device_traits();
 }
 
 bool setting_has(uint32_t traits)
