@@ -140,6 +140,11 @@ int arena_alloc(struct memory *memory, size_t alignment, size_t size, void **blo
 	return 0;
 }
 
+void *arena_take(struct memory *memory, size_t alignment, size_t size)
+{
+	return size <= LENGTH_MAX ? take(memory, alignment, size) : NULL;
+}
+
 static bool is_shared(struct memory *memory, const struct chunk *chunk, void *block, size_t size)
 {
 	const size_t offset = chunk_offset(chunk, block);

@@ -34,3 +34,6 @@ int arena_alloc(struct memory *memory, size_t alignment, size_t size, void **blo
 int arena_free(struct memory *memory, void *block);
 int arena_reserve(struct memory *memory, size_t size);
 int arena_chunk(struct memory *memory, unsigned index, struct haul_chunk_info *info);
+
+/* A block of a size that is not 0, or NULL if the arena would have to grow. Does not block. */
+void *arena_take(struct memory *memory, size_t alignment, size_t size);

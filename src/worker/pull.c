@@ -3,6 +3,7 @@
  * that has room for it. The read is the message's own op, which has the use of the message that
  * message_new() gave. On the worker, but for the errand.
  */
+#include "base/error.h"
 #include "worker/message.h"
 
 #define PAYLOAD_ALIGNMENT 4096 /* so that it can go to a disk with O_DIRECT */
@@ -20,19 +21,28 @@ static void prepare(struct message *message, const struct segment *into)
 	op->length = message->public.len;
 }
 
+static void use_block(struct op *op, void *block, bool in_arena)
+{
+	op->request->block = block;
+	op->request->in_arena = in_arena;
+	op->single.buf = block;
+	if (in_arena) /* a chunk needs no put */
+		region_get(op->worker->hub->memory, block, op->length, 0, &op->single.region);
+}
+
 /* An application that has filled the arena must not thereby stop its own messages. */
-static void allocate(struct errand *errand)
+static void allocate_slowly(struct errand *errand)
 {
 	struct op *op = container_of(errand, struct op, errand);
-	struct memory *memory = op->worker->hub->memory;
-	void **block = &op->request->block;
+	void *block;
 
-	if (!arena_alloc(memory, PAYLOAD_ALIGNMENT, op->length, block))
-		region_get(memory, *block, op->length, 0, &op->single.region); /* needs no put */
-	else if (posix_memalign(block, PAYLOAD_ALIGNMENT, op->length))
-		op_errand_failed(op, -ENOMEM);
-	op->request->in_arena = op->single.region;
-	op->single.buf = *block;
+	if (!arena_alloc(op->worker->hub->memory, PAYLOAD_ALIGNMENT, op->length, &block))
+		use_block(op, block, true);
+	else if (!posix_memalign(&block, PAYLOAD_ALIGNMENT, op->length))
+		use_block(op, block, false);
+	else
+		op_errand_failed(
+			op, fail(-ENOMEM, "out of memory for %ju bytes", (uintmax_t)op->length));
 }
 
 static void pulled(struct op *op)
@@ -60,7 +70,12 @@ void pull_start(struct message *message)
 
 	prepare(message, &(struct segment){ 0 });
 	op_spawn(op, message->channel, HAUL_OP_READ, message->deadline, pulled);
-	op_errand(op, &op->worker->hub->registrar, allocate);
+	void *block = arena_take(op->worker->hub->memory, PAYLOAD_ALIGNMENT, op->length);
+
+	if (block)
+		use_block(op, block, true);
+	else
+		op_errand(op, &op->worker->hub->registrar, allocate_slowly);
 }
 
 void pull_release(struct message *message)
