@@ -7,9 +7,10 @@
 
 #include "sim.h"
 
+/* Visible, or the linker objects when a shared library makes the same call. */
 #define WRAP(type, name, ...)                                                                      \
 	type __real_##name(__VA_ARGS__);                                                           \
-	type __wrap_##name(__VA_ARGS__);                                                           \
+	__attribute__((visibility("default"))) type __wrap_##name(__VA_ARGS__);                    \
 	type __wrap_##name(__VA_ARGS__)
 
 _Thread_local struct node *this_node;
