@@ -173,6 +173,11 @@ static int open_domain(struct adapter *adapter)
 	if (!adapter->pd)
 		return fail_errno("cannot allocate a protection domain on %s",
 				  adapter->device.name);
+	const int error = buffer_open(&adapter->sink, adapter,
+				      adapter->verbs->config->workers * CACHE_LINE, 0);
+
+	if (error)
+		return error;
 	return buffer_open(&adapter->word, adapter, WORD_SIZE, IBV_ACCESS_REMOTE_READ | binds);
 }
 
@@ -206,6 +211,7 @@ void adapter_close(struct adapter *adapter)
 		pin->mr = NULL;
 	}
 	buffer_close(&adapter->word);
+	buffer_close(&adapter->sink);
 	if (adapter->pd)
 		(void)ibv_dealloc_pd(adapter->pd);
 	if (adapter->context)

@@ -55,10 +55,11 @@ static inline void set_piece(struct verbs_lane *lane, struct ibv_send_wr *wr, co
 
 static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
-	const struct buffer *word = &lane->station->adapter->word;
+	const struct buffer *sink = &lane->station->adapter->sink;
 
-	/* It is zero at both ends, and nobody looks. */
-	*sge = (struct ibv_sge){ (uintptr_t)word->bytes, WORD_SIZE, word->mr->lkey };
+	*sge = (struct ibv_sge){ (uintptr_t)sink->bytes +
+					 (size_t)lane->station->worker * CACHE_LINE,
+				 WORD_SIZE, sink->mr->lkey };
 	wr->sg_list = sge;
 	wr->num_sge = 1;
 	wr->wr.rdma.remote_addr = lane->remote.word_address;

@@ -131,6 +131,7 @@ struct adapter {
 	struct limits limits;
 	bool srq, odp, wr_api;
 	struct buffer word; /* what peers read to flush their writes, and to prove a lane */
+	struct buffer sink; /* where this side's such reads land, a cache line for each worker */
 
 	/* The control thread's. */
 	struct list node;
