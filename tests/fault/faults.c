@@ -10,8 +10,9 @@
 #define HIDDEN_US 20000
 #define STRAGGLE_US 80000
 #define BURST_MS 8
+#define LULL_OPS 3200
 #define LULL_MS 120
-#define LULL_OPS 6000
+#define PATIENT_LULL_MS 2000
 
 static const char *const devices[] = { "nic_b0", "nic_b1", "nic_a0",
 				       "nic_a1" }; /* clients' first */
@@ -292,7 +293,8 @@ static void inject(struct dice *dice)
 static void pause_between(struct dice *dice)
 {
 	const bool lull = one_in(dice, 3);
-	const int64_t until = now_ms() + (lull ? LULL_MS : roll(dice, BURST_MS));
+	const uint32_t longest = world.patient ? PATIENT_LULL_MS : LULL_MS;
+	const int64_t until = now_ms() + (lull ? longest : roll(dice, BURST_MS));
 	const uint64_t enough = world_ops() + LULL_OPS;
 
 	for (int64_t now; (now = now_ms()) < until && world_ops() < enough; sleep_ms(1))

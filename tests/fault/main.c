@@ -134,6 +134,7 @@ int main(int argc, char **argv)
 	parse(argc, argv);
 	if (!goal.seed)
 		goal.seed = (uint64_t)time(NULL);
+	world.patient = goal.ops;
 	unsetenv("HAUL_OPTIONS");
 	printf("From seed %ju\n", (uintmax_t)goal.seed);
 	fflush(stdout);

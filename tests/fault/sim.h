@@ -319,6 +319,7 @@ struct world {
 	char options[512];
 	bool hidden;   /* the model is slow to show writes to the CPU */
 	bool mappable; /* pools are, so they cannot outlast their shares */
+	bool patient;  /* ops are wanted, so a slow machine gets longer between faults */
 	bool verbose;
 	_Atomic bool calm; /* the faults are over */
 	_Atomic uint64_t refusals;
