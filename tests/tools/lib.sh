@@ -47,6 +47,8 @@ fails() {
 	"$@" >"$scratch/stdout" 2>"$scratch/stderr" || status=$?
 	[[ $status == "$expected" && $(<"$scratch/stderr") == *"$text"* ]] ||
 		fail "$*: status $status, not $expected with '$text': $(<"$scratch/stderr")"
+	# A sanitizer's report has the same status as an expected failure.
+	! grep -aE -A 30 'Sanitizer|runtime error' "$scratch/stderr" || fail "$*"
 }
 
 # holds FILTER: the JSON on the standard input passes a jq filter.
@@ -115,6 +117,7 @@ clean_up() {
 	local status=$? pid
 
 	for pid in $(jobs -pr | tac); do
+		kill -CONT "$pid" || :
 		kill "$pid" || :
 		wait "$pid" || { echo "FAIL: process $pid exited with status $?" >&2; status=1; }
 	done
