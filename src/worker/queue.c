@@ -212,7 +212,8 @@ static void arm(struct haul_queue *queue)
 	if (atomic_load(&queue->armed) || (queue->signalled && eventfd_read(queue->fd, &writes)))
 		return;
 	queue->signalled = true;
-	atomic_exchange(&queue->armed, true);
+	store_release(&queue->armed, true);
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with push() */
 	if (!chute_is_empty(&queue->results) && atomic_exchange(&queue->armed, false))
 		(void)eventfd_write(queue->fd, 1);
 }

@@ -127,6 +127,13 @@ static bool has_work(struct haul_worker *worker)
 	       mailbox_has_mail(&worker->mailbox) || !chute_is_empty(&worker->inbound);
 }
 
+/* The barrier pairs with worker_send()'s: either that sees the state, or this sees its parcel. */
+static void set_state(struct haul_worker *worker, enum worker_state state)
+{
+	store_release(&worker->state, state);
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
 bool worker_arm(struct haul_worker *worker)
 {
 	struct transport *const *transports = worker->hub->transports;
@@ -138,8 +145,7 @@ bool worker_arm(struct haul_worker *worker)
 	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
 		if (transports[i] && !transports[i]->ops->arm(transports[i], worker->index))
 			return false;
-	/* A full barrier, paired with worker_send()'s: it sees this, or this sees its parcel. */
-	atomic_exchange(&worker->state, WORKER_ASLEEP);
+	set_state(worker, WORKER_ASLEEP);
 	return !has_work(worker);
 }
 
@@ -187,10 +193,11 @@ void worker_rouse(struct haul_worker *worker)
 		serve_stopped(worker);
 }
 
-static bool is_done(const struct haul_worker *worker)
+static bool is_done(struct haul_worker *worker)
 {
-	return worker->closing && !worker->taken && list_empty(&worker->ops) &&
-	       list_empty(&worker->tethers) && list_empty(&worker->grants);
+	return worker->closing && !worker->taken && !mailbox_has_mail(&worker->mailbox) &&
+	       list_empty(&worker->ops) && list_empty(&worker->tethers) &&
+	       list_empty(&worker->grants);
 }
 
 static void *run(void *arg)
@@ -208,7 +215,7 @@ static void *run(void *arg)
 		else if (!spin_again(&spin, worker->now, worker->hub->config.spin))
 			worker_sleep(worker, NEVER, -1);
 	}
-	atomic_exchange(&worker->state, WORKER_STOPPED);
+	set_state(worker, WORKER_STOPPED);
 	serve_stopped(worker);
 	return NULL;
 }
