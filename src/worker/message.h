@@ -77,7 +77,7 @@ static inline void letter_init(struct letter *letter, enum frame_type type, unsi
 	letter->length = 0;
 }
 
-/* Gives an op a place in line, where it holds up those behind it until outbox_post(). */
+/* Gives an op a place in line, where it holds up its queue's later ones until outbox_post(). */
 void outbox_reserve(struct op *op);
 void outbox_post(struct op *op);
 

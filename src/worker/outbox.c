@@ -4,6 +4,7 @@
 #include "worker/message.h"
 #include "worker/service.h"
 
+#define HELD_QUEUES_MAX 64 /* that a line is searched past */
 #define ACK_DELAY (50 * MICROSECOND)
 #define OWED_FRACTION 4 /* of the credits, or the window, that may go untold */
 
@@ -65,6 +66,28 @@ static bool wants_answer(const struct letter *letter)
 	return letter->type == FRAME_CALL || letter->type == FRAME_SERVICE || letter->pulled;
 }
 
+/* An op that is not ready holds up the later ones of its own queue, and no others. */
+static COLD struct op *first_ready(struct list *line)
+{
+	const struct haul_queue *held[HELD_QUEUES_MAX];
+	size_t held_count = 0;
+
+	list_for_each (op, line, struct op, wait) {
+		size_t at = 0;
+
+		while (at < held_count && held[at] != op->queue)
+			at++;
+		if (at < held_count)
+			continue;
+		if (op->now.step == STEP_CREDIT)
+			return op;
+		if (held_count == HELD_QUEUES_MAX)
+			break;
+		held[held_count++] = op->queue;
+	}
+	return NULL;
+}
+
 static struct op *head_of_line(struct channel *channel, unsigned class)
 {
 	struct outbox *out = &channel->out;
@@ -73,11 +96,11 @@ static struct op *head_of_line(struct channel *channel, unsigned class)
 		out->lines_waiting &= ~(1U << class);
 		return NULL;
 	}
+	if (class != CLASS_NONE && out->spent[class] - out->freed[class] >= channel->credits)
+		return NULL;
 	struct op *op = list_first(&out->lines[class], struct op, wait);
-	const bool credit =
-		class == CLASS_NONE || out->spent[class] - out->freed[class] < channel->credits;
 
-	return credit && op->now.step == STEP_CREDIT ? op : NULL;
+	return likely(op->now.step == STEP_CREDIT) ? op : first_ready(&out->lines[class]);
 }
 
 /* The lines take turns, starting from one that moves on with each frame. */
