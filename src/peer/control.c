@@ -120,6 +120,7 @@ int control_init(struct control *control, struct hub *hub)
 	list_init(&control->peers);
 	list_init(&control->remotes);
 	list_init(&control->fences);
+	peers_init(control);
 	lines_init(control);
 	identify(&control->identity);
 

@@ -230,6 +230,11 @@ static void closed_here(struct mail *mail, uint32_t bits)
 	control_sweep_by(peer->control, 0);
 }
 
+void peers_init(struct control *control)
+{
+	control->hub->session_closed = closed_here;
+}
+
 int peer_new(struct control *control, bool dialled, struct peer **out)
 {
 	struct peer *peer = calloc(1, sizeof(*peer));
@@ -245,7 +250,6 @@ int peer_new(struct control *control, bool dialled, struct peer **out)
 	peer->control = control;
 	peer->view.dialled = dialled;
 	peer->session->control_data = peer;
-	mail_init(&peer->session->closing, closed_here);
 	list_init(&peer->lines);
 	list_append(&control->peers, &peer->node);
 	*out = peer;

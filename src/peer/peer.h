@@ -50,6 +50,7 @@ struct peer {
 
 /* ---- peer.c ---- */
 
+void peers_init(struct control *control);
 int peer_new(struct control *control, bool dialled, struct peer **peer);
 
 /* The session that a dialler resumes, or else a new one. -ECONNRESET for one that this side ended.

@@ -105,6 +105,10 @@ static void publish(struct peer *peer)
 {
 	const char *why = "";
 
+	peer->view.devices = 0;
+	for (uint32_t i = 0; i < peer->view.rail_count; i++)
+		if (peer->view.rails[i].transport == HAUL_TRANSPORT_VERBS && peer->rails[i].present)
+			peer->view.devices |= 1U << peer->rails[i].local.slot;
 	for (int transport = TRANSPORTS; !view_transport(&peer->view) && --transport;)
 		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
 		    (!*why && transport == HAUL_TRANSPORT_SHM))

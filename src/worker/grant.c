@@ -315,20 +315,21 @@ static void errand_done(struct mail *mail, uint32_t bits)
 	step_done(grant);
 }
 
-/* A ticket has one address, so it is windows on every device or on none. */
+/* A ticket has one address, so it is windows on all of the session's devices or on none. */
 static bool take_windows(struct grant *grant)
 {
 	const struct hub *hub = grant->worker->hub;
 	const struct haul_region *region = grant->share->region;
+	const uint32_t devices = grant->channel->link->view.devices;
 
-	if (!region || !hub->config.windows || region->kind == REGION_DMABUF ||
+	if (!devices || !region || !hub->config.windows || region->kind == REGION_DMABUF ||
 	    region->pins.request.read_only)
 		return false;
 	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
 		struct device *device = memory_device(hub->memory, slot);
 		const struct registration *over = load_acquire(&region->pins.on[slot]);
 
-		if (!device || load_relaxed(&device->removed))
+		if (!(devices >> slot & 1) || !device || load_relaxed(&device->removed))
 			continue;
 		if (over && over->device == device && grant->ticket.length <= device->max_window)
 			grant->windows[slot] =

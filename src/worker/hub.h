@@ -21,7 +21,9 @@ struct hub {
 
 	_Atomic bool closing;
 	struct mailbox control;
-	void (*tether_news)(struct mail *mail, uint32_t bits); /* the control thread's handler */
+	/* The control thread's handlers, for the mail of tethers and of sessions. */
+	void (*tether_news)(struct mail *mail, uint32_t bits);
+	void (*session_closed)(struct mail *mail, uint32_t bits);
 };
 
 /* Has every worker look at its sessions, their gates, and ops that were cancelled. */

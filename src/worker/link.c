@@ -92,11 +92,21 @@ void link_fence(struct op *op)
 	wait_or_finish(op, STEP_FENCE, remote_gate_is_open(op->now.channel->remote));
 }
 
+static void await_eviction(struct op *op)
+{
+	const bool settled = op->now.link->view.settled;
+
+	if (!settled && op->worker->closing)
+		op_fail(op, -ECANCELED, "the engine was closed");
+	else
+		wait_or_finish(op, STEP_EVICT, settled);
+}
+
 void link_evict(struct op *op)
 {
 	session_close(op->now.link->session, "the peer was evicted");
 	op->now.landed = 1;
-	wait_or_finish(op, STEP_EVICT, op->now.link->view.settled);
+	await_eviction(op);
 }
 
 static void retry_waiting(struct link *link)
@@ -111,7 +121,7 @@ static void retry_waiting(struct link *link)
 		if (op->now.step == STEP_FENCE)
 			link_fence(op);
 		else if (op->now.step == STEP_EVICT)
-			wait_or_finish(op, STEP_EVICT, link->view.settled || link->worker->closing);
+			await_eviction(op);
 		else
 			route(op, link);
 	}

@@ -126,8 +126,21 @@ void message_answer(struct message *message, int error, uint32_t length)
 	op_spawn(op, message->channel, HAUL_OP_REPLY, NEVER, answer_done);
 }
 
+/* The caller will reuse the windows of what it lent, so their keys must never be tried again. */
+static void forget_loans(const struct message *message)
+{
+	const struct channel *channel = message->channel;
+	struct ticket ticket;
+
+	for (uint32_t i = 0; i < message->public.count; i++)
+		if (ticket_decode(&ticket, &message->public.tickets[i]) && ticket.key_mask &&
+		    ticket.holder == channel->token)
+			(void)remote_revoked(channel->remote, ticket.share);
+}
+
 void message_released(struct message *message)
 {
+	forget_loans(message);
 	if (!message->answered)
 		message_answer(message, -ENOMSG, 0);
 	message_put(message);
@@ -144,10 +157,10 @@ void message_replied(struct op *reply)
 	struct message *request = reply->request;
 
 	reply->request = NULL;
-	request->answered = reply->now.landed;
+	request->answered = !reply->now.status; /* the caller ignores a second answer */
 	if (request->worker == reply->worker)
 		message_released(request);
-	else
+	else if (!reply->worker->closing) /* or else it goes with the engine */
 		send_home(request);
 }
 

@@ -54,6 +54,7 @@ int session_new(struct hub *hub, bool dialled, struct session **out)
 	session->hub = hub;
 	session->refs = 2; /* the table's and the caller's */
 	session->view.dialled = dialled;
+	mail_init(&session->closing, hub->session_closed);
 
 	pthread_mutex_lock(&sessions->lock);
 	const bool room = sessions->count < hub->config.max_peers;
@@ -108,21 +109,26 @@ int session_next(struct hub *hub, haul_peer *id)
 	return error;
 }
 
-bool session_forget(struct session *session)
+static bool forget(struct session *session)
 {
 	struct sessions *sessions = &session->hub->sessions;
-
-	pthread_mutex_lock(&sessions->lock);
 	struct session **place = place_of(sessions, session->id);
 
 	if (place) {
 		*place = NULL;
 		sessions->count--;
-	}
-	pthread_mutex_unlock(&sessions->lock);
-	if (place)
 		atomic_fetch_sub(&session->refs, 1); /* the caller has another */
+	}
 	return place;
+}
+
+bool session_forget(struct session *session)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	const bool found = forget(session);
+
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+	return found;
 }
 
 struct session *session_get(struct session *session)
@@ -217,14 +223,20 @@ void session_close(struct session *session, const char *reason)
 {
 	struct hub *hub = session->hub;
 
-	if (!session_forget(session))
-		return;
+	/* In one step, so that no worker meets a new session at this index while this one is open.
+	 */
 	pthread_mutex_lock(&hub->sessions.lock);
-	session->view.state = HAUL_PEER_CLOSED;
-	session->view.error = -ECANCELED;
-	text_format(session->view.reason, sizeof(session->view.reason), "%s", reason);
-	atomic_fetch_add(&session->version, 1);
+	const bool found = forget(session);
+
+	if (found) {
+		session->view.state = HAUL_PEER_CLOSED;
+		session->view.error = -ECANCELED;
+		text_format(session->view.reason, sizeof(session->view.reason), "%s", reason);
+		atomic_fetch_add(&session->version, 1);
+	}
 	pthread_mutex_unlock(&hub->sessions.lock);
+	if (!found)
+		return;
 	hub_poke(hub);
 	mailbox_post(&hub->control, &session->closing, 0);
 }

@@ -37,6 +37,8 @@ struct view {
 	uint32_t workers,
 		spread; /* the other side's, and which of them the dialler's first meets */
 	uint32_t credits;
+	uint32_t devices; /* a bit for the slot of each device here that has a rail with its ports
+			     up */
 	uint32_t rail_count;
 	struct rail_view rails[RAILS_MAX];
 };
@@ -55,7 +57,7 @@ struct session {
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
 	struct list node;
 	struct view view;    /* under the table's lock */
-	struct mail closing; /* to the control thread, which sets its handler */
+	struct mail closing; /* to the control thread */
 	void *control_data;
 	struct tally *tallies[]; /* by worker, under the table's lock */
 };

@@ -93,7 +93,8 @@ static void on_received(struct lane *lane, const uint8_t *frame, uint32_t length
 	if (tether->state >= TETHER_FAILED)
 		return;
 	inbox_receive(tether, frame, length);
-	tether->progressed |= channel->out.acked != acked;
+	if (channel->out.acked != acked && channel->speaker)
+		channel->speaker->progressed = true;
 	if (channel->out.acked != acked || channel->in.received != received)
 		bore_fruit(tether);
 }
