@@ -1,0 +1,36 @@
+/* The other end of a verbs lane. What is agreed to must be fit to give to a QP. */
+#include "fuzz.h"
+#include "transport/verbs/verbs.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct config config = { .slice_size = 256 * KIB };
+	static struct verbs verbs = { .config = &config };
+	static struct adapter adapter = { .verbs = &verbs };
+	static struct station station = { .adapter = &adapter };
+
+	if (!size || size - 1 > ENDPOINT_MAX)
+		return 0;
+	/* The first byte describes this end. */
+	struct verbs_lane lane = { .station = &station,
+				   .local = { .bringup = data[0] >> 1,
+					      .infiniband = data[0] & 1,
+					      .max_message = 1U << 30 } };
+	struct endpoint endpoint = { .length = (uint16_t)(size - 1) };
+
+	memcpy(endpoint.bytes, data + 1, endpoint.length);
+	const int error = endpoint_agree(&lane, &endpoint);
+	const struct lane_end *remote = &lane.remote;
+
+	require(!error || refuses(error));
+	if (error)
+		return 0;
+	require(remote->qp_num >> 24 == 0 && remote->psn >> 24 == 0);
+	require(remote->mtu >= IBV_MTU_256 && remote->mtu <= IBV_MTU_4096);
+	require(remote->reads_in && remote->reads_out && lane.lane.max_frames);
+	require(lane.lane.max_slice >= sizeof(uint64_t));
+	require(lane.lane.max_slice <= MIN(config.slice_size, remote->max_message));
+	require(remote->infiniband == lane.local.infiniband);
+	require(lane.local.bringup & remote->bringup & (lane.direct ? CAN_DIRECT : CAN_CM));
+	return 0;
+}
