@@ -54,7 +54,15 @@ TEST(each_rail_carries_its_part_of_large_writes, RAILS)
 
 static void second_rail_down(void)
 {
+	struct node *bystander = node_view(&initiator, NULL);
+
 	rail_set_up(1, false);
+	const int64_t start = now_ms();
+	eventually(!rail_info(&initiator, rail_of(1)).up);
+	applied(run(bystander, OP(FENCE, .user = NULL)));
+	applied(run(bystander, OP(READ, .buf = buffer, .len = 8)));
+	check_in_time(start, 1000);
+	view_close(bystander);
 }
 
 static void first_rail_down(void)
@@ -74,10 +82,7 @@ TEST(a_rail_fails_under_load_and_is_taken_back, RAILS)
 {
 	/* With lane_timeout this far off, only the port's event can explain the failover. */
 	open_both_rails("lane_timeout=100s");
-	const int64_t start = now_ms();
 	sweep_through(second_rail_down);
-	check_in_time(start, 1000);
-	eventually(!rail_info(&initiator, rail_of(1)).up);
 	check(*rail_info(&initiator, rail_of(1)).reason);
 
 	rail_set_up(1, true);
