@@ -157,6 +157,23 @@ TEST(a_write_that_a_frozen_target_holds_is_fenced, STREAM)
 	check(holds(server->page->pool, MIB, 2));
 }
 
+TEST(an_atomic_that_a_frozen_target_holds_is_fenced, ANYWHERE)
+{
+	struct far *server = far_serve(NULL, "");
+
+	initiator_open("", server->page->address);
+	round_trip(&initiator, MIB);
+	far_freeze(server);
+	in_doubt(run(&initiator, OP(FAA, .timeout_ms = DEADLINE_MS, .operand = 1)), -ETIMEDOUT);
+	fill(buffer, 8, 1);
+	submit(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = 8));
+	idle_for(QUIET_MS);
+	far_thaw(server);
+	applied(next(&initiator));
+	applied(run(&initiator, OP(CALL, .method = METHOD_ECHO)));
+	check(holds(server->page->pool, 8, 1));
+}
+
 TEST(a_read_from_a_frozen_target_returns_its_buffer, STREAM)
 {
 	struct far *server = far_serve(NULL, "");

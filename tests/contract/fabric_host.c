@@ -21,14 +21,14 @@ void fabric_teardown(void)
 	relay_stop();
 }
 
+/* Once a link has been down, Soft-RoCE's rdma_cm can stay dead until its devices are made anew. */
 void fabric_restore(void)
 {
-	for (unsigned rail = 0; rail < RAIL_COUNT; rail++) {
-		in_guest(text("tc qdisc delete dev b%u root 2>/dev/null; ip link set b%u up", rail,
-			      rail));
-		if (access(text("/sys/class/infiniband/rxe_b%u", rail), F_OK))
-			rail_set_present(rail, true);
-	}
+	in_guest("for link in a0 b0 a1 b1; do"
+		 "  case $link in b*) tc qdisc delete dev $link root 2>/dev/null; esac;"
+		 "  rdma link delete rxe_$link 2>/dev/null;"
+		 "  ip link set $link up && rdma link add rxe_$link type rxe netdev $link || exit;"
+		 "done");
 }
 
 size_t fabric_pinned_bytes(void)

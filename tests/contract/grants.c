@@ -249,6 +249,24 @@ TEST(lending_registers_no_memory_in_steady_state, WINDOWS)
 	check_int(counters(&initiator).op_registrations, ==, 0);
 }
 
+TEST(a_loan_stays_stale_while_its_buffer_is_lent_again_and_again, NATIVE | LONG)
+{
+	pair_open("");
+	ok(haul_subscribe(target.queue, METHOD_ECHO));
+	const struct haul_loan loan = { buffer, KIB, HAUL_WRITE, 0 };
+	struct haul_message *request = lend(&loan, 1);
+	target.ticket = request->tickets[0];
+	reply(request);
+	fill(pool, 8, 1);
+	for (unsigned i = 1; i <= 5000; i++) {
+		request = lend(&loan, 1);
+		if (i % 256 < 2 || i % 256 == 255)
+			not_applied(run(&target, OP(WRITE, .buf = pool, .len = 8)), -ESTALE);
+		reply(request);
+	}
+	check(is_all(buffer, KIB, 0));
+}
+
 static void lend_to_a_server_that_freezes(enum method method)
 {
 	struct far *server = far_serve(NULL, "");

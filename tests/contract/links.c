@@ -204,11 +204,14 @@ TEST(an_eviction_reaches_a_dialler_that_was_cut_off, ANYWHERE)
 	pair_open_via("", relay_start);
 	relay_drop(true);
 	applied(run(&target, OP(EVICT, .user = NULL)));
+	fill(buffer, 64, 1);
+	submit(&initiator, OP(WRITE, .buf = buffer, .len = 64));
 	relay_cut(true);
 	relay_drop(false);
 	relay_cut(false);
 	await_event(&initiator, HAUL_GOT_PEER_CLOSED);
-	check_int(peer_count(&target), ==, 0);
+	failed(next(&initiator), -ECONNRESET);
+	check(is_all(pool, 64, 0) && !peer_count(&target));
 }
 
 TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)

@@ -182,6 +182,23 @@ TEST(a_failed_replica_cancels_every_commit, ANYWHERE)
 	}
 }
 
+TEST(a_barrier_on_a_dead_peer_holds_up_no_other_queue, ANYWHERE)
+{
+	pair_open("");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	struct haul_op ops[] = {
+		OP(WRITE, .peer = absent_peer(), .timeout_ms = HAUL_FOREVER, .buf = buffer,
+		   .len = 8),
+		OP(SEND, .flags = HAUL_BARRIER, .timeout_ms = HAUL_FOREVER, .method = METHOD_SINK),
+	};
+	submit_batch(&initiator, ops, COUNT(ops));
+
+	struct node *other = node_view(&initiator, NULL);
+	applied(run(other, OP(SEND, .method = METHOD_SINK)));
+	view_close(other);
+	check(is_quiet(initiator.queue));
+}
+
 TEST(an_op_behind_a_barrier_keeps_its_own_deadline, ANYWHERE)
 {
 	pair_open("");

@@ -75,7 +75,7 @@ static void start(struct job *job)
 	/* If the client has given up meanwhile, its loan is revoked and this op is refused. */
 	const struct haul_op op = {
 		.kind = request->method == CHUNK_PUT ? HAUL_OP_READ : HAUL_OP_WRITE,
-		.flags = HAUL_FAIL_FAST,
+		.flags = HAUL_FAIL_FAST | HAUL_VISIBLE,
 		.peer = request->peer,
 		.user = job,
 		.timeout_ms = request->timeout_ms,
