@@ -180,13 +180,33 @@ static int turn(struct actor *actor)
 
 /* ---- Life ---- */
 
-void actor_open(struct actor *actor, unsigned worker)
+static int open_queue(struct actor *actor)
 {
-	const struct haul_queue_attr attr = {
-		.depth = TASKS, .peer_depth = TASKS, .flags = HAUL_QUEUE_ON_WORKER, .worker = worker
-	};
+	const struct haul_queue_attr attr = { .depth = TASKS,
+					      .peer_depth = TASKS,
+					      .flags = HAUL_QUEUE_ON_WORKER,
+					      .worker = actor->id % actor->node->workers };
 
-	must(haul_queue_open(actor->node->engine, &attr, &actor->queue));
+	return haul_queue_open(actor->node->engine, &attr, &actor->queue);
+}
+
+static void take_last(void *actor, const struct haul_result *result)
+{
+	take_result(actor, result);
+}
+
+/* With ops in flight. Memory may be too short for the new queue, and then the old one stays. */
+static void requeue(struct actor *actor)
+{
+	struct haul_queue *old = actor->queue;
+
+	if (!open_queue(actor))
+		haul_queue_close(old, take_last, actor);
+}
+
+void actor_open(struct actor *actor)
+{
+	must(open_queue(actor));
 	buffers_open(&actor->buffers, actor->node->engine);
 	memset(actor->heard, 0, sizeof(actor->heard));
 	if (!actor->node->serves)
@@ -205,14 +225,10 @@ void *actor_run(void *arg)
 			(node->serves ? server_tend : client_tend)(actor);
 		if (!node->serves)
 			client_work(actor);
+		if (actor->requeues && atomic_exchange(&actor->requeues, false))
+			requeue(actor);
 	}
 	return NULL;
-}
-
-static void unexpected(void *arg, const struct haul_result *result)
-{
-	(void)arg;
-	breach(1, "a closing queue had a result of kind %u for no op", result->kind);
 }
 
 void actor_close(struct actor *actor)
@@ -220,6 +236,6 @@ void actor_close(struct actor *actor)
 	while (turn(actor) || actor->task_count)
 		;
 	buffers_inspect(&actor->buffers);
-	haul_queue_close(actor->queue, unexpected, NULL);
+	haul_queue_close(actor->queue, take_last, actor);
 	buffers_close(&actor->buffers);
 }

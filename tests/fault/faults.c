@@ -173,6 +173,14 @@ static void part(struct dice dice, bool begins)
 		world.nodes[roll(&dice, NODES)].parting = true;
 }
 
+static void close_queue(struct dice dice, bool begins)
+{
+	const struct node *client = &world.nodes[roll(&dice, CLIENTS)];
+
+	if (begins)
+		client->actors[roll(&dice, ACTORS)]->requeues = true;
+}
+
 static void mend_for_setting_up(void);
 
 static void withdraw(struct dice dice, bool begins)
@@ -232,6 +240,7 @@ static struct fault {
 	FAULT(starve, 8, 400, HINDERS),
 	FAULT(freeze, 4, 400, HINDERS),
 	FAULT(part, 4, 1, 0),
+	FAULT(close_queue, 4, 1, 0),
 	FAULT(withdraw, 2, 40, SETS_UP),
 	FAULT(restart, 2, 40, SETS_UP),
 };

@@ -9,6 +9,7 @@
 #include "sim.h"
 
 #define JOBS 4
+#define PROGRESS_ROUNDS 50
 #define ROUND_LIMIT_S 120
 #define EXIT_USAGE 2
 
@@ -136,15 +137,17 @@ int main(int argc, char **argv)
 		goal.seed = (uint64_t)time(NULL);
 	world.patient = goal.ops;
 	unsetenv("HAUL_OPTIONS");
+	setvbuf(stdout, NULL, _IOLBF, 0); /* or each round's process would print it all again */
 	printf("From seed %ju\n", (uintmax_t)goal.seed);
-	fflush(stdout);
 	do {
 		for (struct job *job = jobs; job < jobs + JOBS; job++) {
 			if (job->pid || (rounds >= goal.rounds && totals->ops >= goal.ops &&
 					 rounds * FAULTS_PER_ROUND >= goal.faults))
 				continue;
 			start(job, totals);
-			rounds++;
+			if (++rounds % PROGRESS_ROUNDS == 0)
+				printf("%ju rounds begun, %ju ops done\n", (uintmax_t)rounds,
+				       (uintmax_t)totals->ops);
 		}
 	} while (collect());
 	print_totals(totals, rounds, now_ms() - began);

@@ -79,6 +79,8 @@ void pool_expose(struct node *server)
 {
 	const uint32_t rights = HAUL_READ | HAUL_WRITE;
 	const char *name = area_names[AREA_POOL];
+	const int64_t until = now_ms() + SLACK_MS;
+	int error;
 
 	if (world.mappable) {
 		must(haul_expose_mappable(server->engine, name, POOL_WORDS * WORD, rights,
@@ -88,8 +90,12 @@ void pool_expose(struct node *server)
 	}
 	if (memcmp(server->snapshot, server->pool, POOL_WORDS * WORD) != 0)
 		breach(5, "a pool changed while it was not exposed");
-	must(haul_expose(server->engine, name, server->pool, POOL_WORDS * WORD, rights,
-			 &server->pool_share));
+	/* A device that was removed a moment ago refuses, until the engine has heard of that. */
+	while ((error = haul_expose(server->engine, name, server->pool, POOL_WORDS * WORD, rights,
+				    &server->pool_share)) == -EIO &&
+	       now_ms() < until)
+		sleep_ms(1);
+	must(error);
 }
 
 static void open_for_business(struct node *server)
@@ -163,7 +169,7 @@ void node_start(struct node *node)
 	this_node = node;
 	open_engine(node);
 	for (unsigned i = 0; i < ACTORS; i++) {
-		actor_open(node->actors[i], i % node->workers);
+		actor_open(node->actors[i]);
 		if (!node->serves)
 			meet_servers(node->actors[i]);
 	}

@@ -215,6 +215,7 @@ struct actor {
 	int64_t now, tended;
 	_Atomic uint64_t ops, failures, doubts, cancels;
 	_Atomic bool recovered;
+	_Atomic bool requeues; /* asks a client to close its queue, and go on with another */
 	char last_failure[2 * HAUL_TEXT_MAX];
 
 	/* A client's. */
@@ -228,7 +229,7 @@ struct actor {
 	} heard[CLIENT_ACTORS][HAUL_CLASSES];
 };
 
-void actor_open(struct actor *actor, unsigned worker);
+void actor_open(struct actor *actor);
 void *actor_run(void *actor);
 
 /* After its thread has ended and its engine is closed: takes all that is left, and checks it. */
@@ -350,7 +351,7 @@ static inline struct node *server_at(unsigned index)
 }
 
 #define FAULTS_PER_ROUND 40
-#define FAULT_KINDS 20
+#define FAULT_KINDS 21
 
 /* Shared by the rounds' processes. */
 struct totals {

@@ -97,3 +97,12 @@ WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attr, void *(
 		free(birth);
 	return error;
 }
+
+/*
+ * This one replaces libc's, for the NIC model too. On a loaded machine a yield can cost a tenth of
+ * a second, and a worker that waits that way for the model's lock would miss its ops' deadlines.
+ */
+__attribute__((visibility("default"))) int sched_yield(void)
+{
+	return nanosleep(&(struct timespec){ .tv_nsec = 1 }, NULL);
+}
