@@ -6,6 +6,8 @@
 
 #define BACKLOG 1024
 #define EVENTS_PER_TURN 64
+/* The kernel can miss the answer to its ARP request, and looks again only when its wait is over. */
+#define NEIGHBOUR_WAIT_MS 500
 
 /* A connection request's private data: the lane's id, then its token. */
 #define REQUEST_SIZE (sizeof(uint64_t) + TOKEN_SIZE)
@@ -73,7 +75,8 @@ static int resolve_address(struct verbs_lane *lane)
 	if (config->traffic_class != CONFIG_AUTO &&
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
 		return fail_errno("rdma_cm refused traffic_class");
-	if (rdma_resolve_addr(lane->id, &source.any, &target.any, resolve_timeout_ms(lane)))
+	if (rdma_resolve_addr(lane->id, &source.any, &target.any,
+			      MIN(resolve_timeout_ms(lane), NEIGHBOUR_WAIT_MS)))
 		return fail_errno("rdma_cm cannot resolve the peer's address");
 	return 0;
 }

@@ -72,8 +72,8 @@ static void blame(const struct verbs_lane *lane, struct slice *slice, enum ibv_w
 	if (status != IBV_WC_REM_ACCESS_ERR)
 		return;
 	slice->error = -ESTALE;
-	/* Each packet of a write is checked by itself, so a revoke can come between two. */
-	if (slice->kind != SLICE_WRITE || slice->length <= mtu_bytes(lane->attr.path_mtu))
+	/* Each packet is checked by itself, so a revoke can come between two. */
+	if (slice->length <= mtu_bytes(lane->attr.path_mtu))
 		slice->flags |= SLICE_UNTOUCHED;
 }
 
@@ -265,6 +265,7 @@ static unsigned station_poll(struct station *station)
 		wcs[count++] = station->peek;
 	station->peeked = false;
 	count += reap(station, wcs + count, POLL_BATCH - count);
+	station->reaped += (uint32_t)count;
 	if (count < POLL_BATCH)
 		found_empty(station);
 	for (int i = 0; i < count; i++)

@@ -64,27 +64,32 @@ void verbs_stop(struct lane *handle)
 
 /*
  * Some devices drop a destroyed QP's completions, and with them the SRQ's buffers that it had
- * taken. So the CQ must have been emptied since the QP last added to it.
+ * taken. So all that the QP added to the CQ must have been reaped. A busy CQ may never be empty.
  */
+static bool receives_are_in(struct verbs_lane *lane)
+{
+	const struct station *station = lane->station;
+
+	if (!station->adapter->srq || !lane->attached || load_relaxed(&lane->lane.device->removed))
+		return true;
+	if (!lane->quiet) {
+		lane->quiet = load_acquire(&lane->last_wqe) ||
+			      clock_now() - lane->stopped_at > LAST_WQE_WAIT;
+		lane->quiet_since = station->emptied;
+		lane->quiet_reaped = station->reaped;
+	}
+	return lane->quiet_since != station->emptied ||
+	       station->reaped - lane->quiet_reaped >= (uint32_t)station->cq->cqe;
+}
+
 bool verbs_drained(struct lane *handle)
 {
 	struct verbs_lane *lane = lane_of(handle);
-	const struct station *station = lane->station;
+	/* After a failed post, there is no knowing which WRs will complete. */
+	const bool flushed = lane->reaped == lane->expected || lane->post_error ||
+			     load_relaxed(&handle->device->removed);
 
-	if (load_relaxed(&handle->device->removed))
-		return true;
-	if (!lane->quiet) {
-		const bool waited = clock_now() - lane->stopped_at > LAST_WQE_WAIT;
-
-		/* After a failed post, there is no knowing which WRs will complete. */
-		if (lane->reaped != lane->expected && !(lane->post_error && waited))
-			return false;
-		if (!station->adapter->srq)
-			return true;
-		lane->quiet = waited || load_acquire(&lane->last_wqe);
-		lane->quiet_since = station->emptied;
-	}
-	return lane->quiet_since != station->emptied;
+	return receives_are_in(lane) && flushed;
 }
 
 bool verbs_detach(struct lane *handle)
@@ -93,7 +98,7 @@ bool verbs_detach(struct lane *handle)
 	struct station *station = lane->station;
 	struct verbs_lane **slot = &station->lanes[handle_slot(lane->handle)];
 
-	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
+	if (!receives_are_in(lane) || !verb_destroyed(ibv_destroy_qp(lane->qp)))
 		return false;
 	lane->qp = NULL;
 	if (*slot == lane)

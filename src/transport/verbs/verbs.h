@@ -166,6 +166,7 @@ struct binder {
 	struct list free, waiting, posted;
 	uint32_t posted_count;
 	uint32_t generation;
+	uint64_t retry_at;
 	bool stale; /* the CQ may still hold entries of the last QP */
 };
 
@@ -178,6 +179,7 @@ struct station {
 	uint32_t receive_room;   /* without an SRQ: entries for the lanes' own receives */
 	uint32_t receive_room_due;
 	uint32_t emptied; /* how often the CQ has been found empty */
+	uint32_t reaped;  /* entries taken from it */
 	bool armed, peeked;
 	struct ibv_wc peek; /* taken by arm(), which may not call back */
 	struct list node;
@@ -270,8 +272,9 @@ struct verbs_lane {
 	uint32_t receives; /* its own, where there is no SRQ */
 
 	uint64_t stopped_at;
-	uint32_t expected;    /* where `reaped` ends, once every WR has been flushed */
-	uint32_t quiet_since; /* station.emptied, when no more could be added to the CQ */
+	uint32_t expected;     /* where `reaped` ends, once every WR has been flushed */
+	uint32_t quiet_since;  /* station.emptied, when no more could be added to the CQ */
+	uint32_t quiet_reaped; /* and station.reaped */
 	bool quiet;
 	_Atomic bool last_wqe;
 

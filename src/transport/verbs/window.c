@@ -7,6 +7,7 @@
 
 /* A key has 8 bits to change, so even one grant at a time should go round many windows. */
 #define WINDOW_BATCH 32
+#define BINDER_RETRY SECOND /* after a QP could not be had. Grants use registrations meanwhile */
 
 struct verbs_window {
 	struct window window;
@@ -58,12 +59,16 @@ static bool binder_open(struct station *station)
 
 	if (station->binder.qp)
 		return true;
+	if (clock_now() < station->binder.retry_at)
+		return false;
 	struct ibv_qp *qp = qp_create(adapter, station->pd, &init, false);
 
 	if (qp && qp_connect_loopback(adapter, qp) == 0)
 		station->binder.qp = qp;
 	else if (qp)
 		(void)ibv_destroy_qp(qp);
+	if (!station->binder.qp)
+		station->binder.retry_at = clock_now() + BINDER_RETRY;
 	return station->binder.qp != NULL;
 }
 
