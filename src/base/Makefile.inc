@@ -26,6 +26,7 @@ libhaul_sources += \
 	src/base/thread.c \
 	src/base/thread.h \
 	src/base/ticket.h \
+	src/base/tsan.h \
 	src/base/units.c \
 	src/base/units.h \
 	src/base/util.h \

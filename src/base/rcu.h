@@ -7,22 +7,7 @@
 
 #include <urcu/urcu-bp.h>
 
-#include "base/util.h"
-
-/* ThreadSanitizer cannot see the barriers inside liburcu, so each hand-over is told to it. */
-#if defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define UNDER_TSAN
-#endif
-#endif
-#if defined(__SANITIZE_THREAD__) || defined(UNDER_TSAN)
-#include <sanitizer/tsan_interface.h>
-#define tsan_release(address) __tsan_release(address)
-#define tsan_acquire(address) __tsan_acquire(address)
-#else
-#define tsan_release(address) ((void)(address))
-#define tsan_acquire(address) ((void)(address))
-#endif
+#include "base/tsan.h"
 
 /* `table` is the address of the published pointer, whose own record a store would wipe. */
 static inline void rcu_enter(void)

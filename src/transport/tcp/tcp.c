@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/tsan.h"
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
 
@@ -62,10 +63,12 @@ static ssize_t socket_write(struct stream *stream, const struct iovec *parts, un
 	struct tcp_lane *lane = lane_of(&stream->lane);
 	const struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	tsan_sending(parts, count);
 	const ssize_t sent = count == 1
 				     ? send(lane->watch.fd, parts->iov_base, parts->iov_len, flags)
 				     : sendmsg(lane->watch.fd, &message, flags);
 
+	tsan_sent();
 	if (sent >= 0)
 		return sent;
 	lane->full = errno == EAGAIN;
