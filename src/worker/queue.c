@@ -291,8 +291,10 @@ int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned m
 static void take_particular(struct haul_queue *queue, const void *user, struct haul_result *result)
 {
 	for (struct parcel **place = &queue->taken;; place = &(*place)->next) {
-		while (!*place && await(queue, -1))
+		while (!*place) {
+			await(queue, -1);
 			*place = chute_pop(&queue->results);
+		}
 		struct op *op = op_of(*place);
 
 		if ((*place)->kind == PARCEL_OP && op->user == user) {

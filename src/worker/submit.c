@@ -142,7 +142,7 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	const uint64_t now = clock_now();
 	const uint64_t deadline = now + queue->default_timeout;
 	struct parcel *const first = queue->spare; /* the stack's top is a chain already */
-	struct parcel *last = NULL;
+	struct parcel *last = first;
 	struct parcel *next = first;
 	uint32_t flags = 0;
 
