@@ -328,6 +328,16 @@ bool ports_refresh(struct adapter *adapter)
 	return changed;
 }
 
+static int by_name(const void *a, const void *b)
+{
+	const struct port *first = a;
+	const struct port *second = b;
+	const int order = strverscmp(first->device, second->device);
+
+	return order ? order : first->number - second->number;
+}
+
+/* Ports with no address are paired in this order, so a device that comes back keeps its place. */
 size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX])
 {
 	const char *reason = "this host has no RDMA device";
@@ -351,6 +361,7 @@ size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX])
 	}
 	if (count == 0)
 		fail(-ENODEV, "%s", reason);
+	qsort(ports, count, sizeof(*ports), by_name);
 	return count;
 }
 
