@@ -84,7 +84,8 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 		.reads_out = adapter->limits.reads_out,
 		.reads_in = adapter->limits.reads_in,
 		.max_message = (uint32_t)port->info.max_message,
-		.max_frames = adapter->srq ? MAX(receives / 2, 1) : receives,
+		/* The rest is for bare acknowledgements, and in an SRQ for other lanes. */
+		.max_frames = receives - receives / (adapter->srq ? 2 : 4),
 		.handle = lane->handle,
 		.word_address = (uintptr_t)adapter->word.bytes,
 		.word_key = adapter->word.mr->rkey,
