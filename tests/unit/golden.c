@@ -93,8 +93,7 @@ static const struct {
 		       .place_count = 1,
 		       .places = { { IP, 7471 } } } },
 	  MAGIC "03 00 6c00" ID_HEX "0200000000000000 0300000000000000 0400 0500 4000 e8030000 "
-				    "0a000000 0400 626f6f74 0600000000000000 07000000" PORTS_HEX
-		"01" IP_HEX "2f1d" },
+		"0a000000 0400 626f6f74 0600000000000000 07000000" PORTS_HEX "01" IP_HEX "2f1d" },
 	{ { .type = RECORD_FAREWELL, .farewell = { -EACCES, true, "no" } },
 	  MAGIC "04 00 0600 03 01 0200 6e6f" },
 	{ { .type = RECORD_JOIN, .lane = { .id = ID, .token = COUNTING } },
