@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <unistd.h>
+
 #include "engine/engine.h"
 #include "fuzz.h"
 #include "worker/message.h"
@@ -206,7 +208,7 @@ static void rig_end(void)
 	session_publish(rig.session, &rig.view);
 	while (rig_reap(0) || rig.ops || !rig.freed || !list_empty(&worker->all_links) ||
 	       !list_empty(&worker->messages))
-		sched_yield();
+		usleep(1); /* a yield can cost a time slice on a busy machine */
 	session_put(rig.session);
 	remote_put(rig.view.remote);
 }
