@@ -406,7 +406,7 @@ void copy_run(struct copy *copy)
 	for (uint64_t watched = 0; employ(copy); jobs_turn(copy->jobs)) {
 		const uint64_t now = cli_now();
 
-		if (now - watched >= WATCH_NS) {
+		if (now - watched >= WATCH_NS || (*copy->interrupted && !copy->stopping)) {
 			watched = now;
 			watch(copy, now);
 		}
