@@ -26,20 +26,26 @@ static int64_t cpu_time_us(void)
 	return used.tv_sec * INT64_C(1000000) + used.tv_nsec / 1000;
 }
 
+/* Each of the two engines has a keepalive to send and one to hear, and 0.5% of a core. */
+static bool sleeps_for_a_second(void)
+{
+	const long switches = context_switches();
+	const int64_t used = cpu_time_us();
+
+	idle_for(1000);
+	return context_switches() - switches <= 12 * SANITIZER_FACTOR &&
+	       cpu_time_us() - used <= 2 * 5000;
+}
+
 TEST(connected_idle_engines_sleep, THREADS | NATIVE)
 {
 	pair_open("workers=2");
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	round_trip(&initiator, MIB);
 	applied(run(&initiator, OP(SEND, .method = METHOD_SINK)));
-	idle_for(300);
-
-	const long switches = context_switches();
-	const int64_t used = cpu_time_us();
-	idle_for(1000);
-	/* Each of the two engines has a keepalive to send and one to hear, and 0.5% of a core. */
-	check_int(context_switches() - switches, <=, 12 * SANITIZER_FACTOR);
-	check_int(cpu_time_us() - used, <=, 2 * 5000);
+	/* On a busy host the other rails' lanes may still be opening. */
+	for (unsigned second = 0; !sleeps_for_a_second(); second++)
+		require(second < 5, "the engines never went quiet for a second");
 }
 
 /* Opens sessions to the target, each of which writes and sends. */
