@@ -54,7 +54,7 @@ int main(int argc, char **argv)
 	struct haul_engine *engine;
 	struct haul_queue *queue;
 
-	if (argc < 4 || argc > 5 || (strcmp(argv[2], "put") && strcmp(argv[2], "get")))
+	if (argc < 4 || argc > 5 || (strcmp(argv[2], "put") != 0 && strcmp(argv[2], "get") != 0))
 		errx(2, "usage: chunk-client HOST:PORT put|get NUMBER [TIMEOUT_MS]");
 
 	const bool put = !strcmp(argv[2], "put");
