@@ -470,7 +470,7 @@ int haul_port_info(struct haul_engine *engine, unsigned index, struct haul_port_
 /* Totals since the engine opened. Those that a scope does not have are 0. */
 struct haul_counters {
 	uint64_t ops;    /* results of any status; on a rail, slices */
-	uint64_t errors; /* on a rail, lanes lost */
+	uint64_t errors; /* on a rail, lanes lost or not opened */
 	uint64_t timeouts;
 	uint64_t replays;
 	uint64_t bytes;            /* moved by this side's reads, writes and messages */

@@ -56,7 +56,8 @@ static const struct metric {
 		name, type, help, offsetof(struct haul_counters, field), narrowest                 \
 	}
 	METRIC(ops, "ops_total", "counter", RAIL, "Results of any status; on a rail, slices."),
-	METRIC(errors, "errors_total", "counter", RAIL, "Ops that failed; on a rail, lanes lost."),
+	METRIC(errors, "errors_total", "counter", RAIL,
+	       "Ops that failed; on a rail, lanes lost or not opened."),
 	METRIC(timeouts, "timeouts_total", "counter", PEER, "Ops whose deadline passed."),
 	METRIC(replays, "replays_total", "counter", RAIL, "Slices and frames posted again."),
 	METRIC(bytes, "bytes_total", "counter", RAIL,

@@ -274,6 +274,8 @@ static void retire(struct tether *tether)
 		count(&tether->attached->counters->errors,
 		      tether->ending.error || ledger_count(&tether->attached->ledger));
 		transfer_lost(tether);
+	} else if (tether->channel && !tether->channel->dead) {
+		count(&tether->channel->link->tally->rails[tether->rail].errors, 1);
 	}
 	list_remove(&tether->stopping);
 	list_remove(&tether->in_worker);

@@ -111,18 +111,13 @@ TEST(messages_arrive_once_and_in_order_as_lanes_break, LINKS | NATIVE)
 
 TEST(a_peer_accepts_and_then_fails_every_first_op, LINKS | NATIVE)
 {
-	enum {
-		TIMEOUT_MS = 1000
-	};
-
 	pair_open_via("", link_route);
 	link_flake(1);
-
-	const struct haul_result result = failed(
-		run(&initiator, OP(WRITE, .timeout_ms = TIMEOUT_MS, .buf = buffer, .len = MIB)),
-		-ETIMEDOUT);
-	check_text(result.reason, "lane");
-	check_int(lanes_lost(&initiator), >, 1);
+	submit(&initiator, OP(WRITE, .user = TAG(0), .buf = buffer, .len = MIB));
+	idle_for(1000);
+	eventually(lanes_lost(&initiator) > 1);
+	check_int(haul_cancel(initiator.queue, TAG(0)), ==, 1);
+	check_text(failed(next(&initiator), -ECANCELED).reason, "lane");
 	check_int(lanes_lost(&initiator), <, 50);
 	check_int(initiator.warnings, <=, 12);
 	link_flake(0);

@@ -177,7 +177,7 @@ static void control_mail(struct mail *mail, uint32_t bits)
 	if (lane->probe_status == IBV_WC_SUCCESS)
 		verbs_lane_opened(lane);
 	else
-		verbs_lane_lost(lane, fail(-EHOSTUNREACH, "a first read from the peer failed: %s",
+		verbs_lane_lost(lane, fail(-EHOSTUNREACH, "a new lane's first read failed: %s",
 					   ibv_wc_status_str(lane->probe_status)));
 }
 
