@@ -65,9 +65,17 @@ static inline void chute_push(struct chute *chute, struct parcel *chain)
 	cds_wfcq_enqueue(&chute->head, &chute->tail, &chain->node);
 }
 
+/* For polling, at the cost of one load. A push is seen here once it is complete. */
+static inline bool chute_looks_empty(const struct chute *chute)
+{
+	return !__atomic_load_n(&chute->head.node.next, __ATOMIC_RELAXED);
+}
+
 /* Gives NULL, too, while a pusher is half way; chute_is_empty() is false then. */
 static inline struct parcel *chute_pop(struct chute *chute)
 {
+	if (chute_looks_empty(chute))
+		return NULL;
 	struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&chute->head, &chute->tail);
 
 	if (!node || node == CDS_WFCQ_WOULDBLOCK)

@@ -10,11 +10,16 @@
 
 /* ---- Delivery, on other threads ---- */
 
+static void ring(struct haul_queue *queue)
+{
+	if (atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
+		(void)eventfd_write(queue->fd, 1);
+}
+
 static void push(struct haul_queue *queue, struct parcel *chain)
 {
 	chute_push(&queue->results, chain); /* its barrier pairs with arm()'s */
-	if (atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
-		(void)eventfd_write(queue->fd, 1);
+	ring(queue);
 }
 
 void queue_deliver(struct haul_queue *queue, struct parcel *parcel)
@@ -32,6 +37,11 @@ unsigned queues_publish(struct haul_worker *worker)
 			list_first(&worker->staged, struct haul_queue, staged_node);
 
 		list_remove(&queue->staged_node);
+		if (worker_is_driven(worker) && !queue->taken && chute_is_empty(&queue->results)) {
+			queue->taken = chain_take(&queue->staged);
+			ring(queue);
+			continue;
+		}
 		store_relaxed(&queue->publishing, true);
 		push(queue, chain_take(&queue->staged));
 		store_release(&queue->publishing, false); /* pairs with queue_free() */
@@ -214,15 +224,15 @@ static void arm(struct haul_queue *queue)
 	queue->signalled = true;
 	store_release(&queue->armed, true);
 	atomic_thread_fence(memory_order_seq_cst); /* pairs with push() */
-	if (!chute_is_empty(&queue->results) && atomic_exchange(&queue->armed, false))
-		(void)eventfd_write(queue->fd, 1);
+	if (!chute_is_empty(&queue->results))
+		ring(queue);
 }
 
 /* Results that are left behind in `taken` must keep the descriptor readable. */
 static void show_taken(struct haul_queue *queue)
 {
-	if (queue->taken && atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
-		(void)eventfd_write(queue->fd, 1);
+	if (queue->taken)
+		ring(queue);
 }
 
 int queue_fd(struct haul_queue *queue)
@@ -233,22 +243,18 @@ int queue_fd(struct haul_queue *queue)
 	return queue->fd;
 }
 
-static bool drives_worker(const struct haul_queue *queue)
-{
-	return !queue->worker->threaded && atomic_load(&queue->worker->state) != WORKER_STOPPED;
-}
-
-/* Returns when the chute has something, or false when the time is up. */
+/* Returns when more results have come, or false when the time is up. */
 static bool await(struct haul_queue *queue, int timeout_ms)
 {
 	struct haul_worker *worker = queue->worker;
-	const bool drive = drives_worker(queue);
+	const bool drive = worker_is_driven(worker);
+	const struct parcel *const had = queue->taken;
 	uint64_t until = timeout_ms < 0 ? NEVER : 0;
 
 	for (spin_reset(&queue->spin);;) {
 		const unsigned work = drive ? worker_poll(worker, WORKER_BUDGET) : 0;
 
-		if (!chute_is_empty(&queue->results))
+		if (queue->taken != had || !chute_looks_empty(&queue->results))
 			return true;
 		if (!timeout_ms)
 			return false;
@@ -293,7 +299,8 @@ static void take_particular(struct haul_queue *queue, const void *user, struct h
 	for (struct parcel **place = &queue->taken;; place = &(*place)->next) {
 		while (!*place) {
 			await(queue, -1);
-			*place = chute_pop(&queue->results);
+			if (!*place)
+				*place = chute_pop(&queue->results);
 		}
 		struct op *op = op_of(*place);
 

@@ -163,7 +163,7 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	last->next = NULL;
 	if (unlikely(flags & HAUL_BARRIER))
 		tie_barriers(first);
-	worker_send(queue->worker, first);
+	worker_submit(queue->worker, first, last);
 	return 0;
 }
 
@@ -173,12 +173,11 @@ void queue_submit_last(struct haul_queue *queue)
 
 	queue->spare = op->parcel.next;
 	queue->spare_count--;
-	op->parcel.next = NULL;
 	op->parcel.kind = PARCEL_OP;
 	op->now = (struct op_state){ 0 };
 	op->kind = OP_REVOKE_ALL;
 	op->user = queue;
 	op->submitted = clock_now();
 	op->deadline = NEVER;
-	worker_send(queue->worker, &op->parcel);
+	worker_submit(queue->worker, &op->parcel, &op->parcel);
 }

@@ -31,12 +31,19 @@ void hub_poke(struct hub *hub)
 		mailbox_post(&hub->workers[i]->mailbox, &hub->workers[i]->poke, POKE_SESSIONS);
 }
 
+static struct parcel *next_inbound(struct haul_worker *worker)
+{
+	struct parcel *chain = chute_pop(&worker->inbound);
+
+	return chain ? chain : chain_take(&worker->own);
+}
+
 static unsigned take_inbound(struct haul_worker *worker, unsigned budget)
 {
 	struct parcel *next = worker->taken;
 	unsigned count = 0;
 
-	while (count < budget && (next || (next = chute_pop(&worker->inbound)))) {
+	while (count < budget && (next || (next = next_inbound(worker)))) {
 		struct parcel *parcel = next;
 		const unsigned started =
 			parcel->kind == PARCEL_PLAIN ? plain_start(worker, &next) : 0;
@@ -122,9 +129,10 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 
 static bool has_work(struct haul_worker *worker)
 {
-	return worker->taken || worker->deferred.first || !list_empty(&worker->scheduled) ||
-	       !list_empty(&worker->unflushed) || !list_empty(&worker->staged) ||
-	       mailbox_has_mail(&worker->mailbox) || !chute_is_empty(&worker->inbound);
+	return worker->taken || worker->own.first || worker->deferred.first ||
+	       !list_empty(&worker->scheduled) || !list_empty(&worker->unflushed) ||
+	       !list_empty(&worker->staged) || mailbox_has_mail(&worker->mailbox) ||
+	       !chute_is_empty(&worker->inbound);
 }
 
 /* The barrier pairs with worker_send()'s: either that sees the state, or this sees its parcel. */
@@ -195,9 +203,9 @@ void worker_rouse(struct haul_worker *worker)
 
 static bool is_done(struct haul_worker *worker)
 {
-	return worker->closing && !worker->taken && !mailbox_has_mail(&worker->mailbox) &&
-	       list_empty(&worker->ops) && list_empty(&worker->tethers) &&
-	       list_empty(&worker->grants);
+	return worker->closing && !worker->taken && !worker->own.first &&
+	       !mailbox_has_mail(&worker->mailbox) && list_empty(&worker->ops) &&
+	       list_empty(&worker->tethers) && list_empty(&worker->grants);
 }
 
 static void *run(void *arg)
@@ -262,6 +270,7 @@ int worker_new(struct hub *hub, unsigned index, struct haul_worker **out)
 	for (size_t i = 0; i < MESSAGE_POOLS; i++)
 		list_init(&worker->pools[i].spare);
 	chute_init(&worker->inbound);
+	chain_init(&worker->own);
 	chain_init(&worker->deferred);
 	mailbox_init(&worker->mailbox, &worker->poller);
 	mail_init(&worker->poke, poked);

@@ -42,6 +42,7 @@ struct haul_worker {
 	uint32_t link_mask;
 	bool armed, closing;
 	struct parcel *taken; /* the rest of a batch, when a turn's budget ran out */
+	struct chain own;     /* ops that a reactor's own thread has submitted */
 	struct list ops;
 	struct chain deferred; /* ops to resume */
 	struct list scheduled; /* channels with something to post */
@@ -89,6 +90,26 @@ static inline void worker_send(struct haul_worker *worker, struct parcel *chain)
 {
 	chute_push(&worker->inbound, chain); /* its barrier pairs with worker_arm()'s */
 	if (unlikely(atomic_load(&worker->state) != WORKER_AWAKE))
+		worker_rouse(worker);
+}
+
+/* Whether the worker's queues are on the worker's own thread, so that nothing need be handed over.
+ */
+static inline bool worker_is_driven(const struct haul_worker *worker)
+{
+	return !worker->threaded && load_acquire(&worker->state) != WORKER_STOPPED;
+}
+
+static inline void worker_submit(struct haul_worker *worker, struct parcel *first,
+				 struct parcel *last)
+{
+	if (!worker_is_driven(worker)) {
+		last->next = NULL;
+		worker_send(worker, first);
+		return;
+	}
+	chain_append(&worker->own, first, last);
+	if (unlikely(worker->armed))
 		worker_rouse(worker);
 }
 
