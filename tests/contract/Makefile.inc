@@ -41,11 +41,13 @@ contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-ml
 contract_brief = tests/contract/on-tcp+reactor tests/contract/on-rxe+direct \
 	tests/contract/on-irdma tests/contract/on-bnxt_re tests/contract/on-ib \
 	tests/contract/on-mlx5+plain+reactor
+# For the command line: some of the above.
+CONTRACT_SETTINGS = $(contract_full) $(contract_brief)
 
 $(contract_full) $(contract_brief): Makefile
 	$(AM_V_GEN)$(MKDIR_P) tests/contract && \
 	case ' $(contract_brief) ' in *' $@ '*) how=--brief ;; *) how= ;; esac && \
-	printf '#!/bin/sh\nexec "$$top_srcdir/tests/contract/run" %s %s\n' \
+	printf '#!/bin/sh\nexec "$$top_srcdir/tests/contract/run" %s %s $$CONTRACT_FLAGS\n' \
 		"$$(echo $@ | sed 's/.*on-//')" "$$how" >$@ && chmod +x $@
 
 CLEANFILES += $(contract_full) $(contract_brief)
@@ -57,7 +59,7 @@ TESTS += tests/contract/bench tests/contract/examples
 if HAVE_CHECK
 check_PROGRAMS += tests/contract/contract tests/contract/contract-model
 check_SCRIPTS += $(contract_full) $(contract_brief)
-TESTS += $(contract_full) $(contract_brief)
+TESTS += $(CONTRACT_SETTINGS)
 
 tests_contract_contract_SOURCES = $(contract_harness) $(contract_tests) \
 	tests/contract/fabric_host.c
