@@ -1,6 +1,7 @@
 /* Takes the client through each size: the main thread sets up a trial, and its runners do it. */
 #include "client.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -288,6 +289,22 @@ static bool measure(const struct options *options, struct haul_engine *engine, h
 	return passed;
 }
 
+/* Each has made a round trip, so it has its lanes. Any engine answers a lookup. */
+static bool open_idle_sessions(struct haul_engine *engine, const char *address, uint32_t count)
+{
+	struct haul_queue *queue = side_open_queue(engine, 0, 1);
+	struct haul_ticket ticket;
+	bool opened = queue;
+
+	for (haul_peer peer; opened && count; count--)
+		opened = !haul_connect(engine, address, &peer) &&
+			 haul_lookup(queue, peer, "nothing", &ticket) == -ENOENT;
+	if (queue && !opened)
+		complain("%s: %s", address, haul_last_error());
+	haul_queue_close(queue, NULL, NULL);
+	return opened;
+}
+
 int client_run(const struct options *options, const char *address)
 {
 	struct haul_engine *engine;
@@ -299,6 +316,8 @@ int client_run(const struct options *options, const char *address)
 	status = side_exit_status(haul_connect(engine, address, &peer));
 	if (status)
 		complain("%s", haul_last_error());
+	else if (options->idle && !open_idle_sessions(engine, address, options->idle))
+		status = EXIT_FAILURE;
 	for (unsigned i = 0; !status && i < options->size_count; i++)
 		if (!measure(options, engine, peer, address, i))
 			status = EXIT_FAILURE;

@@ -40,6 +40,7 @@ static const char help[] =
 	"  --mappable          ask for a span that clients on the target's host can map\n"
 	"  --home cpu|nic      where the target does atomics (default: cpu)\n"
 	"  --beside BYTES      keep one write of this size going beside the ops\n"
+	"  --idle N            first open this many more sessions, and leave them idle\n"
 	"  --json              print one JSON object for each size\n"
 	"\n"
 	"Either side:\n"
@@ -72,6 +73,7 @@ static const struct option long_options[] = {
 	{ "mappable", no_argument, NULL, 'm' },
 	{ "home", required_argument, NULL, 'H' },
 	{ "beside", required_argument, NULL, 'B' },
+	{ "idle", required_argument, NULL, 'i' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "transport", required_argument, NULL, 'T' },
 	{ "threads", required_argument, NULL, 't' },
@@ -227,6 +229,9 @@ static void take_option(struct options *options, int letter, const char *name, c
 		break;
 	case 'B':
 		options->beside = parse_bytes(name, text);
+		break;
+	case 'i':
+		options->idle = (uint32_t)parse_number(name, text, DEPTH_MAX);
 		break;
 	case 'd':
 		options->depth = (uint32_t)parse_number(name, text, DEPTH_MAX);

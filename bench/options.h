@@ -41,7 +41,7 @@ struct options {
 	uint64_t sizes[SIZES_MAX];
 	unsigned size_count;
 	uint64_t span, beside;
-	uint32_t depth, batch, threads, workers, deadline_ms;
+	uint32_t depth, batch, threads, workers, deadline_ms, idle;
 	uint64_t count, duration_ns, warmup_ns;
 	const char *transport; /* NULL for any */
 	bool reactor, verify, json, mappable, nic_atomics;

@@ -31,12 +31,12 @@ def bench_on_model(rig: Rig, op: str) -> tuple[list[str], list[str]]:
     return environment, [program, *work, *devices, "--json", *rig.settings]
 
 
-def scaling(reactors: int) -> Meter:
+def rate(reactors: int, *more: str) -> Meter:
     def measure(rig: Rig) -> float:
         environment, command = bench_on_model(rig, "write")
         cpus = ",".join(str(cpu) for cpu in [rig.client_cpu, rig.target_cpu][:reactors])
         command += ["--threads", str(reactors), "--cpus", cpus, "--seconds", str(rig.seconds)]
-        return float(json.loads(run(environment + command))["ops_per_s"]) / 1e6
+        return float(json.loads(run([*environment, *command, *more]))["ops_per_s"]) / 1e6
 
     return measure
 

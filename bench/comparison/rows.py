@@ -11,6 +11,7 @@ SIZES = {"64": 64, "4K": 4 << 10, "64K": 64 << 10, "1M": 1 << 20}
 PIPELINES = {"64": (512, 64), "4K": (256, 32), "64K": (64, 8), "1M": (8, 1)}
 WIDE_SPAN = "256M"
 OPS = ("write", "read")
+IDLE = ("--idle", "1000")
 
 UCX_TCP = {
     "UCX": ["UCX_TLS=tcp"],
@@ -89,7 +90,8 @@ def model_rows() -> Iterator[Row]:
         yield Row(f"model-{op}-instructions", "instructions an op", count, {}, 300, exact=True)
         unit = "locks, allocations or system calls in 1,000 ops"
         yield Row(f"model-{op}-slow-calls", unit, calls, {}, 0, exact=True)
-    yield Row("model-two-reactors", MOPS, model.scaling(2), {"one reactor": model.scaling(1)}, 1.8)
+    yield Row("model-two-reactors", MOPS, model.rate(2), {"one reactor": model.rate(1)}, 1.8)
+    yield Row("model-1000-idle-peers", MOPS, model.rate(1, *IDLE), {"none": model.rate(1)}, 0.91)
 
 
 def verbs_rows() -> Iterator[Row]:
@@ -113,6 +115,8 @@ def tcp_rows() -> Iterator[Row]:
         for op in OPS:
             ours, reactor = haul("tcp", op, size, reactor=False), haul("tcp", op, size)
             yield Row(f"tcp-threads-{op}-{size}", MIBS, ours, {"reactor": reactor}, 0.7)
+    crowded, alone = haul("tcp", "write", "64", *IDLE), haul("tcp", "write", "64")
+    yield Row("tcp-1000-idle-peers", MOPS, crowded, {"none": alone}, 0.91)
     threads = {"haul, engine threads": meters.haul_beside(reactor=False)}
     unit = "of a 64 MiB write's time, at p99"
     yield Row("tcp-read-4K-beside-writes", unit, meters.haul_beside(reactor=True), {}, 0.1, threads)
