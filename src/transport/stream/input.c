@@ -1,9 +1,6 @@
 /* Takes in a stream's records, cut anywhere, and trusts none of them. On the lane's worker. */
 #include "transport/stream/stream.h"
 
-/* From this length on, a copy costs more than a system call. */
-#define LARGE_PAYLOAD (16 * KIB)
-
 static void owe(struct stream *stream, struct answer answer)
 {
 	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
@@ -22,7 +19,7 @@ static void *destination(struct stream *stream)
 	char *to = NULL;
 
 	if (in->type != RECORD_WRITE)
-		return in->to + in->got;
+		return in->to ? in->to + in->got : NULL;
 	if (in->refusal)
 		return NULL;
 	const int error = stream_enter(stream, in->share, HAUL_WRITE, in->offset + in->got,
@@ -36,6 +33,8 @@ static void end_payload(struct stream *stream)
 {
 	struct arrival *in = &stream->in;
 
+	if (in->type == RECORD_SKIP)
+		return;
 	if (in->type == RECORD_DATA) {
 		in->has_data = true;
 	} else if (in->type == RECORD_FRAME) {
@@ -58,7 +57,8 @@ static void begin_payload(struct stream *stream, enum record_type type, uint32_t
 	in->got = 0;
 	in->to = to;
 	in->refusal = 0;
-	in->large = length >= LARGE_PAYLOAD;
+	if (type != RECORD_SKIP)
+		in->large = length >= LARGE_PAYLOAD;
 	if (unlikely(!length)) {
 		destination(stream); /* an empty write is checked like any other */
 		end_payload(stream);
@@ -172,6 +172,9 @@ static void got_header(struct stream *stream)
 		break;
 	case RECORD_DONE:
 		got_done(stream, value);
+		break;
+	case RECORD_SKIP:
+		begin_payload(stream, RECORD_SKIP, value, NULL);
 		break;
 	case RECORD_REFUSED:
 		got_refused(stream, value);

@@ -23,9 +23,27 @@ static uint8_t *append(struct output *out, uint32_t length)
 	return out->bytes + out->used - length;
 }
 
+/* The most of the output's own bytes that a payload takes, or that align it. */
 static uint32_t copied_length(uint32_t payload)
 {
+	if (payload >= LARGE_PAYLOAD)
+		return RECORD_WORD + CACHE_LINE;
 	return payload <= COPIED_MAX ? payload : 0;
+}
+
+/*
+ * Starts a record so that a long payload begins on a cache line of what is written. Some CPUs copy
+ * many times slower to a place that is a few bytes further into its page than the source.
+ */
+static uint8_t *append_header(struct output *out, uint32_t header, uint32_t payload)
+{
+	if (payload >= LARGE_PAYLOAD) {
+		const uint32_t skipped = -(out->used + RECORD_WORD + header) % CACHE_LINE;
+
+		record_put(append(out, RECORD_WORD), RECORD_SKIP, skipped);
+		memset(append(out, skipped), 0, skipped);
+	}
+	return append(out, header);
 }
 
 static void append_payload(struct output *out, struct reference payload)
@@ -67,7 +85,7 @@ static inline int post(struct stream *stream, const struct slice *given, uint64_
 	if (ledger_count(ledger) >= stream->window || !admit(stream, RECORD_REQUEST, payload))
 		return -EAGAIN;
 	struct slice *slice = ledger_push(ledger, given);
-	uint8_t *header = append(&stream->out, RECORD_REQUEST);
+	uint8_t *header = append_header(&stream->out, RECORD_REQUEST, payload);
 
 	slice->scratch = payload > COPIED_MAX; /* until its reference has been sent */
 	record_put(header, writes ? RECORD_WRITE : RECORD_READ, given->length);
@@ -125,7 +143,7 @@ static void append_data(struct stream *stream, const struct answer *read)
 		record_put(append(out, RECORD_WORD), RECORD_REFUSED, record_refusal(error, true));
 		return;
 	}
-	record_put(append(out, RECORD_WORD), RECORD_DATA, read->value);
+	record_put(append_header(out, RECORD_WORD, read->value), RECORD_DATA, read->value);
 	append_payload(out,
 		       (struct reference){ bytes, .share = read->share, .length = read->value });
 	record_put(append(out, RECORD_WORD), RECORD_DONE, 1);

@@ -12,7 +12,8 @@ enum record_type {
 	RECORD_FRAME,     /* value: length. Then the frame */
 	RECORD_DATA,      /* value: length. Then the payload, and a DONE or REFUSED for the read */
 	RECORD_DONE,      /* value: how many of the oldest requests have succeeded */
-	RECORD_REFUSED    /* value: why the oldest request failed, perhaps with REFUSED_UNTOUCHED */
+	RECORD_REFUSED,   /* value: why the oldest request failed, perhaps with REFUSED_UNTOUCHED */
+	RECORD_SKIP       /* value: length. Then that many bytes, which mean nothing */
 };
 
 #define RECORD_WORD 4U

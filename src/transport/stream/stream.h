@@ -11,6 +11,7 @@
 #include "transport/stream/record.h"
 
 #define STREAM_REFERENCES 64
+#define LARGE_PAYLOAD (16 * KIB) /* from here on, a copy costs more than a system call */
 
 struct stream;
 
