@@ -13,22 +13,25 @@
 #define OFFER_KEPT MILLISECOND
 #define BARRED_FOR (20 * MILLISECOND)
 
+void spin_offer(struct spin *spin)
+{
+	const uint64_t before = clock_now();
+
+	sched_yield();
+	const uint64_t after = clock_now();
+
+	spin->crowded = after - before > OFFER_TAKEN && after - before <= OFFER_KEPT;
+	if (after - before > OFFER_KEPT)
+		spin->barred_until = after + BARRED_FOR;
+}
+
 bool spin_again(struct spin *spin, uint64_t now, uint64_t limit)
 {
 	if (!spin->since)
 		spin->since = now;
 	if (now - spin->since >= limit || now < spin->barred_until)
 		return false;
-	if (!spin->crowded && now - spin->since < FIRST_OFFER)
-		return true;
-
-	const uint64_t before = clock_now();
-
-	sched_yield();
-	const uint64_t after = clock_now();
-
-	spin->crowded = after - before > OFFER_TAKEN;
-	if (after - before > OFFER_KEPT)
-		spin->barred_until = after + BARRED_FOR;
+	if (spin->crowded || now - spin->since >= FIRST_OFFER)
+		spin_offer(spin);
 	return true;
 }

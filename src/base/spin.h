@@ -16,3 +16,6 @@ static inline void spin_reset(struct spin *spin)
 
 /* Call after each turn that found no work. Returns false when it is time to sleep. */
 bool spin_again(struct spin *spin, uint64_t now, uint64_t limit);
+
+/* Lets any other thread that wants this core have it. */
+void spin_offer(struct spin *spin);

@@ -124,7 +124,8 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	if (unlikely(!list_empty(&worker->stopping)))
 		tethers_stop(worker);
 	work += post(worker);
-	return work + queues_publish(worker);
+	worker->published = queues_publish(worker);
+	return work + worker->published;
 }
 
 static bool has_work(struct haul_worker *worker)
@@ -218,6 +219,10 @@ static void *run(void *arg)
 
 		if (unlikely(is_done(worker)))
 			break;
+		/* An application on the same core must run now, or the lanes drain before it
+		 * refills them. */
+		if (spin.crowded && worker->published)
+			spin_offer(&spin);
 		if (work)
 			spin_reset(&spin);
 		else if (!spin_again(&spin, worker->now, worker->hub->config.spin))

@@ -41,6 +41,7 @@ struct haul_worker {
 	struct link **links; /* by the index in a peer's handle */
 	uint32_t link_mask;
 	bool armed, closing;
+	unsigned published;   /* to how many queues, in the last turn */
 	struct parcel *taken; /* the rest of a batch, when a turn's budget ran out */
 	struct chain own;     /* ops that a reactor's own thread has submitted */
 	struct list ops;
