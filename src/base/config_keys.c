@@ -57,7 +57,7 @@ const struct setting settings[] = {
 	RANGE(lane_depth, COUNT, "256", "8", "4096", "Slices in flight on a lane."),
 	RANGE(lane_bytes, SIZE, "4M", "4K", "1T", "Bytes in flight on a lane."),
 	RANGE(slice_size, SIZE, "256K", "4K", "1G", "The largest piece that an op is cut into."),
-	RANGE(credits, COUNT, "64", "1", "1024",
+	RANGE(credits, COUNT, "256", "1", "1024",
 	      "Messages not yet released, for each class between two workers."),
 	RANGE(message_memory, SIZE, "64M", "0", "1T",
 	      "Bytes of pulled messages held for each class between two workers. One message is "

@@ -135,7 +135,7 @@ START_TEST(parsing_takes_all_or_nothing)
 	succeeds(haul_config_new(&given));
 	ck_assert_int_eq(haul_config_parse(given, "credits=5 pin=maybe"), -EINVAL);
 	succeeds(config_load(&config, given));
-	ck_assert_uint_eq(config.credits, 64);
+	ck_assert_uint_eq(config.credits, 256);
 	haul_config_free(given);
 }
 END_TEST
