@@ -19,7 +19,8 @@ function_pages = \
 
 dist_man_MANS += docs/man/haul.7 docs/man/haul-bench.1 $(function_pages)
 dist_doc_DATA += docs/architecture.md docs/configuration.md docs/developing.md docs/embedding.md \
-	docs/failure.md docs/real-nics.md docs/troubleshooting.md docs/wire-format.md
+	docs/failure.md docs/performance.md docs/performance.svg docs/real-nics.md \
+	docs/troubleshooting.md docs/wire-format.md
 dist_noinst_SCRIPTS += docs/links
 
 # Related functions share a page, and each of the others is installed as a link to it.
