@@ -146,6 +146,8 @@ TEST(a_queue_pair_s_settings_read_back, VERBS)
 	options = strdupa(options);
 	pair_open(options);
 	round_trip(&initiator, MIB);
+	/* The other rail may have carried all of that. */
+	eventually(!haul_rail_setting(initiator.engine, initiator.peer, 0, "mtu", &value));
 	for (size_t i = 0; i < COUNT(wanted); i++) {
 		ok(haul_rail_setting(initiator.engine, initiator.peer, 0, wanted[i].key, &value));
 		require(value == wanted[i].value, "%s is %" PRIu64, wanted[i].key, value);
