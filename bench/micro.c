@@ -99,13 +99,13 @@ int main(int argc, char **argv)
 {
 	uint64_t duration_ns, size, span;
 
-	if (argc >= 3 && !haul_parse_time(argv[2], &duration_ns)) {
+	if (argc >= 3 && !haul_time_parse(argv[2], &duration_ns)) {
 		if (argc == 3 && !strcmp(argv[1], "haul_alloc"))
 			return time_arena(duration_ns);
 		if (argc == 3 && !strcmp(argv[1], "malloc"))
 			return time_blocks(NULL, duration_ns);
-		if (argc == 5 && !strcmp(argv[1], "memcpy") && !haul_parse_size(argv[3], &size) &&
-		    !haul_parse_size(argv[4], &span) && size && size <= span &&
+		if (argc == 5 && !strcmp(argv[1], "memcpy") && !haul_size_parse(argv[3], &size) &&
+		    !haul_size_parse(argv[4], &span) && size && size <= span &&
 		    span <= SIZE_MAX / 4)
 			return time_memcpy(duration_ns, size, span);
 	}

@@ -137,7 +137,7 @@ static uint64_t parse_bytes(const char *name, const char *text)
 {
 	uint64_t bytes;
 
-	if (haul_parse_size(text, &bytes))
+	if (haul_size_parse(text, &bytes))
 		refuse("--%s: %s", name, haul_last_error());
 	if (bytes < 1 || bytes > BYTES_MAX)
 		refuse("--%s takes from 1 byte to 1 TiB, not '%s'", name, text);

@@ -12,12 +12,12 @@ void report_take_reading(struct reading *reading, struct haul_engine *engine, ha
 
 	*reading = (struct reading){ 0 };
 	haul_engine_counters(engine, &reading->engine, sizeof(reading->engine));
-	if (!haul_peer_info(engine, peer, &info, sizeof(info)))
+	if (!haul_peer_describe(engine, peer, &info, sizeof(info)))
 		reading->transport = info.transport;
 	for (unsigned i = 0; i < RAILS_MAX; i++) {
 		struct rail_reading *rail = &reading->rails[i];
 
-		if (haul_rail_info(engine, peer, i, &rail->info, sizeof(rail->info)) ||
+		if (haul_rail_describe(engine, peer, i, &rail->info, sizeof(rail->info)) ||
 		    haul_rail_counters(engine, peer, i, &rail->counters, sizeof(rail->counters)))
 			break;
 		reading->rail_count++;

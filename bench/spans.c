@@ -78,7 +78,7 @@ static void insert(struct spans *spans, struct span *span)
 	pthread_mutex_unlock(&spans->lock);
 
 	/* Another thread may have seen the peer close already, and found nothing to free. */
-	if (haul_peer_info(spans->engine, span->peer, &info, sizeof(info)) ||
+	if (haul_peer_describe(spans->engine, span->peer, &info, sizeof(info)) ||
 	    info.state == HAUL_PEER_CLOSED)
 		spans_detach(spans, span->peer);
 }

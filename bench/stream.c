@@ -243,7 +243,7 @@ static bool tolerable(const struct stream *stream, const struct haul_result *res
 
 	return result->status == -ETIMEDOUT && stream->options->deadline_ms &&
 	       !stream->options->verify &&
-	       !haul_peer_info(stream->engine, stream->peer, &info, sizeof(info)) &&
+	       !haul_peer_describe(stream->engine, stream->peer, &info, sizeof(info)) &&
 	       info.state == HAUL_PEER_UP;
 }
 

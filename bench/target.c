@@ -307,7 +307,7 @@ static int listen_at(struct target *target, const char *address)
 	int error = haul_listen(target->engine, address);
 
 	if (!error)
-		error = haul_listen_address(target->engine, 0, target->address);
+		error = haul_engine_address(target->engine, 0, target->address);
 	if (error)
 		complain("%s", haul_last_error());
 	return side_exit_status(error);

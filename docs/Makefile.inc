@@ -4,12 +4,12 @@ function_pages = \
 	docs/man/haul_alloc.3 \
 	docs/man/haul_config_new.3 \
 	docs/man/haul_connect.3 \
+	docs/man/haul_engine_counters.3 \
 	docs/man/haul_engine_open.3 \
 	docs/man/haul_expose.3 \
 	docs/man/haul_last_error.3 \
 	docs/man/haul_listen.3 \
-	docs/man/haul_metrics.3 \
-	docs/man/haul_peer_info.3 \
+	docs/man/haul_peer_describe.3 \
 	docs/man/haul_queue_open.3 \
 	docs/man/haul_reap.3 \
 	docs/man/haul_register.3 \

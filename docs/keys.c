@@ -8,7 +8,7 @@ int main(void)
 
 	puts("| key | default | allowed | meaning |");
 	puts("|---|---|---|---|");
-	for (unsigned i = 0; !haul_config_key(i, &key, sizeof(key)); i++)
+	for (unsigned i = 0; !haul_config_describe(i, &key, sizeof(key)); i++)
 		printf("| `%s` | %s | %s | %s |\n", key.name, key.initial, key.allowed, key.help);
 	return fflush(stdout) != 0;
 }

@@ -62,7 +62,7 @@ struct haul_config_key {
 };
 
 /* Describes the keys, from index 0 until -ENOENT. The strings are static. */
-int haul_config_key(unsigned index, struct haul_config_key *key, size_t size);
+int haul_config_describe(unsigned index, struct haul_config_key *key, size_t size);
 
 enum haul_log_level {
 	HAUL_LOG_ERROR,
@@ -76,8 +76,8 @@ typedef void haul_log_fn(void *arg, enum haul_log_level level, const char *line)
 void haul_config_set_log(struct haul_config *config, haul_log_fn *log, void *arg);
 
 /* Read sizes ("64K", "1.5 GiB") and times ("200ms") as the configuration does. */
-int haul_parse_size(const char *text, uint64_t *bytes);
-int haul_parse_time(const char *text, uint64_t *nanoseconds);
+int haul_size_parse(const char *text, uint64_t *bytes);
+int haul_time_parse(const char *text, uint64_t *nanoseconds);
 
 /* ---- Engines ---- */
 
@@ -95,7 +95,7 @@ void haul_engine_close(struct haul_engine *engine);
 int haul_listen(struct haul_engine *engine, const char *address);
 
 /* Where the engine listens, from index 0 until -ENOENT. */
-int haul_listen_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX]);
+int haul_engine_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX]);
 
 /* ---- Peers ---- */
 
@@ -140,8 +140,8 @@ struct haul_peer_info {
 	char key_id[64]; /* the key that it proved, if any */
 };
 
-int haul_peer_info(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
-		   size_t size);
+int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
+		       size_t size);
 
 /* Says why a transport is in use with a peer, or why it was passed over. */
 int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_transport transport,
@@ -155,8 +155,8 @@ struct haul_rail_info {
 };
 
 /* The paths to a peer, from index 0 until -ENOENT. */
-int haul_rail_info(struct haul_engine *engine, haul_peer peer, unsigned rail,
-		   struct haul_rail_info *info, size_t size);
+int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail,
+		       struct haul_rail_info *info, size_t size);
 
 /* Reads a numeric configuration key back from a live lane of a rail. -ENOTCONN if it has none. */
 int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail, const char *key,
@@ -182,8 +182,8 @@ struct haul_chunk_info {
 };
 
 /* The arena's chunks, from index 0 until -ENOENT. A chunk keeps its place and index for good. */
-int haul_chunk_info(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
-		    size_t size);
+int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
+			size_t size);
 
 /* Registers the caller's own memory, which must stay mapped. Regions may not overlap. */
 int haul_register(struct haul_engine *engine, void *base, size_t length,
@@ -462,8 +462,8 @@ struct haul_port_info {
 };
 
 /* Every RDMA port of the host, used or not, from index 0 until -ENOENT. */
-int haul_port_info(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
-		   size_t size);
+int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
+		       size_t size);
 
 #define HAUL_LATENCY_BUCKETS 32
 
@@ -494,7 +494,7 @@ int haul_rail_counters(struct haul_engine *engine, haul_peer peer, unsigned rail
 		       struct haul_counters *counters, size_t size);
 
 /* All counters in Prometheus's text format. The caller passes *text to free(). */
-int haul_metrics(struct haul_engine *engine, char **text);
+int haul_engine_metrics(struct haul_engine *engine, char **text);
 
 #pragma GCC visibility pop
 

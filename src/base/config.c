@@ -128,10 +128,10 @@ int haul_config_parse(struct haul_config *config, const char *text)
 	return error;
 }
 
-int haul_config_key(unsigned index, struct haul_config_key *key, size_t size)
+int haul_config_describe(unsigned index, struct haul_config_key *key, size_t size)
 {
 	if (!key)
-		return fail(-EINVAL, "haul_config_key() was given NULL");
+		return fail(-EINVAL, "haul_config_describe() was given NULL");
 	if (index >= settings_count)
 		return fail(-ENOENT, "there are only %zu configuration keys", settings_count);
 	copy_out(key, size, &settings[index].key, sizeof(*key));

@@ -12,7 +12,7 @@ static int parse_number(enum setting_type type, const char *text, uint64_t *valu
 {
 	if (type == SETTING_COUNT)
 		return parse_count(text, value);
-	return type == SETTING_TIME ? haul_parse_time(text, value) : haul_parse_size(text, value);
+	return type == SETTING_TIME ? haul_time_parse(text, value) : haul_size_parse(text, value);
 }
 
 static struct span whole(const char *text)

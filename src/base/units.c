@@ -120,23 +120,23 @@ int parse_count(const char *text, uint64_t *count)
 	return conclude(error, text, "a whole number", value, count);
 }
 
-int haul_parse_size(const char *text, uint64_t *bytes)
+int haul_size_parse(const char *text, uint64_t *bytes)
 {
 	uint64_t value = 0;
 
 	if (!text || !bytes)
-		return fail(-EINVAL, "haul_parse_size() was given NULL");
+		return fail(-EINVAL, "haul_size_parse() was given NULL");
 	const int error = read_scaled(text, size_units, &value);
 
 	return conclude(error, text, "a size, such as 4096, 64K or 1.5GiB", value, bytes);
 }
 
-int haul_parse_time(const char *text, uint64_t *nanoseconds)
+int haul_time_parse(const char *text, uint64_t *nanoseconds)
 {
 	uint64_t value = 0;
 
 	if (!text || !nanoseconds)
-		return fail(-EINVAL, "haul_parse_time() was given NULL");
+		return fail(-EINVAL, "haul_time_parse() was given NULL");
 	const int error = read_scaled(text, time_units, &value);
 
 	return conclude(error, text, "a time with a unit (ns, us, ms, s, min or h), such as 200ms",

@@ -36,8 +36,8 @@ int haul_reserve(struct haul_engine *engine, size_t size)
 	return arena_reserve(engine->hub.memory, size);
 }
 
-int haul_chunk_info(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
-		    size_t size)
+int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
+			size_t size)
 {
 	REQUIRE(engine);
 	REQUIRE(info);

@@ -177,8 +177,8 @@ void engine_put(struct haul_engine *engine)
 	free(engine);
 }
 
-int haul_port_info(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
-		   size_t size)
+int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
+		       size_t size)
 {
 	REQUIRE(engine);
 	REQUIRE(info);

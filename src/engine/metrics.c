@@ -127,14 +127,15 @@ static bool sample_peer(struct haul_engine *engine, haul_peer peer, struct list 
 	struct haul_peer_info info;
 	struct haul_rail_info rail;
 
-	if (haul_peer_info(engine, peer, &info, sizeof(info)) ||
+	if (haul_peer_describe(engine, peer, &info, sizeof(info)) ||
 	    haul_peer_counters(engine, peer, &sample.counters, sizeof(sample.counters)))
 		return true;
 	add_number_label(&sample, "peer", peer);
 	add_label(&sample, "address", info.address);
 	bool kept = keep(samples, &sample);
 
-	for (unsigned i = 0; kept && !haul_rail_info(engine, peer, i, &rail, sizeof(rail)); i++) {
+	for (unsigned i = 0; kept && !haul_rail_describe(engine, peer, i, &rail, sizeof(rail));
+	     i++) {
 		struct sample of_rail = sample;
 
 		of_rail.scope = RAIL;
@@ -228,7 +229,7 @@ static void print_scope(FILE *out, struct list *samples, enum scope scope)
 			print_histogram(out, sample);
 }
 
-int haul_metrics(struct haul_engine *engine, char **text)
+int haul_engine_metrics(struct haul_engine *engine, char **text)
 {
 	REQUIRE(engine);
 	REQUIRE(text);

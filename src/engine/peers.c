@@ -63,7 +63,7 @@ static int get_address(struct control *control, void *arg)
 	return listener_address(control, request->index, request->data);
 }
 
-int haul_listen_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX])
+int haul_engine_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX])
 {
 	REQUIRE(engine);
 	REQUIRE(address);
@@ -155,8 +155,8 @@ static int describe_peer(struct peer *peer, struct request *request)
 	return 0;
 }
 
-int haul_peer_info(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
-		   size_t size)
+int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
+		       size_t size)
 {
 	REQUIRE(engine);
 	REQUIRE(info);
@@ -214,8 +214,8 @@ static int describe_rail(struct peer *peer, struct request *request)
 	return 0;
 }
 
-int haul_rail_info(struct haul_engine *engine, haul_peer peer, unsigned rail,
-		   struct haul_rail_info *info, size_t size)
+int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail,
+		       struct haul_rail_info *info, size_t size)
 {
 	REQUIRE(engine);
 	REQUIRE(info);

@@ -113,6 +113,6 @@ struct transport_ops {
 
 	/* ---- On any thread ---- */
 
-	/* Optional. As haul_port_info(). */
+	/* Optional. As haul_port_describe(). */
 	int (*describe)(struct transport *transport, unsigned index, struct haul_port_info *info);
 };

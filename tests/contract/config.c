@@ -22,7 +22,7 @@ TEST(every_key_is_described_and_takes_its_own_default, TCP | THREADS)
 	unsigned count = 0;
 
 	ok(haul_config_new(&config));
-	for (; !haul_config_key(count, &key, sizeof(key)); count++) {
+	for (; !haul_config_describe(count, &key, sizeof(key)); count++) {
 		check(*key.name && *key.allowed && *key.help);
 		ok(haul_config_set(config, key.name, key.initial));
 		if (!strcmp(key.name, "key_file") || !strcmp(key.name, "devices"))
@@ -33,7 +33,7 @@ TEST(every_key_is_described_and_takes_its_own_default, TCP | THREADS)
 		check_text(haul_last_error(), key.allowed);
 	}
 	check_int(count, >, 40);
-	refused(haul_config_key(count, &key, sizeof(key)), -ENOENT);
+	refused(haul_config_describe(count, &key, sizeof(key)), -ENOENT);
 	refused(haul_config_set(config, "wrokers", "1"), -EINVAL);
 	check_text(haul_last_error(), "wrokers");
 	check_text(haul_last_error(), "workers");
@@ -49,16 +49,16 @@ TEST(sizes_and_times_are_read_as_people_write_them, TCP | THREADS)
 	uint64_t value;
 
 	for (size_t i = 0; i < COUNT(sixty_four_k); i++) {
-		ok(haul_parse_size(sixty_four_k[i], &value));
+		ok(haul_size_parse(sixty_four_k[i], &value));
 		check_int(value, ==, 64 * KIB);
 	}
-	ok(haul_parse_size("1.5G", &value));
+	ok(haul_size_parse("1.5G", &value));
 	check_int(value, ==, 3 * GIB / 2);
-	ok(haul_parse_time("200ms", &value));
+	ok(haul_time_parse("200ms", &value));
 	check_int(value, ==, 200000000);
 	for (size_t i = 0; i < COUNT(nonsense); i++)
-		check(haul_parse_size(nonsense[i], &value) < 0 &&
-		      haul_parse_time(nonsense[i], &value) < 0);
+		check(haul_size_parse(nonsense[i], &value) < 0 &&
+		      haul_time_parse(nonsense[i], &value) < 0);
 	check_int(value, ==, 200000000);
 }
 
@@ -99,7 +99,7 @@ static void fail_on_this_thread(unsigned index)
 {
 	uint64_t value;
 
-	check(haul_parse_size(text("thread%u", index), &value) < 0);
+	check(haul_size_parse(text("thread%u", index), &value) < 0);
 	check_text(haul_last_error(), text("thread%u", index));
 }
 

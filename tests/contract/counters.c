@@ -121,7 +121,7 @@ static void work_or_watch(unsigned index)
 
 		check_int(ops, >=, seen);
 		seen = ops;
-		ok(haul_metrics(initiator.engine, &metrics));
+		ok(haul_engine_metrics(initiator.engine, &metrics));
 		free(metrics);
 	}
 }
@@ -140,7 +140,7 @@ TEST(promtool_accepts_the_metrics, NATIVE | THREADS | LONG)
 	round_trip(&initiator, MIB);
 	/* A second session with one address must not repeat a series. */
 	node_join(&initiator, target.address);
-	ok(haul_metrics(initiator.engine, &metrics));
+	ok(haul_engine_metrics(initiator.engine, &metrics));
 	check_text(metrics, target.address);
 	check_text(metrics, rail_info(&initiator, 0).name);
 	check_text(metrics, "le=\"+Inf\"");

@@ -66,7 +66,7 @@ static void start_serving(struct far_page *page, struct node *node)
 		ok(haul_subscribe(node->queue, method));
 	expose(node, "pool", page->pool, POOL, HAUL_READ | HAUL_WRITE | HAUL_ATOMIC);
 	ok(haul_listen(node->engine, page->address));
-	ok(haul_listen_address(node->engine, 0, page->address));
+	ok(haul_engine_address(node->engine, 0, page->address));
 	page->ready = true;
 }
 

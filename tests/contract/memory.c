@@ -7,7 +7,7 @@ static bool is_in_arena(struct node *node, const void *block, size_t size)
 {
 	struct haul_chunk_info chunk;
 
-	for (unsigned i = 0; !haul_chunk_info(node->engine, i, &chunk, sizeof(chunk)); i++)
+	for (unsigned i = 0; !haul_chunk_describe(node->engine, i, &chunk, sizeof(chunk)); i++)
 		if ((uintptr_t)block >= (uintptr_t)chunk.base &&
 		    (uintptr_t)block + size <= (uintptr_t)chunk.base + chunk.length)
 			return true;
@@ -20,16 +20,16 @@ TEST(blocks_are_aligned_as_asked_and_lie_in_chunks, TCP | THREADS)
 
 	node_open(&initiator, INITIATOR, "");
 	allocate(&initiator, 1);
-	ok(haul_chunk_info(initiator.engine, 0, &first, sizeof(first)));
+	ok(haul_chunk_describe(initiator.engine, 0, &first, sizeof(first)));
 	for (size_t alignment = 8; alignment <= 4 * MIB; alignment *= 2) {
 		void *block = haul_alloc_aligned(initiator.engine, alignment, 5000);
 
 		check(block && (uintptr_t)block % alignment == 0);
 		check(is_in_arena(&initiator, block, 5000));
 	}
-	ok(haul_chunk_info(initiator.engine, 0, &again, sizeof(again)));
+	ok(haul_chunk_describe(initiator.engine, 0, &again, sizeof(again)));
 	check(first.base == again.base && first.length == again.length);
-	refused(haul_chunk_info(initiator.engine, 1000, &again, sizeof(again)), -ENOENT);
+	refused(haul_chunk_describe(initiator.engine, 1000, &again, sizeof(again)), -ENOENT);
 }
 
 TEST(bad_allocations_and_frees_are_refused, TCP | THREADS)

@@ -15,7 +15,7 @@ static struct haul_port_info port_of(struct node *node, const char *device)
 	struct haul_port_info port;
 
 	for (unsigned i = 0;; i++) {
-		ok(haul_port_info(node->engine, i, &port, sizeof(port)));
+		ok(haul_port_describe(node->engine, i, &port, sizeof(port)));
 		if (!strcmp(port.device, device))
 			return port;
 	}
@@ -52,7 +52,7 @@ TEST(ports_are_described_whether_used_or_not, MODEL)
 	check_int(!strstr(used.features, "srq"), ==, profile_is("irdma"));
 	check(!unused.usable);
 	check_text(unused.reason, "devices");
-	refused(haul_port_info(target.engine, 4, &none, sizeof(none)), -ENOENT);
+	refused(haul_port_describe(target.engine, 4, &none, sizeof(none)), -ENOENT);
 }
 
 static void check_declined(const char *profile)

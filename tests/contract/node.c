@@ -61,7 +61,7 @@ void node_open(struct node *node, enum side side, const char *options)
 void node_listen(struct node *node)
 {
 	ok(haul_listen(node->engine, text("%s:0", own_host())));
-	ok(haul_listen_address(node->engine, 0, node->address));
+	ok(haul_engine_address(node->engine, 0, node->address));
 }
 
 void node_close(struct node *node)
@@ -177,7 +177,7 @@ struct haul_peer_info peer_info(struct node *node)
 {
 	struct haul_peer_info info;
 
-	ok(haul_peer_info(node->engine, node->peer, &info, sizeof(info)));
+	ok(haul_peer_describe(node->engine, node->peer, &info, sizeof(info)));
 	return info;
 }
 
@@ -185,7 +185,7 @@ struct haul_rail_info rail_info(struct node *node, unsigned rail)
 {
 	struct haul_rail_info info;
 
-	ok(haul_rail_info(node->engine, node->peer, rail, &info, sizeof(info)));
+	ok(haul_rail_describe(node->engine, node->peer, rail, &info, sizeof(info)));
 	return info;
 }
 

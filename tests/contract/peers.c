@@ -41,10 +41,10 @@ TEST(a_struct_is_filled_only_as_far_as_its_size, TCP)
 
 	pair_open("");
 	memset(&out, 0xff, sizeof(out));
-	ok(haul_peer_info(initiator.engine, initiator.peer, &out.info, older));
+	ok(haul_peer_describe(initiator.engine, initiator.peer, &out.info, older));
 	check(out.info.state == HAUL_PEER_UP &&
 	      is_all(out.bytes + older, sizeof(out) - older, 0xff));
-	ok(haul_peer_info(initiator.engine, initiator.peer, &out.info, sizeof(out)));
+	ok(haul_peer_describe(initiator.engine, initiator.peer, &out.info, sizeof(out)));
 	check(is_all(out.bytes + sizeof(out.info), sizeof(out) - sizeof(out.info), 0));
 }
 
@@ -120,7 +120,7 @@ static void join_at(unsigned index, const char *host)
 {
 	char address[HAUL_ADDRESS_MAX];
 
-	ok(haul_listen_address(target.engine, index, address));
+	ok(haul_engine_address(target.engine, index, address));
 	node_join(&initiator, text("%s%s", host, strrchr(address, ':')));
 	round_trip(&initiator, 64);
 	ok(haul_peer_close(initiator.engine, initiator.peer));
@@ -131,7 +131,7 @@ TEST(addresses_may_be_names_or_ipv6, STREAM)
 	char address[HAUL_ADDRESS_MAX];
 
 	pair_open("");
-	refused(haul_listen_address(target.engine, 1, address), -ENOENT);
+	refused(haul_engine_address(target.engine, 1, address), -ENOENT);
 	refused(haul_listen(target.engine, target.address), -EADDRINUSE);
 	ok(haul_listen(target.engine, "localhost:0"));
 	join_at(1, "localhost");
@@ -141,7 +141,7 @@ TEST(addresses_may_be_names_or_ipv6, STREAM)
 	}
 	ok(haul_listen(target.engine, "[::1]:0"));
 	unsigned last = 1;
-	while (!haul_listen_address(target.engine, last + 1, address))
+	while (!haul_engine_address(target.engine, last + 1, address))
 		last++;
 	join_at(last, "[::1]");
 }
@@ -183,9 +183,9 @@ TEST(a_stale_handle_only_gives_errors, ANYWHERE)
 			    -ENOTCONN);
 		refused(haul_peer_close(engine, stale[i]), -ENOTCONN);
 		refused(haul_peer_set_user(engine, stale[i], NULL), -ENOTCONN);
-		refused(haul_peer_info(engine, stale[i], &info, sizeof(info)), -ENOTCONN);
+		refused(haul_peer_describe(engine, stale[i], &info, sizeof(info)), -ENOTCONN);
 		refused(haul_peer_explain(engine, stale[i], HAUL_TRANSPORT_TCP, why), -ENOTCONN);
-		refused(haul_rail_info(engine, stale[i], 0, &rail, sizeof(rail)), -ENOTCONN);
+		refused(haul_rail_describe(engine, stale[i], 0, &rail, sizeof(rail)), -ENOTCONN);
 		refused(haul_rail_setting(engine, stale[i], 0, "mtu", &value), -ENOTCONN);
 		refused(haul_peer_counters(engine, stale[i], &totals, sizeof(totals)), -ENOTCONN);
 	}

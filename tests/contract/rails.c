@@ -38,7 +38,8 @@ TEST(ports_pair_up_by_themselves, RAILS)
 	pair_open("");
 	check_text(rail_info(&initiator, rail_of(0)).name, "_a0:");
 	check_text(rail_info(&initiator, rail_of(1)).name, "_a1:");
-	refused(haul_rail_info(initiator.engine, initiator.peer, 2, &none, sizeof(none)), -ENOENT);
+	refused(haul_rail_describe(initiator.engine, initiator.peer, 2, &none, sizeof(none)),
+		-ENOENT);
 }
 
 TEST(each_rail_carries_its_part_of_large_writes, RAILS)

@@ -54,7 +54,7 @@ static uint32_t device_traits(void)
 		struct haul_port_info port;
 
 		ok(haul_engine_open(config, &engine));
-		for (unsigned i = 0; !haul_port_info(engine, i, &port, sizeof(port)); i++) {
+		for (unsigned i = 0; !haul_port_describe(engine, i, &port, sizeof(port)); i++) {
 			if (port.usable && !strstr(port.features, "windows"))
 				traits &= ~(uint32_t)WINDOWS;
 			if (port.usable && !strstr(port.features, "atomics"))

@@ -485,7 +485,7 @@ void client_tend(struct actor *actor)
 		struct haul_peer_info info;
 		haul_peer peer = node->peers[server];
 
-		if (!haul_peer_info(node->engine, peer, &info, sizeof(info)) &&
+		if (!haul_peer_describe(node->engine, peer, &info, sizeof(info)) &&
 		    info.state != HAUL_PEER_CLOSED)
 			continue;
 		haul_peer_close(node->engine, peer);

@@ -112,7 +112,7 @@ static void open_for_business(struct node *server)
 	    world.verbose)
 		fprintf(stderr, "no atomics in the NIC: %s\n", haul_last_error());
 	must(haul_listen(server->engine, "127.0.0.1:0"));
-	must(haul_listen_address(server->engine, 0, address));
+	must(haul_engine_address(server->engine, 0, address));
 	relay_aim(server->index, address);
 }
 

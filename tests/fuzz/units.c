@@ -26,8 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = text_of(data, size);
 
-	try(haul_parse_size, text, "");
-	try(haul_parse_time, text, "ns");
+	try(haul_size_parse, text, "");
+	try(haul_time_parse, text, "ns");
 	try(parse_count, text, "");
 	free(text);
 	return 0;

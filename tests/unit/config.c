@@ -27,14 +27,14 @@ START_TEST(sizes_are_read_as_people_write_them)
 	uint64_t value;
 
 	for (size_t i = 0; i < COUNT_OF(good); i++) {
-		succeeds(haul_parse_size(good[i].text, &value));
+		succeeds(haul_size_parse(good[i].text, &value));
 		ck_assert_uint_eq(value, good[i].value);
 	}
 	value = 1;
 	for (size_t i = 0; i < COUNT_OF(bad); i++)
-		fails(haul_parse_size(bad[i], &value), -EINVAL, "not a size");
-	fails(haul_parse_size("16E", &value), -ERANGE, "16E");
-	fails(haul_parse_size("18446744073709551616", &value), -ERANGE, "too large");
+		fails(haul_size_parse(bad[i], &value), -EINVAL, "not a size");
+	fails(haul_size_parse("16E", &value), -ERANGE, "16E");
+	fails(haul_size_parse("18446744073709551616", &value), -ERANGE, "too large");
 	ck_assert_uint_eq(value, 1);
 }
 END_TEST
@@ -52,12 +52,12 @@ START_TEST(times_need_a_unit)
 	uint64_t value;
 
 	for (size_t i = 0; i < COUNT_OF(good); i++) {
-		succeeds(haul_parse_time(good[i].text, &value));
+		succeeds(haul_time_parse(good[i].text, &value));
 		ck_assert_uint_eq(value, good[i].value);
 	}
-	fails(haul_parse_time("30", &value), -EINVAL, "unit");
-	fails(haul_parse_time("0.5", &value), -EINVAL, "unit");
-	fails(haul_parse_time("9999999h", &value), -ERANGE, "too large");
+	fails(haul_time_parse("30", &value), -EINVAL, "unit");
+	fails(haul_time_parse("0.5", &value), -EINVAL, "unit");
+	fails(haul_time_parse("9999999h", &value), -ERANGE, "too large");
 }
 END_TEST
 
@@ -69,12 +69,12 @@ START_TEST(every_key_is_described_and_takes_its_default)
 	unsigned index = 0;
 
 	succeeds(haul_config_new(&given));
-	for (; !haul_config_key(index, &key, sizeof(key)); index++) {
+	for (; !haul_config_describe(index, &key, sizeof(key)); index++) {
 		require(key.allowed[0] && key.help[0]);
 		succeeds(haul_config_set(given, key.name, key.initial));
 	}
 	haul_config_free(given);
-	require(index && haul_config_key(index, &key, sizeof(key)) == -ENOENT);
+	require(index && haul_config_describe(index, &key, sizeof(key)) == -ENOENT);
 	succeeds(config_load(&config, NULL));
 	require(config.workers >= 1 && config.workers <= 8 && config.pin && !config.reactor);
 	require(config.timeout == 30 * SECOND && config.slice_size == 256 * KIB);

@@ -180,7 +180,7 @@ static int dial_a_listener(struct haul_engine **engine)
 	haul_config_free(config);
 	succeeds(error);
 	succeeds(haul_listen(*engine, "127.0.0.1:0"));
-	succeeds(haul_listen_address(*engine, 0, text));
+	succeeds(haul_engine_address(*engine, 0, text));
 	succeeds(address_parse(text, &where));
 	require(address_resolve(&where, false, &address, 1) == 1);
 	succeeds(connect(fd, &address.any, address.length));

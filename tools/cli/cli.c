@@ -117,7 +117,7 @@ uint64_t cli_time(const struct cli *cli, const char *option, const char *text)
 {
 	uint64_t nanoseconds;
 
-	if (haul_parse_time(text, &nanoseconds))
+	if (haul_time_parse(text, &nanoseconds))
 		cli_misuse(cli, "%s: %s", option, haul_last_error());
 	return nanoseconds;
 }

@@ -278,7 +278,7 @@ static void print_summary(const struct copy *copy, uint64_t nanoseconds)
 	json_open(&json, "servers", '[');
 	for (const struct end *end = copy->jobs->ends; end; end = end->next) {
 		if (!end->peer ||
-		    haul_peer_info(copy->jobs->engine, end->peer, &info, sizeof(info)))
+		    haul_peer_describe(copy->jobs->engine, end->peer, &info, sizeof(info)))
 			continue;
 		json_open(&json, NULL, '{');
 		json_text(&json, "address", end->address);

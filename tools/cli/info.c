@@ -26,7 +26,7 @@ struct host {
 
 static bool get_port(const struct host *host, unsigned index, struct haul_port_info *port)
 {
-	return !haul_port_info(host->engine, index, port, sizeof(*port));
+	return !haul_port_describe(host->engine, index, port, sizeof(*port));
 }
 
 static size_t count_paths(const char *pattern)

@@ -168,7 +168,7 @@ struct end *jobs_give_up(struct jobs *jobs, uint64_t now, uint64_t patience,
 			 struct haul_peer_info *info)
 {
 	for (struct end *end = jobs->ends; end; end = end->next) {
-		if (!end->peer || haul_peer_info(jobs->engine, end->peer, info, sizeof(*info)))
+		if (!end->peer || haul_peer_describe(jobs->engine, end->peer, info, sizeof(*info)))
 			continue;
 		if (info->state == HAUL_PEER_UP) {
 			end->down_since = 0;

@@ -11,7 +11,7 @@ static int run(struct cli *cli)
 
 	cli_option(cli, "ho:", options);
 	cli_operands(cli, 0, 0);
-	for (unsigned i = 0; !haul_config_key(i, &key, sizeof(key)); i++) {
+	for (unsigned i = 0; !haul_config_describe(i, &key, sizeof(key)); i++) {
 		if (!cli->json) {
 			printf("%s=%s\n    %s\n    Allowed: %s\n", key.name, key.initial, key.help,
 			       key.allowed);

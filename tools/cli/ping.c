@@ -63,7 +63,7 @@ static void measure(struct ping *ping)
 			ping->times[ping->done++] = cli_now() - start;
 	}
 	qsort(ping->times, ping->done, sizeof(*ping->times), by_value);
-	haul_peer_info(ping->engine, ping->peer, &ping->info, sizeof(ping->info));
+	haul_peer_describe(ping->engine, ping->peer, &ping->info, sizeof(ping->info));
 }
 
 static double percentile_us(const struct ping *ping, size_t percent)
@@ -73,7 +73,7 @@ static double percentile_us(const struct ping *ping, size_t percent)
 
 static bool get_rail(const struct ping *ping, unsigned index, struct haul_rail_info *rail)
 {
-	return !haul_rail_info(ping->engine, ping->peer, index, rail, sizeof(*rail));
+	return !haul_rail_describe(ping->engine, ping->peer, index, rail, sizeof(*rail));
 }
 
 static void print_line(const char *label, const char *name, const char *text)

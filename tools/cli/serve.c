@@ -34,7 +34,7 @@ static void announce(const struct serve *serve, struct haul_engine *engine)
 	char address[HAUL_ADDRESS_MAX];
 	struct json json = { 0 };
 
-	for (unsigned i = 0; !haul_listen_address(engine, i, address); i++) {
+	for (unsigned i = 0; !haul_engine_address(engine, i, address); i++) {
 		if (serve->cli->json) {
 			json_open(&json, NULL, '{');
 			json_text(&json, "address", address);

@@ -153,7 +153,7 @@ int main(int argc, char **argv)
 	must(haul_subscribe(queue, CHUNK_PUT));
 	must(haul_subscribe(queue, CHUNK_GET));
 	must(haul_listen(engine, argv[1]));
-	must(haul_listen_address(engine, 0, address));
+	must(haul_engine_address(engine, 0, address));
 	printf("listening on %s\n", address);
 	fflush(stdout);
 	for (;;) {

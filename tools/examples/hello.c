@@ -32,7 +32,7 @@ int main(void)
 	must(haul_engine_open(NULL, &target));
 	must(haul_expose(target, "pool", pool, sizeof(pool), HAUL_READ | HAUL_WRITE, &share));
 	must(haul_listen(target, "127.0.0.1:0"));
-	must(haul_listen_address(target, 0, address));
+	must(haul_engine_address(target, 0, address));
 
 	/* The initiator swaps the name for a ticket, then writes and reads. */
 	must(haul_engine_open(NULL, &initiator));

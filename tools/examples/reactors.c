@@ -128,7 +128,7 @@ static struct haul_engine *open_engine(unsigned workers)
 	must(haul_engine_open(config, &engine));
 	haul_config_free(config);
 	must(haul_listen(engine, "127.0.0.1:0"));
-	must(haul_listen_address(engine, 0, text));
+	must(haul_engine_address(engine, 0, text));
 	must(haul_connect(engine, text, &peer));
 	return engine;
 }
