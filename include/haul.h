@@ -8,7 +8,7 @@
  * in a forked child.
  *
  * Structs that can grow either end in reserved fields, which callers must zero, or are passed with
- * their size.
+ * their size. Enums may gain values.
  */
 #ifndef HAUL_H
 #define HAUL_H
@@ -24,6 +24,7 @@ extern "C" {
 
 struct haul_config;
 struct haul_engine;
+struct haul_message;
 struct haul_queue;
 struct haul_region;
 struct haul_share;
@@ -33,7 +34,8 @@ struct haul_worker;
 typedef uint64_t haul_peer;
 
 #define HAUL_ADDRESS_MAX 272    /* bytes in "HOST:PORT", with the NUL */
-#define HAUL_NAME_MAX 256       /* bytes in an exposure's name, with the NUL */
+#define HAUL_NAME_MAX 256       /* bytes in the name of an exposure or rail, with the NUL */
+#define HAUL_WORD_MAX 64        /* bytes in a key's id, a device's name or the like, with the NUL */
 #define HAUL_TEXT_MAX 256       /* bytes in an explanation, with the NUL */
 #define HAUL_SEGMENTS_MAX 65536 /* segments in a read or write */
 #define HAUL_LOANS_MAX 32       /* buffers lent with a call */
@@ -42,7 +44,7 @@ typedef uint64_t haul_peer;
 /* The library's version, as "MAJOR.MINOR.PATCH". */
 const char *haul_version(void);
 
-/* The calling thread's last failure, in words. Valid until its next failure. */
+/* The calling thread's last failure, in words. Valid until its next call into haul. */
 const char *haul_last_error(void);
 
 /* ---- Configuration ---- */
@@ -81,8 +83,7 @@ int haul_time_parse(const char *text, uint64_t *nanoseconds);
 
 /* ---- Engines ---- */
 
-/* config may be NULL, and is not needed afterwards. HAUL_OPTIONS in the environment overrides it.
- */
+/* config may be NULL, and is not kept. HAUL_OPTIONS in the environment overrides it. */
 int haul_engine_open(const struct haul_config *config, struct haul_engine **engine);
 
 /*
@@ -137,7 +138,7 @@ struct haul_peer_info {
 	int32_t error;              /* why it is down or closed */
 	char reason[HAUL_TEXT_MAX]; /* the same in words */
 	char address[HAUL_ADDRESS_MAX];
-	char key_id[64]; /* the key that it proved, if any */
+	char key_id[HAUL_WORD_MAX]; /* the key that it proved, if any */
 };
 
 int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
@@ -150,7 +151,7 @@ int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_tran
 struct haul_rail_info {
 	uint32_t transport; /* enum haul_transport */
 	uint32_t up;
-	char name[160]; /* "tcp", "shm", or "mlx5_0:1-mlx5_2:1" with the local port first */
+	char name[HAUL_NAME_MAX];   /* "tcp", "shm", or "mlx5_0:1-mlx5_2:1", local port first */
 	char reason[HAUL_TEXT_MAX]; /* why it is not up */
 };
 
@@ -244,9 +245,8 @@ enum haul_kind {
 	HAUL_OP_REPLY,       /* request (in place of peer), buf, len */
 	HAUL_OP_GRANT,       /* buf, len, rights, expiry_ms, ticket_out */
 	HAUL_OP_REVOKE,      /* ticket (in place of peer), on the queue that granted it */
-	HAUL_OP_FENCE, /* succeeds once no write that was given up can still land at the peer */
-	HAUL_OP_EVICT, /* ends the session for good; succeeds once nothing of it can still land here
-			*/
+	HAUL_OP_FENCE,       /* succeeds once no abandoned write can still land at the peer */
+	HAUL_OP_EVICT,       /* ends the session; succeeds once none of it can still land here */
 
 	/* Only in results, on a queue that subscribed. */
 	HAUL_GOT_MESSAGE = 64, /* release `message` */
@@ -255,7 +255,7 @@ enum haul_kind {
 	HAUL_GOT_PEER_UP,
 	HAUL_GOT_PEER_DOWN,
 	HAUL_GOT_PEER_RESTARTED, /* it is up again, and has forgotten this session */
-	HAUL_GOT_PEER_CLOSED /* the last word. An accepted peer's handle is stale from here on */
+	HAUL_GOT_PEER_CLOSED     /* the last word; an accepted peer's handle is now stale */
 };
 
 enum haul_flags {
@@ -337,8 +337,7 @@ struct haul_result {
 	int32_t status;   /* 0 or a negative errno */
 	void *user;
 	haul_peer peer;
-	uint64_t
-		value; /* an atomic's old value, a reply's length, a notice, or a peer's instance */
+	uint64_t value; /* an atomic's old value, a reply's length, a notice or an instance */
 	struct haul_message *message;
 	const char *reason; /* status in words, or "". Valid until the queue's next reap */
 	uint64_t reserved[2];
@@ -352,7 +351,7 @@ struct haul_message {
 	uint32_t method;
 	uint32_t count;                    /* of tickets */
 	const struct haul_ticket *tickets; /* one for each buffer that was lent, in order */
-	uint32_t timeout_ms; /* the caller's time left when this was reaped; never 0 */
+	uint32_t timeout_ms;               /* what the caller had left at the reap; never 0 */
 	uint32_t credit_class;
 };
 
@@ -390,14 +389,18 @@ int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned co
 
 /*
  * Returns how many results it stored, waiting up to timeout_ms (-1: for ever) for the first. On a
- * reactor's queue it drives the worker while it has nothing to return.
+ * reactor's queue it drives the worker while it has nothing to return. -ESHUTDOWN, even for a
+ * thread that was waiting, once the engine is closed and the queue has no op or result left.
  */
 int haul_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms);
 
-/* A descriptor that is readable from when a result arrives until a reap returns fewer than max. */
+/*
+ * A descriptor that is readable from when a result arrives until a reap returns fewer than max.
+ * Closing the engine makes it readable too.
+ */
 int haul_queue_fd(struct haul_queue *queue);
 
-/* Hurries the queue's ops that have this `user` to their results. Returns how many, or -ENOENT. */
+/* Hurries the queue's ops that have this `user` to their results. Returns how many: maybe 0. */
 int haul_cancel(struct haul_queue *queue, const void *user);
 
 /* HAUL_OP_LOOKUP, and a wait for it. Other results stay on the queue. */
@@ -434,20 +437,20 @@ int haul_worker_poll(struct haul_worker *worker, unsigned budget);
 int haul_worker_arm(struct haul_worker *worker);
 int haul_worker_fd(const struct haul_worker *worker);
 
-/* Milliseconds until the worker must be polled regardless, or -1. */
+/* Milliseconds until the worker must be polled regardless, or -1 for no limit, as poll() takes. */
 int haul_worker_timeout(const struct haul_worker *worker);
 
 /* ---- Devices and counters ---- */
 
 struct haul_port_info {
-	char device[64];
+	char device[HAUL_WORD_MAX];
 	uint32_t port;
 	uint32_t usable;
-	char reason[HAUL_TEXT_MAX]; /* why haul does not use it, and what to do */
-	char link_layer[16];        /* "RoCE", "InfiniBand", "iWARP", "EFA" */
-	char state[16];
-	char gid[48];     /* the one that haul uses */
-	char address[48]; /* empty if it has no IP address */
+	char reason[HAUL_TEXT_MAX];     /* why haul does not use it, and what to do */
+	char link_layer[HAUL_WORD_MAX]; /* "RoCE", "InfiniBand", "iWARP", "EFA" or "unknown" */
+	char state[HAUL_WORD_MAX];      /* "down", "init", "armed", "active" or "unknown" */
+	char gid[HAUL_WORD_MAX];        /* the one that haul uses */
+	char address[HAUL_WORD_MAX];    /* empty if it has no IP address */
 	int32_t gid_index;
 	int32_t numa_node; /* -1 if unknown */
 	uint32_t lid;
@@ -482,8 +485,8 @@ struct haul_counters {
 	uint64_t arena_mapped;     /* engine: bytes in chunks now */
 	uint64_t arena_used;       /* engine: bytes allocated now */
 	uint64_t latency_ns;       /* the sum, over all ops */
-	uint64_t latency[HAUL_LATENCY_BUCKETS]; /* bucket i: under 2^(i + 8) ns; the last: the rest
-						 */
+	/* An op counts in the first bucket i with 2^(i + 8) ns above its time, or else the last. */
+	uint64_t latency[HAUL_LATENCY_BUCKETS];
 };
 
 int haul_engine_counters(struct haul_engine *engine, struct haul_counters *counters, size_t size);

@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #define VALUE_MAX PATH_MAX
-#define DEVICE_NAME_MAX 64
 
 _Static_assert(sizeof(enum config_auth) == sizeof(int), "choices are stored as ints");
 
@@ -114,7 +113,7 @@ static bool read_devices(char *text, struct config *config)
 		char suffix[sizeof(":255")] = "";
 		uint64_t port;
 
-		if (!name.length || name.length >= DEVICE_NAME_MAX ||
+		if (!name.length || name.length >= HAUL_WORD_MAX ||
 		    strcspn(name.at, BLANKS "=") < name.length ||
 		    used + 1 + name.length + sizeof(suffix) > sizeof(list))
 			return false;

@@ -142,11 +142,12 @@ int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_work
 
 static int check_drivable(const struct haul_worker *worker)
 {
-	REQUIRE(worker);
-	return worker->threaded
-		       ? fail(-EINVAL,
-			      "the engine runs its own workers; set reactor=yes to drive them")
-		       : 0;
+	if (!worker)
+		return fail(-EINVAL, "cannot drive a worker that is NULL");
+	if (worker->threaded)
+		return fail(-EINVAL,
+			    "the engine runs its own workers; set reactor=yes to drive them");
+	return 0;
 }
 
 int haul_worker_poll(struct haul_worker *worker, unsigned budget)
@@ -178,5 +179,7 @@ int haul_worker_fd(const struct haul_worker *worker)
 
 int haul_worker_timeout(const struct haul_worker *worker)
 {
-	return check_drivable(worker) ? -1 : worker_timeout(worker);
+	const int error = check_drivable(worker);
+
+	return error ? error : worker_timeout(worker);
 }

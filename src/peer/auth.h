@@ -1,10 +1,12 @@
 /* Shared keys, and the proofs that the handshake makes with them. */
 #pragma once
 
+#include <haul.h>
+
 #include "base/util.h"
 
 #define KEYS_MAX 16
-#define KEY_ID_MAX 64 /* with the NUL */
+#define KEY_ID_MAX HAUL_WORD_MAX
 #define SECRET_MAX 128
 #define PROOF_SIZE 32
 

@@ -40,6 +40,19 @@ TEST(every_key_is_described_and_takes_its_own_default, TCP | THREADS)
 	haul_config_free(config);
 }
 
+TEST(every_call_that_drives_a_worker_needs_a_reactor, TCP | THREADS)
+{
+	struct haul_worker *worker;
+
+	node_open(&initiator, INITIATOR, "");
+	ok(haul_worker_get(initiator.engine, 0, &worker));
+	refused(haul_worker_poll(worker, 1), -EINVAL);
+	refused(haul_worker_arm(worker), -EINVAL);
+	refused(haul_worker_fd(worker), -EINVAL);
+	refused(haul_worker_timeout(worker), -EINVAL);
+	check_text(haul_last_error(), "reactor=yes");
+}
+
 TEST(sizes_and_times_are_read_as_people_write_them, TCP | THREADS)
 {
 	static const char *const sixty_four_k[] = { "65536", "64K", "64KiB", "64 kb", "0.0625M" };

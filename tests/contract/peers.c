@@ -31,21 +31,48 @@ TEST(each_side_knows_its_peer, ANYWHERE)
 			check_text(explanation(&initiator, other), "transports");
 }
 
-TEST(a_struct_is_filled_only_as_far_as_its_size, TCP)
+/* The bytes of a caller's struct, which may be older and shorter, or newer and longer. */
+static union {
+	struct haul_config_key key;
+	struct haul_peer_info peer;
+	struct haul_rail_info rail;
+	struct haul_chunk_info chunk;
+	struct haul_port_info port;
+	struct haul_counters counters;
+	uint8_t bytes[2048];
+} out;
+
+/* Each struct begins with 8 bytes that are not all 0xff. */
+#define check_sizes(member, function, ...)                                                         \
+	do {                                                                                       \
+		const size_t older = 8, newer = sizeof(out.member) + 64;                           \
+                                                                                                   \
+		memset(&out, 0xff, sizeof(out));                                                   \
+		ok(function(__VA_ARGS__, &out.member, older));                                     \
+		check(!is_all(out.bytes, older, 0xff));                                            \
+		check(is_all(out.bytes + older, sizeof(out) - older, 0xff));                       \
+		ok(function(__VA_ARGS__, &out.member, newer));                                     \
+		check(is_all(out.bytes + sizeof(out.member), newer - sizeof(out.member), 0));      \
+		check(is_all(out.bytes + newer, sizeof(out) - newer, 0xff));                       \
+	} while (0)
+
+TEST(a_struct_is_filled_only_as_far_as_its_size, ANYWHERE)
 {
-	union {
-		struct haul_peer_info info;
-		uint8_t bytes[sizeof(struct haul_peer_info) + 64];
-	} out;
-	const size_t older = offsetof(struct haul_peer_info, transport);
+	struct haul_worker *worker;
 
 	pair_open("");
-	memset(&out, 0xff, sizeof(out));
-	ok(haul_peer_describe(initiator.engine, initiator.peer, &out.info, older));
-	check(out.info.state == HAUL_PEER_UP &&
-	      is_all(out.bytes + older, sizeof(out) - older, 0xff));
-	ok(haul_peer_describe(initiator.engine, initiator.peer, &out.info, sizeof(out)));
-	check(is_all(out.bytes + sizeof(out.info), sizeof(out) - sizeof(out.info), 0));
+	ok(haul_reserve(initiator.engine, 1));
+	ok(haul_worker_get(initiator.engine, 0, &worker));
+	check_sizes(key, haul_config_describe, 0);
+	check_sizes(peer, haul_peer_describe, initiator.engine, initiator.peer);
+	check_sizes(rail, haul_rail_describe, initiator.engine, initiator.peer, 0);
+	check_sizes(chunk, haul_chunk_describe, initiator.engine, 0);
+	check_sizes(counters, haul_engine_counters, initiator.engine);
+	check_sizes(counters, haul_worker_counters, worker);
+	check_sizes(counters, haul_peer_counters, initiator.engine, initiator.peer);
+	check_sizes(counters, haul_rail_counters, initiator.engine, initiator.peer, 0);
+	if (setting_transport() == HAUL_TRANSPORT_VERBS)
+		check_sizes(port, haul_port_describe, initiator.engine, 0);
 }
 
 TEST(peers_are_listed_oldest_first, ANYWHERE)

@@ -3,6 +3,7 @@ check_PROGRAMS += tests/unit/unit
 TESTS += tests/unit/unit
 
 tests_unit_unit_SOURCES = \
+	tests/unit/abi.c \
 	tests/unit/address.c \
 	tests/unit/arena.c \
 	tests/unit/config.c \

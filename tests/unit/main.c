@@ -21,12 +21,12 @@ int main(void)
 		const char *name;
 		void (*add)(TCase *tests);
 	} cases[] = {
-		{ "address", address_tests }, { "arena", arena_tests },
-		{ "config", config_tests },   { "golden", golden_tests },
-		{ "keys", keys_tests },       { "ledger", ledger_tests },
-		{ "log", log_tests },         { "mailbox", mailbox_tests },
-		{ "region", region_tests },   { "share", share_tests },
-		{ "wire", wire_tests },
+		{ "abi", abi_tests },         { "address", address_tests },
+		{ "arena", arena_tests },     { "config", config_tests },
+		{ "golden", golden_tests },   { "keys", keys_tests },
+		{ "ledger", ledger_tests },   { "log", log_tests },
+		{ "mailbox", mailbox_tests }, { "region", region_tests },
+		{ "share", share_tests },     { "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");
 

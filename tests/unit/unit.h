@@ -7,6 +7,7 @@
 #include "base/error.h"
 
 /* Each file has one, which adds its tests to a case named after it. */
+void abi_tests(TCase *tests);
 void address_tests(TCase *tests);
 void arena_tests(TCase *tests);
 void config_tests(TCase *tests);

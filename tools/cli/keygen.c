@@ -10,7 +10,6 @@
 
 #define KEY_BYTES 32
 #define ID_BYTES 4
-#define ID_SIZE sizeof(((struct haul_peer_info *)0)->key_id)
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
 static int random_hex(char *text, size_t bytes)
@@ -61,9 +60,9 @@ static int run(struct cli *cli)
 	while (cli_option(cli, "ho:", options) != -1)
 		id = optarg;
 	cli_operands(cli, 1, 1);
-	if (!*id || strlen(id) >= ID_SIZE || id[strspn(id, ID_CHARACTERS)])
-		cli_misuse(cli, "--id takes 1 to %zu letters, digits, '.', '_' or '-'",
-			   ID_SIZE - 1);
+	if (!*id || strlen(id) >= HAUL_WORD_MAX || id[strspn(id, ID_CHARACTERS)])
+		cli_misuse(cli, "--id takes 1 to %d letters, digits, '.', '_' or '-'",
+			   HAUL_WORD_MAX - 1);
 
 	const char *path = cli->argv[0];
 	const int error = write_key(path, id);
