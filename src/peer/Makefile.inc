@@ -11,6 +11,8 @@ libhaul_sources += \
 	src/peer/keyfile.c \
 	src/peer/line.c \
 	src/peer/listener.c \
+	src/peer/pairing.c \
+	src/peer/pairing.h \
 	src/peer/peer.c \
 	src/peer/peer.h \
 	src/peer/rail.c \

@@ -1,8 +1,9 @@
 /* Which paths there are to a peer, and which of them work. On the control thread. */
 #include "base/error.h"
+#include "peer/pairing.h"
 #include "peer/peer.h"
 
-#define IP_BITS 128
+static const struct port no_port; /* at both ends of a stream's rail */
 
 /* ---- Transports ---- */
 
@@ -131,24 +132,31 @@ static bool has_lines(const struct peer *peer, unsigned index)
 	return false;
 }
 
-/* Returns RAILS_MAX if the table is full. The ports of a stream's rail are zeros. */
+/* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
+static unsigned free_index(struct peer *peer, uint32_t wanted)
+{
+	if (peer->view.rail_count < RAILS_MAX)
+		return peer->view.rail_count++;
+	for (unsigned index = 0; index < RAILS_MAX; index++)
+		if (!(wanted >> index & 1) && !peer->rails[index].present &&
+		    !has_lines(peer, index))
+			return index;
+	return RAILS_MAX;
+}
+
+/* Finds a rail, or adds it. Returns RAILS_MAX if the table is full. */
 static unsigned place_rail(struct peer *peer, enum haul_transport transport,
-			   const struct port *local, const struct port *remote)
+			   const struct port *local, const struct port *remote, uint32_t wanted)
 {
 	struct view *view = &peer->view;
-	unsigned index;
 
-	for (index = 0; index < view->rail_count; index++)
+	for (unsigned index = 0; index < view->rail_count; index++)
 		if (view->rails[index].transport == transport &&
 		    same_port(&peer->rails[index].local, local) &&
 		    same_port(&peer->rails[index].remote, remote))
 			return index;
-	if (index < RAILS_MAX)
-		view->rail_count++;
-	else
-		for (index = 0;
-		     index < RAILS_MAX && (peer->rails[index].present || has_lines(peer, index));)
-			index++;
+	const unsigned index = free_index(peer, wanted);
+
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
 		view->rails[index] = (struct rail_view){ .transport = transport,
@@ -158,90 +166,38 @@ static unsigned place_rail(struct peer *peer, enum haul_transport transport,
 	return index;
 }
 
-/* ---- Pairing ports ---- */
-
-static bool same_subnet(const struct port *a, const struct port *b)
+/* Places a rail for each pair of ports, and returns `wanted` with a bit added for each. */
+static uint32_t want_pairs(struct peer *peer, uint32_t wanted)
 {
-	return ip_common_bits(&a->ip, &b->ip) >= MAX(a->prefix, b->prefix);
-}
+	const bool dialled = peer->view.dialled;
+	const struct ports *ours = &peer->control->ports;
+	const struct ports *theirs = &peer->theirs.ports;
+	struct pair pairs[PORTS_MAX];
+	const size_t count =
+		dialled ? ports_pair(ours, theirs, pairs) : ports_pair(theirs, ours, pairs);
 
-/* A neighbour in the subnet is best, then the port itself, then the closest address. 0: no pair. */
-static unsigned affinity(const struct port *a, const struct port *b)
-{
-	const unsigned common = ip_common_bits(&a->ip, &b->ip);
+	for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
+		const struct port *local = dialled ? pair->dialler : pair->listener;
+		const struct port *remote = dialled ? pair->listener : pair->dialler;
 
-	if (!a->up || !b->up || a->infiniband != b->infiniband)
-		return 0;
-	if (ip_is_none(&a->ip) || ip_is_none(&b->ip))
-		return 1;
-	if (common == IP_BITS)
-		return 1 + IP_BITS;
-	return 1 + common + (same_subnet(a, b) ? 1 + IP_BITS : 0);
-}
-
-/* A port that is left over shares a partner only where they are known to be neighbours. */
-static bool may_share(const struct port *a, const struct port *b)
-{
-	return a->infiniband ||
-	       (a->prefix && same_subnet(a, b) && ip_common_bits(&a->ip, &b->ip) < IP_BITS);
-}
-
-struct pairing {
-	const struct ports
-		*sides[2]; /* the dialler's first, so that both ends find the same pairs */
-	uint32_t paired[2];
-};
-
-/* Finds the best pair in which both ports are new or, with `sharing`, one is. */
-static bool next_pair(struct pairing *pairing, bool sharing, const struct port *pair[2])
-{
-	unsigned best = 0;
-	unsigned chosen[2];
-
-	for (unsigned i = 0; i < pairing->sides[0]->count; i++) {
-		for (unsigned j = 0; j < pairing->sides[1]->count; j++) {
-			const struct port *a = &pairing->sides[0]->all[i];
-			const struct port *b = &pairing->sides[1]->all[j];
-			const unsigned taken =
-				(pairing->paired[0] >> i & 1) + (pairing->paired[1] >> j & 1);
-
-			if (taken == sharing && (!sharing || may_share(a, b)) &&
-			    affinity(a, b) > best) {
-				best = affinity(a, b);
-				chosen[0] = i;
-				chosen[1] = j;
-			}
-		}
+		wanted |= 1U << place_rail(peer, HAUL_TRANSPORT_VERBS, local, remote, wanted);
 	}
-	for (unsigned side = 0; best && side < 2; side++) {
-		pairing->paired[side] |= 1U << chosen[side];
-		pair[side] = &pairing->sides[side]->all[chosen[side]];
-	}
-	return best;
+	return wanted;
 }
 
 /* Returns a bit for each rail that the two sides' settings and ports now call for. */
 static uint32_t wanted_rails(struct peer *peer)
 {
-	static const struct port none;
-	const bool dialled = peer->view.dialled;
-	const struct ports *ours = &peer->control->ports;
-	const struct ports *theirs = &peer->theirs.ports;
-	struct pairing pairing = { .sides = { dialled ? ours : theirs, dialled ? theirs : ours } };
-	const struct port *pair[2];
 	uint32_t wanted = 0;
 
 	for (enum haul_transport transport = HAUL_TRANSPORT_SHM; transport < TRANSPORTS;
 	     transport++) {
 		if (transport_obstacle(peer->control, &peer->theirs, transport))
 			continue;
-		if (transport != HAUL_TRANSPORT_VERBS)
-			wanted |= 1U << place_rail(peer, transport, &none, &none);
-		for (unsigned count = 0;
-		     transport == HAUL_TRANSPORT_VERBS && count < PORTS_MAX &&
-		     (next_pair(&pairing, false, pair) || next_pair(&pairing, true, pair));
-		     count++)
-			wanted |= 1U << place_rail(peer, transport, pair[!dialled], pair[dialled]);
+		if (transport == HAUL_TRANSPORT_VERBS)
+			wanted = want_pairs(peer, wanted);
+		else
+			wanted |= 1U << place_rail(peer, transport, &no_port, &no_port, wanted);
 	}
 	return wanted;
 }
@@ -286,8 +242,7 @@ static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
 		view->state = RAIL_DOWN;
 		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
 	} else if (!rail->present || replaced || afresh) {
-		/* A port that has just come up may not carry traffic yet, so nothing waits for it.
-		 */
+		/* A port that has just come up may carry nothing yet, so no op waits for it. */
 		view->state = afresh ? RAIL_UP : RAIL_RETRY;
 		rail->failures = 0;
 		text_format(rail->reason, sizeof(rail->reason),
@@ -316,20 +271,19 @@ static const struct port *port_named(const struct ports *ports, const struct por
 
 int rail_find(struct peer *peer, const struct lane_record *request)
 {
-	static const struct port none;
 	const enum haul_transport transport = request->transport;
 	const bool verbs = transport == HAUL_TRANSPORT_VERBS;
 	const struct port *local =
-		verbs ? port_named(&peer->control->ports, &request->to_port) : &none;
+		verbs ? port_named(&peer->control->ports, &request->to_port) : &no_port;
 	const struct port *remote =
-		verbs ? port_named(&peer->theirs.ports, &request->from_port) : &none;
+		verbs ? port_named(&peer->theirs.ports, &request->from_port) : &no_port;
 
 	if (!transport || transport >= TRANSPORTS ||
 	    transport_obstacle(peer->control, &peer->theirs, transport))
 		return fail(-EPROTONOSUPPORT, "the transport is not one that both sides allow");
 	if (!local || !remote)
 		return fail(-ENETDOWN, "one of the ports is down or gone");
-	const unsigned index = place_rail(peer, transport, local, remote);
+	const unsigned index = place_rail(peer, transport, local, remote, 0);
 
 	if (index == RAILS_MAX)
 		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);

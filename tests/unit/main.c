@@ -25,8 +25,9 @@ int main(void)
 		{ "arena", arena_tests },     { "config", config_tests },
 		{ "golden", golden_tests },   { "keys", keys_tests },
 		{ "ledger", ledger_tests },   { "log", log_tests },
-		{ "mailbox", mailbox_tests }, { "region", region_tests },
-		{ "share", share_tests },     { "wire", wire_tests },
+		{ "mailbox", mailbox_tests }, { "rails", rails_tests },
+		{ "region", region_tests },   { "share", share_tests },
+		{ "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");
 
