@@ -40,8 +40,8 @@ const struct setting settings[] = {
 	RANGE(timeout, TIME, "30s", "1ms", "1000h", "The deadline of an op that gives none."),
 	RANGE(stop_time, TIME, "200ms", "1ms", "1h",
 	      "How long posted slices may take to finish after a deadline or a cancel."),
-	RANGE(keepalive, TIME, "1s", "1ms", "1h", "Time between keepalives."),
-	RANGE(peer_timeout, TIME, "10s", "2ms", "1000h",
+	RANGE(keepalive, TIME, "1s", "5ms", "1h", "Time between keepalives."),
+	RANGE(peer_timeout, TIME, "10s", "10ms", "1000h",
 	      "Silence after which a peer is down. At least twice keepalive."),
 	RANGE(session_timeout, TIME, "60s", "1ms", "1000h",
 	      "How long the accepting side keeps a peer that is down."),
@@ -77,8 +77,8 @@ const struct setting settings[] = {
 	KEY(devices, DEVICES, "auto", "auto, or a list of NAME or NAME:PORT",
 	    "RDMA devices and ports to use. auto is all of them."),
 	KEY(bringup, CHOICE, "auto", "auto, cm or direct",
-	    "How QPs connect: through rdma_cm, or directly. auto is direct where rdma_cm cannot "
-	    "do.",
+	    "How QPs connect: through rdma_cm, or directly. "
+	    "auto is direct where rdma_cm cannot do.",
 	    .words = "auto|cm|direct"),
 	FLAG(fast_paths, "yes",
 	     "Use ibv_wr_* posting, extended CQs and thread domains, where the device has them."),

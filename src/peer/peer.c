@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "base/thread.h"
 
-#define KEEPALIVE_MIN (5 * MILLISECOND)
-#define NOISY_FAILURES 2 /* in a row; later ones are logged only for debugging */
+#define KEEPALIVE_MIN (5 * MILLISECOND) /* as for the key, but a peer may ask for anything */
+#define NOISY_FAILURES 2                /* in a row; later ones are logged only for debugging */
 
 void peer_publish(struct peer *peer)
 {

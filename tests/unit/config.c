@@ -119,6 +119,7 @@ START_TEST(mistakes_name_themselves)
 		{ "key_file='a", "quote" },
 		{ "auth=key", "key_file" },
 		{ "keepalive=6s", "twice" },
+		{ "keepalive=1ms peer_timeout=2ms", "5ms to 1h" },
 	};
 	struct config config;
 
