@@ -3,9 +3,9 @@
  * haul(7) gives the concepts and the promises.
  *
  * A call that returns int gives a negative errno on failure, leaves its outputs alone, and says
- * why in haul_last_error(). Any thread may make any call, with two exceptions: a queue is for one
- * thread at a time, and so is a reactor's worker together with its queues. Handles mean nothing
- * in a forked child.
+ * why in haul_last_error(). Any thread may make any call, but a queue is for one thread at a time.
+ * So is a reactor's worker together with its queues, and a configuration that is being changed.
+ * Handles mean nothing in a forked child.
  *
  * Structs that can grow either end in reserved fields, which callers must zero, or are passed with
  * their size. Enums may gain values.

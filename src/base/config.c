@@ -150,8 +150,7 @@ static int fit_to_cpus(struct config *config)
 {
 	cpu_set_t allowed;
 
-	/* This fails on a host with more CPUs than a cpu_set_t holds, where any of those will do.
-	 */
+	/* This fails if the host has more CPUs than a cpu_set_t holds. Then any will do. */
 	if (sched_getaffinity(getpid(), sizeof(allowed), &allowed))
 		memset(&allowed, 0xff, sizeof(allowed));
 	for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)

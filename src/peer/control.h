@@ -24,8 +24,7 @@ struct control {
 	struct list listeners, handshakes, peers, remotes, fences;
 	uint32_t accepting, fence_count; /* how many inbound handshakes and fences those have */
 	uint16_t next_spread;
-	/* The sessions that this side last ended as the acceptor, whose diallers may not have
-	 * heard. */
+	/* The accepted sessions that this side last ended. Their diallers may not have heard. */
 	uint32_t next_ended;
 	uint64_t ended[ENDED_MAX];
 };

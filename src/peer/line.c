@@ -356,20 +356,22 @@ static void destroy_if_settled(struct line *line)
 	tether_free(tether);
 }
 
+/* Such a lane counts against its rail, or it would be replaced in a hot loop. */
+static bool broke_before_it_worked(const struct line *line)
+{
+	const struct ending *ending = &line->tether->ending;
+	const bool broke = line->gone_there || (ending->error && !line->stopped);
+
+	return broke && (ending->used ? !ending->fruitful : ending->error && !line->live);
+}
+
 static void on_gone(struct line *line)
 {
 	const struct ending *ending = &line->tether->ending;
-	struct rail *rail = &line->peer->rails[line->tether->rail];
 
 	if (ending->fruitful)
-		rail->failures = 0;
-	/* A lane that breaks before it has done anything would otherwise be replaced in a hot loop.
-	 */
-	const bool broke = line->gone_there || (ending->error && !line->stopped);
-
-	if (!line->path &&
-	    (ending->path ||
-	     (broke && (ending->used ? !ending->fruitful : ending->error && !line->live))))
+		line->peer->rails[line->tether->rail].failures = 0;
+	if (!line->path && (ending->path || broke_before_it_worked(line)))
 		blame_rail(line, ending->error ? ending->why
 					       : "the peer closed a lane that had done nothing");
 	line_stop(line);

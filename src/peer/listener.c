@@ -123,8 +123,7 @@ static int check_guarded(const struct control *control, const struct address *ad
 	address_format(address, name);
 	return fail(-EACCES,
 		    "%s is beyond loopback, so it needs a key: make one with `haul keygen PATH` "
-		    "and set "
-		    "key_file=PATH, or set auth=none to let anyone in",
+		    "and set key_file=PATH, or set auth=none to let anyone in",
 		    name);
 }
 

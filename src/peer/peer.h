@@ -53,8 +53,7 @@ struct peer {
 void peers_init(struct control *control);
 int peer_new(struct control *control, bool dialled, struct peer **peer);
 
-/* The session that a dialler resumes, or else a new one. -ECONNRESET for one that this side ended.
- */
+/* The session that a dialler resumes, or a new one. -ECONNRESET if this side ended it. */
 int peer_for_intro(struct control *control, const struct intro *intro, struct peer **peer);
 
 /* Takes the connection. After an error it has not, and the peer is as it was. */
@@ -140,13 +139,11 @@ void lines_sweep(struct peer *peer);
 
 /* ---- fence.c ---- */
 
-/* The one for an instance, which lasts while its `peers` or `lines` count. NULL if memory is short.
- */
+/* The one for an instance, kept while it has `peers` or `lines`. NULL if memory is short. */
 struct remote *remotes_find(struct control *control, uint64_t instance);
 void remotes_tidy(struct remote *remote);
 
-/* Ends a line whose lane has been destroyed: tells the other end, and frees it or awaits its fence.
- */
+/* Ends a line whose lane is destroyed: tells the other end, and frees it or awaits its fence. */
 void fence_or_free(struct control *control, struct line *line, bool fence);
 void fences_receive(struct peer *peer, const struct lane_record *gone);
 

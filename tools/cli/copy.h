@@ -31,8 +31,7 @@ struct copy {
 	const volatile sig_atomic_t *interrupted;
 	bool measuring; /* only add up the sizes, for the progress bar */
 	bool stopping;
-	/* Stacks: going deep first keeps them short, and serving open files first keeps those few.
-	 */
+	/* Stacks. Going deep first keeps them short; serving open files first keeps those few. */
 	struct items open, pending;
 	struct progress progress;
 	uint64_t files, directories, links, bytes, errors;

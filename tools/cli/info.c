@@ -90,32 +90,30 @@ static const char *why_no_rdma(const struct host *host)
 		return "No RDMA port is usable. Each port's reason says what to do.";
 	if (!host->kernel_devices)
 		return "The kernel has no RDMA device. Load your NIC's RDMA driver, or try "
-		       "Soft-RoCE: "
-		       "rdma link add rxe0 type rxe netdev INTERFACE";
+		       "Soft-RoCE: rdma link add rxe0 type rxe netdev INTERFACE";
 	if (access("/dev/infiniband", X_OK))
 		return "The kernel has RDMA devices, but /dev/infiniband is missing. Load "
-		       "ib_uverbs "
-		       "and rdma_ucm, or pass that directory into the container.";
+		       "ib_uverbs and rdma_ucm, or pass that directory into the container.";
 	return "The kernel has RDMA devices, but haul sees none. Install their driver for "
-	       "libibverbs "
-	       "(Debian: ibverbs-providers), and check that `transports` allows verbs.";
+	       "libibverbs (Debian: ibverbs-providers), and check that `transports` allows verbs.";
 }
 
 static void judge(struct host *host)
 {
-	host->verdict = host->usable ? "haul would use shared memory on this host, RDMA to hosts "
-				       "that a usable port reaches, "
-				       "and TCP to the rest, as far as `transports` allows."
-				     : "haul would not use RDMA. It would use shared memory on "
-				       "this host and TCP to others, "
-				       "as far as `transports` allows.";
-	if (!host->usable)
+	if (host->usable) {
+		host->verdict = "haul would use shared memory on this host, RDMA to hosts that a "
+				"usable port reaches, and TCP to the rest, as far as `transports` "
+				"allows.";
+	} else {
+		host->verdict = "haul would not use RDMA. It would use shared memory on this host "
+				"and TCP to others, as far as `transports` allows.";
 		host->advice[host->advised++] = why_no_rdma(host);
+	}
 	if (host->ports && host->memlock < MEMLOCK_AMPLE)
-		host->advice[host->advised++] = "Without CAP_IPC_LOCK, RDMA can use no more memory "
-						"than the memlock limit. Raise "
-						"it with `ulimit -l unlimited`, or "
-						"LimitMEMLOCK=infinity in a systemd unit.";
+		host->advice[host->advised++] =
+			"Without CAP_IPC_LOCK, RDMA can use no more memory than the memlock limit. "
+			"Raise it with `ulimit -l unlimited`, or LimitMEMLOCK=infinity in a "
+			"systemd unit.";
 	if (!host->huge_free && !strcmp(host->transparent, "never"))
 		host->advice[host->advised++] =
 			"No huge page is to be had, which slows large transfers. Reserve some with "

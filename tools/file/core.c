@@ -260,8 +260,7 @@ static void replied(struct request *request, int status)
 {
 	const struct file_call *call = &request->call;
 
-	/* Nobody will close a file whose number never arrived, perhaps after its peer's clean-up.
-	 */
+	/* Nobody closes a file whose number never arrived, and its peer's clean-up may be past. */
 	if (status && (call->method == FILE_OPEN || call->method == FILE_CREATE) &&
 	    !call->reply.status)
 		handle_close(request->core->server->store, request->peer, call->reply.handle);
@@ -315,8 +314,7 @@ static unsigned drain_ring(struct core *core)
 
 	if (core->ring_error)
 		return 0;
-	/* What the kernel refuses stays in the ring, and counts as work so that it is tried again.
-	 */
+	/* What the kernel refuses stays in the ring, and counts as work so that it is retried. */
 	if (io_uring_sq_ready(&core->ring)) {
 		io_uring_submit(&core->ring);
 		count++;
