@@ -104,6 +104,10 @@ static void await_eviction(struct op *op)
 
 void link_evict(struct op *op)
 {
+	if (!op->now.link) {
+		op_wind_up(op);
+		return;
+	}
 	session_close(op->now.link->session, "the peer was evicted");
 	op->now.landed = 1;
 	await_eviction(op);
@@ -201,12 +205,9 @@ void links_refresh(struct haul_worker *worker)
 		refresh(link);
 }
 
-static int link_new(struct haul_worker *worker, haul_peer id, struct link **out)
+/* Takes over the reference to the session, and gives one to the link. */
+static int link_new(struct haul_worker *worker, struct session *session, struct link **out)
 {
-	struct session *session = session_find(worker->hub, id);
-
-	if (!session)
-		return -ENOTCONN;
 	struct tally *tally = session_tally(session, worker->index);
 	struct link *link = tally ? calloc_lines(sizeof(*link)) : NULL;
 
@@ -214,9 +215,9 @@ static int link_new(struct haul_worker *worker, haul_peer id, struct link **out)
 		session_put(session);
 		return -ENOMEM;
 	}
-	link->id = id;
+	link->id = session->id;
 	link->session = session;
-	link->refs = 2; /* the table's and the caller's */
+	link->refs = 1;
 	link->tally = tally;
 	link->worker = worker;
 	list_init(&link->channels);
@@ -238,21 +239,36 @@ static int link_find(struct haul_worker *worker, haul_peer id, struct link **lin
 		(*link)->refs++;
 		return 0;
 	}
-	const int error = link_new(worker, id, link);
+	struct session *session = session_find(worker->hub, id);
+	const int error = session ? link_new(worker, session, link) : -ENOTCONN;
 
 	if (error)
 		return error;
 	if (*place) /* its session was closed after the look above */
 		refresh(*place);
 	*place = *link;
+	(*link)->refs++;
 	renew(*link);
 	return 0;
 }
 
+/* An eviction asks that the session be over, whoever ended it. One that is needs no link. */
+static int link_find_closed(struct haul_worker *worker, haul_peer id, struct link **link)
+{
+	struct session *session;
+	int error = session_find_closed(worker->hub, id, &session);
+
+	if (session && !(error = link_new(worker, session, link)))
+		renew(*link);
+	return error;
+}
+
 void link_admit(struct op *op)
 {
-	const int error = link_find(op->worker, op->peer, &op->now.link);
+	int error = link_find(op->worker, op->peer, &op->now.link);
 
+	if (error == -ENOTCONN && op->kind == HAUL_OP_EVICT && !op->worker->closing)
+		error = link_find_closed(op->worker, op->peer, &op->now.link);
 	if (error && atomic_load(&op->worker->hub->closing))
 		op_fail(op, -ECANCELED, "the engine was closed");
 	else if (error == -ENOTCONN)

@@ -88,6 +88,22 @@ struct session *session_find(struct hub *hub, haul_peer id)
 	return session;
 }
 
+int session_find_closed(struct hub *hub, haul_peer id, struct session **found)
+{
+	const uint64_t serial = id >> INDEX_BITS;
+
+	*found = NULL;
+	pthread_mutex_lock(&hub->sessions.lock);
+	const bool issued = serial && serial <= hub->sessions.serial;
+
+	/* One that has not settled still has the control thread's reference. */
+	list_for_each (session, &hub->sessions.all, struct session, node)
+		if (session->id == id && !session->view.settled)
+			*found = session_get(session);
+	pthread_mutex_unlock(&hub->sessions.lock);
+	return issued ? 0 : -ENOTCONN;
+}
+
 int session_next(struct hub *hub, haul_peer *id)
 {
 	struct sessions *sessions = &hub->sessions;

@@ -81,6 +81,9 @@ struct session *session_get(struct session *session);
 void session_put(struct session *session);
 int session_next(struct hub *hub, haul_peer *id);
 
+/* For a stale handle: a reference to its session, or NULL if that has settled. Or -ENOTCONN. */
+int session_find_closed(struct hub *hub, haul_peer id, struct session **session);
+
 /* Once a session is closed, only `settled` changes. */
 void session_publish(struct session *session, const struct view *view);
 

@@ -117,6 +117,25 @@ TEST(after_an_eviction_no_write_lands, LINKS)
 	check(holds(pool, SIZE, 2));
 }
 
+TEST(an_eviction_holds_for_a_session_that_was_closed_already, LINKS)
+{
+	open_slow_link("", SLOW_LINK_MS);
+	fill(buffer, SIZE, 1);
+	submit(&initiator, OP(WRITE, .buf = buffer, .len = SIZE));
+	idle_for(QUIET_MS);
+	ok(haul_peer_close(target.engine, target.peer));
+	applied(run(&target, OP(EVICT, .user = NULL)));
+	fill(pool, SIZE, 2);
+	link_overtake();
+	next_of(&initiator, HAUL_OP_WRITE);
+	link_drain();
+	check(holds(pool, SIZE, 2));
+
+	await_event(&target, HAUL_GOT_PEER_CLOSED);
+	applied(run(&target, OP(EVICT, .user = NULL)));
+	not_applied(run(&target, OP(EVICT, .peer = UINT64_MAX)), -ENOTCONN);
+}
+
 TEST(an_eviction_needs_nothing_from_the_peer, ANYWHERE)
 {
 	target_open("");
