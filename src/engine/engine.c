@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "transport/transports.h"
+#include "worker/queue.h"
 
 const char *haul_version(void)
 {
@@ -145,6 +146,8 @@ void haul_engine_close(struct haul_engine *engine)
 		for (size_t i = 0; i < hub->config.workers; i++)
 			worker_stop(hub->workers[i]);
 		control_stop(&engine->control);
+		for (size_t i = 0; i < hub->config.workers; i++)
+			queues_shut(hub->workers[i]);
 	}
 	runner_fini(&hub->registrar);
 	runner_fini(&hub->revoker);

@@ -49,6 +49,16 @@ unsigned queues_publish(struct haul_worker *worker)
 	return count;
 }
 
+void queues_shut(struct haul_worker *worker)
+{
+	pthread_mutex_lock(&worker->lock);
+	list_for_each (queue, &worker->queues, struct haul_queue, node) {
+		atomic_store(&queue->shut, true); /* pairs with arm() */
+		ring(queue);
+	}
+	pthread_mutex_unlock(&worker->lock);
+}
+
 /* ---- Results ---- */
 
 static void put_region(const struct haul_queue *queue, const struct segment *segment)
@@ -224,7 +234,7 @@ static void arm(struct haul_queue *queue)
 	queue->signalled = true;
 	store_release(&queue->armed, true);
 	atomic_thread_fence(memory_order_seq_cst); /* pairs with push() */
-	if (!chute_is_empty(&queue->results))
+	if (!chute_is_empty(&queue->results) || atomic_load(&queue->shut))
 		ring(queue);
 }
 
@@ -243,7 +253,7 @@ int queue_fd(struct haul_queue *queue)
 	return queue->fd;
 }
 
-/* Returns when more results have come, or false when the time is up. */
+/* Returns when more results have come, or false when the time is up or none can come. */
 static bool await(struct haul_queue *queue, int timeout_ms)
 {
 	struct haul_worker *worker = queue->worker;
@@ -253,10 +263,11 @@ static bool await(struct haul_queue *queue, int timeout_ms)
 
 	for (spin_reset(&queue->spin);;) {
 		const unsigned work = drive ? worker_poll(worker, WORKER_BUDGET) : 0;
+		const bool shut = load_acquire(&queue->shut);
 
 		if (queue->taken != had || !chute_looks_empty(&queue->results))
 			return true;
-		if (!timeout_ms)
+		if (!timeout_ms || shut)
 			return false;
 		const uint64_t now = drive ? worker->now : clock_now();
 
@@ -277,11 +288,11 @@ static bool await(struct haul_queue *queue, int timeout_ms)
 	}
 }
 
-int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms)
+static unsigned reap(struct haul_queue *queue, struct haul_result *results, unsigned max,
+		     int timeout_ms)
 {
 	if (unlikely(queue->details))
 		drop_details(queue);
-	max = MIN(max, (unsigned)INT_MAX);
 	unsigned count = take(queue, results, max);
 
 	while (!count && max && await(queue, timeout_ms))
@@ -290,6 +301,16 @@ int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned m
 		arm(queue);
 	else if (queue->pollable)
 		show_taken(queue);
+	return count;
+}
+
+int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms)
+{
+	const unsigned count = reap(queue, results, MIN(max, (unsigned)INT_MAX), timeout_ms);
+
+	if (!count && unlikely(load_acquire(&queue->shut)) && !queue->taken &&
+	    chute_is_empty(&queue->results))
+		return fail(-ESHUTDOWN, "the engine was closed, and the queue has no result left");
 	return (int)count;
 }
 
@@ -360,9 +381,7 @@ static int cancel(struct haul_queue *queue, bool all, const void *user)
 
 int queue_cancel(struct haul_queue *queue, const void *user)
 {
-	const int count = cancel(queue, false, user);
-
-	return count ? count : fail(-ENOENT, "the queue has no op with that user pointer");
+	return cancel(queue, false, user);
 }
 
 int queue_grow(struct haul_queue *queue, size_t count)
@@ -430,18 +449,22 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 		error = fail(-ENOMEM, "out of memory for a queue");
 	else
 		error = queue_grow(queue, depth);
-	if (error)
+	if (error) {
 		queue_free(queue);
-	else
-		*out = queue;
-	return error;
+		return error;
+	}
+	pthread_mutex_lock(&worker->lock);
+	list_append(&worker->queues, &queue->node);
+	pthread_mutex_unlock(&worker->lock);
+	*out = queue;
+	return 0;
 }
 
 static void drain(struct haul_queue *queue, haul_result_fn *last, void *arg)
 {
 	struct haul_result result;
 
-	while (queue_reap(queue, &result, 1, queue->spare_count < queue->slot_count ? -1 : 0)) {
+	while (reap(queue, &result, 1, queue->spare_count < queue->slot_count ? -1 : 0)) {
 		if (result.message)
 			message_release(result.message);
 		else if (last && result.kind <= HAUL_OP_EVICT)
@@ -457,5 +480,8 @@ void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
 	/* Its result also comes behind any message that the worker had staged. */
 	queue_submit_last(queue);
 	drain(queue, last, arg);
+	pthread_mutex_lock(&queue->worker->lock);
+	list_remove(&queue->node);
+	pthread_mutex_unlock(&queue->worker->lock);
 	queue_free(queue);
 }

@@ -15,7 +15,9 @@ struct haul_queue {
 	/* Written by those that deliver. */
 	struct chute results;
 	_Atomic bool armed;      /* the next to deliver must write to the descriptor */
+	_Atomic bool shut;       /* its engine has closed, so there is nothing to wait for */
 	_Atomic uint32_t events; /* peer events not yet reaped */
+	struct list node;        /* among its worker's */
 
 	/* Fixed. */
 	_Alignas(CACHE_LINE) struct haul_worker *worker;
@@ -79,6 +81,9 @@ static inline void queue_stage(struct haul_queue *queue, struct parcel *parcel)
 }
 
 unsigned queues_publish(struct haul_worker *worker);
+
+/* Once the engine's threads have delivered their last: wakes whoever waits. */
+void queues_shut(struct haul_worker *worker);
 
 /* Any other thread, within the RCU section in which it found the queue. */
 void queue_deliver(struct haul_queue *queue, struct parcel *parcel);

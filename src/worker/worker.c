@@ -182,14 +182,14 @@ void worker_sleep(struct haul_worker *worker, uint64_t until, int also)
 /* With no sessions left, every op fails at once, so any thread can see to it. */
 static void serve_stopped(struct haul_worker *worker)
 {
-	pthread_mutex_lock(&worker->stopped_lock);
+	pthread_mutex_lock(&worker->lock);
 	while (!chute_is_empty(&worker->inbound)) {
 		worker->now = clock_now();
 		take_inbound(worker, UINT_MAX);
 		resume_deferred(worker);
 		queues_publish(worker);
 	}
-	pthread_mutex_unlock(&worker->stopped_lock);
+	pthread_mutex_unlock(&worker->lock);
 }
 
 void worker_rouse(struct haul_worker *worker)
@@ -265,10 +265,11 @@ int worker_new(struct hub *hub, unsigned index, struct haul_worker **out)
 		free(worker);
 		return error;
 	}
-	struct list *const lists[] = { &worker->ops,       &worker->scheduled,   &worker->unflushed,
-				       &worker->staged,    &worker->owing,       &worker->stopping,
-				       &worker->all_links, &worker->tethers,     &worker->messages,
-				       &worker->grants,    &worker->spare_grants };
+	struct list *const lists[] = {
+		&worker->ops,      &worker->scheduled, &worker->unflushed,    &worker->staged,
+		&worker->owing,    &worker->stopping,  &worker->all_links,    &worker->tethers,
+		&worker->messages, &worker->grants,    &worker->spare_grants, &worker->queues
+	};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
@@ -279,7 +280,7 @@ int worker_new(struct hub *hub, unsigned index, struct haul_worker **out)
 	chain_init(&worker->deferred);
 	mailbox_init(&worker->mailbox, &worker->poller);
 	mail_init(&worker->poke, poked);
-	pthread_mutex_init(&worker->stopped_lock, NULL);
+	pthread_mutex_init(&worker->lock, NULL);
 	index_init(&worker->calls);
 	index_init(&worker->grant_slots);
 	worker->hub = hub;
@@ -300,7 +301,7 @@ void worker_empty(struct haul_worker *worker)
 
 void worker_free(struct haul_worker *worker)
 {
-	pthread_mutex_destroy(&worker->stopped_lock);
+	pthread_mutex_destroy(&worker->lock);
 	mailbox_fini(&worker->mailbox);
 	poller_fini(&worker->poller);
 	free(worker->links);

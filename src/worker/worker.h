@@ -27,7 +27,8 @@ struct haul_worker {
 	_Atomic enum worker_state state;
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
 	struct mail poke;
-	pthread_mutex_t stopped_lock; /* once it has stopped, whoever holds this is the worker */
+	pthread_mutex_t lock; /* for `queues`. Once it has stopped, the holder is the worker */
+	struct list queues;
 
 	/* Read by other threads. */
 	_Alignas(CACHE_LINE) struct hub *hub;

@@ -132,7 +132,7 @@ TEST(every_kind_of_op_that_waits_can_be_cancelled, ANYWHERE)
 	for (size_t i = COUNT(ops); i-- > 0;) {
 		check_int(haul_cancel(initiator.queue, TAG(i)), ==, 1);
 		check_int(TAG_OF(not_applied(next(&initiator), -ECANCELED)), ==, i);
-		refused(haul_cancel(initiator.queue, TAG(i)), -ENOENT);
+		check_int(haul_cancel(initiator.queue, TAG(i)), ==, 0);
 	}
 	ok(haul_free(initiator.engine, buffer));
 }
@@ -210,6 +210,44 @@ TEST(closing_a_queue_gives_each_op_its_result, ANYWHERE)
 	ok(haul_queue_open(initiator.engine, NULL, &initiator.queue));
 	round_trip(&initiator, 64 * KIB);
 	check(is_all(buffer, 64 * KIB, 0));
+}
+
+static void close_or_wait(unsigned index)
+{
+	struct haul_queue *queue = index == 1 ? initiator.queue : initiator.events;
+	struct haul_result result;
+
+	if (index == 0) {
+		nap_us(QUIET_MS * 1000);
+		haul_engine_close(initiator.engine);
+		return;
+	}
+	if (queue == initiator.queue) {
+		check_int(haul_reap(queue, &result, 1, -1), ==, 1);
+		not_applied(result, -ECANCELED);
+	}
+	refused(haul_reap(queue, &result, 1, -1), -ESHUTDOWN);
+}
+
+TEST(closing_the_engine_wakes_those_who_wait, THREADS)
+{
+	struct haul_queue *watched;
+	struct haul_result result;
+
+	node_open(&initiator, INITIATOR, "");
+	ok(haul_unsubscribe(initiator.events, HAUL_TOPIC_PEERS));
+	ok(haul_queue_open(initiator.engine, NULL, &watched));
+	struct pollfd readable = { .fd = haul_queue_fd(watched), .events = POLLIN };
+
+	submit(&initiator, OP(SEND, .peer = absent_peer(), .method = METHOD_SINK));
+	check_int(poll(&readable, 1, 0), ==, 0);
+	in_threads(3, close_or_wait);
+	initiator.engine = NULL;
+	for (unsigned i = 0; i < 2; i++) {
+		check_int(poll(&readable, 1, 0), ==, 1);
+		refused(haul_reap(watched, &result, 1, 0), -ESHUTDOWN);
+	}
+	haul_queue_close(watched, NULL, NULL);
 }
 
 TEST(bursts_and_pauses_around_the_sleep_threshold, THREADS)
