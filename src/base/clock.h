@@ -11,12 +11,24 @@
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
-static inline uint64_t clock_now(void)
+static inline uint64_t clock_read(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_now(void)
+{
+	return clock_read(CLOCK_MONOTONIC);
+}
+
+/* An earlier reading, unless the kernel has ticked since. It is at most 10 ms old, and far cheaper.
+ */
+static inline uint64_t clock_recent(uint64_t reading)
+{
+	return clock_read(CLOCK_MONOTONIC_COARSE) <= reading ? reading : clock_now();
 }
 
 /* A time-out for poll(2) that does not end before `when`. */

@@ -161,7 +161,8 @@ unsigned channels_pump(struct haul_worker *worker)
 		if (channel->replan)
 			plan(channel);
 		outbox_pump(channel);
-		transfer_pump(channel);
+		if (!list_empty(&channel->ready))
+			transfer_pump(channel);
 	}
 	return count;
 }

@@ -66,6 +66,7 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 	message->uses = 1;
 	message->remote_worker = channel->remote_worker;
 	message->call = frame->call;
+	message->arrived = worker->now;
 	message->deadline = frame->type == FRAME_REPLY || frame->timeout_ms == HAUL_FOREVER
 				    ? NEVER
 				    : worker->now + frame->timeout_ms * MILLISECOND;
@@ -179,7 +180,7 @@ void message_reaped(struct message *message, struct haul_result *result)
 		return;
 	}
 	if (message->deadline != NEVER) {
-		const uint64_t now = clock_now();
+		const uint64_t now = clock_recent(message->arrived);
 
 		message->public.timeout_ms =
 			(uint32_t)MAX((MAX(message->deadline, now) - now) / MILLISECOND, 1);

@@ -20,7 +20,7 @@ struct message {
 	uint8_t pool;
 	uint8_t uses; /* by the application, or its inbox, and by its op */
 	uint16_t remote_worker;
-	uint64_t call, deadline, token;
+	uint64_t call, arrived, deadline, token;
 	struct haul_worker *worker;
 	struct session *session;
 	struct channel *channel;

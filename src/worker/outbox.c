@@ -1,5 +1,4 @@
-/* The frames that a channel sends: credits, numbering, replay and acknowledgements. On the worker.
- */
+/* What a channel sends: its credits, numbering, replay and acknowledgements. On the worker. */
 #include "worker/grant.h"
 #include "worker/message.h"
 #include "worker/service.h"
@@ -103,22 +102,20 @@ static struct op *head_of_line(struct channel *channel, unsigned class)
 	return likely(op->now.step == STEP_CREDIT) ? op : first_ready(&out->lines[class]);
 }
 
-/* The lines take turns, starting from one that moves on with each frame. */
+/* The lines take turns, starting from the one after the last to have had one. */
 static struct op *next_in_line(struct channel *channel)
 {
 	const uint32_t later = ~0U << (channel->out.last_line + 1);
-	const uint32_t rounds[] = { channel->out.lines_waiting & later,
-				    channel->out.lines_waiting & ~later };
+	struct op *op = NULL;
 
-	for (size_t round = 0; round < COUNT_OF(rounds); round++) {
-		for (uint32_t lines = rounds[round]; lines; lines &= lines - 1) {
-			struct op *op = head_of_line(channel, (unsigned)__builtin_ctz(lines));
+	for (uint32_t lines = channel->out.lines_waiting; lines && !op;) {
+		const unsigned class =
+			(unsigned)__builtin_ctz(lines & later ? lines & later : lines);
 
-			if (op)
-				return op;
-		}
+		lines &= ~(1U << class);
+		op = head_of_line(channel, class);
 	}
-	return NULL;
+	return op;
 }
 
 static void number(struct channel *channel, struct op *op)
@@ -129,6 +126,8 @@ static void number(struct channel *channel, struct op *op)
 	struct message *request = letter->type == FRAME_REPLY ? op->request : NULL;
 
 	list_remove(&op->wait);
+	if (list_empty(&out->lines[letter->class]))
+		out->lines_waiting &= ~(1U << letter->class);
 	op->now.step = STEP_SENT;
 	letter->number = ++out->numbered;
 	letter->posted = letter->graced = false;
@@ -242,6 +241,11 @@ static bool find_speaker(struct channel *channel)
 	return best;
 }
 
+static bool has_letters(const struct outbox *out)
+{
+	return out->lines_waiting || out->posted != out->numbered;
+}
+
 static void transmit_letters(struct channel *channel)
 {
 	struct outbox *out = &channel->out;
@@ -251,7 +255,7 @@ static void transmit_letters(struct channel *channel)
 		channel->blocked = true;
 		return;
 	}
-	while (out->posted - out->acked < window) {
+	while (has_letters(out) && out->posted - out->acked < window) {
 		if (out->posted == out->numbered) {
 			struct op *op = next_in_line(channel);
 
@@ -262,11 +266,6 @@ static void transmit_letters(struct channel *channel)
 		if (!transmit_next(channel))
 			return;
 	}
-}
-
-static bool has_letters(const struct outbox *out)
-{
-	return out->lines_waiting || out->posted != out->numbered;
 }
 
 void outbox_pump(struct channel *channel)

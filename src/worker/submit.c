@@ -163,7 +163,7 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	last->next = NULL;
 	if (unlikely(flags & HAUL_BARRIER))
 		tie_barriers(first);
-	worker_submit(queue->worker, first, last);
+	worker_submit(queue->worker, first, last, now);
 	return 0;
 }
 
@@ -179,5 +179,5 @@ void queue_submit_last(struct haul_queue *queue)
 	op->user = queue;
 	op->submitted = clock_now();
 	op->deadline = NEVER;
-	worker_submit(queue->worker, &op->parcel, &op->parcel);
+	worker_submit(queue->worker, &op->parcel, &op->parcel, op->submitted);
 }

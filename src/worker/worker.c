@@ -101,7 +101,7 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	struct transport *const *transports = worker->hub->transports;
 	unsigned work = 0;
 
-	worker->now = clock_now();
+	worker->now = worker->own.first ? clock_recent(worker->now) : clock_now();
 	if (unlikely(worker->armed)) {
 		worker->armed = false;
 		store_relaxed(&worker->state, WORKER_AWAKE);

@@ -37,7 +37,8 @@ struct haul_worker {
 	bool threaded;
 	pthread_t thread;
 
-	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn */
+	_Alignas(CACHE_LINE)
+		uint64_t now; /* read once a turn, or by a reactor's submit just before */
 	uint64_t sweep_at;
 	struct link **links; /* by the index in a peer's handle */
 	uint32_t link_mask;
@@ -103,7 +104,7 @@ static inline bool worker_is_driven(const struct haul_worker *worker)
 }
 
 static inline void worker_submit(struct haul_worker *worker, struct parcel *first,
-				 struct parcel *last)
+				 struct parcel *last, uint64_t now)
 {
 	if (!worker_is_driven(worker)) {
 		last->next = NULL;
@@ -111,6 +112,7 @@ static inline void worker_submit(struct haul_worker *worker, struct parcel *firs
 		return;
 	}
 	chain_append(&worker->own, first, last);
+	worker->now = now;
 	if (unlikely(worker->armed))
 		worker_rouse(worker);
 }

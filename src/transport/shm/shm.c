@@ -190,7 +190,7 @@ static bool serve(struct shm_lane *lane)
 	/* Only after what the other end left in the ring, which may be acknowledgements. */
 	if (unlikely(lane->hung_up))
 		stream_broke(stream, -ECONNRESET);
-	return stream_flush(stream) || received || stream->ended;
+	return (stream_has_output(stream) && stream_flush(stream)) || received || stream->ended;
 }
 
 static void look_at_doorbells(struct shm_worker *worker, struct poller *poller)
@@ -208,17 +208,11 @@ static unsigned shm_poll(struct transport *transport, unsigned index)
 	struct shm *shm = shm_of(transport);
 	struct shm_worker *worker = &shm->workers[index];
 	unsigned served = 0;
-	struct list turn;
 
 	if (worker->dozing)
 		look_at_doorbells(worker, shm->host->workers[index]);
-	if (list_empty(&worker->awake))
-		return 0;
-	for (list_take(&turn, &worker->awake); !list_empty(&turn);) {
-		struct shm_lane *lane = list_first(&turn, struct shm_lane, awake);
-
-		list_remove(&lane->awake);
-		list_append(&worker->awake, &lane->awake);
+	/* Serving one lane takes no other off the list: a lane is stopped later in the turn. */
+	list_for_each (lane, &worker->awake, struct shm_lane, awake) {
 		if (serve(lane)) {
 			lane->quiet_turns = 0;
 			served++;
