@@ -24,8 +24,7 @@ static inline uint64_t clock_now(void)
 	return clock_read(CLOCK_MONOTONIC);
 }
 
-/* An earlier reading, unless the kernel has ticked since. It is at most 10 ms old, and far cheaper.
- */
+/* An earlier reading, unless the kernel has ticked since: at most 10 ms old, and far cheaper. */
 static inline uint64_t clock_recent(uint64_t reading)
 {
 	return clock_read(CLOCK_MONOTONIC_COARSE) <= reading ? reading : clock_now();

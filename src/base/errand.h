@@ -1,5 +1,4 @@
-/* A thread, started on first use, that runs blocking work in order for those that must not block.
- */
+/* A thread, started on first use, that runs blocking work in order for those that may not. */
 #pragma once
 
 #include "base/mailbox.h"

@@ -15,8 +15,7 @@ int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void
 	sigset_t before;
 	cpu_set_t cpus;
 
-	/* Unpinned means the process's CPUs, not those of a pinned worker that starts the thread.
-	 */
+	/* Unpinned means the process's CPUs, not those of a pinned worker that starts it. */
 	CPU_ZERO(&cpus);
 	if (cpu >= 0)
 		CPU_SET((size_t)cpu, &cpus);

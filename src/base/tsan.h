@@ -22,8 +22,7 @@ void __tsan_read_range(void *address, long size);
 void AnnotateIgnoreReadsBegin(const char *file, int line);
 void AnnotateIgnoreReadsEnd(const char *file, int line);
 
-/* It notes a send's reads after the call, when the other end may have answered. So note them first.
- */
+/* It notes a send's reads after the call, when the peer may have answered. So note them first. */
 static inline void tsan_sending(const struct iovec *parts, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)

@@ -33,6 +33,11 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 	return (value + unit - 1) / unit * unit;
 }
 
+static inline uint32_t round_up_to_power_of_2(uint32_t value)
+{
+	return value <= 1 ? 1 : 2U << (31 - __builtin_clz(value - 1));
+}
+
 /* Whether [offset, offset + length) lies within [0, size), with no overflow. */
 static inline bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
 {

@@ -43,10 +43,8 @@ struct ledger {
 
 static inline int ledger_init(struct ledger *ledger, uint32_t depth)
 {
-	uint32_t size = 1;
+	const uint32_t size = round_up_to_power_of_2(depth);
 
-	while (size < depth)
-		size *= 2;
 	*ledger = (struct ledger){ .slices = calloc(size, sizeof(struct slice)), .mask = size - 1 };
 	return ledger->slices ? 0 : -1;
 }

@@ -22,13 +22,11 @@ struct transport_host {
 	struct poller *control;
 	struct poller *workers[WORKERS_MAX];
 
-	/* The end of connect(). With an error, the words are in error_text(). May destroy the lane.
-	 */
+	/* The end of connect(). An error's words are in error_text(). May destroy the lane. */
 	void (*opened)(struct transport_host *host, struct lane *lane, int error);
 	/* An open lane is lost, by an event that its worker cannot see. */
 	void (*lost)(struct transport_host *host, struct lane *lane, const char *why);
-	/* ports() would now answer differently. Lanes on ports that went down or away get stopped.
-	 */
+	/* ports() would now answer differently. Lanes on ports that are down or gone stop. */
 	void (*ports_changed)(struct transport_host *host);
 };
 
@@ -91,8 +89,7 @@ struct transport_ops {
 	void (*flush)(struct lane *lane);
 	/* Stops the QP or socket. Nothing more is posted. */
 	void (*stop)(struct lane *lane);
-	/* Optional. Whether all is in that can be expected. The worker waits a bounded time for it.
-	 */
+	/* Optional. Whether all that can be expected is in. The worker's wait is bounded. */
 	bool (*drained)(struct lane *lane);
 	/*
 	 * Once this returns true, the lane touches no memory here, for either end, and makes no

@@ -116,9 +116,9 @@ static void plan(struct channel *channel)
 			if (!tether_request(channel, i))
 				channel->replan = true;
 	}
+	/* Memory is short, and nothing else would bring it back. */
 	if (channel->replan && !channel->transport)
-		channel_schedule(
-			channel); /* memory is short, and nothing else would bring it back */
+		channel_schedule(channel);
 }
 
 struct tether *channel_choose(struct channel *channel)

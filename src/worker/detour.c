@@ -21,7 +21,7 @@ static void pin_segments(struct errand *errand)
 					     op->kind == HAUL_OP_WRITE, &at->region);
 
 		if (error) {
-			op_errand_failed(op, error);
+			mishap_note(&op->mishap, error);
 			return;
 		}
 	}

@@ -37,8 +37,8 @@ struct grant {
 	struct window *windows[DEVICES_MAX];
 	struct ticket ticket;
 	struct errand errand;
-	int errand_error;
-	struct detail *errand_detail;
+	struct mishap mishap; /* in registering it */
+	bool stuck;           /* a device would not deregister it */
 	struct op telling;
 };
 
@@ -58,8 +58,7 @@ static void run_errand(struct grant *grant, struct runner *runner,
 {
 	grant->errand.run = run;
 	grant->pending++;
-	(void)runner_add(runner,
-			 &grant->errand); /* cannot fail: the engine has started its runners */
+	(void)runner_add(runner, &grant->errand); /* cannot fail: the runners have started */
 }
 
 static void return_windows(struct grant *grant)
@@ -107,7 +106,7 @@ static void unpin(struct errand *errand)
 {
 	struct grant *grant = container_of(errand, struct grant, errand);
 
-	grant->errand_error = share_unpin(grant->share);
+	grant->stuck = share_unpin(grant->share) != 0;
 }
 
 static void go_on_closing(struct grant *grant)
@@ -288,18 +287,15 @@ static void pin(struct errand *errand)
 {
 	struct grant *grant = container_of(errand, struct grant, errand);
 
-	grant->errand_error = share_pin(grant->share);
-	if (grant->errand_error)
-		grant->errand_detail = detail_new(error_text());
+	mishap_note(&grant->mishap, share_pin(grant->share));
 }
 
 static void errand_done(struct mail *mail, uint32_t bits)
 {
 	struct grant *grant = container_of(mail, struct grant, errand.done);
-	struct detail *detail = grant->errand_detail;
 
 	(void)bits;
-	if (grant->errand_error && grant->state == GRANT_CLOSING) {
+	if (grant->stuck) {
 		/* The buffer is not the caller's again until the peer really cannot reach it. */
 		log_line(&grant->worker->hub->log, HAUL_LOG_ERROR,
 			 "a device will not deregister a grant");
@@ -307,11 +303,7 @@ static void errand_done(struct mail *mail, uint32_t bits)
 		retry_after(grant, SLOW_RETRY);
 		return;
 	}
-	if (grant->errand_error)
-		op_failf(grant->op, grant->errand_error, "%s",
-			 detail ? detail->text : "out of memory");
-	grant->errand_detail = NULL;
-	free(detail);
+	mishap_blame(&grant->mishap, grant->op);
 	step_done(grant);
 }
 

@@ -176,15 +176,28 @@ static void wound_up(struct op *op)
 
 /* ---- Failing ---- */
 
+void mishap_note(struct mishap *mishap, int error)
+{
+	if (error)
+		*mishap = (struct mishap){ error, detail_new(error_text()) };
+}
+
+void mishap_blame(struct mishap *mishap, struct op *op)
+{
+	const struct mishap was = *mishap;
+
+	*mishap = (struct mishap){ 0 };
+	if (was.error)
+		op_failf(op, was.error, "%s", was.detail ? was.detail->text : "out of memory");
+	free(was.detail);
+}
+
 static void errand_done(struct mail *mail, uint32_t bits)
 {
 	struct op *op = container_of(mail, struct op, errand.done);
-	struct detail *detail = op->errand_detail;
 
 	(void)bits;
-	if (op->errand_error)
-		op_failf(op, op->errand_error, "%s", detail ? detail->text : "out of memory");
-	free(detail);
+	mishap_blame(&op->mishap, op);
 	op_unbusy(op);
 }
 
@@ -193,16 +206,8 @@ void op_errand(struct op *op, struct runner *runner, void (*run)(struct errand *
 	mail_init(&op->errand.done, errand_done);
 	op->errand.reply_to = &op->worker->mailbox;
 	op->errand.run = run;
-	op->errand_error = 0;
-	op->errand_detail = NULL;
 	op->now.busy++;
 	(void)runner_add(runner, &op->errand); /* cannot fail: the engine has started its runners */
-}
-
-void op_errand_failed(struct op *op, int error)
-{
-	op->errand_error = error;
-	op->errand_detail = detail_new(error_text());
 }
 
 /* Takes back whatever need not be waited for. */

@@ -41,6 +41,12 @@ struct detail {
 	char text[];
 };
 
+/* What went wrong in an errand, on its way from the runner's thread. All zero for nothing. */
+struct mishap {
+	int error;
+	struct detail *detail;
+};
+
 /* A local buffer: part of a read or write, a payload, a loan, or room for a reply. */
 struct segment {
 	char *buf;
@@ -84,8 +90,7 @@ struct op {
 		bool has_ties;    /* there may be grants, pins, a hold or a request to let go of */
 		bool applied;     /* the peer has acted on it, whatever its status */
 		bool rekeyed;
-		bool follows; /* plain, and like the op before it in all but its buffer and offset
-			       */
+		bool follows; /* plain, and like the op before it but for buffer and offset */
 		bool doomed;  /* an op before its barrier has failed */
 		_Atomic bool cancelled;
 		int32_t status;
@@ -127,10 +132,8 @@ struct op {
 	uint64_t guess; /* in a masked atomic's loop */
 	void (*done)(struct op *op);
 	struct errand errand;
-	int errand_error;
-	struct detail *errand_detail;
-	_Alignas(
-		uint64_t) uint8_t scratch[sizeof(struct ticket)]; /* a service's request or reply */
+	struct mishap mishap;
+	_Alignas(8) uint8_t scratch[sizeof(struct ticket)]; /* a service's request or reply */
 	void *spare; /* the queue's copy of segments, loans or a name */
 	size_t spare_size;
 };
@@ -171,9 +174,14 @@ static inline void op_unbusy(struct op *op)
 		op_resume(op);
 }
 
-/* Runs blocking work for an op. It reports a failure with op_errand_failed(). */
+/* Runs blocking work for an op. It reports a failure in the op's `mishap`. */
 void op_errand(struct op *op, struct runner *runner, void (*run)(struct errand *errand));
-void op_errand_failed(struct op *op, int error);
+
+/* Keeps an error, unless it is 0, with the words of this thread's last failure. */
+void mishap_note(struct mishap *mishap, int error);
+
+/* Fails an op if there was a mishap, and clears that. */
+void mishap_blame(struct mishap *mishap, struct op *op);
 
 /* Visits each of a worker's ops. A visit may finish or start any. */
 void ops_for_each(struct haul_worker *worker, void (*visit)(struct op *op, void *arg), void *arg);

@@ -80,8 +80,8 @@ static inline struct parcel *chute_pop(struct chute *chute)
 
 	if (!node || node == CDS_WFCQ_WOULDBLOCK)
 		return NULL;
-	atomic_thread_fence(
-		memory_order_acquire); /* liburcu orders only what depends on the node */
+	/* liburcu orders only what depends on the node. */
+	atomic_thread_fence(memory_order_acquire);
 	tsan_acquire(node);
 	return container_of(node, struct parcel, node);
 }

@@ -41,8 +41,8 @@ static void allocate_slowly(struct errand *errand)
 	else if (!posix_memalign(&block, PAYLOAD_ALIGNMENT, op->length))
 		use_block(op, block, false);
 	else
-		op_errand_failed(
-			op, fail(-ENOMEM, "out of memory for %ju bytes", (uintmax_t)op->length));
+		mishap_note(&op->mishap,
+			    fail(-ENOMEM, "out of memory for %ju bytes", (uintmax_t)op->length));
 }
 
 static void pulled(struct op *op)

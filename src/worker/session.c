@@ -8,10 +8,8 @@
 
 int sessions_init(struct sessions *sessions, const struct config *config)
 {
-	uint32_t size = 1;
+	const uint32_t size = round_up_to_power_of_2((uint32_t)config->max_peers);
 
-	while (size < config->max_peers)
-		size *= 2;
 	*sessions = (struct sessions){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.by_index = calloc(size, sizeof(struct session *)),
@@ -239,8 +237,7 @@ void session_close(struct session *session, const char *reason)
 {
 	struct hub *hub = session->hub;
 
-	/* In one step, so that no worker meets a new session at this index while this one is open.
-	 */
+	/* In one step, so that no worker meets a new session at this index while this is open. */
 	pthread_mutex_lock(&hub->sessions.lock);
 	const bool found = forget(session);
 

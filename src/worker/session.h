@@ -31,14 +31,12 @@ struct view {
 	bool settled; /* it is closed, and its lanes are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
-	uint64_t token; /* names the session on the wire; a new one means that the old state is lost
-			 */
+	uint64_t token; /* its name on the wire; a new one means that the old state is lost */
 	struct remote *remote;
-	uint32_t workers,
-		spread; /* the other side's, and which of them the dialler's first meets */
+	uint32_t workers; /* the other side's */
+	uint32_t spread;  /* which of the listener's workers the dialler's first meets */
 	uint32_t credits;
-	uint32_t devices; /* a bit for the slot of each device here that has a rail with its ports
-			     up */
+	uint32_t devices; /* a bit for each device slot here that has a rail with its ports up */
 	uint32_t rail_count;
 	struct rail_view rails[RAILS_MAX];
 };

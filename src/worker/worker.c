@@ -219,8 +219,7 @@ static void *run(void *arg)
 
 		if (unlikely(is_done(worker)))
 			break;
-		/* An application on the same core must run now, or the lanes drain before it
-		 * refills them. */
+		/* An application on this core must run now, to refill the lanes in time. */
 		if (spin.crowded && worker->published)
 			spin_offer(&spin);
 		if (work)

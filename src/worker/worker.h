@@ -96,8 +96,7 @@ static inline void worker_send(struct haul_worker *worker, struct parcel *chain)
 		worker_rouse(worker);
 }
 
-/* Whether the worker's queues are on the worker's own thread, so that nothing need be handed over.
- */
+/* Whether its queues are on the worker's own thread, so that nothing need be handed over. */
 static inline bool worker_is_driven(const struct haul_worker *worker)
 {
 	return !worker->threaded && load_acquire(&worker->state) != WORKER_STOPPED;

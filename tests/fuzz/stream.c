@@ -204,11 +204,11 @@ static void inject(struct wire *script)
 
 static void inject_requests(struct wire *script)
 {
-	uint8_t header[RECORD_REQUEST];
+	uint8_t header[PACKET_REQUEST];
 
 	wire_bytes(script, header, sizeof(header));
-	header[0] = header[0] % 2 ? RECORD_WRITE : RECORD_READ;
-	put64(header + RECORD_SHARE_AT, run.ids[header[RECORD_SHARE_AT] % TARGETS]);
+	header[0] = header[0] % 2 ? PACKET_WRITE : PACKET_READ;
+	put64(header + PACKET_SHARE_AT, run.ids[header[PACKET_SHARE_AT] % TARGETS]);
 	run.injected = true;
 	for (unsigned times = (uint8_t)next(script); times; times--)
 		feed(header, sizeof(header));

@@ -8,9 +8,8 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define BLOCK_SIZE                                                                                 \
-	(32 * KIB) /* the shortest copy that may stream, and the grain of the history              \
-		    */
+/* The shortest copy that may stream, and the grain of the history. */
+#define BLOCK_SIZE (32 * KIB)
 #define CACHE_REACH (COPIER_PLACES * BLOCK_SIZE) /* one core's part of a last-level cache */
 
 static bool is_reused(struct copier *copier, const void *to, size_t length)

@@ -1,11 +1,11 @@
-/* Takes in a stream's records, cut anywhere, and trusts none of them. On the lane's worker. */
+/* Takes in a stream's packets, cut anywhere, and trusts none of them. On the lane's worker. */
 #include "transport/stream/stream.h"
 
 static void owe(struct stream *stream, struct answer answer)
 {
 	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
 
-	if (answer.type == RECORD_DONE && stream->owed && last->type == RECORD_DONE)
+	if (answer.type == PACKET_DONE && stream->owed && last->type == PACKET_DONE)
 		last->value++;
 	else
 		*stream_answer(stream, stream->answers_tail++) = answer;
@@ -18,14 +18,14 @@ static void *destination(struct stream *stream)
 	struct arrival *in = &stream->in;
 	char *to = NULL;
 
-	if (in->type != RECORD_WRITE)
+	if (in->type != PACKET_WRITE)
 		return in->to ? in->to + in->got : NULL;
 	if (in->refusal)
 		return NULL;
 	const int error = stream_enter(stream, in->share, HAUL_WRITE, in->offset + in->got,
 				       in->length - in->got, &to);
 	if (error)
-		in->refusal = record_refusal(error, in->got == 0);
+		in->refusal = packet_refusal(error, in->got == 0);
 	return to;
 }
 
@@ -33,22 +33,22 @@ static void end_payload(struct stream *stream)
 {
 	struct arrival *in = &stream->in;
 
-	if (in->type == RECORD_SKIP)
+	if (in->type == PACKET_SKIP)
 		return;
-	if (in->type == RECORD_DATA) {
+	if (in->type == PACKET_DATA) {
 		in->has_data = true;
-	} else if (in->type == RECORD_FRAME) {
+	} else if (in->type == PACKET_FRAME) {
 		/* The worker may revoke a share because of this frame. */
 		stream_end_input(stream);
 		stream->lane.user->received(&stream->lane, in->frame, in->length);
 	} else if (in->refusal) {
-		owe(stream, (struct answer){ .type = RECORD_REFUSED, .value = in->refusal });
+		owe(stream, (struct answer){ .type = PACKET_REFUSED, .value = in->refusal });
 	} else {
-		owe(stream, (struct answer){ .type = RECORD_DONE, .value = 1 });
+		owe(stream, (struct answer){ .type = PACKET_DONE, .value = 1 });
 	}
 }
 
-static void begin_payload(struct stream *stream, enum record_type type, uint32_t length, void *to)
+static void begin_payload(struct stream *stream, enum packet_type type, uint32_t length, void *to)
 {
 	struct arrival *in = &stream->in;
 
@@ -57,7 +57,7 @@ static void begin_payload(struct stream *stream, enum record_type type, uint32_t
 	in->got = 0;
 	in->to = to;
 	in->refusal = 0;
-	if (type != RECORD_SKIP)
+	if (type != PACKET_SKIP)
 		in->large = length >= LARGE_PAYLOAD;
 	if (unlikely(!length)) {
 		destination(stream); /* an empty write is checked like any other */
@@ -65,18 +65,18 @@ static void begin_payload(struct stream *stream, enum record_type type, uint32_t
 	}
 }
 
-static void got_request(struct stream *stream, enum record_type type, uint32_t length)
+static void got_request(struct stream *stream, enum packet_type type, uint32_t length)
 {
 	struct arrival *in = &stream->in;
 
-	in->share = get64(in->header + RECORD_SHARE_AT);
-	in->offset = get64(in->header + RECORD_OFFSET_AT);
+	in->share = get64(in->header + PACKET_SHARE_AT);
+	in->offset = get64(in->header + PACKET_OFFSET_AT);
 	if (stream->owed == stream->window)
 		stream_violated(stream, "it has more than %u requests outstanding", stream->window);
-	else if (type == RECORD_WRITE)
+	else if (type == PACKET_WRITE)
 		begin_payload(stream, type, length, NULL);
 	else
-		owe(stream, (struct answer){ in->share, in->offset, length, RECORD_DATA });
+		owe(stream, (struct answer){ in->share, in->offset, length, PACKET_DATA });
 }
 
 static void got_frame(struct stream *stream, uint32_t length)
@@ -85,7 +85,7 @@ static void got_frame(struct stream *stream, uint32_t length)
 		stream_violated(stream, "it sent a frame of %u bytes, not 1 to %u", length,
 				FRAME_MAX);
 	else
-		begin_payload(stream, RECORD_FRAME, length, stream->in.frame);
+		begin_payload(stream, PACKET_FRAME, length, stream->in.frame);
 }
 
 /* The slice that an answer is for. One whose buffer the output still needs cannot have one. */
@@ -117,7 +117,7 @@ static void got_data(struct stream *stream, uint32_t length)
 	else if (length != slice->length)
 		stream_violated(stream, "it sent %u bytes for a read of %u", length, slice->length);
 	else
-		begin_payload(stream, RECORD_DATA, length, slice->buf);
+		begin_payload(stream, PACKET_DATA, length, slice->buf);
 }
 
 static void got_done(struct stream *stream, uint32_t requests)
@@ -157,30 +157,30 @@ static void got_refused(struct stream *stream, uint32_t refusal)
 static void got_header(struct stream *stream)
 {
 	const uint8_t type = stream->in.header[0];
-	const uint32_t value = record_value(stream->in.header);
+	const uint32_t value = packet_value(stream->in.header);
 
 	switch (type) {
-	case RECORD_WRITE:
-	case RECORD_READ:
+	case PACKET_WRITE:
+	case PACKET_READ:
 		got_request(stream, type, value);
 		break;
-	case RECORD_FRAME:
+	case PACKET_FRAME:
 		got_frame(stream, value);
 		break;
-	case RECORD_DATA:
+	case PACKET_DATA:
 		got_data(stream, value);
 		break;
-	case RECORD_DONE:
+	case PACKET_DONE:
 		got_done(stream, value);
 		break;
-	case RECORD_SKIP:
-		begin_payload(stream, RECORD_SKIP, value, NULL);
+	case PACKET_SKIP:
+		begin_payload(stream, PACKET_SKIP, value, NULL);
 		break;
-	case RECORD_REFUSED:
+	case PACKET_REFUSED:
 		got_refused(stream, value);
 		break;
 	default:
-		stream_violated(stream, "it sent a record of unknown type %u", type);
+		stream_violated(stream, "it sent a packet of unknown type %u", type);
 	}
 }
 
@@ -189,13 +189,13 @@ static size_t take_header(struct stream *stream, const uint8_t *bytes, size_t le
 {
 	struct arrival *in = &stream->in;
 	const size_t had = in->header_length;
-	const size_t copied = MIN(length, RECORD_REQUEST - had);
+	const size_t copied = MIN(length, PACKET_REQUEST - had);
 
-	if (likely(copied == RECORD_REQUEST)) /* a constant length needs no call */
-		memcpy(in->header, bytes, RECORD_REQUEST);
+	if (likely(copied == PACKET_REQUEST)) /* a constant length needs no call */
+		memcpy(in->header, bytes, PACKET_REQUEST);
 	else
 		memcpy(in->header + had, bytes, copied);
-	const size_t size = record_header_size(in->header[0]);
+	const size_t size = packet_header_size(in->header[0]);
 
 	if (had + copied < size) {
 		in->header_length = (uint8_t)(had + copied);

@@ -27,20 +27,20 @@ static uint8_t *append(struct output *out, uint32_t length)
 static uint32_t copied_length(uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD)
-		return RECORD_WORD + CACHE_LINE;
+		return PACKET_WORD + CACHE_LINE;
 	return payload <= COPIED_MAX ? payload : 0;
 }
 
 /*
- * Starts a record so that a long payload begins on a cache line of what is written. Some CPUs copy
+ * Starts a packet so that a long payload begins on a cache line of what is written. Some CPUs copy
  * many times slower to a place that is a few bytes further into its page than the source.
  */
 static uint8_t *append_header(struct output *out, uint32_t header, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD) {
-		const uint32_t skipped = -(out->used + RECORD_WORD + header) % CACHE_LINE;
+		const uint32_t skipped = -(out->used + PACKET_WORD + header) % CACHE_LINE;
 
-		record_put(append(out, RECORD_WORD), RECORD_SKIP, skipped);
+		packet_put(append(out, PACKET_WORD), PACKET_SKIP, skipped);
 		memset(append(out, skipped), 0, skipped);
 	}
 	return append(out, header);
@@ -56,7 +56,7 @@ static void append_payload(struct output *out, struct reference payload)
 	}
 }
 
-/* Whether a record fits within one of `parts` equal parts of the output, counted from its start. */
+/* Whether a packet fits within one of `parts` equal parts of the output, counted from its start. */
 static bool fits(const struct stream *stream, uint32_t header, uint32_t payload, uint32_t parts)
 {
 	const struct output *out = &stream->out;
@@ -82,15 +82,15 @@ static inline int post(struct stream *stream, const struct slice *given, uint64_
 	const bool writes = given->kind == SLICE_WRITE;
 	const uint32_t payload = writes ? given->length : 0;
 
-	if (ledger_count(ledger) >= stream->window || !admit(stream, RECORD_REQUEST, payload))
+	if (ledger_count(ledger) >= stream->window || !admit(stream, PACKET_REQUEST, payload))
 		return -EAGAIN;
 	struct slice *slice = ledger_push(ledger, given);
-	uint8_t *header = append_header(&stream->out, RECORD_REQUEST, payload);
+	uint8_t *header = append_header(&stream->out, PACKET_REQUEST, payload);
 
 	slice->scratch = payload > COPIED_MAX; /* until its reference has been sent */
-	record_put(header, writes ? RECORD_WRITE : RECORD_READ, given->length);
-	put64(header + RECORD_SHARE_AT, share);
-	put64(header + RECORD_OFFSET_AT, offset);
+	packet_put(header, writes ? PACKET_WRITE : PACKET_READ, given->length);
+	put64(header + PACKET_SHARE_AT, share);
+	put64(header + PACKET_OFFSET_AT, offset);
 	append_payload(
 		&stream->out,
 		(struct reference){ .bytes = given->buf, .slice = slice, .length = payload });
@@ -121,14 +121,14 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 	struct stream *stream = stream_of(lane);
 	const uint32_t length = header_length + payload_length;
 
-	if (!admit(stream, RECORD_WORD + length, 0))
+	if (!admit(stream, PACKET_WORD + length, 0))
 		return -EAGAIN;
-	uint8_t *record = append(&stream->out, RECORD_WORD + length);
+	uint8_t *packet = append(&stream->out, PACKET_WORD + length);
 
-	record_put(record, RECORD_FRAME, length);
-	memcpy(record + RECORD_WORD, header, header_length);
+	packet_put(packet, PACKET_FRAME, length);
+	memcpy(packet + PACKET_WORD, header, header_length);
 	if (payload_length)
-		memcpy(record + RECORD_WORD + header_length, payload, payload_length);
+		memcpy(packet + PACKET_WORD + header_length, payload, payload_length);
 	return 0;
 }
 
@@ -140,13 +140,13 @@ static void append_data(struct stream *stream, const struct answer *read)
 		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
 
 	if (error) {
-		record_put(append(out, RECORD_WORD), RECORD_REFUSED, record_refusal(error, true));
+		packet_put(append(out, PACKET_WORD), PACKET_REFUSED, packet_refusal(error, true));
 		return;
 	}
-	record_put(append_header(out, RECORD_WORD, read->value), RECORD_DATA, read->value);
+	packet_put(append_header(out, PACKET_WORD, read->value), PACKET_DATA, read->value);
 	append_payload(out,
 		       (struct reference){ bytes, .share = read->share, .length = read->value });
-	record_put(append(out, RECORD_WORD), RECORD_DONE, 1);
+	packet_put(append(out, PACKET_WORD), PACKET_DONE, 1);
 }
 
 /* Answers get the first of a fresh output, but leave half of it if this end's own work waits. */
@@ -156,15 +156,15 @@ static void append_answers(struct stream *stream)
 
 	for (; stream->owed; stream->answers_head++) {
 		const struct answer *answer = stream_answer(stream, stream->answers_head);
-		const bool data = answer->type == RECORD_DATA;
+		const bool data = answer->type == PACKET_DATA;
 
-		if (!fits(stream, 2 * RECORD_WORD, data ? answer->value : 0, parts))
+		if (!fits(stream, 2 * PACKET_WORD, data ? answer->value : 0, parts))
 			break;
 		if (data)
 			append_data(stream, answer);
 		else
-			record_put(append(&stream->out, RECORD_WORD), answer->type, answer->value);
-		stream->owed -= answer->type == RECORD_DONE ? answer->value : 1;
+			packet_put(append(&stream->out, PACKET_WORD), answer->type, answer->value);
+		stream->owed -= answer->type == PACKET_DONE ? answer->value : 1;
 	}
 	stream_leave(stream);
 }
@@ -190,7 +190,7 @@ static void gather_share(struct stream *stream, struct gather *gather, struct re
 		return;
 	}
 	reference->bytes = NULL;
-	record_put(stream->out.bytes + reference->at, RECORD_REFUSED, record_refusal(error, false));
+	packet_put(stream->out.bytes + reference->at, PACKET_REFUSED, packet_refusal(error, false));
 }
 
 static void gather_output(struct stream *stream, struct gather *gather, size_t room)

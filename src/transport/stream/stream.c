@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "memory/share.h"
 
-/* A record's value must be able to hold either. */
+/* A packet's value must be able to hold either. */
 #define SLICE_MAX (8 * MIB)
 #define WINDOW_MAX (64 * KIB)
 

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "lane/transport.h"
-#include "transport/stream/record.h"
+#include "transport/stream/packet.h"
 
 #define STREAM_REFERENCES 64
 #define LARGE_PAYLOAD (16 * KIB) /* from here on, a copy costs more than a system call */
@@ -26,9 +26,9 @@ struct pipe_ops {
 
 /* What the other end is owed. */
 struct answer {
-	uint64_t share, offset; /* of RECORD_DATA */
+	uint64_t share, offset; /* of PACKET_DATA */
 	uint32_t value;
-	enum record_type type;
+	enum packet_type type;
 };
 
 /* A payload that is sent from where it lies. */
@@ -40,8 +40,7 @@ struct reference {
 	uint32_t at;         /* its place among the output's own bytes */
 };
 
-/* What is to be sent. It takes more while it has room, and starts afresh once all of it has been
- * sent. */
+/* What is to be sent. It takes more while it has room, and starts afresh once all has gone. */
 struct output {
 	uint8_t *bytes;
 	uint32_t sent, used;
@@ -50,14 +49,14 @@ struct output {
 	struct reference references[STREAM_REFERENCES];
 };
 
-/* The record that is coming in. */
+/* The packet that is coming in. */
 struct arrival {
-	uint8_t header[RECORD_REQUEST];
+	uint8_t header[PACKET_REQUEST];
 	uint8_t header_length; /* so far */
 	bool large;            /* the latest payload was worth a system call of its own */
 	bool has_data;         /* the oldest slice is a read, and lacks only its status */
-	enum record_type type;
-	uint32_t length, got; /* of the payload; equal between records */
+	enum packet_type type;
+	uint32_t length, got; /* of the payload; equal between packets */
 	uint8_t *to;          /* where the payload starts, unless it is a write's */
 	uint64_t share, offset;
 	uint32_t refusal; /* of a write, whose payload is then discarded */
