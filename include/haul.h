@@ -442,6 +442,13 @@ int haul_worker_timeout(const struct haul_worker *worker);
 
 /* ---- Devices and counters ---- */
 
+enum haul_port_features {
+	HAUL_PORT_WINDOWS = 1 << 0, /* a grant needs no registration */
+	HAUL_PORT_SRQ = 1 << 1,     /* lanes can share a receive queue */
+	HAUL_PORT_ATOMICS = 1 << 2, /* it can be the home of HAUL_ATOMIC_NIC */
+	HAUL_PORT_ODP = 1 << 3      /* on-demand paging */
+};
+
 struct haul_port_info {
 	char device[HAUL_WORD_MAX];
 	uint32_t port;
@@ -461,7 +468,7 @@ struct haul_port_info {
 	uint32_t max_reads;
 	uint64_t max_message;
 	uint64_t max_mr_size;
-	char features[HAUL_TEXT_MAX]; /* words, such as "windows srq atomics" */
+	uint64_t features; /* enum haul_port_features */
 };
 
 /* Every RDMA port of the host, used or not, from index 0 until -ENOENT. */

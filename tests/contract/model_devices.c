@@ -47,9 +47,9 @@ TEST(ports_are_described_whether_used_or_not, MODEL)
 	check_text(used.link_layer, profile_is("ib") ? "InfiniBand" : "RoCE");
 	check(!strcmp(used.address, profile_is("ib") ? "" : "192.0.2.5"));
 	check(profile_is("ib") ? used.lid : used.gid_index > 1);
-	check_int(!strstr(used.features, "windows"), ==, profile_is("bnxt_re"));
-	check_int(!strstr(used.features, "atomics"), ==, profile_is("irdma"));
-	check_int(!strstr(used.features, "srq"), ==, profile_is("irdma"));
+	check_int(!(used.features & HAUL_PORT_WINDOWS), ==, profile_is("bnxt_re"));
+	check_int(!(used.features & HAUL_PORT_ATOMICS), ==, profile_is("irdma"));
+	check_int(!(used.features & HAUL_PORT_SRQ), ==, profile_is("irdma"));
 	check(!unused.usable);
 	check_text(unused.reason, "devices");
 	refused(haul_port_describe(target.engine, 4, &none, sizeof(none)), -ENOENT);

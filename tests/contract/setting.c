@@ -55,9 +55,9 @@ static uint32_t device_traits(void)
 
 		ok(haul_engine_open(config, &engine));
 		for (unsigned i = 0; !haul_port_describe(engine, i, &port, sizeof(port)); i++) {
-			if (port.usable && !strstr(port.features, "windows"))
+			if (port.usable && !(port.features & HAUL_PORT_WINDOWS))
 				traits &= ~(uint32_t)WINDOWS;
-			if (port.usable && !strstr(port.features, "atomics"))
+			if (port.usable && !(port.features & HAUL_PORT_ATOMICS))
 				traits &= ~(uint32_t)NIC_ATOMICS;
 		}
 		haul_engine_close(engine);

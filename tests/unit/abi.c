@@ -65,6 +65,10 @@ START_TEST(constants_keep_their_values)
 	ck_assert_uint_eq(HAUL_TOPIC_FIRST, 0xffffff00);
 	ck_assert_uint_eq(HAUL_TOPIC_NOTICES, 0xffffff00);
 	ck_assert_uint_eq(HAUL_TOPIC_PEERS, 0xffffff01);
+	ck_assert_uint_eq(HAUL_PORT_WINDOWS, 1);
+	ck_assert_uint_eq(HAUL_PORT_SRQ, 2);
+	ck_assert_uint_eq(HAUL_PORT_ATOMICS, 4);
+	ck_assert_uint_eq(HAUL_PORT_ODP, 8);
 	ck_assert_uint_eq(HAUL_LATENCY_BUCKETS, 32);
 }
 END_TEST

@@ -24,6 +24,17 @@ struct host {
 	const char *advice[ADVICE_MAX];
 };
 
+static const struct feature {
+	uint64_t bit;
+	const char *name;
+} features[] = {
+	{ HAUL_PORT_WINDOWS, "windows" },
+	{ HAUL_PORT_SRQ, "srq" },
+	{ HAUL_PORT_ATOMICS, "atomics" },
+	{ HAUL_PORT_ODP, "odp" },
+	{ 0, NULL },
+};
+
 static bool get_port(const struct host *host, unsigned index, struct haul_port_info *port)
 {
 	return !haul_port_describe(host->engine, index, port, sizeof(*port));
@@ -136,7 +147,11 @@ static void print_port(const struct haul_port_info *port)
 	       port->max_qp_wr, port->max_cqe, port->max_sge, port->max_reads,
 	       size_text(message, (double)port->max_message),
 	       size_text(region, (double)port->max_mr_size));
-	printf("  features  %s\n", port->features);
+	fputs("  features ", stdout);
+	for (const struct feature *feature = features; feature->name; feature++)
+		if (port->features & feature->bit)
+			printf(" %s", feature->name);
+	puts(port->features ? "" : " none");
 	printf("  usable    %s%s\n\n",
 	       port->usable ? "yes" : "no: ", port->usable ? "" : port->reason);
 }
@@ -184,7 +199,11 @@ static void print_port_json(struct json *json, const struct haul_port_info *port
 	json_value(json, "max_reads", "%u", port->max_reads);
 	json_value(json, "max_message", "%" PRIu64, port->max_message);
 	json_value(json, "max_mr_size", "%" PRIu64, port->max_mr_size);
-	json_text(json, "features", port->features);
+	json_open(json, "features", '[');
+	for (const struct feature *feature = features; feature->name; feature++)
+		if (port->features & feature->bit)
+			json_text(json, NULL, feature->name);
+	json_close(json, ']');
 	json_close(json, '}');
 }
 

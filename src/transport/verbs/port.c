@@ -234,12 +234,11 @@ static void describe_port(const struct adapter *adapter, const struct ibv_port_a
 		    link_layer(adapter, port->port.infiniband));
 	text_format(info->state, sizeof(info->state), "%s",
 		    states[(size_t)attr->state < COUNT_OF(states) ? attr->state : 0]);
-	text_format(info->features, sizeof(info->features), "%s%s%s%s",
-		    device->device_cap_flags & IBV_DEVICE_MEM_WINDOW ? "windows " : "",
-		    device->max_srq > 0 ? "srq " : "", adapter->device.atomics ? "atomics " : "",
-		    adapter->attr.odp_caps.general_caps & IBV_ODP_SUPPORT ? "odp " : "");
-	if (*info->features)
-		info->features[strlen(info->features) - 1] = '\0';
+	info->features =
+		(device->device_cap_flags & IBV_DEVICE_MEM_WINDOW ? HAUL_PORT_WINDOWS : 0) |
+		(device->max_srq > 0 ? HAUL_PORT_SRQ : 0) |
+		(adapter->device.atomics ? HAUL_PORT_ATOMICS : 0) |
+		(adapter->attr.odp_caps.general_caps & IBV_ODP_SUPPORT ? HAUL_PORT_ODP : 0);
 	info->lid = attr->lid;
 	info->mtu = mtu_bytes(attr->active_mtu);
 	info->max_qp_wr = (uint32_t)device->max_qp_wr;
