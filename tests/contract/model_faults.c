@@ -30,6 +30,36 @@ TEST(a_qp_error_halfway_is_replayed, MODEL)
 	check_survives(NIC_FAULT_QP_ERROR_PARTIAL);
 }
 
+/* Reads a batch of blocks, of which the NIC falsifies the one after `skip`. */
+static void read_past_a_false_one(uint8_t *into, size_t block, unsigned count, uint32_t skip)
+{
+	const uint64_t faults = nic_counts(NULL).faults;
+	struct haul_op ops[8];
+
+	fill(pool, block * count, faults);
+	for (unsigned i = 0; i < count; i++)
+		ops[i] = OP(READ, .offset = i * block, .buf = into + i * block, .len = block);
+	nic_fail(NULL, NIC_FAULT_FALSE_READ, skip, 1);
+	submit_batch(&initiator, ops, count);
+	collect_applied(&initiator, count);
+	check(holds(into, block * count, faults));
+	check_int(nic_counts(NULL).faults, >, faults);
+}
+
+TEST(a_read_that_soft_roce_only_says_it_did_is_replayed, MODEL | LONG)
+{
+	uint8_t unregistered[64];
+
+	ok(nic_reset("rxe"));
+	open_and_warm("");
+	for (uint32_t skip = 0; skip < 4; skip++) {
+		read_past_a_false_one(buffer, KIB, 8, skip);
+		read_past_a_false_one(buffer, 2 * MIB, 1, skip);
+	}
+	read_past_a_false_one(buffer, KIB, 1, 0);
+	read_past_a_false_one(unregistered, sizeof(unregistered), 1, 0);
+}
+
 TEST(a_post_that_stops_mid_chain_loses_nothing, MODEL)
 {
 	check_survives(NIC_FAULT_POST);

@@ -84,7 +84,7 @@ TEST(a_rail_fails_under_load_and_is_taken_back, RAILS)
 	/* With lane_timeout this far off, only the port's event can explain the failover. */
 	open_both_rails("lane_timeout=100s");
 	sweep_through(second_rail_down);
-	check(*rail_info(&initiator, rail_of(1)).reason);
+	eventually(strstr(rail_info(&initiator, rail_of(1)).reason, "port is down"));
 
 	rail_set_up(1, true);
 	await_traffic_on(1);

@@ -65,7 +65,7 @@ static void fail_among(struct dice dice, enum nic_fault first, enum nic_fault la
 
 static void fail_work(struct dice dice, bool begins)
 {
-	fail_among(dice, NIC_FAULT_QP_ERROR_BEFORE, NIC_FAULT_QP_ERROR_AFTER, begins ? 30 : 0);
+	fail_among(dice, NIC_FAULT_QP_ERROR_BEFORE, NIC_FAULT_FALSE_READ, begins ? 30 : 0);
 }
 
 static void fail_posts(struct dice dice, bool begins)

@@ -66,6 +66,7 @@ enum feature {
 	KEEPS_DEAD_CQES = 1 << 9,
 	REFUSES_POST_IN_ERR = 1 << 10,
 	LIMITS_WINDOWS = 1 << 11,
+	FALSIFIES_READS = 1 << 12,
 };
 
 struct profile {

@@ -82,10 +82,11 @@ enum nic_fault {
 	NIC_FAULT_QP_ERROR_BEFORE,  /* a WR fails its QP, and none of its data lands */
 	NIC_FAULT_QP_ERROR_PARTIAL, /* the first half of a READ or WRITE lands */
 	NIC_FAULT_QP_ERROR_AFTER,   /* all of it takes effect */
-	NIC_FAULT_POST,             /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
-	NIC_FAULT_POST_NO_BAD_WR,   /* ibv_post_send queues all, yet fails with bad_wr NULL */
-	NIC_FAULT_WITHHOLD_FLUSH,   /* a QP that enters ERR never reports its flushes */
-	NIC_FAULT_REG_MR,           /* these fail with ENOMEM */
+	NIC_FAULT_FALSE_READ, /* on rxe alone: a READ brings nothing, succeeds, and fails its QP */
+	NIC_FAULT_POST,       /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
+	NIC_FAULT_POST_NO_BAD_WR, /* ibv_post_send queues all, yet fails with bad_wr NULL */
+	NIC_FAULT_WITHHOLD_FLUSH, /* a QP that enters ERR never reports its flushes */
+	NIC_FAULT_REG_MR,         /* these fail with ENOMEM */
 	NIC_FAULT_ALLOC_MW,
 	NIC_FAULT_ALLOC_PD,
 	NIC_FAULT_CREATE_CQ,

@@ -38,6 +38,9 @@ static void draw_fault(struct qp *qp, struct wqe *wqe)
 	     kind++)
 		if (wqe->fault == NIC_FAULT_KINDS && fault_hits(qp->device, kind))
 			wqe->fault = kind;
+	if (wqe->fault == NIC_FAULT_KINDS && wqe->opcode == IBV_WR_RDMA_READ &&
+	    has(FALSIFIES_READS) && fault_hits(qp->device, NIC_FAULT_FALSE_READ))
+		wqe->fault = NIC_FAULT_FALSE_READ;
 }
 
 static void ring_doorbell(struct qp *qp)

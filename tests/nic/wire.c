@@ -234,6 +234,8 @@ static struct outcome attempt(struct qp *qp, struct wqe *wqe)
 		return injected;
 	if (write ? !rail_of(qp)->link.visibility_us : wqe->length)
 		wire_reveal(qp);
+	if (wqe->fault == NIC_FAULT_FALSE_READ)
+		return (struct outcome){ 0 };
 	const struct outcome outcome = execute(qp, wqe);
 
 	return outcome.status == IBV_WC_SUCCESS && wqe->fault != NIC_FAULT_KINDS ? injected
@@ -257,8 +259,10 @@ static bool run_first(struct qp *qp, uint64_t now)
 	if (outcome.misuse)
 		violation(0, "%s: QP %u: %s", qp->device->ibv.name, qp->ex.qp_base.qp_num,
 			  outcome.misuse);
+	const bool goes_on = outcome.status == IBV_WC_SUCCESS && wqe->fault != NIC_FAULT_FALSE_READ;
+
 	sq_complete(qp, outcome.status);
-	if (outcome.status == IBV_WC_SUCCESS)
+	if (goes_on)
 		return true;
 	if (outcome.target && outcome.wait == WAIT_NONE)
 		fail_target(outcome.target, outcome.status, outcome.recv_status);

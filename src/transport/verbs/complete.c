@@ -79,7 +79,7 @@ static void blame(const struct verbs_lane *lane, struct slice *slice, enum ibv_w
 
 /*
  * Completions come in order, so whatever was before the first error succeeded. That is not enough
- * for a write that had to be visible, whose READ is yet to come.
+ * for a slice whose READ behind it is yet to come.
  */
 static COLD void slice_erred(struct verbs_lane *lane, uint32_t number, enum ibv_wc_status status)
 {
@@ -89,7 +89,7 @@ static COLD void slice_erred(struct verbs_lane *lane, uint32_t number, enum ibv_
 	if (!lane->stuck) {
 		uint32_t end = ledger->done;
 
-		while (end != number && !(ledger_at(ledger, end)->flags & SLICE_VISIBLE))
+		while (end != number && !needs_read_behind(lane, ledger_at(ledger, end)))
 			end++;
 		advance(lane, end);
 	}

@@ -241,6 +241,7 @@ static struct verbs_lane *lane_new(struct station *station, const struct lane_sp
 	lane->station = station;
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
+	lane->doubts_reads = is_soft_roce(adapter);
 	list_init(&lane->starved);
 	list_init(&lane->accepting);
 	mail_init(&lane->to_worker, worker_mail);

@@ -2,8 +2,8 @@
  * Builds a lane's chain of WRs and posts it with one doorbell. On the lane's worker.
  *
  * Every WR has a ledger entry and a claim on the CQ, because an error completes unsignaled WRs too.
- * A signaled WR is never a write that has to be visible, nor behind one with no READ between them,
- * so a successful completion always means that everything up to it is done.
+ * Where a slice needs a READ behind it, the next signaled WR is that READ, so a successful
+ * completion always means that everything up to it is done.
  */
 #include "transport/verbs/verbs.h"
 
@@ -64,6 +64,12 @@ static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, s
 	wr->num_sge = 1;
 	wr->wr.rdma.remote_addr = lane->remote.word_address;
 	wr->wr.rdma.rkey = lane->remote.word_key;
+}
+
+static inline void owe_read(struct verbs_lane *lane)
+{
+	lane->station->room -= !lane->owes_read;
+	lane->owes_read = true;
 }
 
 static void signal_tail(struct verbs_lane *lane)
@@ -158,9 +164,10 @@ void verbs_flush(struct lane *handle)
 				     "the device refused a lane's post");
 }
 
-static COLD bool has_last_room(struct verbs_lane *lane, bool visible)
+static COLD bool has_last_room(struct verbs_lane *lane, bool and_read)
 {
-	const uint32_t needed = ledger_count(&lane->lane.ledger) + 1 + (visible || lane->owes_read);
+	const uint32_t needed =
+		ledger_count(&lane->lane.ledger) + 1 + (and_read || lane->owes_read);
 
 	if (needed > lane->depth)
 		return false;
@@ -174,12 +181,12 @@ static COLD bool has_last_room(struct verbs_lane *lane, bool visible)
  * For one WR, and for the READ behind it if it will need one. A lane holds less of the CQ than it
  * leaves, so that a few stalled ones cannot take it all.
  */
-static inline bool has_room(struct verbs_lane *lane, bool visible)
+static inline bool has_room(struct verbs_lane *lane, bool and_read)
 {
 	const uint32_t at_most = ledger_count(&lane->lane.ledger) + 2;
 
 	return likely(at_most <= lane->depth && at_most <= lane->station->room) ||
-	       has_last_room(lane, visible);
+	       has_last_room(lane, and_read);
 }
 
 static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
@@ -268,10 +275,8 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 		wr->num_sge = (int)work->count;
 		wr->send_flags = goes_inline ? IBV_SEND_INLINE : 0;
 	}
-	if (write && (slice->flags & SLICE_VISIBLE) && !lane->owes_read) {
-		lane->owes_read = true;
-		lane->station->room--;
-	}
+	if (needs_read_behind(lane, slice))
+		owe_read(lane);
 	return added(lane, 1, slice->length);
 }
 
@@ -279,7 +284,7 @@ int verbs_post(struct lane *handle, const struct work *work)
 {
 	struct verbs_lane *lane = lane_of(handle);
 
-	if (!has_room(lane, work->slice.flags & SLICE_VISIBLE))
+	if (!has_room(lane, needs_read_behind(lane, &work->slice)))
 		return -EAGAIN;
 	return work->slice.kind > SLICE_WRITE ? post_atomic(lane, work) : post_transfer(lane, work);
 }
@@ -333,6 +338,8 @@ static const struct run_slice *add_stretch(struct verbs_lane *lane, const struct
 	lane->lane.ledger.tail = ledger.tail;
 	lane->next_wr = wr;
 	lane->next_sge = sge;
+	if (kind == SLICE_READ && lane->doubts_reads)
+		owe_read(lane);
 	added(lane, (uint32_t)(next - first), bytes - lane->unsignaled_bytes);
 	return next;
 }

@@ -254,12 +254,13 @@ struct verbs_lane {
 	uint32_t handle;
 	uint32_t depth; /* 0 once nothing more may be posted */
 	uint32_t inline_size;
+	bool doubts_reads; /* see needs_read_behind() */
 
 	struct ibv_send_wr *chain, *next_wr, *chain_full;
 	struct ibv_sge *sges, *next_sge, *sges_full;
 	uint32_t until_signal;
 	uint64_t unsignaled_bytes;
-	bool owes_read; /* behind a SLICE_VISIBLE. Its room in the CQ is taken already */
+	bool owes_read; /* its room in the CQ is taken already */
 	int post_error; /* for flush() to report */
 
 	uint32_t reaped; /* as ledger.done, but errors advance it too */
@@ -320,6 +321,16 @@ static inline struct verbs_worker *station_worker(const struct station *station)
 static inline bool is_soft_roce(const struct adapter *adapter)
 {
 	return adapter->attr.orig_attr.vendor_id == VENDOR_SOFT_ROCE;
+}
+
+/*
+ * Whether a slice is done only once a READ behind it has succeeded. That is what makes a write
+ * visible. And Soft-RoCE reports success for a READ that it abandons, as when the first packet of
+ * the response could not be sent. The only sign is that it then flushes the next WR.
+ */
+static inline bool needs_read_behind(const struct verbs_lane *lane, const struct slice *slice)
+{
+	return slice->kind == SLICE_READ ? lane->doubts_reads : slice->flags & SLICE_VISIBLE;
 }
 
 static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
