@@ -160,8 +160,10 @@ static void tend(struct actor *actor, struct task *task, bool drained)
 static int turn(struct actor *actor)
 {
 	struct haul_result results[RESULTS_MAX];
-	const int count = haul_reap(actor->queue, results, RESULTS_MAX, 2);
+	int count = haul_reap(actor->queue, results, RESULTS_MAX, 2);
 
+	if (count == -ESHUTDOWN && !actor->node->running)
+		count = 0; /* tend() finds any op that is still without its result */
 	must(count);
 	actor->now = now_ms();
 	for (int i = 0; i < count; i++) {
