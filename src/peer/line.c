@@ -77,6 +77,7 @@ static void on_lost(struct transport_host *host, struct lane *lane, const char *
 	struct line *line = lane->control_data;
 
 	(void)host;
+	line->lost |= !line->stopped;
 	if (!line->live && !line->stopped)
 		blame_rail(line, why);
 	line_stop(line);
@@ -360,9 +361,11 @@ static void destroy_if_settled(struct line *line)
 static bool broke_before_it_worked(const struct line *line)
 {
 	const struct ending *ending = &line->tether->ending;
-	const bool broke = line->gone_there || (ending->error && !line->stopped);
+	const bool broke = line->gone_there || line->lost || (ending->error && !line->stopped);
 
-	return broke && (ending->used ? !ending->fruitful : ending->error && !line->live);
+	if (ending->used || ending->needed)
+		return broke && !ending->fruitful;
+	return broke && ending->error && !line->live;
 }
 
 static void on_gone(struct line *line)

@@ -119,6 +119,7 @@ struct line {
 	bool attached, attached_there, live;
 	bool stopped, gone;     /* its worker has been told; has let go */
 	bool gone_there, asked; /* the other end has gone; and wants to hear that this one has */
+	bool lost;              /* the transport said so first */
 	bool path;
 	char why[HAUL_TEXT_MAX];
 };

@@ -37,6 +37,7 @@ void tether_fail(struct tether *tether, int error, bool path, const char *why)
 		return;
 	if (tether->ending.used && !*tether->channel->trouble)
 		text_format(tether->channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
+	tether->ending.needed = tether->channel->blocked || tether->channel->in.urgent;
 	channel_lanes_changed(tether->channel);
 }
 

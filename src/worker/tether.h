@@ -31,6 +31,7 @@ struct ending {
 	int error;           /* 0 if it was told to stop */
 	bool path;           /* the rail is to blame */
 	bool used, fruitful; /* something was posted to it; something came of that, or came in */
+	bool needed;         /* something was waiting for it, so another will be asked for */
 	bool fence;          /* it held writes, so the worker has closed the gate */
 	char why[HAUL_TEXT_MAX];
 };
