@@ -101,7 +101,7 @@ static COLD int grow_and_take(struct memory *memory, size_t alignment, size_t si
 {
 	const size_t need = is_large(alignment, size) ? size
 						      : class_size(class_of(size)) + alignment +
-								SLAB_PAGES * page_size();
+								SLAB_PAGES * memory->arena.page;
 	int error = 0;
 
 	pthread_mutex_lock(&memory->arena.growing);

@@ -9,6 +9,7 @@
 struct arena {
 	extent_hooks_t hooks;
 	unsigned index; /* jemalloc's */
+	size_t page; /* likewise. Off x86, distributions make it 64 KiB whatever the kernel's is */
 	struct caches *caches;
 	pthread_mutex_t growing;
 };

@@ -82,6 +82,8 @@ int extents_open(struct arena *arena)
 		return fail(-ENOSYS, "the jemalloc in this process is too old: haul needs 5.3");
 	if (error)
 		return fail(-ENOMEM, "jemalloc has no memory for another arena, or has too many");
+	size = sizeof(arena->page);
+	(void)mallctl("arenas.page", &arena->page, &size, NULL, 0);
 	control(arena, "dirty_decay_ms", &never, sizeof(never));
 	return 0;
 }
