@@ -2,6 +2,8 @@
  * Bring-up through rdma_cm, on the control thread. It finds the path and swaps the PSNs, but its
  * ids have no QP: librdmacm's contexts are shared by the whole process, and haul uses its own.
  */
+#include <openssl/crypto.h>
+
 #include "transport/verbs/verbs.h"
 
 #define BACKLOG 1024
@@ -124,11 +126,8 @@ static int accept_request(struct verbs_lane *lane)
 /* In constant time, so that a stranger learns nothing of the token. */
 static bool admits(const struct verbs_lane *lane, const uint8_t request[REQUEST_SIZE])
 {
-	uint8_t difference = 0;
-
-	for (size_t i = 0; i < TOKEN_SIZE; i++)
-		difference |= lane->lane.spec.token[i] ^ request[sizeof(uint64_t) + i];
-	return difference == 0 && get64(request) == lane->lane.spec.id;
+	return get64(request) == lane->lane.spec.id &&
+	       CRYPTO_memcmp(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE) == 0;
 }
 
 static void requested(struct verbs *verbs, const struct cm_event *event)
