@@ -131,6 +131,15 @@ TEST(the_nic_sees_chains_few_signals_and_inline_data, MODEL)
 	check_int(after.signaled - before.signaled, <=, BATCH / 16);
 }
 
+TEST(a_queue_pair_with_less_inline_room_than_it_asked_for, MODEL)
+{
+	nic_set_limits(NULL, &(struct nic_limits){ .inline_cut = 32 });
+	pair_open("");
+	for (size_t length = 32; length <= 128; length += 8)
+		round_trip(&initiator, length);
+	check_int(lanes_lost(&initiator), ==, 0);
+}
+
 TEST(settings_reach_the_queue_pair, MODEL)
 {
 	pair_open(

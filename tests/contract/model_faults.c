@@ -266,3 +266,41 @@ TEST(the_target_s_device_is_deleted_and_added_again, MODEL)
 	nic_link_down("nic_a0");
 	verified_sweep(&initiator, BLOCK, NULL);
 }
+
+/* The control thread hears of the removal only a little later, so this is a race to be won once. */
+TEST(an_exposure_just_after_a_removal_passes_the_device_over, MODEL)
+{
+	uint8_t *memory = map(KIB);
+
+	for (unsigned round = 0; round < 20; round++) {
+		node_open(&target, TARGET, "");
+		nic_remove_device("nic_a1");
+		expose(&target, "late", memory, KIB, HAUL_READ);
+		node_close(&target);
+		nic_add_device("nic_a1");
+	}
+}
+
+/* Some devices pin the error on the first WR since the last completion, which has landed. */
+TEST(a_ticket_that_goes_stale_mid_batch_disowns_no_write, MODEL)
+{
+	enum {
+		WRITES = 8
+	};
+	struct haul_op ops[WRITES];
+	struct haul_result results[WRITES];
+
+	open_and_warm("");
+	memset(pool, 0, WRITES * 8);
+	memset(buffer, 1, 8);
+	for (size_t i = 0; i < WRITES; i++)
+		ops[i] = OP(WRITE, .offset = i * 8, .buf = buffer, .len = 8);
+	nic_set_link(NULL, &(struct nic_link){ .bytes_per_s = 40 });
+	submit_batch(&initiator, ops, WRITES);
+	eventually(is_all(pool, 8, 1));
+	ok(haul_unexpose(pool_share));
+	collect(&initiator, results, WRITES);
+	failed(results[WRITES - 1], -ESTALE);
+	for (size_t i = 0; i < WRITES; i++)
+		check(results[i].outcome != HAUL_NOT_APPLIED || is_all(pool + i * 8, 8, 0));
+}

@@ -222,6 +222,7 @@ void nic_set_limits(const char *name, const struct nic_limits *limits)
 		own->max_rd_atom = limits->max_rd_atom ?: own->max_rd_atom;
 		own->max_mr_size = limits->max_mr_size ?: own->max_mr_size;
 		own->mtu = limits->mtu ?: own->mtu;
+		own->inline_cut = limits->inline_cut ?: own->inline_cut;
 	}
 }
 

@@ -292,6 +292,11 @@ READER(uint32_t, qp_num)
 READER(uint32_t, src_qp)
 READER(unsigned int, wc_flags)
 
+static enum ibv_wc_opcode misread_opcode(struct ibv_cq_ex *cq)
+{
+	return read_opcode(cq) == IBV_WC_RECV ? IBV_WC_SEND : read_opcode(cq);
+}
+
 /* As in the providers, a field that was not asked for has no reader. */
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
@@ -307,7 +312,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	cq->ex.start_poll = start_poll;
 	cq->ex.next_poll = next_poll;
 	cq->ex.end_poll = end_poll;
-	cq->ex.read_opcode = read_opcode;
+	cq->ex.read_opcode = has(MISNAMES_RECEIVES) ? misread_opcode : read_opcode;
 	cq->ex.read_vendor_err = read_vendor_err;
 	cq->ex.read_wc_flags = read_wc_flags;
 	cq->ex.read_byte_len = attr->wc_flags & IBV_WC_EX_WITH_BYTE_LEN ? read_byte_len : NULL;

@@ -29,23 +29,24 @@ enum {
 /* clang-format off */
 static const struct profile profiles[] = {
 	/* name, fabric, vendor, SGEs, SGEs per READ, inline bytes, atomics, features,
-	 * { WRs, CQEs, message, READs in flight, MR, memlock, MTU } */
+	 * { WRs, CQEs, message, READs in flight, MR, memlock, MTU, inline cut } */
 	{ "rxe", FABRIC_ROCE, 0xffffff, 32, 32, 512, IBV_ATOMIC_HCA,
 	  HAS_SRQ | HAS_MW | HAS_WR_API | HAS_CQ_EX | KEEPS_DEAD_CQES | FALSIFIES_READS,
-	  { 1048576, 32767, 8 * MIB, 128, UINT64_MAX, 0, IBV_MTU_1024 } },
+	  { 1048576, 32767, 8 * MIB, 128, UINT64_MAX, 0, IBV_MTU_1024, 0 } },
 	{ "mlx5", FABRIC_ROCE, 0x02c9, 30, 30, 828, IBV_ATOMIC_HCA, MLX5,
-	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096 } },
+	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096, 0 } },
 	{ "ib", FABRIC_IB, 0x02c9, 30, 30, 828, IBV_ATOMIC_HCA, MLX5,
-	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096 } },
-	{ "irdma", FABRIC_ROCE, 0x8086, 13, 1, 48, IBV_ATOMIC_NONE, HAS_MW | HAS_CQ_EX,
-	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024 } },
+	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096, 0 } },
+	{ "irdma", FABRIC_ROCE, 0x8086, 13, 1, 48, IBV_ATOMIC_NONE,
+	  HAS_MW | HAS_CQ_EX | BLAMES_OLDEST | MISNAMES_RECEIVES,
+	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024, 0 } },
 	{ "bnxt_re", FABRIC_ROCE, 0x14e4, 6, 6, 96, IBV_ATOMIC_GLOB,
-	  HAS_SRQ | HAS_LAST_WQE | HAS_ROCE_V1 | REFUSES_POST_IN_ERR,
-	  { 65407, 1048575, GIB, 126, UINT64_C(1) << 39, 0, IBV_MTU_4096 } },
+	  HAS_SRQ | HAS_LAST_WQE | HAS_ROCE_V1 | REFUSES_POST_IN_ERR | BLAMES_OLDEST | CLAIMS_MW,
+	  { 65407, 1048575, GIB, 126, UINT64_C(1) << 39, 0, IBV_MTU_4096, 0 } },
 	{ "iwarp", FABRIC_IWARP, 0x8086, 13, 1, 48, IBV_ATOMIC_NONE, HAS_MW | HAS_CQ_EX,
-	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024 } },
+	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024, 0 } },
 	{ "efa", FABRIC_EFA, 0x1d0f, 2, 1, 32, IBV_ATOMIC_NONE, HAS_CQ_EX,
-	  { 4096, 32768, 8928, 0, UINT64_C(1) << 36, 0, IBV_MTU_4096 } },
+	  { 4096, 32768, 8928, 0, UINT64_C(1) << 36, 0, IBV_MTU_4096, 0 } },
 };
 /* clang-format on */
 
@@ -169,6 +170,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	const struct device *device = device_of(context);
 	const struct profile *profile = model.profile;
+	const bool claims_mw = has(HAS_MW) || has(CLAIMS_MW);
 	EXCLUSIVE();
 
 	if (to_context(context)->dead)
@@ -183,7 +185,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_qp = MAX_QPS / DEVICES,
 		.max_qp_wr = (int)device->limits.max_qp_wr,
 		.device_cap_flags =
-			IBV_DEVICE_RC_RNR_NAK_GEN | (has(HAS_MW) ? IBV_DEVICE_MEM_WINDOW : 0),
+			IBV_DEVICE_RC_RNR_NAK_GEN | (claims_mw ? IBV_DEVICE_MEM_WINDOW : 0),
 		.max_sge = (int)profile->max_sge,
 		.max_sge_rd = (int)profile->max_sge_rd,
 		.max_cq = MAX_QPS,
@@ -194,7 +196,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_res_rd_atom = (int)device->limits.max_rd_atom * MAX_QPS,
 		.max_qp_init_rd_atom = (int)device->limits.max_rd_atom,
 		.atomic_cap = profile->atomics,
-		.max_mw = has(HAS_MW) ? MAX_KEYS : 0,
+		.max_mw = claims_mw ? MAX_KEYS : 0,
 		.max_srq = has(HAS_SRQ) ? MAX_QPS : 0,
 		.max_srq_wr = has(HAS_SRQ) ? (int)device->limits.max_qp_wr : 0,
 		.max_srq_sge = has(HAS_SRQ) ? (int)profile->max_sge : 0,

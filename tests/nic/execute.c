@@ -266,8 +266,7 @@ struct outcome execute(struct qp *qp, struct wqe *wqe)
 	return outcome;
 }
 
-/* Retires the first WR. A failure completes even if it is unsignaled. */
-void sq_complete(struct qp *qp, enum ibv_wc_status status)
+static void report(struct qp *qp, uint64_t position, enum ibv_wc_status status)
 {
 	static const enum ibv_wc_opcode opcodes[] = {
 		[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
@@ -278,14 +277,7 @@ void sq_complete(struct qp *qp, enum ibv_wc_status status)
 		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
 		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
 	};
-	const struct wqe *wqe = wqe_at(qp, qp->done++);
-
-	if (wqe->sent)
-		free(wqe->sent);
-	qp->give_up_at = 0;
-	qp->in_rnr = false;
-	if (status == IBV_WC_SUCCESS && !(wqe->flags & IBV_SEND_SIGNALED))
-		return;
+	const struct wqe *wqe = wqe_at(qp, position);
 	const struct cqe cqe = {
 		.wc.wr_id = wqe->wr_id,
 		.wc.status = status,
@@ -293,8 +285,25 @@ void sq_complete(struct qp *qp, enum ibv_wc_status status)
 		.wc.byte_len = (uint32_t)wqe->length,
 		.wc.qp_num = qp->ex.qp_base.qp_num,
 		.qp = qp,
-		.sq_end = qp->done,
+		.sq_end = position + 1,
 	};
 
+	qp->reported = position + 1;
 	cq_push(qp->ex.qp_base.send_cq, &cqe, false);
+}
+
+/* Retires the first WR. A failure completes even if it is unsignaled. */
+void sq_complete(struct qp *qp, enum ibv_wc_status status)
+{
+	const struct wqe *wqe = wqe_at(qp, qp->done++);
+
+	if (wqe->sent)
+		free(wqe->sent);
+	qp->give_up_at = 0;
+	qp->in_rnr = false;
+	if (status != IBV_WC_SUCCESS && has(BLAMES_OLDEST))
+		for (; qp->reported != qp->done; status = IBV_WC_WR_FLUSH_ERR)
+			report(qp, qp->reported, status);
+	else if (status != IBV_WC_SUCCESS || (wqe->flags & IBV_SEND_SIGNALED))
+		report(qp, qp->done - 1, status);
 }

@@ -67,6 +67,9 @@ enum feature {
 	REFUSES_POST_IN_ERR = 1 << 10,
 	LIMITS_WINDOWS = 1 << 11,
 	FALSIFIES_READS = 1 << 12,
+	BLAMES_OLDEST = 1 << 13,     /* an error goes to the first WR since the last completion */
+	MISNAMES_RECEIVES = 1 << 14, /* ibv_wc_read_opcode() gives IBV_WC_SEND for them */
+	CLAIMS_MW = 1 << 15,         /* in its attributes, though its provider has none */
 };
 
 struct profile {
@@ -252,10 +255,10 @@ struct qp {
 	size_t wqe_size;
 	uint32_t sq_mask;
 
-	/* Send queue positions only grow: freed <= done <= posted <= built. */
+	/* Send queue positions only grow: freed <= reported <= done <= posted <= built. */
 	alignas(CACHE_LINE) struct spin post_lock;
 	_Atomic uint64_t freed;
-	uint64_t done, posted, built;
+	uint64_t reported, done, posted, built;
 	int build_error;
 	uint64_t give_up_at; /* while the first WR waits for its target, else 0 */
 	bool in_rnr;

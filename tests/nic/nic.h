@@ -41,6 +41,8 @@ struct nic_limits {
 	uint64_t max_mr_size;
 	uint64_t memlock; /* bytes, for the whole process whatever `device` is */
 	enum ibv_mtu mtu;
+	uint32_t
+		inline_cut; /* a QP that asks for more inline bytes silently gets this, as on hns */
 };
 
 void nic_set_limits(const char *device, const struct nic_limits *limits);

@@ -112,6 +112,9 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 	qp->device = device_of(pd->context);
 	qp->pd = (struct pd *)pd;
 	qp->attr.cap = init->cap;
+	if (qp->device->limits.inline_cut)
+		qp->attr.cap.max_inline_data =
+			MIN(init->cap.max_inline_data, qp->device->limits.inline_cut);
 	qp->signal_all = init->sq_sig_all;
 	qp->send_ops = send_ops;
 	make_queues(qp, init->srq);
@@ -157,6 +160,7 @@ static void discard_work(struct qp *qp)
 {
 	for (; qp->done != qp->posted; qp->done++)
 		free(wqe_at(qp, qp->done)->sent);
+	qp->reported = qp->done;
 	qp->own_rq.count = 0;
 	qp->give_up_at = 0;
 	qp->in_rnr = false;

@@ -89,6 +89,19 @@ void adapter_set_state(struct adapter *adapter, enum adapter_state state, const 
 	pthread_mutex_unlock(&adapter->verbs->lock);
 }
 
+/* bnxt_re has windows only in the kernel, but its attributes claim them. */
+static bool probe_windows(const struct adapter *adapter)
+{
+	if (!(adapter->attr.orig_attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW))
+		return false;
+	struct ibv_mw *mw = ibv_alloc_mw(adapter->pd, IBV_MW_TYPE_1);
+
+	if (!mw)
+		return errno == ENOMEM;
+	(void)ibv_dealloc_mw(mw);
+	return true;
+}
+
 static void learn_features(struct adapter *adapter)
 {
 	const struct config *config = adapter->verbs->config;
@@ -97,7 +110,8 @@ static void learn_features(struct adapter *adapter)
 
 	adapter->device.max_registration = attr->max_mr_size;
 	adapter->device.atomics = attr->atomic_cap != IBV_ATOMIC_NONE;
-	if (config->windows && attr->max_mw > 0 && (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW))
+	adapter->has_windows = probe_windows(adapter);
+	if (config->windows && adapter->has_windows)
 		adapter->device.max_window = MIN(WINDOW_MAX, attr->max_mr_size);
 	adapter->srq = config->srq && attr->max_srq > 0;
 	adapter->odp = config->odp && (odp->general_caps & IBV_ODP_SUPPORT) &&
@@ -111,6 +125,10 @@ static int open_context(struct adapter *adapter, struct ibv_device *device)
 		return fail_errno("cannot open %s under /dev/infiniband", adapter->device.name);
 	if (verb_failed(ibv_query_device_ex(adapter->context, NULL, &adapter->attr)))
 		return fail_errno("cannot query %s", adapter->device.name);
+	adapter->pd = ibv_alloc_pd(adapter->context);
+	if (!adapter->pd)
+		return fail_errno("cannot allocate a protection domain on %s",
+				  adapter->device.name);
 	const uint8_t count = adapter->attr.orig_attr.phys_port_cnt;
 	struct adapter_port *ports = calloc(count, sizeof(*ports));
 
@@ -161,7 +179,7 @@ static int take_slot(struct adapter *adapter)
 	return 0;
 }
 
-static int open_domain(struct adapter *adapter)
+static int open_buffers(struct adapter *adapter)
 {
 	const unsigned binds = adapter->device.max_window ? IBV_ACCESS_MW_BIND : 0;
 
@@ -169,10 +187,6 @@ static int open_domain(struct adapter *adapter)
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && verb_failed(ibv_fork_init()))
 		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,
 			 "fork() is not safe with this kernel; set RDMAV_FORK_SAFE=1");
-	adapter->pd = ibv_alloc_pd(adapter->context);
-	if (!adapter->pd)
-		return fail_errno("cannot allocate a protection domain on %s",
-				  adapter->device.name);
 	const int error = buffer_open(&adapter->sink, adapter,
 				      adapter->verbs->config->workers * CACHE_LINE, 0);
 
@@ -192,7 +206,7 @@ int adapter_open(struct adapter *adapter, struct ibv_device *device)
 	adapter->unopened = error != 0;
 	if (error || (error = check_wanted(adapter, device)) || (error = limits_settle(adapter)) ||
 	    (error = ports_check_settings(adapter)) || (error = take_slot(adapter)) ||
-	    (error = open_domain(adapter)) || (error = limits_try(adapter)))
+	    (error = open_buffers(adapter)) || (error = limits_try(adapter)))
 		return error;
 	if (adapter->verbs->config->odp && !adapter->odp)
 		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,

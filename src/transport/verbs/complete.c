@@ -51,7 +51,7 @@ static void advance(struct verbs_lane *lane, uint32_t end)
 	for (; done != end && lane->ring_head != lane->ring_tail; done++) {
 		const struct slice *slice = ledger_at(ledger, done);
 
-		if (slice->scratch && !release_ring(lane, slice)) {
+		if ((slice->scratch & RING_HELD) && !release_ring(lane, slice)) {
 			lane->stuck = true;
 			end = done;
 			break;
@@ -72,8 +72,9 @@ static void blame(const struct verbs_lane *lane, struct slice *slice, enum ibv_w
 	if (status != IBV_WC_REM_ACCESS_ERR)
 		return;
 	slice->error = -ESTALE;
-	/* Each packet is checked by itself, so a revoke can come between two. */
-	if (slice->length <= mtu_bytes(lane->attr.path_mtu))
+	/* A revoke can come between two packets, or between two slices that share the error. */
+	if (slice->length <= mtu_bytes(lane->attr.path_mtu) &&
+	    (!lane->vague_errors || (slice->scratch & ENDS_GROUP)))
 		slice->flags |= SLICE_UNTOUCHED;
 }
 

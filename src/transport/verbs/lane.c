@@ -242,6 +242,8 @@ static struct verbs_lane *lane_new(struct station *station, const struct lane_sp
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
 	lane->doubts_reads = is_soft_roce(adapter);
+	lane->vague_errors =
+		!is_soft_roce(adapter) && adapter->attr.orig_attr.vendor_id != VENDOR_MELLANOX;
 	list_init(&lane->starved);
 	list_init(&lane->accepting);
 	mail_init(&lane->to_worker, worker_mail);

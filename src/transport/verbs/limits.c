@@ -80,7 +80,7 @@ static bool qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uint32_t i
 
 	if (qp)
 		(void)ibv_destroy_qp(qp);
-	return qp != NULL;
+	return qp && init.cap.max_inline_data >= inline_size; /* hns gives less, and succeeds */
 }
 
 /* The most, up to `wanted`, that a QP can send inline. 0 is known to fit. */

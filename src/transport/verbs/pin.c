@@ -58,6 +58,18 @@ static unsigned access_for(const struct adapter *adapter,
 	return access;
 }
 
+/*
+ * The kernel can take a device away before the control thread has heard, and it then fails every
+ * command with EIO. Saying so now lets the caller pass the device over.
+ */
+static void notice_removal(struct adapter *adapter)
+{
+	struct ibv_port_attr attr;
+
+	if (verb_failed(ibv_query_port(adapter->context, 1, &attr)) && errno == EIO)
+		atomic_store(&adapter->device.removed, true);
+}
+
 static int register_range(struct adapter *adapter, const struct registration_request *request,
 			  struct pin *pin)
 {
@@ -75,10 +87,15 @@ static int register_range(struct adapter *adapter, const struct registration_req
 	else
 		pin->mr = ibv_reg_dmabuf_mr(adapter->pd, request->dmabuf_offset, request->length,
 					    request->iova, request->dmabuf, (int)access);
-	if (!pin->mr && request->dmabuf >= 0)
-		return fail_errno("cannot register a dmabuf with %s", name);
-	if (!pin->mr)
-		return fail_registering(adapter, request->length);
+	if (!pin->mr) {
+		const int error = request->dmabuf < 0
+					  ? fail_registering(adapter, request->length)
+					  : fail_errno("cannot register a dmabuf with %s", name);
+
+		if (error == -EIO)
+			notice_removal(adapter);
+		return error;
+	}
 	pin->registration = (struct registration){ &adapter->device, pin->mr->lkey, pin->mr->rkey };
 	pin->bindable = access & IBV_ACCESS_MW_BIND;
 	pthread_mutex_lock(&adapter->lock);

@@ -235,7 +235,7 @@ static void describe_port(const struct adapter *adapter, const struct ibv_port_a
 	text_format(info->state, sizeof(info->state), "%s",
 		    states[(size_t)attr->state < COUNT_OF(states) ? attr->state : 0]);
 	info->features =
-		(device->device_cap_flags & IBV_DEVICE_MEM_WINDOW ? HAUL_PORT_WINDOWS : 0) |
+		(adapter->has_windows ? HAUL_PORT_WINDOWS : 0) |
 		(device->max_srq > 0 ? HAUL_PORT_SRQ : 0) |
 		(adapter->device.atomics ? HAUL_PORT_ATOMICS : 0) |
 		(adapter->attr.odp_caps.general_caps & IBV_ODP_SUPPORT ? HAUL_PORT_ODP : 0);

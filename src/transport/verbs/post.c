@@ -9,6 +9,7 @@
 
 #define SIGNAL_BYTES (256 * KIB) /* so that the worker's window of bytes keeps moving */
 #define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* and so that the ring does */
+#define FRAME_KEY UINT64_MAX                         /* for switch_key(), and unlike any rkey */
 #define CHAIN_PIECES (4 * PIECES_MAX)                /* beyond one for each WR */
 
 int chain_init(struct verbs_lane *lane)
@@ -53,6 +54,11 @@ static inline void set_piece(struct verbs_lane *lane, struct ibv_send_wr *wr, co
 	wr->num_sge = 1;
 }
 
+static inline uint32_t rkey_of(const struct verbs_lane *lane, const struct ticket *ticket)
+{
+	return ticket->keys[lane->lane.spec.remote.slot];
+}
+
 static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
 	const struct buffer *sink = &lane->station->adapter->sink;
@@ -75,7 +81,9 @@ static inline void owe_read(struct verbs_lane *lane)
 static void signal_tail(struct verbs_lane *lane)
 {
 	static const struct slice own = { .kind = SLICE_OWN };
+	struct ledger *ledger = &lane->lane.ledger;
 
+	ledger_at(ledger, ledger->tail - 1)->scratch |= ENDS_GROUP;
 	if (lane->owes_read)
 		aim_at_word(lane, add_wr(lane, &own, IBV_WR_RDMA_READ, 0), lane->next_sge++);
 	lane->owes_read = false;
@@ -164,6 +172,20 @@ void verbs_flush(struct lane *handle)
 				     "the device refused a lane's post");
 }
 
+/*
+ * irdma and bnxt_re pin an error on the first WR since the last completion, whichever caused it.
+ * On devices not known to do better, WRs that share a completion also share a key, so that only a
+ * stale ticket is blamed.
+ */
+static inline void switch_key(struct verbs_lane *lane, uint64_t key)
+{
+	if (likely(!lane->vague_errors) || key == lane->key)
+		return;
+	lane->key = key;
+	if (lane->next_wr != lane->chain)
+		ring_doorbell(lane);
+}
+
 static COLD bool has_last_room(struct verbs_lane *lane, bool and_read)
 {
 	const uint32_t needed =
@@ -231,7 +253,7 @@ static int post_atomic(struct verbs_lane *lane, const struct work *work)
 
 	set_piece(lane, wr, result, WORD_SIZE, lane->ring.mr->lkey);
 	wr->wr.atomic.remote_addr = work->ticket->address + work->offset;
-	wr->wr.atomic.rkey = work->ticket->keys[lane->lane.spec.remote.slot];
+	wr->wr.atomic.rkey = rkey_of(lane, work->ticket);
 	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
 	wr->wr.atomic.swap = work->operand;
 	return added(lane, 1, WORD_SIZE);
@@ -243,7 +265,7 @@ static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const st
 	struct ibv_send_wr *wr = add_wr(lane, &work->slice, opcode, scratch);
 
 	wr->wr.rdma.remote_addr = work->ticket->address + work->offset;
-	wr->wr.rdma.rkey = work->ticket->keys[lane->lane.spec.remote.slot];
+	wr->wr.rdma.rkey = rkey_of(lane, work->ticket);
 	return wr;
 }
 
@@ -284,6 +306,7 @@ int verbs_post(struct lane *handle, const struct work *work)
 {
 	struct verbs_lane *lane = lane_of(handle);
 
+	switch_key(lane, rkey_of(lane, work->ticket));
 	if (!has_room(lane, needs_read_behind(lane, &work->slice)))
 		return -EAGAIN;
 	return work->slice.kind > SLICE_WRITE ? post_atomic(lane, work) : post_transfer(lane, work);
@@ -311,7 +334,7 @@ static const struct run_slice *add_stretch(struct verbs_lane *lane, const struct
 		kind == SLICE_WRITE ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
 	const uint32_t inline_size = kind == SLICE_WRITE ? lane->inline_size : 0;
 	const uint32_t lkey = run->lkey;
-	const uint32_t rkey = run->ticket->keys[lane->lane.spec.remote.slot];
+	const uint32_t rkey = rkey_of(lane, run->ticket);
 	const uint64_t address = run->ticket->address;
 	const uint64_t id = wr_id_make(FOR_SLICE, lane->handle, 0);
 	struct ledger ledger = lane->lane.ledger;
@@ -350,6 +373,7 @@ unsigned verbs_post_run(struct lane *handle, struct run *run)
 	const struct run_slice *const end = run->slices + run->count;
 	const struct run_slice *next = run->slices;
 
+	switch_key(lane, rkey_of(lane, run->ticket));
 	for (uint32_t stretch; next < end && (stretch = clear_stretch(lane));)
 		next = add_stretch(lane, run, next, next + MIN(stretch, (uint32_t)(end - next)));
 	return (unsigned)(next - run->slices);
@@ -362,6 +386,8 @@ int verbs_send(struct lane *handle, const void *header, uint32_t header_length, 
 	static const struct slice own = { .kind = SLICE_OWN };
 	struct verbs_lane *lane = lane_of(handle);
 	const uint32_t length = header_length + payload_length;
+
+	switch_key(lane, FRAME_KEY);
 	uint8_t *frame = has_room(lane, false) ? ring_take(lane, length) : NULL;
 
 	if (!frame)

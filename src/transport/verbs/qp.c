@@ -15,7 +15,7 @@
 	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |                    \
 	 IBV_QP_MAX_QP_RD_ATOMIC)
 
-/* Returns NULL with errno set. */
+/* Returns NULL with errno set. Otherwise init->cap is what the device gave. */
 struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
 			 struct ibv_qp_init_attr *init, bool wr_api)
 {
@@ -36,7 +36,12 @@ struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
 	if (adapter->device.atomics)
 		extended.send_ops_flags |=
 			IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-	return wr_api ? ibv_create_qp_ex(adapter->context, &extended) : ibv_create_qp(pd, init);
+	if (!wr_api)
+		return ibv_create_qp(pd, init);
+	struct ibv_qp *qp = ibv_create_qp_ex(adapter->context, &extended);
+
+	init->cap = extended.cap;
+	return qp;
 }
 
 /* Unlike a reset, this leaves the CQ alone, so any thread may do it. */

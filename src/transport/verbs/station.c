@@ -56,7 +56,8 @@ static int open_cq(struct station *station)
 		attr.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 		attr.parent_domain = station->pd;
 	}
-	if (adapter->verbs->config->fast_paths)
+	/* Not on irdma, which has no ibv_wr_*(), and whose extended CQ calls a receive a send. */
+	if (adapter->wr_api)
 		station->cq_ex = ibv_create_cq_ex(context, &attr);
 	station->cq = station->cq_ex ? ibv_cq_ex_to_cq(station->cq_ex)
 				     : ibv_create_cq(context, (int)attr.cqe, NULL, attr.channel,

@@ -19,6 +19,7 @@
 #define SLOT_BITS 13
 #define STATION_LANES (1U << SLOT_BITS)
 #define VENDOR_SOFT_ROCE 0xffffff
+#define VENDOR_MELLANOX 0x02c9
 #define RING_SIZE ((uint32_t)(32 * KIB))
 #define RING_ALIGN 64U
 #define WORD_SIZE 8U /* of an atomic's operand, and of the READs that flush and probe */
@@ -129,7 +130,7 @@ struct adapter {
 	struct ibv_pd *pd;
 	struct ibv_device_attr_ex attr;
 	struct limits limits;
-	bool srq, odp, wr_api;
+	bool srq, odp, wr_api, has_windows;
 	struct buffer word; /* what peers read to flush their writes, and to prove a lane */
 	struct buffer sink; /* where this side's such reads land, a cache line for each worker */
 
@@ -148,7 +149,7 @@ struct adapter {
 	struct mail station_closed;
 
 	pthread_rwlock_t open; /* read-locked by registrations, to keep the context from closing */
-	pthread_mutex_t lock;  /* for `pins`, and for making stations or setting `removed` */
+	pthread_mutex_t lock;  /* for `pins`, and so that no station is made after a removal */
 	struct list pins;
 	struct station *_Atomic stations[WORKERS_MAX];
 };
@@ -240,9 +241,10 @@ enum lane_stage {
 };
 
 /* In a slice's scratch, below where its bytes end in the ring. */
-enum ring_bits {
+enum scratch_bits {
 	RING_HELD = 1 << 0,
-	RING_RESULT = 1 << 1 /* they are to be copied to the slice's buf */
+	RING_RESULT = 1 << 1, /* they are to be copied to the slice's buf */
+	ENDS_GROUP = 1 << 2   /* no later slice shares its completion */
 };
 
 /* Each ledger entry is one WR. The worker's, down to the comment that says otherwise. */
@@ -255,6 +257,8 @@ struct verbs_lane {
 	uint32_t depth; /* 0 once nothing more may be posted */
 	uint32_t inline_size;
 	bool doubts_reads; /* see needs_read_behind() */
+	bool vague_errors; /* see switch_key() */
+	uint64_t key;      /* of the last WR, if so */
 
 	struct ibv_send_wr *chain, *next_wr, *chain_full;
 	struct ibv_sge *sges, *next_sge, *sges_full;
