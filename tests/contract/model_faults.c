@@ -285,7 +285,7 @@ TEST(an_exposure_just_after_a_removal_passes_the_device_over, MODEL)
 TEST(a_ticket_that_goes_stale_mid_batch_disowns_no_write, MODEL)
 {
 	enum {
-		WRITES = 8
+		WRITES = 32
 	};
 	struct haul_op ops[WRITES];
 	struct haul_result results[WRITES];
