@@ -25,8 +25,7 @@ struct devices {
 struct regions {
 	struct region_table *_Atomic table; /* NULL when there are none */
 	pthread_mutex_t lock;
-	char readers; /* names the table to base/rcu.h; a store to `table` would wipe TSan's record
-		       */
+	char readers; /* stands for the table in base/rcu.h, where a store would confuse TSan */
 };
 
 struct shares {

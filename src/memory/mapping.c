@@ -52,8 +52,7 @@ int map_prefer_node(void *base, size_t length, unsigned node)
 	if (node >= NODES_MAX)
 		return fail(-EINVAL, "there is no NUMA node %u", node);
 	nodes[node / LONG_BITS] = 1UL << node % LONG_BITS;
-	/* Not MPOL_BIND, under which a full node ends the process. The kernel counts one bit less.
-	 */
+	/* Under MPOL_BIND a full node would end the process. The kernel counts one bit less. */
 	if (syscall(SYS_mbind, base, length, MPOL_PREFERRED, nodes, NODES_MAX + 1UL, 0U))
 		return fail_errno("cannot place memory on NUMA node %u (see numa_node)", node);
 	return 0;

@@ -241,8 +241,7 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 		munmap(room, lead + length);
 		return -ENOMEM;
 	}
-	/* Shares and devices that come later need the descriptor, and the caller may close its own.
-	 */
+	/* Later shares and devices need the descriptor, and the caller may close its own. */
 	made->pins.request.dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	made->pins.request.dmabuf_offset = offset;
 	if (made->pins.request.dmabuf < 0)

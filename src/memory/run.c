@@ -1,5 +1,4 @@
-/* Carves runs of pages from the chunks, first fit, for jemalloc and for large blocks. Any thread.
- */
+/* Carves runs of pages from the chunks, first fit, for jemalloc and large blocks. Any thread. */
 #include "memory/chunk.h"
 
 #define WORD_BITS 64

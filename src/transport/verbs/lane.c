@@ -1,5 +1,4 @@
-/* A lane's life: made and connected on the control thread, then attached and stopped by a worker.
- */
+/* A lane's life: made and connected on the control thread, attached and stopped by a worker. */
 #include "transport/verbs/verbs.h"
 
 /* Soft-RoCE never raises LAST_WQE_REACHED, and hardware is done long before this. */

@@ -48,8 +48,7 @@ static unsigned access_for(const struct adapter *adapter,
 		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
 	if (atomic)
 		access |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
-	/* The kernel pins for writing wherever a window may be bound, and allows none on a dmabuf.
-	 */
+	/* The kernel pins for writing where a window may be bound, and allows none on a dmabuf. */
 	if (!request->rights && !request->read_only && request->dmabuf < 0 &&
 	    adapter->device.max_window)
 		access |= IBV_ACCESS_MW_BIND;
@@ -78,9 +77,6 @@ static int register_range(struct adapter *adapter, const struct registration_req
 
 	if (!adapter->context)
 		return fail(-ENODEV, "%s has been removed", name);
-	if (request->length > adapter->device.max_registration)
-		return fail(-E2BIG, "cannot register %zu bytes: the limit of %s is %" PRIu64,
-			    request->length, name, adapter->device.max_registration);
 	if (request->dmabuf < 0)
 		pin->mr = ibv_reg_mr_iova2(adapter->pd, request->base, request->length,
 					   request->iova, access);
