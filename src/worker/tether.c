@@ -81,6 +81,9 @@ static void on_completed(struct lane *lane)
 	transfer_completed(tether);
 	if (tether->backlog != backlog)
 		bore_fruit(tether);
+	/* A turn that began behind a long backlog must not outlast it. */
+	tether->turn_ends =
+		MIN(tether->turn_ends, tether->backlog + tether->worker->hub->config.slice_size);
 	on_writable(lane);
 }
 

@@ -53,6 +53,20 @@ TEST(each_rail_carries_its_part_of_large_writes, RAILS)
 		check_int(bytes_on(device) - before[device], >=, writes * MIB * 3 / 10);
 }
 
+TEST(lone_large_writes_are_spread_after_a_burst, RAILS)
+{
+	const unsigned writes = 8;
+
+	open_both_rails("");
+	link_delay(20);
+	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), 4, 4);
+	link_delay(0);
+	const uint64_t before[] = { bytes_on(0), bytes_on(1) };
+	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), writes, 1);
+	for (unsigned device = 0; device < 2; device++)
+		check_int(bytes_on(device) - before[device], >=, writes * MIB * 3 / 10);
+}
+
 static void second_rail_down(void)
 {
 	struct node *bystander = node_view(&initiator, NULL);
