@@ -91,15 +91,31 @@ bool verbs_drained(struct lane *handle)
 	return receives_are_in(lane) && flushed;
 }
 
+/*
+ * Soft-RoCE destroys a QP only once the host has let go of its packets, which takes seconds behind
+ * an ARP request that nobody answers. A reset ends its work as surely, and verbs_destroy() follows.
+ */
+static bool end_qp(struct verbs_lane *lane)
+{
+	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+
+	if (lane->attached && is_soft_roce(lane->station->adapter) &&
+	    !verb_failed(ibv_modify_qp(lane->qp, &reset, IBV_QP_STATE)))
+		return true;
+	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
+		return false;
+	lane->qp = NULL;
+	return true;
+}
+
 bool verbs_detach(struct lane *handle)
 {
 	struct verbs_lane *lane = lane_of(handle);
 	struct station *station = lane->station;
 	struct verbs_lane **slot = &station->lanes[handle_slot(lane->handle)];
 
-	if (!receives_are_in(lane) || !verb_destroyed(ibv_destroy_qp(lane->qp)))
+	if (!receives_are_in(lane) || !end_qp(lane))
 		return false;
-	lane->qp = NULL;
 	if (*slot == lane)
 		*slot = NULL;
 	list_remove(&lane->starved);
@@ -301,6 +317,39 @@ int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
+/* On the runner. */
+static void destroy_reset_qp(struct errand *errand)
+{
+	struct verbs_lane *lane = container_of(errand, struct verbs_lane, burial);
+
+	if (verb_destroyed(ibv_destroy_qp(lane->qp)))
+		lane->qp = NULL;
+}
+
+static void buried(struct mail *mail, uint32_t bits)
+{
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, burial.done);
+	struct adapter *adapter = lane->station->adapter;
+
+	(void)bits;
+	if (!lane->qp)
+		lane_free(lane);
+	adapter->lanes--;
+	adapter_advance(adapter);
+}
+
+static void bury_slowly(struct verbs_lane *lane)
+{
+	struct verbs *verbs = lane_verbs(lane);
+
+	lane->burial = (struct errand){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
+	mail_init(&lane->burial.done, buried);
+	if (runner_add(&verbs->runner, &lane->burial)) {
+		destroy_reset_qp(&lane->burial);
+		buried(&lane->burial.done, 0);
+	}
+}
+
 void verbs_destroy(struct lane *handle)
 {
 	struct verbs_lane *lane = lane_of(handle);
@@ -314,6 +363,10 @@ void verbs_destroy(struct lane *handle)
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->handle)
 		station->generations[handle_slot(lane->handle)]++;
+	if (lane->qp && lane->attached) {
+		bury_slowly(lane);
+		return;
+	}
 	if (lane->qp) {
 		/* It was never attached. This stops it now, and the worker destroys it. */
 		qp_stop(lane->qp);

@@ -73,7 +73,7 @@ struct verbs {
 	uint32_t epoch;
 	uint64_t next_scan;
 
-	struct runner runner;    /* adds and releases devices */
+	struct runner runner;    /* adds and releases devices, and destroys QPs that take long */
 	struct runner connector; /* takes QPs to RTS, for direct bring-up */
 	bool closing;
 	struct poller bell; /* the mailbox's, nested in the control thread's poller */
@@ -294,6 +294,7 @@ struct verbs_lane {
 	struct rdma_cm_id *id;
 	struct list accepting;
 	struct connecting *connecting; /* while the connector has the QP */
+	struct errand burial;          /* of a QP that its worker has only reset */
 	struct ibv_qp_attr attr;       /* read back from the connected QP */
 };
 
