@@ -55,7 +55,7 @@ const struct setting settings[] = {
 	RANGE(lanes_per_rail, COUNT, "1", "1", "8",
 	      "Lanes that a worker opens on each rail. Bonded NICs want several."),
 	RANGE(lane_depth, COUNT, "256", "8", "4096", "Slices in flight on a lane."),
-	RANGE(lane_bytes, SIZE, "4M", "4K", "1T", "Bytes in flight on a lane."),
+	RANGE(lane_bytes, SIZE, "2M", "4K", "1T", "Bytes in flight on a lane."),
 	RANGE(slice_size, SIZE, "256K", "4K", "1G", "The largest piece that an op is cut into."),
 	RANGE(credits, COUNT, "256", "1", "1024",
 	      "Messages not yet released, for each class between two workers."),

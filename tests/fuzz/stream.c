@@ -268,7 +268,7 @@ static void open_target(enum target target)
 
 static void begin(void)
 {
-	static const struct pipe_ops pipe = { 3 * FRAME_MAX, pipe_room, pipe_write };
+	static const struct pipe_ops pipe = { 3 * FRAME_MAX, 512, pipe_room, pipe_write };
 	static const struct lane_user user = { completed, received, writable, failed };
 	const struct lane_spec spec = { .session = SESSION };
 	struct endpoint endpoint;

@@ -20,7 +20,8 @@
 #include "transport/transports.h"
 
 #define OUTPUT_SIZE (12 * KIB) /* small, since it empties into the ring with no system call */
-#define QUIET_TURNS 4096       /* with nothing to do, before a lane dozes */
+#define COPIED_MAX 512
+#define QUIET_TURNS 4096                     /* with nothing to do, before a lane dozes */
 #define DOORBELL_INTERVAL (25 * MICROSECOND) /* between a busy worker's looks at dozing lanes */
 #define DOORBELLS_MAX 64                     /* taken from a socket at once */
 
@@ -103,7 +104,7 @@ static ssize_t pipe_write(struct stream *stream, const struct iovec *parts, unsi
 	return (ssize_t)written;
 }
 
-static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, pipe_room, pipe_write };
+static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, COPIED_MAX, pipe_room, pipe_write };
 
 static void wake(struct shm_lane *lane)
 {

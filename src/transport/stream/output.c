@@ -4,7 +4,6 @@
 #include "memory/share.h"
 #include "transport/stream/stream.h"
 
-#define COPIED_MAX 512U          /* a longer payload is sent from where it lies */
 #define FLUSH_BUDGET (512 * KIB) /* then other lanes have their turn */
 
 /* One write's worth of the output, and the shares that must stay open for it. */
@@ -24,11 +23,11 @@ static uint8_t *append(struct output *out, uint32_t length)
 }
 
 /* The most of the output's own bytes that a payload takes, or that align it. */
-static uint32_t copied_length(uint32_t payload)
+static uint32_t copied_length(const struct stream *stream, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD)
 		return PACKET_WORD + CACHE_LINE;
-	return payload <= COPIED_MAX ? payload : 0;
+	return payload <= stream->pipe->copied_max ? payload : 0;
 }
 
 /*
@@ -46,9 +45,11 @@ static uint8_t *append_header(struct output *out, uint32_t header, uint32_t payl
 	return append(out, header);
 }
 
-static void append_payload(struct output *out, struct reference payload)
+static void append_payload(struct stream *stream, struct reference payload)
 {
-	if (payload.length > COPIED_MAX) {
+	struct output *out = &stream->out;
+
+	if (payload.length > stream->pipe->copied_max) {
 		payload.at = out->used;
 		out->references[out->references_used++] = payload;
 	} else if (payload.length) {
@@ -61,7 +62,8 @@ static bool fits(const struct stream *stream, uint32_t header, uint32_t payload,
 {
 	const struct output *out = &stream->out;
 
-	return (out->used + header + copied_length(payload)) * parts <= stream->pipe->output_size &&
+	return (out->used + header + copied_length(stream, payload)) * parts <=
+		       stream->pipe->output_size &&
 	       out->references_used * parts < STREAM_REFERENCES;
 }
 
@@ -87,13 +89,12 @@ static inline int post(struct stream *stream, const struct slice *given, uint64_
 	struct slice *slice = ledger_push(ledger, given);
 	uint8_t *header = append_header(&stream->out, PACKET_REQUEST, payload);
 
-	slice->scratch = payload > COPIED_MAX; /* until its reference has been sent */
+	slice->scratch = payload > stream->pipe->copied_max; /* until its reference has been sent */
 	packet_put(header, writes ? PACKET_WRITE : PACKET_READ, given->length);
 	put64(header + PACKET_SHARE_AT, share);
 	put64(header + PACKET_OFFSET_AT, offset);
-	append_payload(
-		&stream->out,
-		(struct reference){ .bytes = given->buf, .slice = slice, .length = payload });
+	append_payload(stream, (struct reference){
+				       .bytes = given->buf, .slice = slice, .length = payload });
 	return 0;
 }
 
@@ -144,7 +145,7 @@ static void append_data(struct stream *stream, const struct answer *read)
 		return;
 	}
 	packet_put(append_header(out, PACKET_WORD, read->value), PACKET_DATA, read->value);
-	append_payload(out,
+	append_payload(stream,
 		       (struct reference){ bytes, .share = read->share, .length = read->value });
 	packet_put(append(out, PACKET_WORD), PACKET_DONE, 1);
 }

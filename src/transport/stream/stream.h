@@ -18,6 +18,7 @@ struct stream;
 /* How bytes leave. They arrive through stream_input(). */
 struct pipe_ops {
 	uint32_t output_size; /* for headers, frames and small payloads; over twice FRAME_MAX */
+	uint32_t copied_max;  /* a longer payload is sent from where it lies; at most FRAME_MAX */
 	/* About how many bytes are worth offering to write(). 0 if it would take none. */
 	size_t (*room)(struct stream *stream);
 	/* Returns how many it took, or a negative errno. It runs inside shares, so never waits. */

@@ -19,6 +19,8 @@
 #define INPUT_BUDGET (256 * KIB) /* then it is acknowledged, and other lanes have their turn */
 #define LOOK_AHEAD 256           /* past a large payload, since another is likely to follow */
 #define DIRECT_TURNS 8           /* idle reads of the busy socket between looks at the others */
+#define BULK_MEMORY 8            /* small reads and writes, before a long one is forgotten */
+#define COPIED_MAX (4 * KIB)     /* the kernel takes one long part faster than many of this size */
 
 struct tcp_worker {
 	_Alignas(CACHE_LINE) struct list ready;
@@ -39,7 +41,8 @@ struct tcp_lane {
 	struct poller *poller;
 	struct watch watch;
 	struct list ready;
-	bool full; /* until EPOLLOUT */
+	bool full;    /* until EPOLLOUT */
+	uint8_t bulk; /* not 0 while it moves long runs of bytes */
 	struct stream stream;
 };
 
@@ -51,6 +54,15 @@ static struct tcp *tcp_of(struct transport *transport)
 static struct tcp_lane *lane_of(struct lane *lane)
 {
 	return container_of(lane, struct tcp_lane, stream.lane);
+}
+
+/* Reading with no event shortens a round trip, but fights a bulk stream for the socket's lock. */
+static void note_moved(struct tcp_lane *lane, size_t length)
+{
+	if (length >= LARGE_PAYLOAD)
+		lane->bulk = BULK_MEMORY;
+	else if (lane->bulk)
+		lane->bulk--;
 }
 
 static size_t socket_room(struct stream *stream)
@@ -69,13 +81,15 @@ static ssize_t socket_write(struct stream *stream, const struct iovec *parts, un
 				     : sendmsg(lane->watch.fd, &message, flags);
 
 	tsan_sent();
-	if (sent >= 0)
+	if (sent >= 0) {
+		note_moved(lane, (size_t)sent);
 		return sent;
+	}
 	lane->full = errno == EAGAIN;
 	return lane->full ? 0 : -errno;
 }
 
-static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, socket_room, socket_write };
+static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, COPIED_MAX, socket_room, socket_write };
 
 /* Returns how many bytes came, and sets *more if there was no room for another. */
 static size_t socket_read(struct tcp_lane *lane, bool *more)
@@ -96,6 +110,7 @@ static size_t socket_read(struct tcp_lane *lane, bool *more)
 	}
 	const size_t landed = MIN((size_t)got, parts[0].iov_len);
 
+	note_moved(lane, (size_t)got);
 	stream_landed(stream, landed);
 	stream_input(stream, input, (size_t)got - landed);
 	return (size_t)got;
@@ -152,7 +167,7 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 		worker->direct_turns = 0; /* that took a while, so others may be waiting */
 		if (!lane->stream.ended) {
 			list_enlist(&worker->ready, &lane->ready);
-			worker->busy = lane;
+			worker->busy = lane->bulk ? NULL : lane;
 		}
 	}
 	return served;
