@@ -68,6 +68,15 @@ def tree(rig: Rig) -> Path:
     return path
 
 
+def write_alone(rig: Rig) -> float:
+    """What no copy can beat: a file of that size, written on the server's CPU from memory."""
+    with tempfile.TemporaryDirectory(dir=scratch(rig.tmpfs).name) as folder:
+        dd = ["dd", "if=/dev/zero", f"of={folder}/file", "bs=1M", f"count={rig.file_mib}"]
+        start = time.monotonic()
+        run(["taskset", "-c", str(rig.target_cpu), *dd])
+        return rig.file_mib / (time.monotonic() - start)
+
+
 def copy(copier: Copier, make_source: Callable[[Rig], Path]) -> Meter:
     def measure(rig: Rig) -> float:
         source, port = make_source(rig), free_port()

@@ -141,7 +141,10 @@ def other_rows() -> Iterator[Row]:
     yield Row("alloc-4K", "ns", meters.micro("ns", "haul_alloc"), malloc, 2)
     for name, source, target in (("file", files.large_file, 2), ("tree", files.tree, 1)):
         rivals = {"rsync": files.copy(files.rsync, source)}
-        yield Row(f"cp-{name}", MIBS, files.copy(files.haul_cp, source), rivals, target)
+        row = Row(f"cp-{name}", MIBS, files.copy(files.haul_cp, source), rivals, target)
+        if name == "file":
+            row.others["dd, with no network"] = files.write_alone
+        yield row
 
 
 ROWS = [*model_rows(), *verbs_rows(), *tcp_rows(), *shm_rows(), *other_rows()]
