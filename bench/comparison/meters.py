@@ -78,7 +78,11 @@ def paced(rig: Rig, key: str, size: int, attempt: Callable[[int], float]) -> flo
     while True:
         if key in rig.rates:
             count = max(int(rig.rates[key] * rig.seconds), ITERATIONS_MIN)
-        rate = rig.rates[key] = attempt(count)
+        # perftest prints 0 when it could not calibrate its clock.
+        rate = attempt(count) or attempt(count) or attempt(count)
+        if not rate:
+            raise Failure(f"{key}: the rate was 0, three times")
+        rig.rates[key] = rate
         if count / rate >= rig.seconds / 2:
             return rate
 
