@@ -7,8 +7,9 @@
  */
 #include "transport/verbs/verbs.h"
 
-#define SIGNAL_BYTES (256 * KIB) /* so that the worker's window of bytes keeps moving */
-#define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* and so that the ring does */
+/* A chain ends here: its doorbell is cheap beside the bytes, and the lane's window keeps moving. */
+#define SIGNAL_BYTES (64 * KIB)
+#define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* so that the ring keeps moving too */
 #define FRAME_KEY UINT64_MAX                         /* for switch_key(), and unlike any rkey */
 #define CHAIN_PIECES (4 * PIECES_MAX)                /* beyond one for each WR */
 
@@ -216,10 +217,11 @@ static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 	lane->station->room -= wrs;
 	lane->until_signal -= wrs;
 	lane->unsignaled_bytes += length;
-	if (unlikely(lane->until_signal == 0 || lane->unsignaled_bytes >= SIGNAL_BYTES))
-		signal_tail(lane);
-	if (unlikely(lane->next_wr >= lane->chain_full || lane->next_sge >= lane->sges_full))
+	if (unlikely(lane->unsignaled_bytes >= SIGNAL_BYTES || lane->next_wr >= lane->chain_full ||
+		     lane->next_sge >= lane->sges_full))
 		ring_doorbell(lane);
+	else if (unlikely(lane->until_signal == 0))
+		signal_tail(lane);
 	return 0;
 }
 
