@@ -64,8 +64,7 @@ struct transport_ops {
 	 * request may then reach the other before that one's own connect(), and must wait for it.
 	 */
 	int (*connect)(struct lane *lane, const struct endpoint *remote, int socket);
-	/* Optional. Overwrites settings with what an open lane really has. Its worker may be
-	 * running. */
+	/* Optional. Overwrites settings with an open lane's own. Its worker may be running. */
 	void (*settings)(struct lane *lane, struct config *settings);
 	/* Optional. False while the other end may still reach memory here past a detached lane. */
 	bool (*settled)(struct lane *lane);

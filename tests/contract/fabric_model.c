@@ -51,8 +51,7 @@ void link_delay(unsigned milliseconds)
 	nic_set_link(NULL, &every_link);
 }
 
-/* Shortening a delay hurries what is under way, so only a rail with nothing on it can be changed.
- */
+/* Shortening a delay hurries what is under way, so only an empty rail can be changed. */
 void link_overtake(void)
 {
 	for (size_t rail = 0; rail < COUNT(initiator_devices); rail++)

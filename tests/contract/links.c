@@ -135,8 +135,7 @@ TEST(break_lanes_with_full_send_queues_a_thousand_times, LINKS | NATIVE | LONG)
 		    lanes_lost(&initiator) >= 1000));
 	link_flake(0);
 	verified_sweep(&initiator, 4 * KIB, NULL);
-	/* Lanes are opened as they are needed, so their number varies. One leak in ten would show.
-	 */
+	/* Lanes open as they are needed, so their number varies. One leak in ten would show. */
 	eventually(fabric_objects() < objects + 100);
 	check_int(counters(&initiator).arena_used, <=, used);
 }

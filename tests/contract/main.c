@@ -1,5 +1,4 @@
-/* Runs the tests that can arise in the setting, a few at a time, each under its own Check runner.
- */
+/* Runs the tests that can arise in the setting, a few at a time, each under its own runner. */
 #include <fnmatch.h>
 #include <getopt.h>
 #include <signal.h>

@@ -1,5 +1,4 @@
-/* What haul makes of a device: its kind, its limits, its fast paths, and memory beyond the host's.
- */
+/* What haul makes of a device: its kind, limits and fast paths, and memory beyond the host's. */
 #include <sys/mman.h>
 
 #include "../nic/nic.h"

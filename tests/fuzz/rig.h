@@ -168,8 +168,7 @@ static void rig_submit(struct haul_op op)
 	rig_poll();
 }
 
-/* Replies to calls with that many bytes, and releases other messages. Returns how many it reaped.
- */
+/* Replies to calls with that many bytes, and releases other messages. Returns how many came. */
 static unsigned rig_reap(uint32_t reply_length)
 {
 	static uint8_t copy[64 * KIB];

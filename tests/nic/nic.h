@@ -47,8 +47,7 @@ struct nic_limits {
 
 void nic_set_limits(const char *device, const struct nic_limits *limits);
 
-/* Misuse gets the real error, is printed to stderr, and is counted. The first 64 keep their text.
- */
+/* Misuse gets the real error, and is printed and counted. The first 64 keep their text. */
 unsigned int nic_violations(void);
 const char *nic_violation(unsigned int index); /* "" past the end */
 void nic_clear_violations(void);
