@@ -296,11 +296,15 @@ TEST(a_ticket_that_goes_stale_mid_batch_disowns_no_write, MODEL)
 	for (size_t i = 0; i < WRITES; i++)
 		ops[i] = OP(WRITE, .offset = i * 8, .buf = buffer, .len = 8);
 	nic_set_link(NULL, &(struct nic_link){ .bytes_per_s = 40 });
+	const uint64_t before = nic_counts(NULL).writes;
+	struct nic_counts now;
+
 	submit_batch(&initiator, ops, WRITES);
-	eventually(is_all(pool, 8, 1));
+	eventually((now = nic_counts(NULL), now.writes - before > now.pending));
 	ok(haul_unexpose(pool_share));
 	collect(&initiator, results, WRITES);
 	failed(results[WRITES - 1], -ESTALE);
+	check(is_all(pool, 8, 1));
 	for (size_t i = 0; i < WRITES; i++)
 		check(results[i].outcome != HAUL_NOT_APPLIED || is_all(pool + i * 8, 8, 0));
 }
