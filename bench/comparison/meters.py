@@ -78,7 +78,7 @@ def paced(rig: Rig, key: str, size: int, attempt: Callable[[int], float]) -> flo
     while True:
         if key in rig.rates:
             count = max(int(rig.rates[key] * rig.seconds), ITERATIONS_MIN)
-        # perftest prints 0 when it could not calibrate its clock.
+        # Now and then, perftest reports a rate of 0.
         rate = attempt(count) or attempt(count) or attempt(count)
         if not rate:
             raise Failure(f"{key}: the rate was 0, three times")

@@ -161,8 +161,7 @@ unsigned channels_pump(struct haul_worker *worker)
 		if (channel->replan)
 			plan(channel);
 		outbox_pump(channel);
-		if (!list_empty(&channel->ready))
-			transfer_pump(channel);
+		transfer_pump(channel);
 	}
 	return count;
 }

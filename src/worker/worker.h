@@ -37,8 +37,7 @@ struct haul_worker {
 	bool threaded;
 	pthread_t thread;
 
-	_Alignas(CACHE_LINE)
-		uint64_t now; /* read once a turn, or by a reactor's submit just before */
+	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn, or by a reactor's submit */
 	uint64_t sweep_at;
 	struct link **links; /* by the index in a peer's handle */
 	uint32_t link_mask;

@@ -191,7 +191,7 @@ static bool serve(struct shm_lane *lane)
 	/* Only after what the other end left in the ring, which may be acknowledgements. */
 	if (unlikely(lane->hung_up))
 		stream_broke(stream, -ECONNRESET);
-	return (stream_has_output(stream) && stream_flush(stream)) || received || stream->ended;
+	return stream_flush(stream) || received || stream->ended;
 }
 
 static void look_at_doorbells(struct shm_worker *worker, struct poller *poller)
