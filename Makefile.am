@@ -40,9 +40,11 @@ include src/transport/verbs/Makefile.inc
 include src/transport/stream/Makefile.inc
 include src/transport/tcp/Makefile.inc
 include src/transport/shm/Makefile.inc
+include src/session/Makefile.inc
 include src/worker/Makefile.inc
-include src/peer/Makefile.inc
-include src/engine/Makefile.inc
+include src/queue/Makefile.inc
+include src/control/Makefile.inc
+include src/api/Makefile.inc
 include tools/Makefile.inc
 include tools/examples/Makefile.inc
 include bench/Makefile.inc

@@ -8,11 +8,11 @@ libhaul_sources += \
 	src/base/config_keys.h \
 	src/base/config_values.c \
 	src/base/counters.h \
-	src/base/errand.c \
-	src/base/errand.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/index.h \
+	src/base/job.c \
+	src/base/job.h \
 	src/base/list.h \
 	src/base/log.c \
 	src/base/log.h \

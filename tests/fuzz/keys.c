@@ -1,6 +1,6 @@
 /* Key files. A bad one leaves no secret behind, and a good one survives a round trip. */
+#include "control/auth.h"
 #include "fuzz.h"
-#include "peer/auth.h"
 
 static void round_trip(const struct keys *keys)
 {

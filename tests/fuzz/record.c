@@ -1,5 +1,5 @@
 /* Control records. One that decodes is within its limits, and survives a round trip. */
-#include "peer/record.h"
+#include "control/record.h"
 
 #include "fuzz.h"
 

@@ -6,9 +6,9 @@
 
 #include <unistd.h>
 
-#include "engine/engine.h"
+#include "api/engine.h"
 #include "fuzz.h"
-#include "worker/message.h"
+#include "worker/message/message.h"
 
 #define PEER_INSTANCE 1
 #define PEER_TOKEN 2

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "peer/record.h"
+#include "control/record.h"
 #include "unit.h"
-#include "worker/frame.h"
+#include "worker/message/frame.h"
 
 #define MAGIC "6861756c "
 #define SIXTEEN "000102030405060708090a0b0c0d0e0f"

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "peer/auth.h"
+#include "control/auth.h"
 #include "unit.h"
 
 #define HEX "00112233445566778899aabbccddeeff"

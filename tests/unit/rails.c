@@ -1,7 +1,7 @@
 /* How ports pair up, and the table of a peer's rails. */
-#include "engine/engine.h"
-#include "peer/pairing.h"
-#include "peer/peer.h"
+#include "api/engine.h"
+#include "control/pairing.h"
+#include "control/peer.h"
 #include "unit.h"
 
 #define V4_PREFIX 96 /* bits before an IPv4 address */

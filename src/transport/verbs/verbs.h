@@ -12,8 +12,8 @@
 #include <rdma/rdma_cma.h>
 
 #include "base/clock.h"
-#include "base/errand.h"
 #include "base/error.h"
+#include "base/job.h"
 #include "lane/transport.h"
 
 #define SLOT_BITS 13

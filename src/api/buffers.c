@@ -1,0 +1,130 @@
+/* The public calls about the arena, regions, shares and tickets. */
+#include "api/engine.h"
+#include "base/error.h"
+#include "memory/share.h"
+
+static void *allocate(struct haul_engine *engine, size_t alignment, size_t size)
+{
+	void *block = NULL;
+	const int error = engine ? arena_alloc(engine->hub.memory, alignment, size, &block)
+				 : fail(-EINVAL, "cannot allocate: engine is NULL");
+
+	if (unlikely(error))
+		errno = -error;
+	return block;
+}
+
+void *haul_alloc(struct haul_engine *engine, size_t size)
+{
+	return allocate(engine, 0, size);
+}
+
+void *haul_alloc_aligned(struct haul_engine *engine, size_t alignment, size_t size)
+{
+	return allocate(engine, alignment, size);
+}
+
+int haul_free(struct haul_engine *engine, void *block)
+{
+	REQUIRE(engine);
+	return arena_free(engine->hub.memory, block);
+}
+
+int haul_reserve(struct haul_engine *engine, size_t size)
+{
+	REQUIRE(engine);
+	return arena_reserve(engine->hub.memory, size);
+}
+
+int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
+			size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(info);
+	struct haul_chunk_info chunk;
+	const int error = arena_chunk(engine->hub.memory, index, &chunk);
+
+	if (!error)
+		copy_out(info, size, &chunk, sizeof(chunk));
+	return error;
+}
+
+int haul_register(struct haul_engine *engine, void *base, size_t length,
+		  struct haul_region **region)
+{
+	REQUIRE(engine);
+	REQUIRE(region);
+	return region_register(engine->hub.memory, base, length, region);
+}
+
+int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, size_t length,
+			 struct haul_region **region)
+{
+	REQUIRE(engine);
+	REQUIRE(region);
+	return region_register_dmabuf(engine->hub.memory, fd, offset, length, region);
+}
+
+void *haul_region_base(const struct haul_region *region)
+{
+	return region ? region->base : NULL;
+}
+
+int haul_deregister(struct haul_region *region)
+{
+	REQUIRE(region);
+	return region_deregister(region);
+}
+
+uint64_t haul_ticket_length(const struct haul_ticket *ticket)
+{
+	struct ticket decoded;
+
+	return ticket && ticket_decode(&decoded, ticket) ? decoded.length : 0;
+}
+
+uint32_t haul_ticket_rights(const struct haul_ticket *ticket)
+{
+	struct ticket decoded;
+
+	return ticket && ticket_decode(&decoded, ticket) ? decoded.rights : 0;
+}
+
+int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t length,
+		uint32_t rights, struct haul_share **share)
+{
+	REQUIRE(engine);
+	REQUIRE(name);
+	REQUIRE(share);
+	return exposure_add(engine->hub.memory, name, base, length, rights, share);
+}
+
+int haul_expose_mappable(struct haul_engine *engine, const char *name, size_t length,
+			 uint32_t rights, struct haul_share **share)
+{
+	REQUIRE(engine);
+	REQUIRE(name);
+	REQUIRE(share);
+	return exposure_add_mappable(engine->hub.memory, name, length, rights, share);
+}
+
+void *haul_share_base(const struct haul_share *share)
+{
+	return share ? load_relaxed(&share->base) : NULL;
+}
+
+void haul_share_ticket(const struct haul_share *share, struct haul_ticket *ticket)
+{
+	struct ticket fields = { 0 };
+
+	if (share)
+		share_ticket(share, &fields);
+	if (ticket)
+		ticket_encode(ticket, &fields);
+}
+
+int haul_unexpose(struct haul_share *share)
+{
+	REQUIRE(share);
+	return exposure_remove(share);
+}

@@ -1,0 +1,21 @@
+/* An engine is its hub and its control thread. The public calls in this folder take it apart. */
+#pragma once
+
+#include "control/control.h"
+
+struct haul_engine {
+	struct hub hub;
+	struct control control;
+	bool has_control;
+	_Atomic uint32_t refs; /* the application's, and one for each queue */
+	_Atomic uint32_t queues_opened;
+};
+
+void engine_put(struct haul_engine *engine);
+
+/* For the arguments of public calls, which are never NULL unless the manual says so. */
+#define REQUIRE(pointer)                                                                           \
+	do {                                                                                       \
+		if (unlikely(!(pointer)))                                                          \
+			return fail(-EINVAL, "%s: %s is NULL", __func__, #pointer);                \
+	} while (0)

@@ -1,0 +1,302 @@
+/* The public calls about listeners and peers. Most run their work on the control thread. */
+#include "api/engine.h"
+#include "base/error.h"
+#include "control/peer.h"
+
+/* A call's arguments and results, on their way to the control thread and back. */
+struct request {
+	haul_peer id;
+	unsigned index;
+	const char *text;
+	void *data;
+	int (*about_peer)(struct peer *peer, struct request *request);
+};
+
+static int stale(haul_peer id)
+{
+	return fail(-ENOTCONN, "peer %#jx is stale: it was closed, or never was a peer",
+		    (uintmax_t)id);
+}
+
+static int find_peer(struct control *control, void *arg)
+{
+	struct request *request = arg;
+	struct session *session = session_find(control->hub, request->id);
+
+	if (!session)
+		return stale(request->id);
+	const int result = request->about_peer(session->control_data, request);
+
+	session_put(session);
+	return result;
+}
+
+/* ---- Listening and connecting ---- */
+
+static int add_listeners(struct control *control, void *arg)
+{
+	const struct request *request = arg;
+
+	return listeners_add(control, request->data, request->index);
+}
+
+int haul_listen(struct haul_engine *engine, const char *address)
+{
+	REQUIRE(engine);
+	REQUIRE(address);
+	struct address found[ADDRESSES_MAX];
+	struct host_port where;
+	int result = address_parse(address, &where);
+
+	if (!result)
+		result = address_resolve(&where, true, found, COUNT_OF(found));
+	if (result < 0)
+		return result;
+	return control_call(&engine->control, add_listeners,
+			    &(struct request){ .index = (unsigned)result, .data = found });
+}
+
+static int get_address(struct control *control, void *arg)
+{
+	const struct request *request = arg;
+
+	return listener_address(control, request->index, request->data);
+}
+
+int haul_engine_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX])
+{
+	REQUIRE(engine);
+	REQUIRE(address);
+	return control_call(&engine->control, get_address,
+			    &(struct request){ .index = index, .data = address });
+}
+
+static int dial(struct control *control, void *arg)
+{
+	struct request *request = arg;
+	struct peer *peer;
+	const int error = peer_new(control, true, &peer);
+
+	if (error)
+		return error;
+	text_format(peer->address, sizeof(peer->address), "%s", request->text);
+	dial_init(peer, request->data);
+	request->id = peer->session->id;
+	return 0;
+}
+
+int haul_connect(struct haul_engine *engine, const char *address, haul_peer *peer)
+{
+	REQUIRE(engine);
+	REQUIRE(address);
+	REQUIRE(peer);
+	struct host_port where;
+	struct request request = { .text = address, .data = &where };
+	int error = address_parse(address, &where);
+
+	if (!error && (!*where.host || !where.port))
+		error = fail(-EINVAL,
+			     "cannot connect to \"%s\": it needs a host, and a port other than 0",
+			     address);
+	if (!error)
+		error = control_call(&engine->control, dial, &request);
+	if (!error)
+		*peer = request.id;
+	return error;
+}
+
+/* ---- Handles ---- */
+
+int haul_peer_close(struct haul_engine *engine, haul_peer peer)
+{
+	REQUIRE(engine);
+	struct session *session = session_find(&engine->hub, peer);
+
+	if (!session)
+		return stale(peer);
+	session_close(session, "this side closed the session");
+	session_put(session);
+	return 0;
+}
+
+int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user)
+{
+	REQUIRE(engine);
+	struct session *session = session_find(&engine->hub, peer);
+
+	if (!session)
+		return stale(peer);
+	store_release(&session->user, user);
+	session_put(session);
+	return 0;
+}
+
+int haul_peer_next(struct haul_engine *engine, haul_peer *peer)
+{
+	REQUIRE(engine);
+	REQUIRE(peer);
+	return session_next(&engine->hub, peer) ? fail(-ENOENT, "there are no more peers") : 0;
+}
+
+/* ---- Looking at a peer ---- */
+
+static int describe_peer(struct peer *peer, struct request *request)
+{
+	struct haul_peer_info *info = request->data;
+
+	info->instance = peer->theirs.instance;
+	info->state = peer->view.state;
+	info->transport = peer->conn ? view_transport(&peer->view) : HAUL_TRANSPORT_NONE;
+	info->dialled = peer->view.dialled;
+	info->error = peer->view.error;
+	text_format(info->reason, sizeof(info->reason), "%s", peer->view.reason);
+	text_format(info->address, sizeof(info->address), "%s", peer->address);
+	text_format(info->key_id, sizeof(info->key_id), "%s", peer->key_id);
+	return 0;
+}
+
+int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
+		       size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(info);
+	struct haul_peer_info ours = { 0 };
+	const int error = control_call(
+		&engine->control, find_peer,
+		&(struct request){ .id = peer, .data = &ours, .about_peer = describe_peer });
+
+	if (!error)
+		copy_out(info, size, &ours, sizeof(ours));
+	return error;
+}
+
+static int explain(struct peer *peer, struct request *request)
+{
+	transport_explain(peer, request->index, request->data);
+	return 0;
+}
+
+int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_transport transport,
+		      char text[HAUL_TEXT_MAX])
+{
+	REQUIRE(engine);
+	REQUIRE(text);
+	if (transport == HAUL_TRANSPORT_NONE || (unsigned)transport >= TRANSPORTS)
+		return fail(-EINVAL, "%d is not a transport", transport);
+	return control_call(
+		&engine->control, find_peer,
+		&(struct request){
+			.id = peer, .index = transport, .data = text, .about_peer = explain });
+}
+
+static int check_rail(const struct peer *peer, unsigned index)
+{
+	if (index >= peer->view.rail_count)
+		return fail(-ENOENT, "the peer has %u rails, so none has index %u",
+			    peer->view.rail_count, index);
+	return 0;
+}
+
+static int describe_rail(struct peer *peer, struct request *request)
+{
+	struct haul_rail_info *info = request->data;
+	const unsigned index = request->index;
+	const int error = check_rail(peer, index);
+
+	if (error)
+		return error;
+	info->transport = peer->view.rails[index].transport;
+	info->up = peer->conn && peer->view.rails[index].state == RAIL_UP;
+	rail_name(peer, index, info->name, sizeof(info->name));
+	if (!info->up)
+		text_format(info->reason, sizeof(info->reason), "%s",
+			    peer->conn ? peer->rails[index].reason : peer->view.reason);
+	return 0;
+}
+
+int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail,
+		       struct haul_rail_info *info, size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(info);
+	struct haul_rail_info ours = { 0 };
+	const int error = control_call(
+		&engine->control, find_peer,
+		&(struct request){
+			.id = peer, .index = rail, .data = &ours, .about_peer = describe_rail });
+
+	if (!error)
+		copy_out(info, size, &ours, sizeof(ours));
+	return error;
+}
+
+static int read_setting(struct peer *peer, struct request *request)
+{
+	struct config settings = peer->control->hub->config;
+	const int error = check_rail(peer, request->index);
+
+	if (error)
+		return error;
+	list_for_each (line, &peer->lines, struct line, node) {
+		if (line->tether->rail != request->index || !line->live || line->stopped)
+			continue;
+		if (line->lane->ops->settings)
+			line->lane->ops->settings(line->lane, &settings);
+		return config_number(&settings, request->text, request->data);
+	}
+	return fail(-ENOTCONN, "the rail has no live lane; lanes open when ops need them");
+}
+
+int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail, const char *key,
+		      uint64_t *value)
+{
+	REQUIRE(engine);
+	REQUIRE(key);
+	REQUIRE(value);
+	return control_call(&engine->control, find_peer,
+			    &(struct request){ .id = peer,
+					       .index = rail,
+					       .text = key,
+					       .data = value,
+					       .about_peer = read_setting });
+}
+
+/* ---- Its counters ---- */
+
+static int read_counters(struct haul_engine *engine, haul_peer peer, bool one_rail, unsigned rail,
+			 struct haul_counters *counters, size_t size)
+{
+	struct session *session = session_find(&engine->hub, peer);
+	struct haul_counters sum = { 0 };
+	struct view view = { 0 };
+
+	if (!session)
+		return stale(peer);
+	session_read(session, &view);
+	remote_put(view.remote);
+	const bool exists = !one_rail || rail < view.rail_count;
+
+	if (exists)
+		session_counters(session, one_rail ? rail : RAILS_MAX, &sum);
+	session_put(session);
+	if (!exists)
+		return fail(-ENOENT, "the peer has no rail with index %u", rail);
+	copy_out(counters, size, &sum, sizeof(sum));
+	return 0;
+}
+
+int haul_peer_counters(struct haul_engine *engine, haul_peer peer, struct haul_counters *counters,
+		       size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(counters);
+	return read_counters(engine, peer, false, 0, counters, size);
+}
+
+int haul_rail_counters(struct haul_engine *engine, haul_peer peer, unsigned rail,
+		       struct haul_counters *counters, size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(counters);
+	return read_counters(engine, peer, true, rail, counters, size);
+}

@@ -1,0 +1,193 @@
+/* A socket that carries records. */
+#include "control/conn.h"
+
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+#define UNSENT_MAX (4 * MIB) /* for a peer that has stopped reading */
+
+static void write_out(struct conn *conn)
+{
+	if (!conn->connecting && conn->out_length) {
+		const ssize_t sent =
+			send(conn->watch.fd, conn->out, conn->out_length, MSG_NOSIGNAL);
+
+		/* After an error there may still be a farewell to read, so reading reports it. */
+		if (sent < 0 && errno != EAGAIN)
+			conn->out_length = 0;
+		if (sent > 0) {
+			conn->out_length -= (size_t)sent;
+			memmove(conn->out, conn->out + sent, conn->out_length);
+		}
+	}
+	const bool writing = conn->connecting || conn->out_length;
+
+	if (writing != conn->writing &&
+	    poller_change(conn->poller, &conn->watch, EPOLLIN | (writing ? EPOLLOUT : 0)))
+		shutdown(conn->watch.fd, SHUT_RDWR);
+	conn->writing = writing;
+}
+
+void conn_send(struct conn *conn, const struct record *record)
+{
+	uint8_t bytes[RECORD_HEADER + RECORD_MAX];
+	const size_t length = record_encode(bytes, record);
+	uint8_t *out = conn->out_length < UNSENT_MAX ? realloc(conn->out, conn->out_length + length)
+						     : NULL;
+
+	if (!out) {
+		shutdown(conn->watch.fd, SHUT_RDWR);
+		return;
+	}
+	memcpy(out + conn->out_length, bytes, length);
+	conn->out = out;
+	conn->out_length += length;
+	write_out(conn);
+}
+
+/* Returns 1 when `in` has that many bytes, or 0 if they have yet to come. */
+static int fill(struct conn *conn, size_t length)
+{
+	if (conn->in_length >= length)
+		return 1;
+	const ssize_t got =
+		recv(conn->watch.fd, conn->in + conn->in_length, length - conn->in_length, 0);
+
+	if (got == 0)
+		return fail(-ECONNRESET, "the other end closed the connection");
+	if (got < 0)
+		return errno == EAGAIN ? 0 : fail_errno("the connection is lost");
+	conn->in_length += (size_t)got;
+	return conn->in_length == length;
+}
+
+static int read_record(struct conn *conn, struct record *record)
+{
+	int result = fill(conn, RECORD_HEADER);
+
+	if (result <= 0)
+		return result;
+	result = record_length(conn->in);
+	if (result >= 0)
+		result = fill(conn, RECORD_HEADER + (size_t)result);
+	if (result <= 0)
+		return result;
+	conn->in_length = 0;
+	result = record_decode(record, conn->in);
+	return result ? result : 1;
+}
+
+static void finish_connecting(struct conn *conn)
+{
+	char name[HAUL_ADDRESS_MAX];
+	socklen_t size = sizeof(int);
+	int error = 0;
+
+	if (getsockopt(conn->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size) || error) {
+		address_format(&conn->remote, name);
+		errno = error;
+		conn->user->failed(conn, fail_errno("cannot connect to %s", name));
+		return;
+	}
+	conn->connecting = false;
+	write_out(conn);
+	if (conn->user->connected && conn->out_length)
+		conn->user->failed(conn,
+				   fail(-ENOBUFS, "a new socket would not take its first record"));
+	else if (conn->user->connected)
+		conn->user->connected(conn);
+}
+
+/* One record at a time, so that nothing here outlives a call that may close the connection. */
+static void ready(struct watch *watch, uint32_t events)
+{
+	struct conn *conn = container_of(watch, struct conn, watch);
+	struct record record;
+
+	if (conn->connecting) {
+		finish_connecting(conn);
+		return;
+	}
+	if (events & EPOLLOUT)
+		write_out(conn);
+	const int result = read_record(conn, &record);
+
+	if (result < 0)
+		conn->user->failed(conn, result);
+	else if (result)
+		conn->user->received(conn, &record);
+}
+
+int conn_adopt(struct poller *poller, int fd, const struct address *remote, struct conn **out)
+{
+	struct conn *conn = calloc(1, sizeof(*conn));
+
+	if (!conn) {
+		close(fd);
+		return fail(-ENOMEM, "out of memory for a connection");
+	}
+	conn->watch = (struct watch){ fd, ready };
+	conn->poller = poller;
+	conn->remote = *remote;
+	if (remote->any.sa_family != AF_UNIX)
+		(void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	const int error = poller_add(poller, &conn->watch, EPOLLIN);
+
+	if (error)
+		conn_close(conn);
+	else
+		*out = conn;
+	return error;
+}
+
+int conn_dial(struct poller *poller, const struct address *remote, struct conn **conn)
+{
+	const int fd = socket(remote->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	char name[HAUL_ADDRESS_MAX];
+	int error;
+
+	address_format(remote, name);
+	if (fd < 0)
+		return fail_errno("cannot make a socket for %s", name);
+	if (connect(fd, &remote->any, remote->length) && errno != EINPROGRESS) {
+		error = fail_errno("cannot connect to %s", name);
+		close(fd);
+		return error;
+	}
+	error = conn_adopt(poller, fd, remote, conn);
+	if (error)
+		return error;
+	(*conn)->connecting = true;
+	write_out(*conn);
+	return 0;
+}
+
+int conn_release(struct conn *conn)
+{
+	const int fd = conn->watch.fd;
+
+	poller_remove(conn->poller, &conn->watch);
+	free(conn->out);
+	free(conn);
+	return fd;
+}
+
+void conn_close(struct conn *conn)
+{
+	if (!conn)
+		return;
+	const int fd = conn_release(conn);
+
+	shutdown(fd, SHUT_RDWR); /* a forked child may have it too */
+	close(fd);
+}
+
+struct address conn_local_address(const struct conn *conn)
+{
+	struct address local = { .length = sizeof(local.local) };
+
+	(void)getsockname(conn->watch.fd, &local.any, &local.length);
+	return local;
+}

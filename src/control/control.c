@@ -1,0 +1,229 @@
+/* The control thread's loop, and how other threads call into it. */
+#include "control/control.h"
+
+#include <fcntl.h>
+#include <semaphore.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "control/peer.h"
+
+#define BACK_OFF_FIRST (10 * MILLISECOND)
+#define BACK_OFF_DOUBLINGS 7
+
+uint64_t control_back_off(struct control *control, uint32_t failures)
+{
+	const uint64_t longest = BACK_OFF_FIRST << MIN(failures, (uint32_t)BACK_OFF_DOUBLINGS);
+	uint64_t jitter = 0;
+
+	(void)random_fill(&jitter, sizeof(jitter));
+	const uint64_t when = control->now + longest / 2 + jitter % (longest / 2);
+
+	control_sweep_by(control, when);
+	return when;
+}
+
+static void sweep(struct control *control)
+{
+	control->sweep_at = NEVER;
+	listeners_sweep(control);
+	handshakes_sweep(control);
+	peers_sweep(control);
+}
+
+static uint64_t tick_transports(struct control *control)
+{
+	uint64_t next = NEVER;
+
+	for (size_t i = 0; i < TRANSPORTS; i++) {
+		struct transport *transport = control->hub->transports[i];
+
+		if (transport && transport->ops->tick) {
+			const uint64_t wanted = transport->ops->tick(transport, control->now);
+
+			next = MIN(next, wanted);
+		}
+	}
+	return next;
+}
+
+static void *run(void *arg)
+{
+	struct control *control = arg;
+
+	while (!control->stopping) {
+		const uint64_t tick_at = tick_transports(control);
+
+		poller_wait(&control->poller,
+			    clock_timeout_ms(clock_now(), MIN(tick_at, control->sweep_at)));
+		control->now = clock_now();
+		poller_dispatch(&control->poller, 0);
+		mailbox_deliver(&control->hub->control);
+		if (control->now >= control->sweep_at)
+			sweep(control);
+	}
+	return NULL;
+}
+
+static void read_ports(struct control *control)
+{
+	struct transport *verbs = control->hub->transports[HAUL_TRANSPORT_VERBS];
+
+	control->ports.count = verbs ? (uint8_t)verbs->ops->ports(verbs, control->ports.all) : 0;
+	if (verbs && !control->ports.count)
+		text_format(control->no_ports, sizeof(control->no_ports), "%s", error_text());
+}
+
+static void ports_changed(struct transport_host *host)
+{
+	struct control *control = container_of(host, struct control, host);
+
+	read_ports(control);
+	peers_ports_changed(control);
+}
+
+/* Without /proc the boot id stays empty, and no peer is taken to be on this host. */
+static void identify(struct host *host)
+{
+	const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	struct stat network;
+
+	if (fd >= 0 && read(fd, host->boot_id, sizeof(host->boot_id) - 1) > 0)
+		host->boot_id[strcspn(host->boot_id, "\n")] = '\0';
+	if (fd >= 0)
+		close(fd);
+	if (stat("/proc/self/ns/net", &network) == 0)
+		host->network = network.st_ino;
+	host->user = geteuid();
+}
+
+int control_init(struct control *control, struct hub *hub)
+{
+	const struct config *config = &hub->config;
+
+	control->hub = hub;
+	control->host = (struct transport_host){
+		.config = config,
+		.log = &hub->log,
+		.memory = hub->memory,
+		.control = &control->poller,
+		.ports_changed = ports_changed,
+	};
+	for (size_t i = 0; i < config->workers; i++)
+		control->host.workers[i] = &hub->workers[i]->poller;
+	control->now = clock_now();
+	control->sweep_at = NEVER;
+	list_init(&control->listeners);
+	list_init(&control->handshakes);
+	list_init(&control->peers);
+	list_init(&control->remotes);
+	list_init(&control->fences);
+	peers_init(control);
+	lines_init(control);
+	identify(&control->identity);
+
+	int error = *config->key_file && config->auth != AUTH_NONE
+			    ? keys_load(&control->keys, config->key_file)
+			    : 0;
+
+	if (!error)
+		error = poller_init(&control->poller);
+	if (error) {
+		keys_wipe(&control->keys);
+		return error;
+	}
+	runner_init(&control->resolver, "haul-resolver");
+	mailbox_init(&hub->control, &control->poller);
+	return 0;
+}
+
+int control_start(struct control *control)
+{
+	read_ports(control);
+	const int error = thread_start(&control->thread, "haul-control", -1, run, control);
+
+	control->started = !error;
+	return error;
+}
+
+struct call {
+	struct mail mail;
+	struct control *control;
+	int (*function)(struct control *control, void *arg);
+	void *arg;
+	int result;
+	char words[2 * HAUL_TEXT_MAX];
+	sem_t done;
+};
+
+static void answer_call(struct mail *mail, uint32_t bits)
+{
+	struct call *call = container_of(mail, struct call, mail);
+
+	(void)bits;
+	call->result = call->function(call->control, call->arg);
+	if (call->result < 0)
+		text_format(call->words, sizeof(call->words), "%s", error_text());
+	sem_post(&call->done);
+}
+
+int control_call(struct control *control, int (*function)(struct control *control, void *arg),
+		 void *arg)
+{
+	struct call call = { .control = control, .function = function, .arg = arg };
+
+	sem_init(&call.done, 0, 0);
+	mail_init(&call.mail, answer_call);
+	mailbox_post(&control->hub->control, &call.mail, 0);
+	while (sem_wait(&call.done))
+		;
+	sem_destroy(&call.done);
+	return call.result < 0 ? fail(call.result, "%s", call.words) : call.result;
+}
+
+static int close_all(struct control *control, void *arg)
+{
+	(void)arg;
+	control->hub->closing = true;
+	listeners_close(control);
+	handshakes_abandon(control, NULL);
+	list_for_each (peer, &control->peers, struct peer, node) {
+		session_close(peer->session, "the engine was closed");
+		peer_close(peer, -ECANCELED, "the engine was closed");
+	}
+	return 0;
+}
+
+void control_close(struct control *control)
+{
+	if (control->started)
+		control_call(control, close_all, NULL);
+}
+
+static int stop_running(struct control *control, void *arg)
+{
+	(void)arg;
+	control->stopping = true;
+	return 0;
+}
+
+void control_stop(struct control *control)
+{
+	if (control->started) {
+		control_call(control, stop_running, NULL);
+		pthread_join(control->thread, NULL);
+	}
+	runner_fini(&control->resolver);
+	mailbox_deliver(&control->hub->control);
+	sweep(control);
+	fences_free(control);
+}
+
+void control_fini(struct control *control)
+{
+	keys_wipe(&control->keys);
+	mailbox_fini(&control->hub->control);
+	poller_fini(&control->poller);
+}

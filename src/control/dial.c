@@ -1,0 +1,158 @@
+/*
+ * How a dialler reaches its peer, in rounds: each address that the name has, and then each other
+ * place where the same instance said that it listens. On the control thread, but for resolving.
+ */
+#include "base/error.h"
+#include "control/peer.h"
+
+/* A connection that lasted less than this does not end the back-off. */
+#define STEADY SECOND
+
+static void pause_after(struct peer *peer, uint32_t failures)
+{
+	peer->dial.failures = failures;
+	peer->dial.retry_at =
+		failures ? control_back_off(peer->control, failures - 1) : peer->control->now;
+	control_sweep_by(peer->control, peer->dial.retry_at);
+}
+
+static void note_failure(struct dial *dial, int error, bool refused)
+{
+	if (dial->error && (dial->refused || !refused))
+		return;
+	dial->error = error;
+	dial->refused = refused;
+	text_format(dial->cause, sizeof(dial->cause), "%s", error_text());
+}
+
+static uint32_t own_addresses(const struct dial *dial)
+{
+	return (uint32_t)MAX(dial->found_count, 0);
+}
+
+/* Gives false for a place that the name stands for anyway. */
+static bool candidate(const struct peer *peer, uint32_t at, struct address *address)
+{
+	const struct dial *dial = &peer->dial;
+
+	if (at < own_addresses(dial)) {
+		*address = dial->found[at];
+		return true;
+	}
+	const struct place *place = &peer->theirs.places[at - own_addresses(dial)];
+
+	*address = address_from_ip(&place->ip, place->port);
+	for (uint32_t i = 0; i < own_addresses(dial); i++) {
+		const struct ip ip = address_ip(&dial->found[i]);
+
+		if (!memcmp(&ip, &place->ip, sizeof(ip)) &&
+		    address_port(&dial->found[i]) == place->port)
+			return false;
+	}
+	return true;
+}
+
+static void try_next(struct peer *peer)
+{
+	struct dial *dial = &peer->dial;
+	struct address address;
+	const uint32_t count = own_addresses(dial) + peer->theirs.place_count;
+
+	while (dial->tried < count) {
+		dial->at = (dial->first + dial->tried++) % count;
+		const bool own = dial->at < own_addresses(dial);
+
+		if (!candidate(peer, dial->at, &address))
+			continue;
+		const int error = handshake_dial(peer, &address, own ? 0 : peer->theirs.instance);
+
+		if (!error)
+			return;
+		if (own)
+			note_failure(dial, error, false);
+	}
+	dial->first = 0;
+	peer_down(peer, dial->error, dial->refused, dial->cause);
+	pause_after(peer, dial->failures + 1);
+}
+
+/* What is at the other places may be nothing to do with the peer, so it is not held against it. */
+void dial_failed(struct peer *peer, int error, bool refused)
+{
+	if (peer->dial.at < own_addresses(&peer->dial))
+		note_failure(&peer->dial, error, refused);
+	try_next(peer);
+}
+
+static void resolve(struct dial *dial, bool may_block)
+{
+	dial->found_count =
+		address_resolve(&dial->where, may_block, dial->found, COUNT_OF(dial->found));
+	if (dial->found_count < 0 && (may_block || dial->found_count != -EWOULDBLOCK))
+		note_failure(dial, dial->found_count, false);
+}
+
+static void resolve_name(struct errand *errand)
+{
+	resolve(container_of(errand, struct dial, resolve), true);
+}
+
+static void resolved(struct mail *mail, uint32_t bits)
+{
+	struct peer *peer = container_of(mail, struct peer, dial.resolve.done);
+
+	(void)bits;
+	peer->dial.resolving = false;
+	if (peer->view.state == HAUL_PEER_CLOSED)
+		control_sweep_by(peer->control, 0);
+	else
+		try_next(peer);
+}
+
+void dial_sweep(struct peer *peer)
+{
+	struct dial *dial = &peer->dial;
+
+	if (!control_is_due(peer->control, dial->retry_at))
+		return;
+	dial->retry_at = NEVER;
+	dial->tried = 0;
+	dial->error = 0;
+	resolve(dial, false);
+	if (!dial->error && dial->found_count < 0) {
+		const int error = runner_add(&peer->control->resolver, &dial->resolve);
+
+		dial->resolving = !error;
+		if (!error)
+			return;
+		note_failure(dial, error, false);
+	}
+	try_next(peer);
+}
+
+void dial_again(struct peer *peer, bool elsewhere)
+{
+	const bool lasted = peer->control->now - peer->changed_at >= STEADY;
+
+	peer->dial.first = peer->dial.at + elsewhere;
+	pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
+}
+
+void dial_init(struct peer *peer, const struct host_port *where)
+{
+	struct dial *dial = &peer->dial;
+
+	dial->where = *where;
+	mail_init(&dial->resolve.done, resolved);
+	list_init(&dial->resolve.node);
+	dial->resolve.reply_to = &peer->control->hub->control;
+	dial->resolve.run = resolve_name;
+	pause_after(peer, 0);
+}
+
+void dial_abandon(struct peer *peer)
+{
+	handshakes_abandon(peer->control, peer);
+	if (peer->dial.resolving && runner_withdraw(&peer->control->resolver, &peer->dial.resolve))
+		peer->dial.resolving = false;
+}

@@ -1,0 +1,365 @@
+/*
+ * A new control connection, from either end. The dialler speaks first in each exchange:
+ *
+ *   hello   versions, features, a nonce and key ids
+ *   proof   an HMAC of both hellos, as they were sent; left out where there is no key
+ *   intro   instance, session, limits, ports
+ *
+ * So a stranger learns nothing but the version, and is given no HMAC to study. Either end may
+ * answer with a farewell that says what is wrong. On the control thread.
+ */
+#include "base/error.h"
+#include "base/thread.h"
+#include "control/peer.h"
+
+struct handshake {
+	struct list node;
+	struct control *control;
+	struct conn *conn;
+	struct peer *peer; /* that is dialling; NULL for one that came in */
+	uint64_t only;
+	uint64_t deadline;
+	enum record_type expected;
+	const struct key *key;
+	size_t transcript_length;
+	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)];
+};
+
+static void end(struct handshake *handshake)
+{
+	if (!handshake->peer)
+		handshake->control->accepting--;
+	list_remove(&handshake->node);
+	conn_close(handshake->conn);
+	free(handshake);
+}
+
+/* The words are in error_text(). */
+static void give_up(struct handshake *handshake, int error)
+{
+	const bool refused = error == -EACCES || error == -EPROTO || error == -EPROTONOSUPPORT;
+	struct peer *peer = handshake->peer;
+	char name[HAUL_ADDRESS_MAX];
+
+	if (!peer) {
+		address_format(&handshake->conn->remote, name);
+		log_line(&handshake->control->hub->log,
+			 refused || error == -EUSERS ? HAUL_LOG_WARNING : HAUL_LOG_DEBUG,
+			 "no session with %s: %s", name, error_text());
+	}
+	end(handshake);
+	if (peer)
+		dial_failed(peer, error, refused);
+}
+
+/* ---- Hello ---- */
+
+static int send_hello(struct handshake *handshake)
+{
+	const struct keys *keys = &handshake->control->keys;
+	struct record record = {
+		.type = RECORD_HELLO,
+		.hello = { .oldest = PROTOCOL_VERSION,
+			   .newest = PROTOCOL_VERSION,
+			   .optional = FEATURES_KNOWN },
+	};
+	struct hello *hello = &record.hello;
+	const int error = random_fill(hello->nonce, sizeof(hello->nonce));
+
+	if (error)
+		return error;
+	for (const struct key *key = keys->all; key < keys->all + keys->count; key++)
+		if (handshake->peer || key == handshake->key)
+			memcpy(hello->key_ids[hello->key_count++], key->id, KEY_ID_MAX);
+	handshake->transcript_length +=
+		record_encode(handshake->transcript + handshake->transcript_length, &record);
+	conn_send(handshake->conn, &record);
+	return 0;
+}
+
+static const char *side(bool dialler)
+{
+	return dialler ? "dialler" : "listener";
+}
+
+/* The words of these errors reach both ends, so they name each by its part. */
+static int check_hello(struct handshake *handshake, const struct hello *hello)
+{
+	const struct keys *keys = &handshake->control->keys;
+	const char *we = side(handshake->peer);
+	const char *they = side(!handshake->peer);
+
+	if (hello->oldest > PROTOCOL_VERSION || hello->newest < PROTOCOL_VERSION)
+		return fail(-EPROTO,
+			    "the %s speaks versions %u to %u of the protocol, and the %s version "
+			    "%u; upgrade the older one",
+			    they, hello->oldest, hello->newest, we, PROTOCOL_VERSION);
+	if (hello->required & ~(uint64_t)FEATURES_KNOWN)
+		return fail(-EPROTO,
+			    "the %s requires features (%#jx) that the %s lacks; upgrade the %s",
+			    they, (uintmax_t)hello->required, we, we);
+	for (size_t i = 0; i < hello->key_count && !handshake->key; i++)
+		handshake->key = keys_find(keys, hello->key_ids[i]);
+	if (handshake->key || !keys->count)
+		return 0;
+	if (!hello->key_count)
+		return fail(
+			-EACCES,
+			"the %s requires a key, and the %s has none; give both the same key_file",
+			we, they);
+	return fail(-EACCES,
+		    "the %s has none of the %s's keys, such as \"%s\"; give both the same key_file",
+		    we, they, hello->key_ids[0]);
+}
+
+static void send_intro(struct handshake *handshake, uint64_t session, uint16_t spread)
+{
+	struct control *control = handshake->control;
+	const struct config *config = &control->hub->config;
+	struct record record = {
+		.type = RECORD_INTRO,
+		.intro = { .instance = control->hub->instance,
+			   .session = session,
+			   .only = handshake->only,
+			   .workers = (uint16_t)config->workers,
+			   .spread = spread,
+			   .credits = (uint16_t)config->credits,
+			   .keepalive_ms =
+				   (uint32_t)MIN(config->keepalive / MILLISECOND, UINT32_MAX),
+			   .transports = config->transports,
+			   .host = control->identity,
+			   .ports = control->ports },
+	};
+
+	if (!handshake->peer)
+		record.intro.place_count =
+			listeners_places(control, handshake->conn, record.intro.places);
+	conn_send(handshake->conn, &record);
+}
+
+static int prove(const struct handshake *handshake, bool dialler, uint8_t proof[PROOF_SIZE])
+{
+	return auth_prove(handshake->key, dialler ? "haul dialler" : "haul listener",
+			  handshake->transcript, handshake->transcript_length, proof);
+}
+
+static int send_proof(struct handshake *handshake)
+{
+	struct record record = { .type = RECORD_PROOF };
+	const int error = prove(handshake, handshake->peer, record.proof);
+
+	if (!error)
+		conn_send(handshake->conn, &record);
+	return error;
+}
+
+static int on_hello(struct handshake *handshake, const struct hello *hello)
+{
+	const size_t length = RECORD_HEADER + (size_t)record_length(handshake->conn->in);
+	const int error = check_hello(handshake, hello);
+
+	if (error)
+		return error;
+	memcpy(handshake->transcript + handshake->transcript_length, handshake->conn->in, length);
+	handshake->transcript_length += length;
+	handshake->expected = handshake->key ? RECORD_PROOF : RECORD_INTRO;
+	if (!handshake->peer)
+		return send_hello(handshake);
+	if (handshake->key)
+		return send_proof(handshake);
+	send_intro(handshake, handshake->peer->view.token, 0);
+	return 0;
+}
+
+static int on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE])
+{
+	uint8_t right[PROOF_SIZE];
+	const int error = prove(handshake, !handshake->peer, right);
+
+	if (error)
+		return error;
+	if (!auth_equal(proof, right, PROOF_SIZE))
+		return fail(
+			-EACCES,
+			"authentication failed: the two ends have different secrets for key \"%s\"",
+			handshake->key->id);
+	handshake->expected = RECORD_INTRO;
+	if (!handshake->peer)
+		return send_proof(handshake);
+	send_intro(handshake, handshake->peer->view.token, 0);
+	return 0;
+}
+
+/* ---- Intro ---- */
+
+static int hand_over(struct handshake *handshake, struct peer *peer, const struct intro *intro,
+		     uint64_t token)
+{
+	const int error = peer_up(peer, handshake->conn, intro, token,
+				  handshake->key ? handshake->key->id : "");
+
+	if (!error)
+		handshake->conn = NULL;
+	return error;
+}
+
+static int welcome(struct handshake *handshake, const struct intro *intro)
+{
+	struct control *control = handshake->control;
+	struct peer *peer;
+
+	if (intro->only && intro->only != control->hub->instance)
+		return fail(-ESTALE, "another engine listens at that address");
+	int error = peer_for_intro(control, intro, &peer);
+
+	if (error == -EPROTONOSUPPORT) /* the dialler works out why, in its own terms */
+		send_intro(handshake, 0, 0);
+	if (error)
+		return error;
+	send_intro(handshake, peer->view.token, (uint16_t)peer->view.spread);
+	error = hand_over(handshake, peer, intro, peer->view.token);
+	if (error)
+		peer_close(peer, error, error_text());
+	return error;
+}
+
+static int welcomed(struct handshake *handshake, const struct intro *intro)
+{
+	if (intro->session)
+		return hand_over(handshake, handshake->peer, intro, intro->session);
+	handshake->peer->theirs = *intro;
+	const int error = transports_check(handshake->control, intro);
+
+	return error ? error : fail(-EPROTONOSUPPORT, "the listener found no transport in common");
+}
+
+static int take(struct handshake *handshake, const struct record *record)
+{
+	if (record->type != handshake->expected || handshake->conn->remote.any.sa_family == AF_UNIX)
+		return fail(-EPROTO, "a record of type %u came out of turn in the handshake",
+			    record->type);
+	if (record->type == RECORD_HELLO)
+		return on_hello(handshake, &record->hello);
+	if (record->type == RECORD_PROOF)
+		return on_proof(handshake, record->proof);
+	return handshake->peer ? welcomed(handshake, &record->intro)
+			       : welcome(handshake, &record->intro);
+}
+
+static void received(struct conn *conn, const struct record *record)
+{
+	struct handshake *handshake = conn->owner;
+	struct control *control = handshake->control;
+
+	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
+	    handshake->expected == RECORD_INTRO) {
+		peer_close(handshake->peer, record->farewell.error, record->farewell.why);
+		return;
+	}
+	if (record->type == RECORD_FAREWELL) {
+		give_up(handshake, fail(record->farewell.error, "%s", record->farewell.why));
+		return;
+	}
+	if (record->type == RECORD_JOIN && !handshake->transcript_length) {
+		handshake->conn = NULL;
+		end(handshake);
+		line_join(control, conn, &record->lane);
+		return;
+	}
+	const int error = take(handshake, record);
+
+	if (error) {
+		struct record farewell = { .type = RECORD_FAREWELL,
+					   .farewell = { .error = error,
+							 .final = error == -ECONNRESET } };
+
+		text_format(farewell.farewell.why, sizeof(farewell.farewell.why), "%s",
+			    error_text());
+		conn_send(conn, &farewell);
+		give_up(handshake, error);
+	} else if (!handshake->conn) {
+		end(handshake);
+	}
+}
+
+static void failed(struct conn *conn, int error)
+{
+	give_up(conn->owner, error);
+}
+
+/* Takes the connection, even when it returns NULL. */
+static struct handshake *begin(struct control *control, struct conn *conn, struct peer *peer)
+{
+	static const struct conn_user user = { .received = received, .failed = failed };
+	struct handshake *handshake = calloc(1, sizeof(*handshake));
+
+	if (!handshake) {
+		conn_close(conn);
+		return NULL;
+	}
+	handshake->control = control;
+	handshake->conn = conn;
+	handshake->peer = peer;
+	handshake->deadline = control->now + control->hub->config.connect_timeout;
+	handshake->expected = RECORD_HELLO;
+	conn->user = &user;
+	conn->owner = handshake;
+	list_append(&control->handshakes, &handshake->node);
+	control_sweep_by(control, handshake->deadline);
+	return handshake;
+}
+
+/* The oldest makes room, so that connections which say nothing cannot keep others out. */
+void handshake_accept(struct control *control, struct conn *conn)
+{
+	if (!begin(control, conn, NULL) ||
+	    ++control->accepting <= control->hub->config.max_handshakes)
+		return;
+	list_for_each (oldest, &control->handshakes, struct handshake, node) {
+		if (!oldest->peer) {
+			give_up(oldest, fail(-EUSERS, "more than max_handshakes are under way"));
+			return;
+		}
+	}
+}
+
+int handshake_dial(struct peer *peer, const struct address *address, uint64_t only)
+{
+	struct conn *conn;
+	int error = conn_dial(&peer->control->poller, address, &conn);
+
+	if (error)
+		return error;
+	struct handshake *handshake = begin(peer->control, conn, peer);
+
+	if (!handshake)
+		return fail(-ENOMEM, "out of memory for a handshake");
+	handshake->only = only;
+	error = send_hello(handshake);
+	if (error)
+		end(handshake);
+	return error;
+}
+
+void handshakes_abandon(struct control *control, const struct peer *peer)
+{
+	list_for_each (handshake, &control->handshakes, struct handshake, node)
+		if (handshake->peer == peer)
+			end(handshake);
+}
+
+void handshakes_sweep(struct control *control)
+{
+	char name[HAUL_ADDRESS_MAX];
+
+	while (!list_empty(&control->handshakes)) {
+		struct handshake *oldest = list_first(&control->handshakes, struct handshake, node);
+
+		if (!control_is_due(control, oldest->deadline))
+			return;
+		address_format(&oldest->conn->remote, name);
+		give_up(oldest,
+			fail(-ETIMEDOUT, "%s did not finish the handshake within connect_timeout",
+			     name));
+	}
+}

@@ -1,0 +1,210 @@
+/*
+ * Reads key files, however an editor saved them. Any thread. No error quotes the file, not even an
+ * id: in a line whose fields are swapped, that would be the secret.
+ */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "control/auth.h"
+
+#define KEY_FILE_MAX (64 * KIB)
+#define SECRET_MIN 16
+#define FOREIGN '\x7f' /* stands for a character that only a comment may have */
+
+enum {
+	DOS_END_OF_FILE = 0x1a,
+	NO_BREAK_SPACE = 0xa0,
+	ZERO_WIDTH_SPACE = 0x200b,
+	BYTE_ORDER_MARK = 0xfeff
+};
+
+struct reader {
+	const uint8_t *at, *end;
+	size_t width; /* of a code unit: 1 for UTF-8 and its like, 2 for UTF-16, 4 for UTF-32 */
+	bool big_endian;
+};
+
+/* With no byte order mark, the zeros in the first character tell the encoding. */
+static struct reader reader_open(const uint8_t *bytes, size_t size)
+{
+	struct reader reader = { .at = bytes, .end = bytes + size, .width = 1 };
+
+	if (size < 2)
+		return reader;
+	reader.big_endian = !bytes[0] || !memcmp(bytes, "\xfe\xff", 2);
+	if (reader.big_endian || !bytes[1] || !memcmp(bytes, "\xff\xfe", 2))
+		reader.width = 2;
+	if (reader.width == 2 && size >= 4 && !memcmp(bytes + (reader.big_endian ? 0 : 2), "\0", 2))
+		reader.width = 4;
+	return reader;
+}
+
+static bool skip(struct reader *reader, const char *sequence)
+{
+	const size_t length = strlen(sequence);
+
+	if ((size_t)(reader->end - reader->at) < length ||
+	    memcmp(reader->at, sequence, length) != 0)
+		return false;
+	reader->at += length;
+	return true;
+}
+
+/* Of UTF-8, only the invisible characters that editors and web pages slip in need decoding. */
+static uint32_t next_character(struct reader *reader)
+{
+	uint32_t code = 0;
+
+	if (reader->width == 1 && skip(reader, "\xef\xbb\xbf"))
+		return BYTE_ORDER_MARK;
+	if (reader->width == 1 && skip(reader, "\xe2\x80\x8b"))
+		return ZERO_WIDTH_SPACE;
+	if (reader->width == 1 && skip(reader, "\xc2\xa0"))
+		return NO_BREAK_SPACE;
+	for (size_t i = 0; i < reader->width; i++)
+		code = code << 8 | reader->at[reader->big_endian ? i : reader->width - 1 - i];
+	reader->at += reader->width;
+	return code;
+}
+
+/* To printable ASCII, with ' ' for every blank and '\n' for every line's end. */
+static void normalise(struct reader *reader, char *text)
+{
+	for (uint32_t code, last = 0; reader->at < reader->end; last = code) {
+		code = next_character(reader);
+		if (code == BYTE_ORDER_MARK || code == ZERO_WIDTH_SPACE ||
+		    (code == '\n' && last == '\r'))
+			continue;
+		if (code == '\r' || code == '\n')
+			*text++ = '\n';
+		else if (code == '\t' || code == '\f' || code == NO_BREAK_SPACE ||
+			 code == DOS_END_OF_FILE)
+			*text++ = ' ';
+		else
+			*text++ = (char)(code >= ' ' && code <= '~' ? code : FOREIGN);
+	}
+	*text = '\0';
+}
+
+static int read_secret(struct key *key, const char *hex)
+{
+	const size_t digits = strlen(hex);
+
+	if (strspn(hex, DIGITS "abcdefABCDEF") != digits)
+		return fail(-EINVAL, "the secret has a character that is not a hex digit");
+	if (digits % 2 || digits / 2 < SECRET_MIN || digits / 2 > SECRET_MAX)
+		return fail(-EINVAL,
+			    "the secret has %zu hex digits, and needs an even number from %d to %d",
+			    digits, 2 * SECRET_MIN, 2 * SECRET_MAX);
+	key->length = digits / 2;
+	for (size_t i = 0; i < key->length; i++)
+		key->secret[i] = (uint8_t)(hex_digit(hex[2 * i]) * 16 + hex_digit(hex[2 * i + 1]));
+	return 0;
+}
+
+static int read_line(struct keys *keys, char *line)
+{
+	char *rest;
+	const char *id = strtok_r(strsep(&line, "#"), " ", &rest);
+
+	if (!id)
+		return 0;
+	const char *hex = strtok_r(NULL, " ", &rest);
+
+	if (!hex || strtok_r(NULL, " ", &rest))
+		return fail(-EINVAL, "a key is two words, \"ID HEX\", and a comment starts with #");
+	if (strlen(id) >= KEY_ID_MAX || strchr(id, FOREIGN))
+		return fail(-EINVAL, "an id is at most %d printable ASCII characters",
+			    KEY_ID_MAX - 1);
+	if (keys_find(keys, id))
+		return fail(-EINVAL, "an earlier key has the same id");
+	if (keys->count == KEYS_MAX)
+		return fail(-EINVAL, "a file holds at most %d keys", KEYS_MAX);
+	struct key *key = &keys->all[keys->count++];
+
+	memcpy(key->id, id, strlen(id) + 1);
+	return read_secret(key, hex);
+}
+
+static int read_lines(struct keys *keys, char *text, const char *path)
+{
+	for (unsigned line = 1; text; line++) {
+		const int error = read_line(keys, strsep(&text, "\n"));
+
+		if (error)
+			return fail(error, "key file %s, line %u: %s", path, line, error_text());
+	}
+	if (!keys->count)
+		return fail(-EINVAL, "key file %s has no keys; `haul keygen PATH` makes one", path);
+	return 0;
+}
+
+int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *path)
+{
+	struct reader reader = reader_open(bytes, size);
+
+	keys_wipe(keys);
+	if (size > KEY_FILE_MAX)
+		return fail(-EFBIG, "key file %s is larger than %ju KiB", path,
+			    (uintmax_t)(KEY_FILE_MAX / KIB));
+	if (size % reader.width)
+		return fail(-EINVAL, "key file %s is not text, or ends within a character", path);
+	char *text = malloc(size + 1);
+
+	if (!text)
+		return fail(-ENOMEM, "no memory to read key file %s", path);
+	normalise(&reader, text);
+	const int error = read_lines(keys, text, path);
+
+	explicit_bzero(text, size + 1);
+	free(text);
+	if (error)
+		keys_wipe(keys);
+	return error;
+}
+
+/* Not through stdio, which would leave a copy of the secrets in a freed buffer. */
+static ssize_t read_file(const char *path, uint8_t *bytes, size_t room)
+{
+	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	size_t size = 0;
+	ssize_t got;
+
+	if (fd < 0)
+		return fail_errno("cannot open key file %s", path);
+	while ((got = TEMP_FAILURE_RETRY(read(fd, bytes + size, room - size))) > 0)
+		size += (size_t)got;
+	got = got < 0 ? fail_errno("cannot read key file %s", path) : (ssize_t)size;
+	close(fd);
+	return got;
+}
+
+int keys_load(struct keys *keys, const char *path)
+{
+	const size_t room = KEY_FILE_MAX + 1; /* to notice a file that is too large */
+	uint8_t *bytes = calloc(1, room);
+
+	if (!bytes)
+		return fail(-ENOMEM, "no memory to read key file %s", path);
+	const ssize_t size = read_file(path, bytes, room);
+	const int error = size < 0 ? (int)size : keys_parse(keys, bytes, (size_t)size, path);
+
+	explicit_bzero(bytes, room);
+	free(bytes);
+	return error;
+}
+
+const struct key *keys_find(const struct keys *keys, const char *id)
+{
+	for (size_t i = 0; i < keys->count; i++)
+		if (!strcmp(keys->all[i].id, id))
+			return &keys->all[i];
+	return NULL;
+}
+
+void keys_wipe(struct keys *keys)
+{
+	explicit_bzero(keys, sizeof(*keys));
+}

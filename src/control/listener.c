@@ -1,0 +1,215 @@
+/* Listening sockets. On the control thread. */
+#include <unistd.h>
+
+#include "base/error.h"
+#include "control/control.h"
+
+#define ACCEPT_PAUSE (100 * MILLISECOND) /* when descriptors or memory have run out */
+
+struct listener {
+	struct list node;
+	struct watch watch;
+	struct control *control;
+	struct address address;
+	uint64_t resume_at;
+};
+
+static bool is_local(const struct listener *listener)
+{
+	return listener->address.any.sa_family == AF_UNIX;
+}
+
+static void accept_one(struct watch *watch, uint32_t events)
+{
+	struct listener *listener = container_of(watch, struct listener, watch);
+	struct control *control = listener->control;
+	struct address remote = { .length = sizeof(remote.local) };
+	const int fd =
+		accept4(watch->fd, &remote.any, &remote.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	struct conn *conn = NULL;
+
+	(void)events;
+	if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
+		return;
+	if (!(fd < 0 ? fail_errno("cannot accept a connection")
+		     : conn_adopt(&control->poller, fd, &remote, &conn))) {
+		handshake_accept(control, conn);
+		return;
+	}
+	log_line(&control->hub->log, HAUL_LOG_ERROR, "%s", error_text());
+	listener->resume_at = control->now + ACCEPT_PAUSE;
+	control_sweep_by(control, listener->resume_at);
+	poller_change(&control->poller, watch, 0);
+}
+
+void listeners_sweep(struct control *control)
+{
+	list_for_each (listener, &control->listeners, struct listener, node)
+		if (listener->resume_at && control_is_due(control, listener->resume_at) &&
+		    !poller_change(&control->poller, &listener->watch, EPOLLIN))
+			listener->resume_at = 0;
+}
+
+static int open_socket(struct address *address)
+{
+	const int family = address->any.sa_family;
+	const int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	char name[HAUL_ADDRESS_MAX];
+
+	address_format(address, name);
+	if (fd < 0)
+		return fail_errno("cannot make a socket for %s", name);
+	(void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	if (family == AF_INET6)
+		(void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int));
+	if (!bind(fd, &address->any, address->length) && !listen(fd, SOMAXCONN) &&
+	    !getsockname(fd, &address->any, &address->length))
+		return fd;
+	const int error = fail_errno("cannot listen at %s", name);
+
+	close(fd);
+	return error;
+}
+
+static void close_one(struct listener *listener)
+{
+	poller_remove(&listener->control->poller, &listener->watch);
+	shutdown(listener->watch.fd, SHUT_RDWR); /* a forked child may have it too */
+	close(listener->watch.fd);
+	list_remove(&listener->node);
+	free(listener);
+}
+
+static int add(struct control *control, struct address *address)
+{
+	const int fd = open_socket(address);
+
+	if (fd < 0)
+		return fd;
+	struct listener *listener = malloc(sizeof(*listener));
+
+	if (!listener) {
+		close(fd);
+		return fail(-ENOMEM, "out of memory for a listener");
+	}
+	*listener = (struct listener){ .watch = { fd, accept_one },
+				       .control = control,
+				       .address = *address };
+	list_append(&control->listeners, &listener->node);
+	const int error = poller_add(&control->poller, &listener->watch, EPOLLIN);
+
+	if (error)
+		close_one(listener);
+	return error;
+}
+
+struct address listener_local_address(uint64_t instance)
+{
+	struct address address = { .local.sun_family = AF_UNIX };
+	char *name = address.local.sun_path + 1; /* abstract, so it leaves no file */
+
+	text_format(name, sizeof(address.local.sun_path) - 1, "haul-%016jx", (uintmax_t)instance);
+	address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
+	return address;
+}
+
+static int check_guarded(const struct control *control, const struct address *address)
+{
+	char name[HAUL_ADDRESS_MAX];
+
+	if (address_is_loopback(address) || control->keys.count ||
+	    control->hub->config.auth == AUTH_NONE)
+		return 0;
+	address_format(address, name);
+	return fail(-EACCES,
+		    "%s is beyond loopback, so it needs a key: make one with `haul keygen PATH` "
+		    "and set key_file=PATH, or set auth=none to let anyone in",
+		    name);
+}
+
+static void set_port(struct address *address, uint16_t port)
+{
+	if (address->any.sa_family == AF_INET)
+		address->v4.sin_port = htons(port);
+	else
+		address->v6.sin6_port = htons(port);
+}
+
+/* A host may lack one of the families that a name or a wildcard stands for. */
+static int add_each(struct control *control, struct address *addresses, size_t count)
+{
+	uint16_t port = 0;
+	int error = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (port)
+			set_port(&addresses[i], port);
+		error = add(control, &addresses[i]);
+		if (!error)
+			port = address_port(&addresses[i]);
+		else if (error != -EAFNOSUPPORT && error != -EADDRNOTAVAIL)
+			return error;
+	}
+	return port ? 0 : error;
+}
+
+int listeners_add(struct control *control, struct address *addresses, size_t count)
+{
+	struct list *last = control->listeners.prev;
+	struct address local = listener_local_address(control->hub->instance);
+	int error = 0;
+
+	for (size_t i = 0; i < count && !error; i++)
+		error = check_guarded(control, &addresses[i]);
+	/* Without it shared memory fails as any rail does: with a reason, and a fallback. */
+	if (!error && last == &control->listeners && control->hub->transports[HAUL_TRANSPORT_SHM] &&
+	    add(control, &local))
+		log_line(&control->hub->log, HAUL_LOG_WARNING, "%s", error_text());
+	if (!error)
+		error = add_each(control, addresses, count);
+	while (error && control->listeners.prev != last)
+		close_one(container_of(control->listeners.prev, struct listener, node));
+	return error;
+}
+
+int listener_address(struct control *control, unsigned index, char text[HAUL_ADDRESS_MAX])
+{
+	list_for_each (listener, &control->listeners, struct listener, node) {
+		if (!is_local(listener) && index-- == 0) {
+			address_format(&listener->address, text);
+			return 0;
+		}
+	}
+	return fail(-ENOENT, "the engine listens at no more addresses");
+}
+
+uint8_t listeners_places(struct control *control, const struct conn *conn,
+			 struct place places[ADDRESSES_MAX])
+{
+	const struct address reached = conn_local_address(conn);
+	const bool loopback = address_is_loopback(&reached);
+	struct host_ip own[ADDRESSES_MAX];
+	const size_t own_count = loopback ? 0 : ip_list_host(own, COUNT_OF(own));
+	uint8_t count = 0;
+
+	list_for_each (listener, &control->listeners, struct listener, node) {
+		const struct address *at = &listener->address;
+
+		if (is_local(listener))
+			continue;
+		if (!address_is_wildcard(at) && address_is_loopback(at) == loopback &&
+		    count < ADDRESSES_MAX)
+			places[count++] = (struct place){ address_ip(at), address_port(at) };
+		for (size_t i = 0;
+		     address_is_wildcard(at) && i < own_count && count < ADDRESSES_MAX; i++)
+			if (ip_is_v4(&own[i].ip) == (at->any.sa_family == AF_INET))
+				places[count++] = (struct place){ own[i].ip, address_port(at) };
+	}
+	return count;
+}
+
+void listeners_close(struct control *control)
+{
+	list_for_each (listener, &control->listeners, struct listener, node)
+		close_one(listener);
+}

@@ -1,0 +1,75 @@
+/* Pairs ports by their addresses, greedily. Any thread. */
+#include "control/pairing.h"
+
+#define IP_BITS 128
+
+static bool same_subnet(const struct port *a, const struct port *b)
+{
+	return ip_common_bits(&a->ip, &b->ip) >= MAX(a->prefix, b->prefix);
+}
+
+/* A neighbour in the subnet is best, then the port itself, then the closest address. 0: no pair. */
+static unsigned affinity(const struct port *a, const struct port *b)
+{
+	const unsigned common = ip_common_bits(&a->ip, &b->ip);
+
+	if (!a->up || !b->up || a->infiniband != b->infiniband)
+		return 0;
+	if (ip_is_none(&a->ip) || ip_is_none(&b->ip))
+		return 1;
+	if (common == IP_BITS)
+		return 1 + IP_BITS;
+	return 1 + common + (same_subnet(a, b) ? 1 + IP_BITS : 0);
+}
+
+/* A port that is left over shares a partner only where they are known to be neighbours. */
+static bool may_share(const struct port *a, const struct port *b)
+{
+	return a->infiniband ||
+	       (a->prefix && same_subnet(a, b) && ip_common_bits(&a->ip, &b->ip) < IP_BITS);
+}
+
+/* How many of a pair's two ports are in earlier pairs. */
+static unsigned ports_taken(struct pair pair, const struct pair *earlier, size_t count)
+{
+	bool dialler = false;
+	bool listener = false;
+
+	for (size_t i = 0; i < count; i++) {
+		dialler |= earlier[i].dialler == pair.dialler;
+		listener |= earlier[i].listener == pair.listener;
+	}
+	return dialler + listener;
+}
+
+/* Stores as pairs[count] the best one in which both ports are new or, with `sharing`, one is. */
+static bool add_best(const struct ports *dialler, const struct ports *listener, bool sharing,
+		     struct pair *pairs, size_t count)
+{
+	unsigned best = 0;
+
+	for (const struct port *a = dialler->all; a < dialler->all + dialler->count; a++) {
+		for (const struct port *b = listener->all; b < listener->all + listener->count;
+		     b++) {
+			const struct pair pair = { a, b };
+
+			if (ports_taken(pair, pairs, count) == sharing &&
+			    (!sharing || may_share(a, b)) && affinity(a, b) > best) {
+				best = affinity(a, b);
+				pairs[count] = pair;
+			}
+		}
+	}
+	return best;
+}
+
+size_t ports_pair(const struct ports *dialler, const struct ports *listener,
+		  struct pair pairs[PORTS_MAX])
+{
+	size_t count = 0;
+
+	while (count < PORTS_MAX && (add_best(dialler, listener, false, pairs, count) ||
+				     add_best(dialler, listener, true, pairs, count)))
+		count++;
+	return count;
+}

@@ -1,0 +1,344 @@
+/* Which paths there are to a peer, and which of them work. On the control thread. */
+#include "base/error.h"
+#include "control/pairing.h"
+#include "control/peer.h"
+
+static const struct port no_port; /* at both ends of a stream's rail */
+
+/* ---- Transports ---- */
+
+const char *haul_transport_name(enum haul_transport transport)
+{
+	static const char *const names[TRANSPORTS] = { "none", "shm", "verbs", "tcp" };
+
+	return (unsigned)transport < TRANSPORTS ? names[transport] : names[HAUL_TRANSPORT_NONE];
+}
+
+static const char *host_obstacle(const struct host *ours, const struct host *theirs)
+{
+	if (!*ours->boot_id || strcmp(ours->boot_id, theirs->boot_id) != 0)
+		return "the peer is on another host";
+	if (ours->network != theirs->network)
+		return "the peer is in another network namespace";
+	return ours->user == theirs->user ? NULL : "the peer runs as another user";
+}
+
+const char *transport_obstacle(const struct control *control, const struct intro *theirs,
+			       enum haul_transport transport)
+{
+	if (!config_allows(&control->hub->config, transport))
+		return "forbidden by this side's `transports`";
+	if (transport == HAUL_TRANSPORT_VERBS && !control->ports.count)
+		return control->no_ports;
+	if (!(theirs->transports & 1U << transport))
+		return "forbidden by the peer's `transports`";
+	if (transport == HAUL_TRANSPORT_VERBS && !theirs->ports.count)
+		return "the peer has no RDMA port that it can use; run `haul info` there";
+	return transport == HAUL_TRANSPORT_SHM ? host_obstacle(&control->identity, &theirs->host)
+					       : NULL;
+}
+
+int transports_check(const struct control *control, const struct intro *theirs)
+{
+	const char *shm = transport_obstacle(control, theirs, HAUL_TRANSPORT_SHM);
+	const char *verbs = transport_obstacle(control, theirs, HAUL_TRANSPORT_VERBS);
+	const char *tcp = transport_obstacle(control, theirs, HAUL_TRANSPORT_TCP);
+
+	if (!shm || !verbs || !tcp)
+		return 0;
+	return fail(-EPROTONOSUPPORT, "no transport in common (tcp: %s; shm: %s; verbs: %s)", tcp,
+		    shm, verbs);
+}
+
+static const char *rails_trouble(const struct peer *peer, enum haul_transport transport)
+{
+	const char *trouble = "no RDMA port here is up and of the same kind as one of the peer's";
+
+	for (uint32_t i = peer->view.rail_count; i--;) {
+		if (peer->view.rails[i].transport != transport)
+			continue;
+		if (peer->view.rails[i].state == RAIL_UP)
+			return NULL;
+		trouble = peer->rails[i].reason;
+	}
+	return trouble;
+}
+
+void transport_explain(const struct peer *peer, enum haul_transport transport,
+		       char text[HAUL_TEXT_MAX])
+{
+	static const char *const merits[TRANSPORTS] = {
+		[HAUL_TRANSPORT_SHM] = "the peer is on this host",
+		[HAUL_TRANSPORT_VERBS] = "both sides have RDMA ports, and shm cannot be used",
+		[HAUL_TRANSPORT_TCP] = "neither shm nor verbs can be used",
+	};
+	const enum haul_transport used = view_transport(&peer->view);
+	const char *why = peer->theirs.instance
+				  ? transport_obstacle(peer->control, &peer->theirs, transport)
+				  : "the peer has not answered yet";
+
+	if (!why)
+		why = peer->conn ? rails_trouble(peer, transport) : peer->view.reason;
+	if (why)
+		text_format(text, HAUL_TEXT_MAX, "%s", why);
+	else if (used == transport)
+		text_format(text, HAUL_TEXT_MAX, "in use: %s", merits[transport]);
+	else
+		text_format(text, HAUL_TEXT_MAX, "passed over for %s, which is faster",
+			    haul_transport_name(used));
+}
+
+/* ---- The table of rails. A rail keeps its index, for its counters' sake. ---- */
+
+void rail_name(const struct peer *peer, unsigned index, char *text, size_t size)
+{
+	const enum haul_transport transport = peer->view.rails[index].transport;
+	const struct rail *rail = &peer->rails[index];
+
+	if (transport == HAUL_TRANSPORT_VERBS)
+		text_format(text, size, "%s:%u-%s:%u", rail->local.device, rail->local.number,
+			    rail->remote.device, rail->remote.number);
+	else
+		text_format(text, size, "%s", haul_transport_name(transport));
+}
+
+static void publish(struct peer *peer)
+{
+	const char *why = "";
+
+	peer->view.devices = 0;
+	for (uint32_t i = 0; i < peer->view.rail_count; i++)
+		if (peer->view.rails[i].transport == HAUL_TRANSPORT_VERBS && peer->rails[i].present)
+			peer->view.devices |= 1U << peer->rails[i].local.slot;
+	for (int transport = TRANSPORTS; !view_transport(&peer->view) && --transport;)
+		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
+		    (!*why && transport == HAUL_TRANSPORT_SHM))
+			why = rails_trouble(peer, transport);
+	text_format(peer->view.reason, sizeof(peer->view.reason), "%s%s",
+		    *why ? "no rail is up: " : "", why);
+	peer_publish(peer);
+}
+
+static bool same_port(const struct port *a, const struct port *b)
+{
+	return a->number == b->number && !strcmp(a->device, b->device);
+}
+
+static bool has_lines(const struct peer *peer, unsigned index)
+{
+	list_for_each (line, &peer->lines, struct line, node)
+		if (line->tether->rail == index)
+			return true;
+	return false;
+}
+
+/* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
+static unsigned free_index(struct peer *peer, uint32_t wanted)
+{
+	if (peer->view.rail_count < RAILS_MAX)
+		return peer->view.rail_count++;
+	for (unsigned index = 0; index < RAILS_MAX; index++)
+		if (!(wanted >> index & 1) && !peer->rails[index].present &&
+		    !has_lines(peer, index))
+			return index;
+	return RAILS_MAX;
+}
+
+/* Finds a rail, or adds it. Returns RAILS_MAX if the table is full. */
+static unsigned place_rail(struct peer *peer, enum haul_transport transport,
+			   const struct port *local, const struct port *remote, uint32_t wanted)
+{
+	struct view *view = &peer->view;
+
+	for (unsigned index = 0; index < view->rail_count; index++)
+		if (view->rails[index].transport == transport &&
+		    same_port(&peer->rails[index].local, local) &&
+		    same_port(&peer->rails[index].remote, remote))
+			return index;
+	const unsigned index = free_index(peer, wanted);
+
+	if (index < RAILS_MAX) {
+		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
+		view->rails[index] = (struct rail_view){ .transport = transport,
+							 .state = RAIL_DOWN,
+							 .numa_node = -1 };
+	}
+	return index;
+}
+
+/* Places a rail for each pair of ports, and returns `wanted` with a bit added for each. */
+static uint32_t want_pairs(struct peer *peer, uint32_t wanted)
+{
+	const bool dialled = peer->view.dialled;
+	const struct ports *ours = &peer->control->ports;
+	const struct ports *theirs = &peer->theirs.ports;
+	struct pair pairs[PORTS_MAX];
+	const size_t count =
+		dialled ? ports_pair(ours, theirs, pairs) : ports_pair(theirs, ours, pairs);
+
+	for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
+		const struct port *local = dialled ? pair->dialler : pair->listener;
+		const struct port *remote = dialled ? pair->listener : pair->dialler;
+
+		wanted |= 1U << place_rail(peer, HAUL_TRANSPORT_VERBS, local, remote, wanted);
+	}
+	return wanted;
+}
+
+/* Returns a bit for each rail that the two sides' settings and ports now call for. */
+static uint32_t wanted_rails(struct peer *peer)
+{
+	uint32_t wanted = 0;
+
+	for (enum haul_transport transport = HAUL_TRANSPORT_SHM; transport < TRANSPORTS;
+	     transport++) {
+		if (transport_obstacle(peer->control, &peer->theirs, transport))
+			continue;
+		if (transport == HAUL_TRANSPORT_VERBS)
+			wanted = want_pairs(peer, wanted);
+		else
+			wanted |= 1U << place_rail(peer, transport, &no_port, &no_port, wanted);
+	}
+	return wanted;
+}
+
+/* Brings a rail's copy of a port up to date. Says whether the port is there and up. */
+static bool renew_port(struct port *copy, const struct ports *ports, bool *replaced)
+{
+	for (const struct port *port = ports->all; port < ports->all + ports->count; port++) {
+		if (same_port(port, copy)) {
+			*replaced |= port->epoch != copy->epoch ||
+				     memcmp(&port->ip, &copy->ip, sizeof(port->ip)) != 0;
+			*copy = *port;
+			return port->up;
+		}
+	}
+	return false;
+}
+
+static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
+{
+	struct rail *rail = &peer->rails[index];
+	struct rail_view *view = &peer->view.rails[index];
+	const char *absence = wanted ? NULL : "the two sides no longer have it in common";
+	bool replaced = false;
+
+	if (view->transport == HAUL_TRANSPORT_VERBS) {
+		const bool here = renew_port(&rail->local, &peer->control->ports, &replaced);
+		const bool there = renew_port(&rail->remote, &peer->theirs.ports, &replaced);
+
+		view->numa_node = rail->local.numa_node;
+		view->remote_slot = rail->remote.slot;
+		view->remote_epoch = rail->remote.epoch;
+		if (!here || !there)
+			absence = here ? "the peer's port is down or gone"
+				       : "this side's port is down or gone";
+		else if (rail->proved && !afresh)
+			absence = NULL;
+	}
+	if (absence || replaced)
+		lines_stop(peer, index);
+	if (absence) {
+		view->state = RAIL_DOWN;
+		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
+	} else if (!rail->present || replaced || afresh) {
+		/* A port that has just come up may carry nothing yet, so no op waits for it. */
+		view->state = afresh ? RAIL_UP : RAIL_RETRY;
+		rail->failures = 0;
+		text_format(rail->reason, sizeof(rail->reason),
+			    "it has not been tried since its ports came up");
+	}
+	rail->present = !absence;
+}
+
+void rails_update(struct peer *peer, bool afresh)
+{
+	const uint32_t wanted = wanted_rails(peer);
+
+	for (unsigned index = 0; index < peer->view.rail_count; index++)
+		update(peer, index, wanted >> index & 1, afresh);
+	publish(peer);
+}
+
+static const struct port *port_named(const struct ports *ports, const struct port_name *name)
+{
+	for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
+		if (port->up && port->slot == name->slot && port->number == name->number &&
+		    port->epoch == name->epoch)
+			return port;
+	return NULL;
+}
+
+int rail_find(struct peer *peer, const struct lane_record *request)
+{
+	const enum haul_transport transport = request->transport;
+	const bool verbs = transport == HAUL_TRANSPORT_VERBS;
+	const struct port *local =
+		verbs ? port_named(&peer->control->ports, &request->to_port) : &no_port;
+	const struct port *remote =
+		verbs ? port_named(&peer->theirs.ports, &request->from_port) : &no_port;
+
+	if (!transport || transport >= TRANSPORTS ||
+	    transport_obstacle(peer->control, &peer->theirs, transport))
+		return fail(-EPROTONOSUPPORT, "the transport is not one that both sides allow");
+	if (!local || !remote)
+		return fail(-ENETDOWN, "one of the ports is down or gone");
+	const unsigned index = place_rail(peer, transport, local, remote, 0);
+
+	if (index == RAILS_MAX)
+		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);
+	if (!peer->rails[index].present) {
+		update(peer, index, true, false);
+		publish(peer);
+	}
+	return (int)index;
+}
+
+/* ---- Failing and recovering ---- */
+
+static void log_rail(struct peer *peer, unsigned index, enum haul_log_level level, const char *news,
+		     const char *why)
+{
+	char name[HAUL_TEXT_MAX];
+
+	rail_name(peer, index, name, sizeof(name));
+	log_line(&peer->control->hub->log, level, "rail %s to peer %s %s%s", name, peer->address,
+		 news, why);
+}
+
+void rail_opened(struct peer *peer, unsigned index)
+{
+	peer->rails[index].proved = true;
+	if (peer->view.rails[index].state == RAIL_UP || !peer->rails[index].present)
+		return;
+	peer->view.rails[index].state = RAIL_UP;
+	log_rail(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
+		 "is up", "");
+	publish(peer);
+}
+
+void rail_failed(struct peer *peer, unsigned index, const char *why)
+{
+	struct rail *rail = &peer->rails[index];
+
+	if (!peer->conn || peer->view.rails[index].state == RAIL_DOWN)
+		return;
+	if (!rail->failures) {
+		text_format(rail->reason, sizeof(rail->reason), "%s", why);
+		log_rail(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
+	}
+	peer->view.rails[index].state = RAIL_DOWN;
+	rail->retry_at = control_back_off(peer->control, rail->failures++);
+	publish(peer);
+}
+
+void rails_sweep(struct peer *peer)
+{
+	for (unsigned index = 0; index < peer->view.rail_count; index++) {
+		if (peer->view.rails[index].state == RAIL_DOWN && peer->rails[index].present &&
+		    control_is_due(peer->control, peer->rails[index].retry_at)) {
+			peer->view.rails[index].state = RAIL_RETRY;
+			publish(peer);
+		}
+	}
+}

@@ -1,0 +1,9 @@
+libhaul_sources += \
+	src/session/engine_shared.h \
+	src/session/handoff.h \
+	src/session/remote_engine.c \
+	src/session/remote_engine.h \
+	src/session/session.c \
+	src/session/session.h \
+	src/session/subscriptions.c \
+	src/session/subscriptions.h

@@ -1,0 +1,78 @@
+/* What this engine knows of another engine's instance. */
+#include "session/remote_engine.h"
+
+#include <errno.h>
+
+struct remote *remote_new(uint64_t instance)
+{
+	struct remote *remote = calloc_lines(sizeof(*remote));
+
+	if (remote) {
+		remote->instance = instance;
+		remote->refs = 1;
+		list_init(&remote->node);
+	}
+	return remote;
+}
+
+struct remote *remote_get(struct remote *remote)
+{
+	if (remote)
+		atomic_fetch_add(&remote->refs, 1);
+	return remote;
+}
+
+void remote_put(struct remote *remote)
+{
+	if (!remote || atomic_fetch_sub(&remote->refs, 1) > 1)
+		return;
+	for (size_t page = 0; page < COUNT_OF(remote->holds); page++)
+		free(remote->holds[page]);
+	free(remote);
+}
+
+static struct hold *find_hold(struct remote *remote, uint64_t share)
+{
+	const uint32_t slot = share_slot(share);
+	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
+	struct hold *page = load_acquire(place);
+
+	if (!page) {
+		struct hold *fresh = calloc(HOLDS_PER_PAGE, sizeof(*fresh));
+
+		if (!fresh)
+			return NULL;
+		if (atomic_compare_exchange_strong(place, &page, fresh))
+			page = fresh;
+		else
+			free(fresh);
+	}
+	return &page[slot % HOLDS_PER_PAGE];
+}
+
+/* Each of these two writes its own word and then reads the other's, so one sees the other. */
+int remote_hold(struct remote *remote, uint64_t share, struct hold **hold)
+{
+	struct hold *found = find_hold(remote, share);
+
+	if (!found)
+		return -ENOMEM;
+	atomic_fetch_add(&found->users, 1);
+	if (atomic_load(&found->revoked) >= share) {
+		hold_drop(found);
+		return -ESTALE;
+	}
+	*hold = found;
+	return 0;
+}
+
+int remote_revoked(struct remote *remote, uint64_t share)
+{
+	struct hold *hold = find_hold(remote, share);
+
+	if (!hold)
+		return -ENOMEM;
+	if (atomic_load(&hold->revoked) < share)
+		atomic_store(&hold->revoked, share);
+	return atomic_load(&hold->users) ? -EBUSY : 0;
+}

@@ -1,0 +1,304 @@
+/* The table of sessions, and their views and counters. Any thread; never on the data path. */
+#include "session/session.h"
+
+#include "base/error.h"
+#include "session/engine_shared.h"
+
+#define INDEX_BITS 16 /* a handle is a serial number, over its index in the table */
+
+int sessions_init(struct sessions *sessions, const struct config *config)
+{
+	const uint32_t size = round_up_to_power_of_2((uint32_t)config->max_peers);
+
+	*sessions = (struct sessions){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.by_index = calloc(size, sizeof(struct session *)),
+		.mask = size - 1,
+		.departed = calloc(config->workers, sizeof(struct haul_counters)),
+	};
+	list_init(&sessions->all);
+	if (sessions->by_index && sessions->departed)
+		return 0;
+	sessions_fini(sessions);
+	return fail(-ENOMEM, "out of memory for the table of peers");
+}
+
+void sessions_fini(struct sessions *sessions)
+{
+	free(sessions->by_index);
+	free(sessions->departed);
+	pthread_mutex_destroy(&sessions->lock);
+}
+
+static void enter(struct sessions *sessions, struct session *session)
+{
+	while (sessions->by_index[sessions->next_index])
+		sessions->next_index = (sessions->next_index + 1) & sessions->mask;
+	session->id = ++sessions->serial << INDEX_BITS | sessions->next_index;
+	sessions->by_index[sessions->next_index] = session;
+	sessions->count++;
+	list_append(&sessions->all, &session->node);
+}
+
+int session_new(struct hub *hub, bool dialled, struct session **out)
+{
+	struct sessions *sessions = &hub->sessions;
+	struct session *session =
+		calloc_lines(sizeof(*session) + hub->config.workers * sizeof(struct tally *));
+
+	if (!session)
+		return fail(-ENOMEM, "out of memory for a peer");
+	session->version = 1;
+	session->hub = hub;
+	session->refs = 2; /* the table's and the caller's */
+	session->view.dialled = dialled;
+	mail_init(&session->closing, hub->session_closed);
+
+	pthread_mutex_lock(&sessions->lock);
+	const bool room = sessions->count < hub->config.max_peers;
+
+	if (room)
+		enter(sessions, session);
+	pthread_mutex_unlock(&sessions->lock);
+	if (!room) {
+		free(session);
+		return fail(-EUSERS, "the engine has its limit of %ju peers; raise max_peers",
+			    (uintmax_t)hub->config.max_peers);
+	}
+	*out = session;
+	return 0;
+}
+
+static struct session **place_of(struct sessions *sessions, haul_peer id)
+{
+	struct session **place = &sessions->by_index[id & sessions->mask];
+
+	return *place && (*place)->id == id ? place : NULL;
+}
+
+struct session *session_find(struct hub *hub, haul_peer id)
+{
+	pthread_mutex_lock(&hub->sessions.lock);
+	struct session **place = place_of(&hub->sessions, id);
+	struct session *session = place ? session_get(*place) : NULL;
+
+	pthread_mutex_unlock(&hub->sessions.lock);
+	return session;
+}
+
+int session_find_closed(struct hub *hub, haul_peer id, struct session **found)
+{
+	const uint64_t serial = id >> INDEX_BITS;
+
+	*found = NULL;
+	pthread_mutex_lock(&hub->sessions.lock);
+	const bool issued = serial && serial <= hub->sessions.serial;
+
+	/* One that has not settled still has the control thread's reference. */
+	list_for_each (session, &hub->sessions.all, struct session, node)
+		if (session->id == id && !session->view.settled)
+			*found = session_get(session);
+	pthread_mutex_unlock(&hub->sessions.lock);
+	return issued ? 0 : -ENOTCONN;
+}
+
+int session_next(struct hub *hub, haul_peer *id)
+{
+	struct sessions *sessions = &hub->sessions;
+	int error = -ENOENT;
+
+	pthread_mutex_lock(&sessions->lock);
+	struct session **last = place_of(sessions, *id);
+
+	for (struct list *node = last ? (*last)->node.next : sessions->all.next;
+	     error && node != &sessions->all; node = node->next) {
+		const haul_peer next = container_of(node, struct session, node)->id;
+
+		if (next > *id && place_of(sessions, next)) {
+			*id = next;
+			error = 0;
+		}
+	}
+	pthread_mutex_unlock(&sessions->lock);
+	return error;
+}
+
+static bool forget(struct session *session)
+{
+	struct sessions *sessions = &session->hub->sessions;
+	struct session **place = place_of(sessions, session->id);
+
+	if (place) {
+		*place = NULL;
+		sessions->count--;
+		atomic_fetch_sub(&session->refs, 1); /* the caller has another */
+	}
+	return place;
+}
+
+bool session_forget(struct session *session)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	const bool found = forget(session);
+
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+	return found;
+}
+
+struct session *session_get(struct session *session)
+{
+	atomic_fetch_add(&session->refs, 1);
+	return session;
+}
+
+static void add_rail(struct haul_counters *sum, struct rail_counters *rail, bool alone)
+{
+	if (alone) {
+		sum->ops += load_relaxed(&rail->ops);
+		sum->errors += load_relaxed(&rail->errors);
+	}
+	sum->replays += load_relaxed(&rail->replays);
+	sum->bytes += load_relaxed(&rail->bytes);
+	sum->wrs += load_relaxed(&rail->wrs);
+	sum->doorbells += load_relaxed(&rail->doorbells);
+	sum->completions += load_relaxed(&rail->completions);
+}
+
+void counters_add_ops(struct haul_counters *sum, struct op_counters *ops)
+{
+	sum->errors += load_relaxed(&ops->errors);
+	sum->timeouts += load_relaxed(&ops->timeouts);
+	sum->op_registrations += load_relaxed(&ops->op_registrations);
+	sum->latency_ns += load_relaxed(&ops->latency_ns);
+	for (size_t bucket = 0; bucket < HAUL_LATENCY_BUCKETS; bucket++) {
+		const uint64_t ops_there = load_relaxed(&ops->latency[bucket]);
+
+		sum->latency[bucket] += ops_there;
+		sum->ops += ops_there;
+	}
+}
+
+static void add_tally(struct haul_counters *sum, struct tally *tally)
+{
+	if (!tally)
+		return;
+	counters_add_ops(sum, &tally->ops);
+	for (size_t rail = 0; rail < RAILS_MAX; rail++)
+		add_rail(sum, &tally->rails[rail], false);
+}
+
+void session_put(struct session *session)
+{
+	struct hub *hub = session->hub;
+
+	if (atomic_fetch_sub(&session->refs, 1) > 1)
+		return;
+	pthread_mutex_lock(&hub->sessions.lock);
+	list_remove(&session->node);
+	for (size_t worker = 0; worker < hub->config.workers; worker++) {
+		add_tally(&hub->sessions.departed[worker], session->tallies[worker]);
+		free(session->tallies[worker]);
+	}
+	pthread_mutex_unlock(&hub->sessions.lock);
+	remote_put(session->view.remote);
+	free(session);
+}
+
+static void copy_view(struct view *to, const struct view *from)
+{
+	remote_get(from->remote);
+	remote_put(to->remote);
+	*to = *from;
+}
+
+void session_publish(struct session *session, const struct view *view)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	if (session->view.state == HAUL_PEER_CLOSED)
+		session->view.settled = view->settled;
+	else
+		copy_view(&session->view, view);
+	atomic_fetch_add(&session->version, 1);
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+	hub_poke(session->hub);
+}
+
+uint32_t session_read(struct session *session, struct view *copy)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	const uint32_t version = session->version;
+
+	copy_view(copy, &session->view);
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+	return version;
+}
+
+void session_close(struct session *session, const char *reason)
+{
+	struct hub *hub = session->hub;
+
+	/* In one step, so that no worker meets a new session at this index while this is open. */
+	pthread_mutex_lock(&hub->sessions.lock);
+	const bool found = forget(session);
+
+	if (found) {
+		session->view.state = HAUL_PEER_CLOSED;
+		session->view.error = -ECANCELED;
+		text_format(session->view.reason, sizeof(session->view.reason), "%s", reason);
+		atomic_fetch_add(&session->version, 1);
+	}
+	pthread_mutex_unlock(&hub->sessions.lock);
+	if (!found)
+		return;
+	hub_poke(hub);
+	mailbox_post(&hub->control, &session->closing, 0);
+}
+
+struct tally *session_tally(struct session *session, unsigned worker)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	if (!session->tallies[worker])
+		session->tallies[worker] = calloc_lines(sizeof(struct tally));
+	struct tally *tally = session->tallies[worker];
+
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+	return tally;
+}
+
+enum haul_transport view_transport(const struct view *view)
+{
+	enum haul_transport best = HAUL_TRANSPORT_NONE;
+
+	for (uint32_t i = 0; i < view->rail_count; i++)
+		if (view->rails[i].state == RAIL_UP && (!best || view->rails[i].transport < best))
+			best = view->rails[i].transport;
+	return best;
+}
+
+void session_counters(struct session *session, unsigned rail, struct haul_counters *sum)
+{
+	pthread_mutex_lock(&session->hub->sessions.lock);
+	for (size_t worker = 0; worker < session->hub->config.workers; worker++) {
+		struct tally *tally = session->tallies[worker];
+
+		if (rail == RAILS_MAX)
+			add_tally(sum, tally);
+		else if (tally)
+			add_rail(sum, &tally->rails[rail], true);
+	}
+	pthread_mutex_unlock(&session->hub->sessions.lock);
+}
+
+void sessions_counters(struct hub *hub, unsigned worker, struct haul_counters *sum)
+{
+	/* The struct is nothing but totals. */
+	const uint64_t *departed = (const uint64_t *)&hub->sessions.departed[worker];
+	uint64_t *totals = (uint64_t *)sum;
+
+	pthread_mutex_lock(&hub->sessions.lock);
+	for (size_t i = 0; i < sizeof(*sum) / sizeof(*totals); i++)
+		totals[i] += departed[i];
+	list_for_each (session, &hub->sessions.all, struct session, node)
+		add_tally(sum, session->tallies[worker]);
+	pthread_mutex_unlock(&hub->sessions.lock);
+}
