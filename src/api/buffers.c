@@ -6,7 +6,7 @@
 static void *allocate(struct haul_engine *engine, size_t alignment, size_t size)
 {
 	void *block = NULL;
-	const int error = engine ? arena_alloc(engine->hub.memory, alignment, size, &block)
+	const int error = engine ? arena_alloc(engine->shared.memory, alignment, size, &block)
 				 : fail(-EINVAL, "cannot allocate: engine is NULL");
 
 	if (unlikely(error))
@@ -27,13 +27,13 @@ void *haul_alloc_aligned(struct haul_engine *engine, size_t alignment, size_t si
 int haul_free(struct haul_engine *engine, void *block)
 {
 	REQUIRE(engine);
-	return arena_free(engine->hub.memory, block);
+	return arena_free(engine->shared.memory, block);
 }
 
 int haul_reserve(struct haul_engine *engine, size_t size)
 {
 	REQUIRE(engine);
-	return arena_reserve(engine->hub.memory, size);
+	return arena_reserve(engine->shared.memory, size);
 }
 
 int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
@@ -42,7 +42,7 @@ int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_
 	REQUIRE(engine);
 	REQUIRE(info);
 	struct haul_chunk_info chunk;
-	const int error = arena_chunk(engine->hub.memory, index, &chunk);
+	const int error = arena_chunk(engine->shared.memory, index, &chunk);
 
 	if (!error)
 		copy_out(info, size, &chunk, sizeof(chunk));
@@ -54,7 +54,7 @@ int haul_register(struct haul_engine *engine, void *base, size_t length,
 {
 	REQUIRE(engine);
 	REQUIRE(region);
-	return region_register(engine->hub.memory, base, length, region);
+	return region_register(engine->shared.memory, base, length, region);
 }
 
 int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, size_t length,
@@ -62,7 +62,7 @@ int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, si
 {
 	REQUIRE(engine);
 	REQUIRE(region);
-	return region_register_dmabuf(engine->hub.memory, fd, offset, length, region);
+	return region_register_dmabuf(engine->shared.memory, fd, offset, length, region);
 }
 
 void *haul_region_base(const struct haul_region *region)
@@ -96,7 +96,7 @@ int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t
 	REQUIRE(engine);
 	REQUIRE(name);
 	REQUIRE(share);
-	return exposure_add(engine->hub.memory, name, base, length, rights, share);
+	return exposure_add(engine->shared.memory, name, base, length, rights, share);
 }
 
 int haul_expose_mappable(struct haul_engine *engine, const char *name, size_t length,
@@ -105,7 +105,7 @@ int haul_expose_mappable(struct haul_engine *engine, const char *name, size_t le
 	REQUIRE(engine);
 	REQUIRE(name);
 	REQUIRE(share);
-	return exposure_add_mappable(engine->hub.memory, name, length, rights, share);
+	return exposure_add_mappable(engine->shared.memory, name, length, rights, share);
 }
 
 void *haul_share_base(const struct haul_share *share)

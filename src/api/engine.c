@@ -40,9 +40,9 @@ static int next_cpu(const cpu_set_t *cpus, int cpu)
  * Unless they are named, CPUs are taken from just after the caller's own. That keeps the first
  * worker off it, and keeps engines in different processes from all choosing the same ones.
  */
-static int start_workers(struct hub *hub)
+static int start_workers(struct engine_shared *shared)
 {
-	const struct config *config = &hub->config;
+	const struct config *config = &shared->config;
 	cpu_set_t cpus = config->cpus;
 	int cpu = CPU_COUNT(&cpus) ? -1 : sched_getcpu();
 	const bool known =
@@ -53,10 +53,10 @@ static int start_workers(struct hub *hub)
 	for (size_t i = 0; i < config->workers && !error; i++) {
 		if (pin) {
 			cpu = next_cpu(&cpus, cpu);
-			hub->workers[i]->numa_node = numa_node_of(cpu);
+			shared->workers[i]->numa_node = numa_node_of(cpu);
 		}
 		if (!config->reactor)
-			error = worker_start(hub->workers[i], pin ? cpu : -1);
+			error = worker_start(shared->workers[i], pin ? cpu : -1);
 	}
 	return error;
 }
@@ -71,34 +71,35 @@ static int open_transports(struct haul_engine *engine)
 	int error = 0;
 
 	for (enum haul_transport kind = HAUL_TRANSPORT_SHM; kind < TRANSPORTS && !error; kind++)
-		if (config_allows(&engine->hub.config, kind))
+		if (config_allows(&engine->shared.config, kind))
 			error = all[kind]->open(&engine->control.host,
-						&engine->hub.transports[kind]);
+						&engine->shared.transports[kind]);
 	return error;
 }
 
 static int assemble(struct haul_engine *engine)
 {
-	struct hub *hub = &engine->hub;
+	struct engine_shared *shared = &engine->shared;
 	int error = 0;
 
-	while (!error && !hub->instance)
-		error = random_fill(&hub->instance, sizeof(hub->instance));
+	while (!error && !shared->instance)
+		error = random_fill(&shared->instance, sizeof(shared->instance));
 	if (!error)
-		error = memory_open(&hub->config, &hub->log, hub->instance, &hub->memory);
-	for (unsigned i = 0; i < hub->config.workers && !error; i++)
-		error = worker_new(hub, i, &hub->workers[i]);
+		error = memory_open(&shared->config, &shared->log, shared->instance,
+				    &shared->memory);
+	for (unsigned i = 0; i < shared->config.workers && !error; i++)
+		error = worker_new(shared, i, &shared->workers[i]);
 	if (!error)
-		error = control_init(&engine->control, hub);
+		error = control_init(&engine->control, shared);
 	engine->has_control = !error;
 	if (!error)
 		error = open_transports(engine);
 	if (!error)
-		error = runner_start(&hub->registrar);
+		error = job_thread_start(&shared->registrar);
 	if (!error)
-		error = runner_start(&hub->revoker);
+		error = job_thread_start(&shared->revoker);
 	if (!error)
-		error = start_workers(hub);
+		error = start_workers(shared);
 	return error ? error : control_start(&engine->control);
 }
 
@@ -109,20 +110,20 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 
 	if (!engine)
 		return fail(-ENOMEM, "out of memory for an engine");
-	struct hub *hub = &engine->hub;
-	int error = config_load(&hub->config, config);
+	struct engine_shared *shared = &engine->shared;
+	int error = config_load(&shared->config, config);
 
 	if (!error)
-		error = sessions_init(&hub->sessions, &hub->config);
+		error = sessions_init(&shared->sessions, &shared->config);
 	if (error) {
 		free(engine);
 		return error;
 	}
 	engine->refs = 1;
-	log_init(&hub->log, &hub->config);
-	topics_init(&hub->topics);
-	runner_init(&hub->registrar, "haul-registrar");
-	runner_init(&hub->revoker, "haul-revoker");
+	log_init(&shared->log, &shared->config);
+	subscriptions_init(&shared->subscriptions);
+	job_thread_init(&shared->registrar, "haul-registrar");
+	job_thread_init(&shared->revoker, "haul-revoker");
 	error = assemble(engine);
 	if (!error) {
 		*out = engine;
@@ -139,44 +140,44 @@ void haul_engine_close(struct haul_engine *engine)
 {
 	if (!engine)
 		return;
-	struct hub *hub = &engine->hub;
+	struct engine_shared *shared = &engine->shared;
 
 	if (engine->has_control) {
 		control_close(&engine->control);
-		for (size_t i = 0; i < hub->config.workers; i++)
-			worker_stop(hub->workers[i]);
+		for (size_t i = 0; i < shared->config.workers; i++)
+			worker_stop(shared->workers[i]);
 		control_stop(&engine->control);
-		for (size_t i = 0; i < hub->config.workers; i++)
-			queues_shut(hub->workers[i]);
+		for (size_t i = 0; i < shared->config.workers; i++)
+			queues_shut(shared->workers[i]);
 	}
-	runner_fini(&hub->registrar);
-	runner_fini(&hub->revoker);
+	job_thread_fini(&shared->registrar);
+	job_thread_fini(&shared->revoker);
 	for (size_t i = 0; i < TRANSPORTS; i++)
-		if (hub->transports[i] && hub->transports[i]->ops->halt)
-			hub->transports[i]->ops->halt(hub->transports[i]);
+		if (shared->transports[i] && shared->transports[i]->ops->halt)
+			shared->transports[i]->ops->halt(shared->transports[i]);
 	engine_put(engine);
 }
 
 void engine_put(struct haul_engine *engine)
 {
-	struct hub *hub = &engine->hub;
+	struct engine_shared *shared = &engine->shared;
 
 	if (atomic_fetch_sub(&engine->refs, 1) > 1)
 		return;
-	for (size_t i = 0; i < hub->config.workers && hub->workers[i]; i++)
-		worker_empty(hub->workers[i]);
-	if (hub->memory)
-		memory_close(hub->memory);
+	for (size_t i = 0; i < shared->config.workers && shared->workers[i]; i++)
+		worker_empty(shared->workers[i]);
+	if (shared->memory)
+		memory_close(shared->memory);
 	for (size_t i = 0; i < TRANSPORTS; i++)
-		if (hub->transports[i])
-			hub->transports[i]->ops->close(hub->transports[i]);
+		if (shared->transports[i])
+			shared->transports[i]->ops->close(shared->transports[i]);
 	if (engine->has_control)
 		control_fini(&engine->control);
-	for (size_t i = 0; i < hub->config.workers && hub->workers[i]; i++)
-		worker_free(hub->workers[i]);
-	topics_fini(&hub->topics);
-	sessions_fini(&hub->sessions);
-	log_fini(&hub->log);
+	for (size_t i = 0; i < shared->config.workers && shared->workers[i]; i++)
+		worker_free(shared->workers[i]);
+	subscriptions_fini(&shared->subscriptions);
+	sessions_fini(&shared->sessions);
+	log_fini(&shared->log);
 	free(engine);
 }
 
@@ -185,7 +186,7 @@ int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_p
 {
 	REQUIRE(engine);
 	REQUIRE(info);
-	struct transport *verbs = engine->hub.transports[HAUL_TRANSPORT_VERBS];
+	struct transport *verbs = engine->shared.transports[HAUL_TRANSPORT_VERBS];
 	struct haul_port_info port = { 0 };
 
 	if (!verbs)

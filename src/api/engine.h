@@ -4,7 +4,7 @@
 #include "control/control.h"
 
 struct haul_engine {
-	struct hub hub;
+	struct engine_shared shared;
 	struct control control;
 	bool has_control;
 	_Atomic uint32_t refs; /* the application's, and one for each queue */

@@ -7,7 +7,7 @@
 static void add_worker(struct haul_worker *worker, struct haul_counters *sum)
 {
 	counters_add_ops(sum, &worker->counters);
-	sessions_counters(worker->hub, worker->index, sum);
+	sessions_counters(worker->shared, worker->index, sum);
 }
 
 int haul_worker_counters(struct haul_worker *worker, struct haul_counters *counters, size_t size)
@@ -27,9 +27,9 @@ int haul_engine_counters(struct haul_engine *engine, struct haul_counters *count
 	REQUIRE(counters);
 	struct haul_counters sum = { 0 };
 
-	for (size_t i = 0; i < engine->hub.config.workers; i++)
-		add_worker(engine->hub.workers[i], &sum);
-	memory_counters(engine->hub.memory, &sum);
+	for (size_t i = 0; i < engine->shared.config.workers; i++)
+		add_worker(engine->shared.workers[i], &sum);
+	memory_counters(engine->shared.memory, &sum);
 	copy_out(counters, size, &sum, sizeof(sum));
 	return 0;
 }
@@ -154,13 +154,13 @@ static bool sample_all(struct haul_engine *engine, struct list *samples)
 	haul_engine_counters(engine, &sample.counters, sizeof(sample.counters));
 	bool kept = keep(samples, &sample);
 
-	for (size_t i = 0; kept && i < engine->hub.config.workers; i++) {
+	for (size_t i = 0; kept && i < engine->shared.config.workers; i++) {
 		sample = (struct sample){ .scope = WORKER };
 		add_number_label(&sample, "worker", i);
-		add_worker(engine->hub.workers[i], &sample.counters);
+		add_worker(engine->shared.workers[i], &sample.counters);
 		kept = keep(samples, &sample);
 	}
-	for (haul_peer peer = 0; kept && !session_next(&engine->hub, &peer);)
+	for (haul_peer peer = 0; kept && !session_next(&engine->shared, &peer);)
 		kept = sample_peer(engine, peer, samples);
 	return kept;
 }

@@ -9,7 +9,7 @@ struct request {
 	unsigned index;
 	const char *text;
 	void *data;
-	int (*about_peer)(struct peer *peer, struct request *request);
+	int (*about_peer)(struct control_peer *peer, struct request *request);
 };
 
 static int stale(haul_peer id)
@@ -21,7 +21,7 @@ static int stale(haul_peer id)
 static int find_peer(struct control *control, void *arg)
 {
 	struct request *request = arg;
-	struct session *session = session_find(control->hub, request->id);
+	struct session *session = session_find(control->shared, request->id);
 
 	if (!session)
 		return stale(request->id);
@@ -74,8 +74,8 @@ int haul_engine_address(struct haul_engine *engine, unsigned index, char address
 static int dial(struct control *control, void *arg)
 {
 	struct request *request = arg;
-	struct peer *peer;
-	const int error = peer_new(control, true, &peer);
+	struct control_peer *peer;
+	const int error = control_peer_new(control, true, &peer);
 
 	if (error)
 		return error;
@@ -110,7 +110,7 @@ int haul_connect(struct haul_engine *engine, const char *address, haul_peer *pee
 int haul_peer_close(struct haul_engine *engine, haul_peer peer)
 {
 	REQUIRE(engine);
-	struct session *session = session_find(&engine->hub, peer);
+	struct session *session = session_find(&engine->shared, peer);
 
 	if (!session)
 		return stale(peer);
@@ -122,7 +122,7 @@ int haul_peer_close(struct haul_engine *engine, haul_peer peer)
 int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user)
 {
 	REQUIRE(engine);
-	struct session *session = session_find(&engine->hub, peer);
+	struct session *session = session_find(&engine->shared, peer);
 
 	if (!session)
 		return stale(peer);
@@ -135,21 +135,21 @@ int haul_peer_next(struct haul_engine *engine, haul_peer *peer)
 {
 	REQUIRE(engine);
 	REQUIRE(peer);
-	return session_next(&engine->hub, peer) ? fail(-ENOENT, "there are no more peers") : 0;
+	return session_next(&engine->shared, peer) ? fail(-ENOENT, "there are no more peers") : 0;
 }
 
 /* ---- Looking at a peer ---- */
 
-static int describe_peer(struct peer *peer, struct request *request)
+static int describe_peer(struct control_peer *peer, struct request *request)
 {
 	struct haul_peer_info *info = request->data;
 
 	info->instance = peer->theirs.instance;
-	info->state = peer->view.state;
-	info->transport = peer->conn ? view_transport(&peer->view) : HAUL_TRANSPORT_NONE;
-	info->dialled = peer->view.dialled;
-	info->error = peer->view.error;
-	text_format(info->reason, sizeof(info->reason), "%s", peer->view.reason);
+	info->state = peer->snapshot.state;
+	info->transport = peer->conn ? snapshot_transport(&peer->snapshot) : HAUL_TRANSPORT_NONE;
+	info->dialled = peer->snapshot.dialled;
+	info->error = peer->snapshot.error;
+	text_format(info->reason, sizeof(info->reason), "%s", peer->snapshot.reason);
 	text_format(info->address, sizeof(info->address), "%s", peer->address);
 	text_format(info->key_id, sizeof(info->key_id), "%s", peer->key_id);
 	return 0;
@@ -170,7 +170,7 @@ int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_p
 	return error;
 }
 
-static int explain(struct peer *peer, struct request *request)
+static int explain(struct control_peer *peer, struct request *request)
 {
 	transport_explain(peer, request->index, request->data);
 	return 0;
@@ -189,15 +189,15 @@ int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_tran
 			.id = peer, .index = transport, .data = text, .about_peer = explain });
 }
 
-static int check_rail(const struct peer *peer, unsigned index)
+static int check_rail(const struct control_peer *peer, unsigned index)
 {
-	if (index >= peer->view.rail_count)
+	if (index >= peer->snapshot.rail_count)
 		return fail(-ENOENT, "the peer has %u rails, so none has index %u",
-			    peer->view.rail_count, index);
+			    peer->snapshot.rail_count, index);
 	return 0;
 }
 
-static int describe_rail(struct peer *peer, struct request *request)
+static int describe_rail(struct control_peer *peer, struct request *request)
 {
 	struct haul_rail_info *info = request->data;
 	const unsigned index = request->index;
@@ -205,12 +205,12 @@ static int describe_rail(struct peer *peer, struct request *request)
 
 	if (error)
 		return error;
-	info->transport = peer->view.rails[index].transport;
-	info->up = peer->conn && peer->view.rails[index].state == RAIL_UP;
+	info->transport = peer->snapshot.rails[index].transport;
+	info->up = peer->conn && peer->snapshot.rails[index].state == RAIL_UP;
 	rail_name(peer, index, info->name, sizeof(info->name));
 	if (!info->up)
 		text_format(info->reason, sizeof(info->reason), "%s",
-			    peer->conn ? peer->rails[index].reason : peer->view.reason);
+			    peer->conn ? peer->rails[index].reason : peer->snapshot.reason);
 	return 0;
 }
 
@@ -230,18 +230,18 @@ int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail
 	return error;
 }
 
-static int read_setting(struct peer *peer, struct request *request)
+static int read_setting(struct control_peer *peer, struct request *request)
 {
-	struct config settings = peer->control->hub->config;
+	struct config settings = peer->control->shared->config;
 	const int error = check_rail(peer, request->index);
 
 	if (error)
 		return error;
-	list_for_each (line, &peer->lines, struct line, node) {
-		if (line->tether->rail != request->index || !line->live || line->stopped)
+	list_for_each (lane, &peer->lanes, struct control_lane, node) {
+		if (lane->worker_lane->rail != request->index || !lane->live || lane->stopped)
 			continue;
-		if (line->lane->ops->settings)
-			line->lane->ops->settings(line->lane, &settings);
+		if (lane->io->ops->settings)
+			lane->io->ops->settings(lane->io, &settings);
 		return config_number(&settings, request->text, request->data);
 	}
 	return fail(-ENOTCONN, "the rail has no live lane; lanes open when ops need them");
@@ -266,15 +266,15 @@ int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail,
 static int read_counters(struct haul_engine *engine, haul_peer peer, bool one_rail, unsigned rail,
 			 struct haul_counters *counters, size_t size)
 {
-	struct session *session = session_find(&engine->hub, peer);
+	struct session *session = session_find(&engine->shared, peer);
 	struct haul_counters sum = { 0 };
-	struct view view = { 0 };
+	struct session_snapshot snapshot = { 0 };
 
 	if (!session)
 		return stale(peer);
-	session_read(session, &view);
-	remote_put(view.remote);
-	const bool exists = !one_rail || rail < view.rail_count;
+	session_read(session, &snapshot);
+	remote_engine_put(snapshot.remote);
+	const bool exists = !one_rail || rail < snapshot.rail_count;
 
 	if (exists)
 		session_counters(session, one_rail ? rail : RAILS_MAX, &sum);

@@ -20,7 +20,7 @@ static int check_attr(const struct haul_engine *engine, const struct haul_queue_
 		return fail(-EINVAL,
 			    "a queue's depth is at most %u, and its peer_depth at most its depth",
 			    DEPTH_MAX);
-	if (attr->flags & HAUL_QUEUE_ON_WORKER && attr->worker >= engine->hub.config.workers)
+	if (attr->flags & HAUL_QUEUE_ON_WORKER && attr->worker >= engine->shared.config.workers)
 		return fail(-EINVAL, "there is no worker %u: the engine has %u", attr->worker,
 			    haul_worker_count(engine));
 	return 0;
@@ -45,7 +45,7 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 
 	if (!(use.flags & HAUL_QUEUE_ON_WORKER))
 		use.worker = serial % haul_worker_count(engine);
-	error = queue_new(engine->hub.workers[use.worker], use.depth, use.peer_depth, serial,
+	error = queue_new(engine->shared.workers[use.worker], use.depth, use.peer_depth, serial,
 			  queue);
 	if (error)
 		return error;
@@ -107,13 +107,13 @@ int haul_subscribe(struct haul_queue *queue, uint32_t topic)
 	if (topic > HAUL_TOPIC_PEERS)
 		return fail(-EINVAL, "%#x is neither a method nor a topic that this library knows",
 			    topic);
-	return topics_add(&queue->engine->hub.topics, queue, topic);
+	return subscriptions_add(&queue->engine->shared.subscriptions, queue, topic);
 }
 
 int haul_unsubscribe(struct haul_queue *queue, uint32_t topic)
 {
 	REQUIRE(queue);
-	return topics_remove(&queue->engine->hub.topics, queue, topic);
+	return subscriptions_remove(&queue->engine->shared.subscriptions, queue, topic);
 }
 
 int haul_release(struct haul_message *message)
@@ -126,7 +126,7 @@ int haul_release(struct haul_message *message)
 
 unsigned haul_worker_count(const struct haul_engine *engine)
 {
-	return engine ? (unsigned)engine->hub.config.workers : 0;
+	return engine ? (unsigned)engine->shared.config.workers : 0;
 }
 
 int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_worker **worker)
@@ -136,7 +136,7 @@ int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_work
 	if (index >= haul_worker_count(engine))
 		return fail(-ENOENT, "there is no worker %u: the engine has %u", index,
 			    haul_worker_count(engine));
-	*worker = engine->hub.workers[index];
+	*worker = engine->shared.workers[index];
 	return 0;
 }
 

@@ -3,81 +3,82 @@
 
 #include "base/thread.h"
 
-static void *run_errands(void *arg)
+static void *run_jobs(void *arg)
 {
-	struct runner *runner = arg;
+	struct job_thread *job_thread = arg;
 
-	pthread_mutex_lock(&runner->lock);
-	while (!runner->stopping || !list_empty(&runner->errands)) {
-		if (list_empty(&runner->errands)) {
-			pthread_cond_wait(&runner->wake, &runner->lock);
+	pthread_mutex_lock(&job_thread->lock);
+	while (!job_thread->stopping || !list_empty(&job_thread->jobs)) {
+		if (list_empty(&job_thread->jobs)) {
+			pthread_cond_wait(&job_thread->wake, &job_thread->lock);
 			continue;
 		}
-		struct errand *errand = list_first(&runner->errands, struct errand, node);
+		struct job *job = list_first(&job_thread->jobs, struct job, node);
 
-		list_remove(&errand->node);
-		pthread_mutex_unlock(&runner->lock);
-		errand->run(errand);
-		mailbox_post(errand->reply_to, &errand->done, 0);
-		pthread_mutex_lock(&runner->lock);
+		list_remove(&job->node);
+		pthread_mutex_unlock(&job_thread->lock);
+		job->run(job);
+		mailbox_post(job->reply_to, &job->done, 0);
+		pthread_mutex_lock(&job_thread->lock);
 	}
-	pthread_mutex_unlock(&runner->lock);
+	pthread_mutex_unlock(&job_thread->lock);
 	return NULL;
 }
 
-void runner_init(struct runner *runner, const char *name)
+void job_thread_init(struct job_thread *job_thread, const char *name)
 {
-	*runner = (struct runner){
+	*job_thread = (struct job_thread){
 		.name = name,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 	};
-	list_init(&runner->errands);
+	list_init(&job_thread->jobs);
 }
 
-void runner_fini(struct runner *runner)
+void job_thread_fini(struct job_thread *job_thread)
 {
-	pthread_mutex_lock(&runner->lock);
-	runner->stopping = true;
-	pthread_cond_signal(&runner->wake);
-	pthread_mutex_unlock(&runner->lock);
-	if (runner->started)
-		pthread_join(runner->thread, NULL);
-	pthread_cond_destroy(&runner->wake);
-	pthread_mutex_destroy(&runner->lock);
+	pthread_mutex_lock(&job_thread->lock);
+	job_thread->stopping = true;
+	pthread_cond_signal(&job_thread->wake);
+	pthread_mutex_unlock(&job_thread->lock);
+	if (job_thread->started)
+		pthread_join(job_thread->thread, NULL);
+	pthread_cond_destroy(&job_thread->wake);
+	pthread_mutex_destroy(&job_thread->lock);
 }
 
-int runner_start(struct runner *runner)
+int job_thread_start(struct job_thread *job_thread)
 {
 	int error = 0;
 
-	pthread_mutex_lock(&runner->lock);
-	if (!runner->started)
-		error = thread_start(&runner->thread, runner->name, -1, run_errands, runner);
-	runner->started = !error;
-	pthread_mutex_unlock(&runner->lock);
+	pthread_mutex_lock(&job_thread->lock);
+	if (!job_thread->started)
+		error = thread_start(&job_thread->thread, job_thread->name, -1, run_jobs,
+				     job_thread);
+	job_thread->started = !error;
+	pthread_mutex_unlock(&job_thread->lock);
 	return error;
 }
 
-int runner_add(struct runner *runner, struct errand *errand)
+int job_thread_add(struct job_thread *job_thread, struct job *job)
 {
-	const int error = runner_start(runner);
+	const int error = job_thread_start(job_thread);
 
 	if (error)
 		return error;
-	pthread_mutex_lock(&runner->lock);
-	list_append(&runner->errands, &errand->node);
-	pthread_cond_signal(&runner->wake);
-	pthread_mutex_unlock(&runner->lock);
+	pthread_mutex_lock(&job_thread->lock);
+	list_append(&job_thread->jobs, &job->node);
+	pthread_cond_signal(&job_thread->wake);
+	pthread_mutex_unlock(&job_thread->lock);
 	return 0;
 }
 
-bool runner_withdraw(struct runner *runner, struct errand *errand)
+bool job_thread_withdraw(struct job_thread *job_thread, struct job *job)
 {
-	pthread_mutex_lock(&runner->lock);
-	const bool waiting = !list_empty(&errand->node);
+	pthread_mutex_lock(&job_thread->lock);
+	const bool waiting = !list_empty(&job->node);
 
-	list_remove(&errand->node);
-	pthread_mutex_unlock(&runner->lock);
+	list_remove(&job->node);
+	pthread_mutex_unlock(&job_thread->lock);
 	return waiting;
 }

@@ -3,31 +3,31 @@
 
 #include "base/mailbox.h"
 
-/* run() is called on the runner's thread, and then `done` is posted to `reply_to`. */
-struct errand {
+/* run() is called on the job thread's thread, and then `done` is posted to `reply_to`. */
+struct job {
 	struct mail done;
 	struct mailbox *reply_to;
-	void (*run)(struct errand *errand);
+	void (*run)(struct job *job);
 	struct list node;
 };
 
-struct runner {
+struct job_thread {
 	const char *name;
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
-	struct list errands;
+	struct list jobs;
 	pthread_t thread;
 	bool started, stopping;
 };
 
-void runner_init(struct runner *runner, const char *name);
+void job_thread_init(struct job_thread *job_thread, const char *name);
 
 /* Runs what is left first. */
-void runner_fini(struct runner *runner);
+void job_thread_fini(struct job_thread *job_thread);
 
 /* Any thread. Fails only if the thread had to be started, and could not be. */
-int runner_start(struct runner *runner);
-int runner_add(struct runner *runner, struct errand *errand);
+int job_thread_start(struct job_thread *job_thread);
+int job_thread_add(struct job_thread *job_thread, struct job *job);
 
-/* Takes back an errand that has not begun, and says whether it could. */
-bool runner_withdraw(struct runner *runner, struct errand *errand);
+/* Takes back a job that has not begun, and says whether it could. */
+bool job_thread_withdraw(struct job_thread *job_thread, struct job *job);

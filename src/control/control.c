@@ -30,7 +30,7 @@ static void sweep(struct control *control)
 	control->sweep_at = NEVER;
 	listeners_sweep(control);
 	handshakes_sweep(control);
-	peers_sweep(control);
+	control_peers_sweep(control);
 }
 
 static uint64_t tick_transports(struct control *control)
@@ -38,7 +38,7 @@ static uint64_t tick_transports(struct control *control)
 	uint64_t next = NEVER;
 
 	for (size_t i = 0; i < TRANSPORTS; i++) {
-		struct transport *transport = control->hub->transports[i];
+		struct transport *transport = control->shared->transports[i];
 
 		if (transport && transport->ops->tick) {
 			const uint64_t wanted = transport->ops->tick(transport, control->now);
@@ -60,7 +60,7 @@ static void *run(void *arg)
 			    clock_timeout_ms(clock_now(), MIN(tick_at, control->sweep_at)));
 		control->now = clock_now();
 		poller_dispatch(&control->poller, 0);
-		mailbox_deliver(&control->hub->control);
+		mailbox_deliver(&control->shared->control);
 		if (control->now >= control->sweep_at)
 			sweep(control);
 	}
@@ -69,7 +69,7 @@ static void *run(void *arg)
 
 static void read_ports(struct control *control)
 {
-	struct transport *verbs = control->hub->transports[HAUL_TRANSPORT_VERBS];
+	struct transport *verbs = control->shared->transports[HAUL_TRANSPORT_VERBS];
 
 	control->ports.count = verbs ? (uint8_t)verbs->ops->ports(verbs, control->ports.all) : 0;
 	if (verbs && !control->ports.count)
@@ -81,7 +81,7 @@ static void ports_changed(struct transport_host *host)
 	struct control *control = container_of(host, struct control, host);
 
 	read_ports(control);
-	peers_ports_changed(control);
+	control_peers_ports_changed(control);
 }
 
 /* Without /proc the boot id stays empty, and no peer is taken to be on this host. */
@@ -99,20 +99,20 @@ static void identify(struct host *host)
 	host->user = geteuid();
 }
 
-int control_init(struct control *control, struct hub *hub)
+int control_init(struct control *control, struct engine_shared *shared)
 {
-	const struct config *config = &hub->config;
+	const struct config *config = &shared->config;
 
-	control->hub = hub;
+	control->shared = shared;
 	control->host = (struct transport_host){
 		.config = config,
-		.log = &hub->log,
-		.memory = hub->memory,
+		.log = &shared->log,
+		.memory = shared->memory,
 		.control = &control->poller,
 		.ports_changed = ports_changed,
 	};
 	for (size_t i = 0; i < config->workers; i++)
-		control->host.workers[i] = &hub->workers[i]->poller;
+		control->host.workers[i] = &shared->workers[i]->poller;
 	control->now = clock_now();
 	control->sweep_at = NEVER;
 	list_init(&control->listeners);
@@ -120,8 +120,8 @@ int control_init(struct control *control, struct hub *hub)
 	list_init(&control->peers);
 	list_init(&control->remotes);
 	list_init(&control->fences);
-	peers_init(control);
-	lines_init(control);
+	control_peers_init(control);
+	control_lanes_init(control);
 	identify(&control->identity);
 
 	int error = *config->key_file && config->auth != AUTH_NONE
@@ -134,8 +134,8 @@ int control_init(struct control *control, struct hub *hub)
 		keys_wipe(&control->keys);
 		return error;
 	}
-	runner_init(&control->resolver, "haul-resolver");
-	mailbox_init(&hub->control, &control->poller);
+	job_thread_init(&control->resolver, "haul-resolver");
+	mailbox_init(&shared->control, &control->poller);
 	return 0;
 }
 
@@ -176,7 +176,7 @@ int control_call(struct control *control, int (*function)(struct control *contro
 
 	sem_init(&call.done, 0, 0);
 	mail_init(&call.mail, answer_call);
-	mailbox_post(&control->hub->control, &call.mail, 0);
+	mailbox_post(&control->shared->control, &call.mail, 0);
 	while (sem_wait(&call.done))
 		;
 	sem_destroy(&call.done);
@@ -186,12 +186,12 @@ int control_call(struct control *control, int (*function)(struct control *contro
 static int close_all(struct control *control, void *arg)
 {
 	(void)arg;
-	control->hub->closing = true;
+	control->shared->closing = true;
 	listeners_close(control);
 	handshakes_abandon(control, NULL);
-	list_for_each (peer, &control->peers, struct peer, node) {
+	list_for_each (peer, &control->peers, struct control_peer, node) {
 		session_close(peer->session, "the engine was closed");
-		peer_close(peer, -ECANCELED, "the engine was closed");
+		control_peer_close(peer, -ECANCELED, "the engine was closed");
 	}
 	return 0;
 }
@@ -215,8 +215,8 @@ void control_stop(struct control *control)
 		control_call(control, stop_running, NULL);
 		pthread_join(control->thread, NULL);
 	}
-	runner_fini(&control->resolver);
-	mailbox_deliver(&control->hub->control);
+	job_thread_fini(&control->resolver);
+	mailbox_deliver(&control->shared->control);
 	sweep(control);
 	fences_free(control);
 }
@@ -224,6 +224,6 @@ void control_stop(struct control *control)
 void control_fini(struct control *control)
 {
 	keys_wipe(&control->keys);
-	mailbox_fini(&control->hub->control);
+	mailbox_fini(&control->shared->control);
 	poller_fini(&control->poller);
 }

@@ -10,7 +10,7 @@
 #define ENDED_MAX 4096
 
 struct control {
-	struct hub *hub;
+	struct engine_shared *shared;
 	struct transport_host host;
 	struct poller poller;
 	pthread_t thread;
@@ -20,7 +20,7 @@ struct control {
 	struct host identity;
 	struct ports ports;
 	char no_ports[HAUL_TEXT_MAX]; /* why, if there are none */
-	struct runner resolver;
+	struct job_thread resolver;
 	struct list listeners, handshakes, peers, remotes, fences;
 	uint32_t accepting, fence_count; /* how many inbound handshakes and fences those have */
 	uint16_t next_spread;
@@ -32,7 +32,7 @@ struct control {
 /* ---- control.c: on the application's threads ---- */
 
 /* Before the transports open. */
-int control_init(struct control *control, struct hub *hub);
+int control_init(struct control *control, struct engine_shared *shared);
 int control_start(struct control *control);
 
 /* Runs a function on the control thread, and returns its result with its error's words. */
@@ -79,13 +79,13 @@ void listeners_close(struct control *control);
 
 /* ---- handshake.c ---- */
 
-struct peer;
+struct control_peer;
 
 void handshake_accept(struct control *control, struct conn *conn);
 
 /* Ends in peer_up() or dial_failed(), unless it returns an error or is abandoned. */
-int handshake_dial(struct peer *peer, const struct address *address, uint64_t only);
+int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only);
 
 /* Those of a dialling peer, or the inbound ones for NULL. */
-void handshakes_abandon(struct control *control, const struct peer *peer);
+void handshakes_abandon(struct control *control, const struct control_peer *peer);
 void handshakes_sweep(struct control *control);

@@ -8,7 +8,7 @@
 /* A connection that lasted less than this does not end the back-off. */
 #define STEADY SECOND
 
-static void pause_after(struct peer *peer, uint32_t failures)
+static void pause_after(struct control_peer *peer, uint32_t failures)
 {
 	peer->dial.failures = failures;
 	peer->dial.retry_at =
@@ -31,7 +31,7 @@ static uint32_t own_addresses(const struct dial *dial)
 }
 
 /* Gives false for a place that the name stands for anyway. */
-static bool candidate(const struct peer *peer, uint32_t at, struct address *address)
+static bool candidate(const struct control_peer *peer, uint32_t at, struct address *address)
 {
 	const struct dial *dial = &peer->dial;
 
@@ -52,7 +52,7 @@ static bool candidate(const struct peer *peer, uint32_t at, struct address *addr
 	return true;
 }
 
-static void try_next(struct peer *peer)
+static void try_next(struct control_peer *peer)
 {
 	struct dial *dial = &peer->dial;
 	struct address address;
@@ -72,12 +72,12 @@ static void try_next(struct peer *peer)
 			note_failure(dial, error, false);
 	}
 	dial->first = 0;
-	peer_down(peer, dial->error, dial->refused, dial->cause);
+	control_peer_down(peer, dial->error, dial->refused, dial->cause);
 	pause_after(peer, dial->failures + 1);
 }
 
 /* What is at the other places may be nothing to do with the peer, so it is not held against it. */
-void dial_failed(struct peer *peer, int error, bool refused)
+void dial_failed(struct control_peer *peer, int error, bool refused)
 {
 	if (peer->dial.at < own_addresses(&peer->dial))
 		note_failure(&peer->dial, error, refused);
@@ -92,24 +92,24 @@ static void resolve(struct dial *dial, bool may_block)
 		note_failure(dial, dial->found_count, false);
 }
 
-static void resolve_name(struct errand *errand)
+static void resolve_name(struct job *job)
 {
-	resolve(container_of(errand, struct dial, resolve), true);
+	resolve(container_of(job, struct dial, resolve), true);
 }
 
 static void resolved(struct mail *mail, uint32_t bits)
 {
-	struct peer *peer = container_of(mail, struct peer, dial.resolve.done);
+	struct control_peer *peer = container_of(mail, struct control_peer, dial.resolve.done);
 
 	(void)bits;
 	peer->dial.resolving = false;
-	if (peer->view.state == HAUL_PEER_CLOSED)
+	if (peer->snapshot.state == HAUL_PEER_CLOSED)
 		control_sweep_by(peer->control, 0);
 	else
 		try_next(peer);
 }
 
-void dial_sweep(struct peer *peer)
+void dial_sweep(struct control_peer *peer)
 {
 	struct dial *dial = &peer->dial;
 
@@ -120,7 +120,7 @@ void dial_sweep(struct peer *peer)
 	dial->error = 0;
 	resolve(dial, false);
 	if (!dial->error && dial->found_count < 0) {
-		const int error = runner_add(&peer->control->resolver, &dial->resolve);
+		const int error = job_thread_add(&peer->control->resolver, &dial->resolve);
 
 		dial->resolving = !error;
 		if (!error)
@@ -130,7 +130,7 @@ void dial_sweep(struct peer *peer)
 	try_next(peer);
 }
 
-void dial_again(struct peer *peer, bool elsewhere)
+void dial_again(struct control_peer *peer, bool elsewhere)
 {
 	const bool lasted = peer->control->now - peer->changed_at >= STEADY;
 
@@ -138,21 +138,22 @@ void dial_again(struct peer *peer, bool elsewhere)
 	pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
 }
 
-void dial_init(struct peer *peer, const struct host_port *where)
+void dial_init(struct control_peer *peer, const struct host_port *where)
 {
 	struct dial *dial = &peer->dial;
 
 	dial->where = *where;
 	mail_init(&dial->resolve.done, resolved);
 	list_init(&dial->resolve.node);
-	dial->resolve.reply_to = &peer->control->hub->control;
+	dial->resolve.reply_to = &peer->control->shared->control;
 	dial->resolve.run = resolve_name;
 	pause_after(peer, 0);
 }
 
-void dial_abandon(struct peer *peer)
+void dial_abandon(struct control_peer *peer)
 {
 	handshakes_abandon(peer->control, peer);
-	if (peer->dial.resolving && runner_withdraw(&peer->control->resolver, &peer->dial.resolve))
+	if (peer->dial.resolving &&
+	    job_thread_withdraw(&peer->control->resolver, &peer->dial.resolve))
 		peer->dial.resolving = false;
 }

@@ -11,59 +11,59 @@
 /* Beyond this many, fences are dropped for the instances that have had no session for longest. */
 #define FENCES_MAX 16384
 
-struct remote *remotes_find(struct control *control, uint64_t instance)
+struct remote_engine *remote_engine_find(struct control *control, uint64_t instance)
 {
-	list_for_each (remote, &control->remotes, struct remote, node)
+	list_for_each (remote, &control->remotes, struct remote_engine, node)
 		if (remote->instance == instance)
 			return remote;
-	struct remote *remote = remote_new(instance);
+	struct remote_engine *remote = remote_engine_new(instance);
 
 	if (remote)
 		list_append(&control->remotes, &remote->node);
 	return remote;
 }
 
-void remotes_tidy(struct remote *remote)
+void remote_engine_tidy(struct remote_engine *remote)
 {
-	if (remote->peers || remote->lines)
+	if (remote->peers || remote->lanes)
 		return;
 	list_remove(&remote->node);
-	remote_put(remote);
+	remote_engine_put(remote);
 }
 
-static void free_line(struct line *line)
+static void free_lane(struct control_lane *lane)
 {
-	line->remote->lines--;
-	remotes_tidy(line->remote);
-	free(line);
+	lane->remote->lanes--;
+	remote_engine_tidy(lane->remote);
+	free(lane);
 }
 
-static void open_gate(struct control *control, struct line *line)
+static void open_gate(struct control *control, struct control_lane *lane)
 {
-	if (atomic_fetch_sub(&line->remote->fences, 1) == 1 && !control->stopping)
-		hub_poke(control->hub);
-	free_line(line);
+	if (atomic_fetch_sub(&lane->remote->fences, 1) == 1 && !control->stopping)
+		engine_poke_workers(control->shared);
+	free_lane(lane);
 }
 
-static void lift(struct control *control, struct line *fence)
+static void lift(struct control *control, struct control_lane *fence)
 {
 	list_remove(&fence->node);
 	control->fence_count--;
 	open_gate(control, fence);
 }
 
-static void tell_gone(struct peer *peer, const struct line *line, bool ask)
+static void tell_gone(struct control_peer *peer, const struct control_lane *lane, bool ask)
 {
 	struct record record = { .type = RECORD_LANE_GONE,
-				 .lane = { .id = line->spec.id, .ask = ask, .path = line->path } };
+				 .lane = { .id = lane->spec.id, .ask = ask, .path = lane->path } };
 
-	text_format(record.lane.why, sizeof(record.lane.why), "%s", line->why);
-	peer_send(peer, &record);
+	text_format(record.lane.why, sizeof(record.lane.why), "%s", lane->why);
+	control_peer_send(peer, &record);
 }
 
 static void drop_an_orphan(struct control *control)
 {
-	list_for_each (fence, &control->fences, struct line, node) {
+	list_for_each (fence, &control->fences, struct control_lane, node) {
 		if (!fence->remote->peers) {
 			lift(control, fence);
 			return;
@@ -71,66 +71,67 @@ static void drop_an_orphan(struct control *control)
 	}
 }
 
-void fence_or_free(struct control *control, struct line *line, bool fence)
+void fence_or_free(struct control *control, struct control_lane *lane, bool fence)
 {
-	const bool ask = fence && !line->gone_there;
+	const bool ask = fence && !lane->gone_there;
 
-	if (ask || line->asked) {
-		list_for_each (peer, &control->peers, struct peer, node)
-			if (peer->view.remote == line->remote)
-				tell_gone(peer, line, ask);
-	} else if (line->announced && !line->gone_there &&
-		   line->peer->view.remote == line->remote) {
-		tell_gone(line->peer, line, false);
+	if (ask || lane->asked) {
+		list_for_each (peer, &control->peers, struct control_peer, node)
+			if (peer->snapshot.remote == lane->remote)
+				tell_gone(peer, lane, ask);
+	} else if (lane->announced && !lane->gone_there &&
+		   lane->peer->snapshot.remote == lane->remote) {
+		tell_gone(lane->peer, lane, false);
 	}
 	if (ask) {
-		list_append(&control->fences, &line->node);
+		list_append(&control->fences, &lane->node);
 		if (++control->fence_count > FENCES_MAX)
 			drop_an_orphan(control);
 	} else if (fence) {
-		open_gate(control, line);
+		open_gate(control, lane);
 	} else {
-		free_line(line);
+		free_lane(lane);
 	}
 }
 
-static struct line *find_in_any_session(struct peer *peer, uint64_t id)
+static struct control_lane *find_in_any_session(struct control_peer *peer, uint64_t id)
 {
-	struct line *line = line_find(peer, id);
+	struct control_lane *lane = control_lane_find(peer, id);
 
-	list_for_each (other, &peer->control->peers, struct peer, node)
-		if (!line)
-			line = line_find(other, id);
-	return line && line->remote == peer->view.remote ? line : NULL;
+	list_for_each (other, &peer->control->peers, struct control_peer, node)
+		if (!lane)
+			lane = control_lane_find(other, id);
+	return lane && lane->remote == peer->snapshot.remote ? lane : NULL;
 }
 
-void fences_receive(struct peer *peer, const struct lane_record *gone)
+void fences_receive(struct control_peer *peer, const struct lane_record *gone)
 {
 	struct control *control = peer->control;
-	struct line *line = find_in_any_session(peer, gone->id);
+	struct control_lane *lane = find_in_any_session(peer, gone->id);
 
-	if (line) {
-		line->gone_there = true;
-		line->asked |= gone->ask;
-		line_stop(line);
+	if (lane) {
+		lane->gone_there = true;
+		lane->asked |= gone->ask;
+		control_lane_stop(lane);
 		return;
 	}
 	if (gone->ask)
-		peer_send(peer, &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
-	list_for_each (fence, &control->fences, struct line, node)
-		if (fence->remote == peer->view.remote && fence->spec.id == gone->id)
+		control_peer_send(
+			peer, &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
+	list_for_each (fence, &control->fences, struct control_lane, node)
+		if (fence->remote == peer->snapshot.remote && fence->spec.id == gone->id)
 			lift(control, fence);
 }
 
-void fences_resend(struct peer *peer)
+void fences_resend(struct control_peer *peer)
 {
-	list_for_each (fence, &peer->control->fences, struct line, node)
-		if (fence->remote == peer->view.remote)
+	list_for_each (fence, &peer->control->fences, struct control_lane, node)
+		if (fence->remote == peer->snapshot.remote)
 			tell_gone(peer, fence, true);
 }
 
 void fences_free(struct control *control)
 {
-	list_for_each (fence, &control->fences, struct line, node)
+	list_for_each (fence, &control->fences, struct control_lane, node)
 		lift(control, fence);
 }

@@ -16,7 +16,7 @@ struct handshake {
 	struct list node;
 	struct control *control;
 	struct conn *conn;
-	struct peer *peer; /* that is dialling; NULL for one that came in */
+	struct control_peer *peer; /* that is dialling; NULL for one that came in */
 	uint64_t only;
 	uint64_t deadline;
 	enum record_type expected;
@@ -38,12 +38,12 @@ static void end(struct handshake *handshake)
 static void give_up(struct handshake *handshake, int error)
 {
 	const bool refused = error == -EACCES || error == -EPROTO || error == -EPROTONOSUPPORT;
-	struct peer *peer = handshake->peer;
+	struct control_peer *peer = handshake->peer;
 	char name[HAUL_ADDRESS_MAX];
 
 	if (!peer) {
 		address_format(&handshake->conn->remote, name);
-		log_line(&handshake->control->hub->log,
+		log_line(&handshake->control->shared->log,
 			 refused || error == -EUSERS ? HAUL_LOG_WARNING : HAUL_LOG_DEBUG,
 			 "no session with %s: %s", name, error_text());
 	}
@@ -115,10 +115,10 @@ static int check_hello(struct handshake *handshake, const struct hello *hello)
 static void send_intro(struct handshake *handshake, uint64_t session, uint16_t spread)
 {
 	struct control *control = handshake->control;
-	const struct config *config = &control->hub->config;
+	const struct config *config = &control->shared->config;
 	struct record record = {
 		.type = RECORD_INTRO,
-		.intro = { .instance = control->hub->instance,
+		.intro = { .instance = control->shared->instance,
 			   .session = session,
 			   .only = handshake->only,
 			   .workers = (uint16_t)config->workers,
@@ -167,7 +167,7 @@ static int on_hello(struct handshake *handshake, const struct hello *hello)
 		return send_hello(handshake);
 	if (handshake->key)
 		return send_proof(handshake);
-	send_intro(handshake, handshake->peer->view.token, 0);
+	send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
 	return 0;
 }
 
@@ -186,17 +186,17 @@ static int on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE]
 	handshake->expected = RECORD_INTRO;
 	if (!handshake->peer)
 		return send_proof(handshake);
-	send_intro(handshake, handshake->peer->view.token, 0);
+	send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
 	return 0;
 }
 
 /* ---- Intro ---- */
 
-static int hand_over(struct handshake *handshake, struct peer *peer, const struct intro *intro,
-		     uint64_t token)
+static int hand_over(struct handshake *handshake, struct control_peer *peer,
+		     const struct intro *intro, uint64_t wire_id)
 {
-	const int error = peer_up(peer, handshake->conn, intro, token,
-				  handshake->key ? handshake->key->id : "");
+	const int error = control_peer_up(peer, handshake->conn, intro, wire_id,
+					  handshake->key ? handshake->key->id : "");
 
 	if (!error)
 		handshake->conn = NULL;
@@ -206,20 +206,20 @@ static int hand_over(struct handshake *handshake, struct peer *peer, const struc
 static int welcome(struct handshake *handshake, const struct intro *intro)
 {
 	struct control *control = handshake->control;
-	struct peer *peer;
+	struct control_peer *peer;
 
-	if (intro->only && intro->only != control->hub->instance)
+	if (intro->only && intro->only != control->shared->instance)
 		return fail(-ESTALE, "another engine listens at that address");
-	int error = peer_for_intro(control, intro, &peer);
+	int error = control_peer_for_intro(control, intro, &peer);
 
 	if (error == -EPROTONOSUPPORT) /* the dialler works out why, in its own terms */
 		send_intro(handshake, 0, 0);
 	if (error)
 		return error;
-	send_intro(handshake, peer->view.token, (uint16_t)peer->view.spread);
-	error = hand_over(handshake, peer, intro, peer->view.token);
+	send_intro(handshake, peer->snapshot.wire_id, (uint16_t)peer->snapshot.spread);
+	error = hand_over(handshake, peer, intro, peer->snapshot.wire_id);
 	if (error)
-		peer_close(peer, error, error_text());
+		control_peer_close(peer, error, error_text());
 	return error;
 }
 
@@ -253,7 +253,7 @@ static void received(struct conn *conn, const struct record *record)
 
 	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
 	    handshake->expected == RECORD_INTRO) {
-		peer_close(handshake->peer, record->farewell.error, record->farewell.why);
+		control_peer_close(handshake->peer, record->farewell.error, record->farewell.why);
 		return;
 	}
 	if (record->type == RECORD_FAREWELL) {
@@ -263,7 +263,7 @@ static void received(struct conn *conn, const struct record *record)
 	if (record->type == RECORD_JOIN && !handshake->transcript_length) {
 		handshake->conn = NULL;
 		end(handshake);
-		line_join(control, conn, &record->lane);
+		control_lane_join(control, conn, &record->lane);
 		return;
 	}
 	const int error = take(handshake, record);
@@ -288,7 +288,8 @@ static void failed(struct conn *conn, int error)
 }
 
 /* Takes the connection, even when it returns NULL. */
-static struct handshake *begin(struct control *control, struct conn *conn, struct peer *peer)
+static struct handshake *begin(struct control *control, struct conn *conn,
+			       struct control_peer *peer)
 {
 	static const struct conn_user user = { .received = received, .failed = failed };
 	struct handshake *handshake = calloc(1, sizeof(*handshake));
@@ -300,7 +301,7 @@ static struct handshake *begin(struct control *control, struct conn *conn, struc
 	handshake->control = control;
 	handshake->conn = conn;
 	handshake->peer = peer;
-	handshake->deadline = control->now + control->hub->config.connect_timeout;
+	handshake->deadline = control->now + control->shared->config.connect_timeout;
 	handshake->expected = RECORD_HELLO;
 	conn->user = &user;
 	conn->owner = handshake;
@@ -313,7 +314,7 @@ static struct handshake *begin(struct control *control, struct conn *conn, struc
 void handshake_accept(struct control *control, struct conn *conn)
 {
 	if (!begin(control, conn, NULL) ||
-	    ++control->accepting <= control->hub->config.max_handshakes)
+	    ++control->accepting <= control->shared->config.max_handshakes)
 		return;
 	list_for_each (oldest, &control->handshakes, struct handshake, node) {
 		if (!oldest->peer) {
@@ -323,7 +324,7 @@ void handshake_accept(struct control *control, struct conn *conn)
 	}
 }
 
-int handshake_dial(struct peer *peer, const struct address *address, uint64_t only)
+int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only)
 {
 	struct conn *conn;
 	int error = conn_dial(&peer->control->poller, address, &conn);
@@ -341,7 +342,7 @@ int handshake_dial(struct peer *peer, const struct address *address, uint64_t on
 	return error;
 }
 
-void handshakes_abandon(struct control *control, const struct peer *peer)
+void handshakes_abandon(struct control *control, const struct control_peer *peer)
 {
 	list_for_each (handshake, &control->handshakes, struct handshake, node)
 		if (handshake->peer == peer)

@@ -16,89 +16,89 @@
 #include "base/thread.h"
 #include "control/peer.h"
 
-#define LINES_MAX 4096 /* with one peer */
+#define LANES_MAX 4096 /* with one peer */
 #define SETTLE_POLL (10 * MILLISECOND)
 
-void line_stop(struct line *line)
+void control_lane_stop(struct control_lane *lane)
 {
-	if (line->stopped)
+	if (lane->stopped)
 		return;
-	line->stopped = true;
-	conn_close(line->joining);
-	line->joining = NULL;
-	tether_tell(line->tether, TETHER_STOP);
+	lane->stopped = true;
+	conn_close(lane->joining);
+	lane->joining = NULL;
+	worker_lane_tell(lane->worker_lane, NEWS_STOP);
 }
 
-void lines_stop(struct peer *peer, unsigned rail)
+void control_lanes_stop(struct control_peer *peer, unsigned rail)
 {
-	list_for_each (line, &peer->lines, struct line, node)
-		if (rail == RAILS_MAX || line->tether->rail == rail)
-			line_stop(line);
+	list_for_each (lane, &peer->lanes, struct control_lane, node)
+		if (rail == RAILS_MAX || lane->worker_lane->rail == rail)
+			control_lane_stop(lane);
 }
 
-static void blame_rail(struct line *line, const char *why)
+static void blame_rail(struct control_lane *lane, const char *why)
 {
-	line->path = true;
-	text_format(line->why, sizeof(line->why), "%s", why);
-	rail_failed(line->peer, line->tether->rail, line->why);
+	lane->path = true;
+	text_format(lane->why, sizeof(lane->why), "%s", why);
+	rail_failed(lane->peer, lane->worker_lane->rail, lane->why);
 }
 
 /* The words are in error_text(). */
-static void fail_to_open(struct line *line)
+static void fail_to_open(struct control_lane *lane)
 {
-	if (!line->stopped)
-		blame_rail(line, error_text());
-	line_stop(line);
+	if (!lane->stopped)
+		blame_rail(lane, error_text());
+	control_lane_stop(lane);
 }
 
-static void send_about(const struct line *line, struct record *record)
+static void send_about(const struct control_lane *lane, struct record *record)
 {
-	record->lane.id = line->spec.id;
-	peer_send(line->peer, record);
+	record->lane.id = lane->spec.id;
+	control_peer_send(lane->peer, record);
 }
 
 /* ---- Connecting ---- */
 
-static void on_opened(struct transport_host *host, struct lane *lane, int error)
+static void on_opened(struct transport_host *host, struct lane *io, int error)
 {
-	struct line *line = lane->control_data;
+	struct control_lane *lane = io->control_data;
 
 	(void)host;
 	if (error) {
-		fail_to_open(line);
-	} else if (!line->stopped) {
-		line->tether->lane = lane;
-		tether_tell(line->tether, TETHER_OPENED);
+		fail_to_open(lane);
+	} else if (!lane->stopped) {
+		lane->worker_lane->opened = io;
+		worker_lane_tell(lane->worker_lane, NEWS_OPENED);
 	}
 }
 
-static void on_lost(struct transport_host *host, struct lane *lane, const char *why)
+static void on_lost(struct transport_host *host, struct lane *io, const char *why)
 {
-	struct line *line = lane->control_data;
+	struct control_lane *lane = io->control_data;
 
 	(void)host;
-	line->lost |= !line->stopped;
-	if (!line->live && !line->stopped)
-		blame_rail(line, why);
-	line_stop(line);
+	lane->lost |= !lane->stopped;
+	if (!lane->live && !lane->stopped)
+		blame_rail(lane, why);
+	control_lane_stop(lane);
 }
 
-static void connect_lane(struct line *line, int socket)
+static void connect_lane(struct control_lane *lane, int socket)
 {
-	line->socket = -1;
-	line->connecting = true;
-	const int result = line->lane->ops->connect(line->lane, &line->theirs, socket);
+	lane->socket = -1;
+	lane->connecting = true;
+	const int result = lane->io->ops->connect(lane->io, &lane->theirs, socket);
 
 	if (result)
-		on_opened(NULL, line->lane, MIN(result, 0));
+		on_opened(NULL, lane->io, MIN(result, 0));
 }
 
 static void joined(struct conn *conn)
 {
-	struct line *line = conn->owner;
+	struct control_lane *lane = conn->owner;
 
-	line->joining = NULL;
-	connect_lane(line, conn_release(conn));
+	lane->joining = NULL;
+	connect_lane(lane, conn_release(conn));
 }
 
 static void join_failed(struct conn *conn, int error)
@@ -107,116 +107,118 @@ static void join_failed(struct conn *conn, int error)
 	fail_to_open(conn->owner);
 }
 
-static void dial_socket(struct line *line)
+static void dial_socket(struct control_lane *lane)
 {
 	static const struct conn_user user = { .failed = join_failed, .connected = joined };
-	struct peer *peer = line->peer;
-	const struct address address = line->tether->transport == HAUL_TRANSPORT_SHM
+	struct control_peer *peer = lane->peer;
+	const struct address address = lane->worker_lane->transport == HAUL_TRANSPORT_SHM
 					       ? listener_local_address(peer->theirs.instance)
 					       : peer->conn->remote;
-	struct record join = { .type = RECORD_JOIN, .lane.id = line->spec.id };
+	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
 
-	if (conn_dial(&peer->control->poller, &address, &line->joining)) {
-		fail_to_open(line);
+	if (conn_dial(&peer->control->poller, &address, &lane->joining)) {
+		fail_to_open(lane);
 		return;
 	}
-	line->joining->user = &user;
-	line->joining->owner = line;
-	memcpy(join.lane.token, line->spec.token, TOKEN_SIZE);
-	conn_send(line->joining, &join);
+	lane->joining->user = &user;
+	lane->joining->owner = lane;
+	memcpy(join.lane.token, lane->spec.token, TOKEN_SIZE);
+	conn_send(lane->joining, &join);
 }
 
-static void other_end_made(struct line *line, const struct endpoint *endpoint)
+static void other_end_made(struct control_lane *lane, const struct endpoint *endpoint)
 {
-	line->made = true;
-	line->theirs = *endpoint;
-	if (line->tether->transport == HAUL_TRANSPORT_VERBS || line->socket >= 0)
-		connect_lane(line, line->socket);
-	else if (line->spec.dials)
-		dial_socket(line);
+	lane->made = true;
+	lane->theirs = *endpoint;
+	if (lane->worker_lane->transport == HAUL_TRANSPORT_VERBS || lane->socket >= 0)
+		connect_lane(lane, lane->socket);
+	else if (lane->spec.dials)
+		dial_socket(lane);
 }
 
-struct line *line_find(const struct peer *peer, uint64_t id)
+struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id)
 {
-	list_for_each (line, &peer->lines, struct line, node)
-		if (line->announced && line->spec.id == id)
-			return line;
+	list_for_each (lane, &peer->lanes, struct control_lane, node)
+		if (lane->announced && lane->spec.id == id)
+			return lane;
 	return NULL;
 }
 
-static bool admits(const struct line *line, const struct conn *conn, const struct lane_record *join)
+static bool admits(const struct control_lane *lane, const struct conn *conn,
+		   const struct lane_record *join)
 {
 	const bool local = conn->remote.any.sa_family == AF_UNIX;
 
-	return line && !line->spec.dials && !line->stopped && !line->connecting &&
-	       line->socket < 0 &&
-	       line->tether->transport == (local ? HAUL_TRANSPORT_SHM : HAUL_TRANSPORT_TCP) &&
-	       auth_equal(line->spec.token, join->token, TOKEN_SIZE);
+	return lane && !lane->spec.dials && !lane->stopped && !lane->connecting &&
+	       lane->socket < 0 &&
+	       lane->worker_lane->transport == (local ? HAUL_TRANSPORT_SHM : HAUL_TRANSPORT_TCP) &&
+	       auth_equal(lane->spec.token, join->token, TOKEN_SIZE);
 }
 
-void line_join(struct control *control, struct conn *conn, const struct lane_record *join)
+void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join)
 {
-	list_for_each (peer, &control->peers, struct peer, node) {
-		struct line *line = line_find(peer, join->id);
+	list_for_each (peer, &control->peers, struct control_peer, node) {
+		struct control_lane *lane = control_lane_find(peer, join->id);
 
-		if (!admits(line, conn, join))
+		if (!admits(lane, conn, join))
 			continue;
-		line->socket = conn_release(conn);
-		if (line->made)
-			connect_lane(line, line->socket);
+		lane->socket = conn_release(conn);
+		if (lane->made)
+			connect_lane(lane, lane->socket);
 		return;
 	}
 	conn_close(conn);
 }
 
-static void go_if_both_attached(struct line *line)
+static void go_if_both_attached(struct control_lane *lane)
 {
-	if (!line->attached || !line->attached_there || line->live || line->stopped)
+	if (!lane->attached || !lane->attached_there || lane->live || lane->stopped)
 		return;
-	line->live = true;
-	rail_opened(line->peer, line->tether->rail);
-	tether_tell(line->tether, TETHER_GO);
+	lane->live = true;
+	rail_opened(lane->peer, lane->worker_lane->rail);
+	worker_lane_tell(lane->worker_lane, NEWS_GO);
 }
 
 /* ---- Creating ---- */
 
-static struct line *line_new(struct tether *tether, struct peer *peer)
+static struct control_lane *control_lane_new(struct worker_lane *worker_lane,
+					     struct control_peer *peer)
 {
-	struct line *line = calloc(1, sizeof(*line));
+	struct control_lane *lane = calloc(1, sizeof(*lane));
 
-	if (!line)
+	if (!lane)
 		return NULL;
-	line->peer = peer;
-	line->remote = tether->remote;
-	line->tether = tether;
-	line->socket = -1;
-	line->deadline = peer->control->now + peer->control->hub->config.connect_timeout;
-	line->spec = (struct lane_spec){
-		.session = tether->token,
-		.worker = (uint16_t)tether->worker->index,
-		.local = peer->rails[tether->rail].local,
-		.remote = peer->rails[tether->rail].remote,
+	lane->peer = peer;
+	lane->remote = worker_lane->remote;
+	lane->worker_lane = worker_lane;
+	lane->socket = -1;
+	lane->deadline = peer->control->now + peer->control->shared->config.connect_timeout;
+	lane->spec = (struct lane_spec){
+		.session = worker_lane->wire_id,
+		.worker = (uint16_t)worker_lane->worker->index,
+		.local = peer->rails[worker_lane->rail].local,
+		.remote = peer->rails[worker_lane->rail].remote,
 	};
-	tether->control_data = line;
-	line->remote->lines++;
-	peer->line_count++;
-	list_append(&peer->lines, &line->node);
-	control_sweep_by(peer->control, line->deadline);
-	return line;
+	worker_lane->control_data = lane;
+	lane->remote->lanes++;
+	peer->lane_count++;
+	list_append(&peer->lanes, &lane->node);
+	control_sweep_by(peer->control, lane->deadline);
+	return lane;
 }
 
-static int create(struct line *line, bool asker, struct endpoint *endpoint)
+static int create(struct control_lane *lane, bool asker, struct endpoint *endpoint)
 {
-	const enum haul_transport kind = line->tether->transport;
-	struct transport *transport = line->peer->control->hub->transports[kind];
+	const enum haul_transport kind = lane->worker_lane->transport;
+	struct transport *transport = lane->peer->control->shared->transports[kind];
 
-	if (line->peer->line_count > LINES_MAX)
-		return fail(-ENOSPC, "the peer has its limit of %d lanes", LINES_MAX);
-	line->spec.dials = kind == HAUL_TRANSPORT_VERBS ? asker : line->peer->view.dialled;
-	const int error = transport->ops->create(transport, &line->spec, &line->lane, endpoint);
+	if (lane->peer->lane_count > LANES_MAX)
+		return fail(-ENOSPC, "the peer has its limit of %d lanes", LANES_MAX);
+	lane->spec.dials = kind == HAUL_TRANSPORT_VERBS ? asker : lane->peer->snapshot.dialled;
+	const int error = transport->ops->create(transport, &lane->spec, &lane->io, endpoint);
 
 	if (!error)
-		line->lane->control_data = line;
+		lane->io->control_data = lane;
 	return error;
 }
 
@@ -225,109 +227,111 @@ static struct port_name name_of(const struct port *port)
 	return (struct port_name){ port->slot, port->number, port->epoch };
 }
 
-static void ask(struct line *line)
+static void ask(struct control_lane *lane)
 {
 	struct record record = {
 		.type = RECORD_LANE,
-		.lane = { .transport = (uint8_t)line->tether->transport,
-			  .from_worker = line->spec.worker,
-			  .to_worker = line->tether->remote_worker,
-			  .from_port = name_of(&line->spec.local),
-			  .to_port = name_of(&line->spec.remote) },
+		.lane = { .transport = (uint8_t)lane->worker_lane->transport,
+			  .from_worker = lane->spec.worker,
+			  .to_worker = lane->worker_lane->remote_worker,
+			  .from_port = name_of(&lane->spec.local),
+			  .to_port = name_of(&lane->spec.remote) },
 	};
 
-	if (random_fill(&line->spec.id, sizeof(line->spec.id)) ||
-	    random_fill(line->spec.token, TOKEN_SIZE) ||
-	    create(line, true, &record.lane.endpoint)) {
-		fail_to_open(line);
+	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
+	    random_fill(lane->spec.token, TOKEN_SIZE) ||
+	    create(lane, true, &record.lane.endpoint)) {
+		fail_to_open(lane);
 		return;
 	}
-	memcpy(record.lane.token, line->spec.token, TOKEN_SIZE);
-	line->announced = true;
-	send_about(line, &record);
+	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
+	lane->announced = true;
+	send_about(lane, &record);
 }
 
 /* The worker's view may be out of date. It asks again when it has seen the new one. */
-static void on_wanted(struct tether *tether)
+static void on_wanted(struct worker_lane *worker_lane)
 {
-	struct peer *peer = tether->session->control_data;
-	const struct rail_view *rail = peer ? &peer->view.rails[tether->rail] : NULL;
+	struct control_peer *peer = worker_lane->session->control_data;
+	const struct rail_snapshot *rail = peer ? &peer->snapshot.rails[worker_lane->rail] : NULL;
 
-	if (!rail || !peer->conn || peer->view.token != tether->token || rail->state == RAIL_DOWN ||
-	    rail->transport != tether->transport) {
-		tether_tell(tether, TETHER_STOP);
-	} else if (line_new(tether, peer)) {
-		ask(tether->control_data);
+	if (!rail || !peer->conn || peer->snapshot.wire_id != worker_lane->wire_id ||
+	    rail->state == RAIL_DOWN || rail->transport != worker_lane->transport) {
+		worker_lane_tell(worker_lane, NEWS_STOP);
+	} else if (control_lane_new(worker_lane, peer)) {
+		ask(worker_lane->control_data);
 	} else {
-		rail_failed(peer, tether->rail, "out of memory for a lane");
-		tether_tell(tether, TETHER_STOP);
+		rail_failed(peer, worker_lane->rail, "out of memory for a lane");
+		worker_lane_tell(worker_lane, NEWS_STOP);
 	}
 }
 
-static struct line *line_for(struct peer *peer, const struct lane_record *request)
+static struct control_lane *control_lane_for(struct control_peer *peer,
+					     const struct lane_record *request)
 {
-	if (request->to_worker >= peer->control->hub->config.workers ||
-	    request->from_worker >= peer->view.workers || peer->line_count >= LINES_MAX) {
-		fail(-EPROTO, "there is no such worker, or there are %d lanes already", LINES_MAX);
+	if (request->to_worker >= peer->control->shared->config.workers ||
+	    request->from_worker >= peer->snapshot.workers || peer->lane_count >= LANES_MAX) {
+		fail(-EPROTO, "there is no such worker, or there are %d lanes already", LANES_MAX);
 		return NULL;
 	}
 	const int rail = rail_find(peer, request);
 
 	if (rail < 0)
 		return NULL;
-	struct tether *tether = tether_new(peer->session, &peer->view, request->to_worker,
-					   request->from_worker, (unsigned)rail);
-	struct line *line = tether ? line_new(tether, peer) : NULL;
+	struct worker_lane *worker_lane =
+		worker_lane_new(peer->session, &peer->snapshot, request->to_worker,
+				request->from_worker, (unsigned)rail);
+	struct control_lane *lane = worker_lane ? control_lane_new(worker_lane, peer) : NULL;
 
-	if (!line)
+	if (!lane)
 		fail(-ENOMEM, "out of memory for a lane");
-	if (tether && !line)
-		tether_free(tether);
-	return line;
+	if (worker_lane && !lane)
+		worker_lane_free(worker_lane);
+	return lane;
 }
 
-static void on_asked(struct peer *peer, const struct lane_record *request)
+static void on_asked(struct control_peer *peer, const struct lane_record *request)
 {
 	struct record answer = { .type = RECORD_LANE_MADE, .lane.id = request->id };
-	struct line *line = line_for(peer, request);
+	struct control_lane *lane = control_lane_for(peer, request);
 
-	if (!line) {
+	if (!lane) {
 		answer.type = RECORD_LANE_GONE;
 		answer.lane.path = true;
 		text_format(answer.lane.why, sizeof(answer.lane.why), "%s", error_text());
-		peer_send(peer, &answer);
+		control_peer_send(peer, &answer);
 		return;
 	}
-	line->spec.id = request->id;
-	line->announced = true;
-	memcpy(line->spec.token, request->token, TOKEN_SIZE);
-	tether_tell(line->tether, TETHER_OFFERED);
-	if (create(line, false, &answer.lane.endpoint)) {
-		fail_to_open(line);
+	lane->spec.id = request->id;
+	lane->announced = true;
+	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
+	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
+	if (create(lane, false, &answer.lane.endpoint)) {
+		fail_to_open(lane);
 		return;
 	}
-	send_about(line, &answer);
-	other_end_made(line, &request->endpoint);
+	send_about(lane, &answer);
+	other_end_made(lane, &request->endpoint);
 }
 
-void lines_receive(struct peer *peer, const struct record *record)
+void control_lanes_receive(struct control_peer *peer, const struct record *record)
 {
 	const struct lane_record *about = &record->lane;
-	struct line *line = line_find(peer, about->id);
-	const bool opening = line && !line->stopped;
+	struct control_lane *lane = control_lane_find(peer, about->id);
+	const bool opening = lane && !lane->stopped;
 
-	if (record->type == RECORD_LANE && !line) {
+	if (record->type == RECORD_LANE && !lane) {
 		on_asked(peer, about);
-	} else if (record->type == RECORD_LANE_MADE && opening && !line->made) {
-		other_end_made(line, &about->endpoint);
+	} else if (record->type == RECORD_LANE_MADE && opening && !lane->made) {
+		other_end_made(lane, &about->endpoint);
 	} else if (record->type == RECORD_LANE_ATTACHED && opening) {
-		line->attached_there = true;
-		go_if_both_attached(line);
+		lane->attached_there = true;
+		go_if_both_attached(lane);
 	} else if (record->type == RECORD_LANE_GONE) {
-		if (opening && (about->path || !line->live)) {
+		if (opening && (about->path || !lane->live)) {
 			fail(-ECONNRESET, "the peer says: %s",
 			     *about->why ? about->why : "the lane was closed");
-			rail_failed(peer, line->tether->rail, error_text());
+			rail_failed(peer, lane->worker_lane->rail, error_text());
 		}
 		fences_receive(peer, about);
 	}
@@ -335,88 +339,88 @@ void lines_receive(struct peer *peer, const struct record *record)
 
 /* ---- Destroying ---- */
 
-static void destroy_if_settled(struct line *line)
+static void destroy_if_settled(struct control_lane *lane)
 {
-	struct peer *peer = line->peer;
+	struct control_peer *peer = lane->peer;
 	struct control *control = peer->control;
-	struct tether *tether = line->tether;
-	struct lane *lane = line->lane;
+	struct worker_lane *worker_lane = lane->worker_lane;
+	struct lane *io = lane->io;
 
-	if (lane && lane->ops->settled && !lane->ops->settled(lane) && !control->hub->closing) {
+	if (io && io->ops->settled && !io->ops->settled(io) && !control->shared->closing) {
 		control_sweep_by(control, control->now + SETTLE_POLL);
 		return;
 	}
-	if (lane)
-		lane->ops->destroy(lane);
-	if (line->socket >= 0)
-		close(line->socket);
-	list_remove(&line->node);
-	if (--peer->line_count == 0 && peer->view.state == HAUL_PEER_CLOSED)
+	if (io)
+		io->ops->destroy(io);
+	if (lane->socket >= 0)
+		close(lane->socket);
+	list_remove(&lane->node);
+	if (--peer->lane_count == 0 && peer->snapshot.state == HAUL_PEER_CLOSED)
 		control_sweep_by(control, 0);
-	fence_or_free(control, line, tether->ending.fence);
-	tether_free(tether);
+	fence_or_free(control, lane, worker_lane->report.fence);
+	worker_lane_free(worker_lane);
 }
 
 /* Such a lane counts against its rail, or it would be replaced in a hot loop. */
-static bool broke_before_it_worked(const struct line *line)
+static bool broke_before_it_worked(const struct control_lane *lane)
 {
-	const struct ending *ending = &line->tether->ending;
-	const bool broke = line->gone_there || line->lost || (ending->error && !line->stopped);
+	const struct lane_report *report = &lane->worker_lane->report;
+	const bool broke = lane->gone_there || lane->lost || (report->error && !lane->stopped);
 
-	if (ending->used || ending->needed)
-		return broke && !ending->fruitful;
-	return broke && ending->error && !line->live;
+	if (report->used || report->needed)
+		return broke && !report->fruitful;
+	return broke && report->error && !lane->live;
 }
 
-static void on_gone(struct line *line)
+static void on_gone(struct control_lane *lane)
 {
-	const struct ending *ending = &line->tether->ending;
+	const struct lane_report *report = &lane->worker_lane->report;
 
-	if (ending->fruitful)
-		line->peer->rails[line->tether->rail].failures = 0;
-	if (!line->path && (ending->path || broke_before_it_worked(line)))
-		blame_rail(line, ending->error ? ending->why
+	if (report->fruitful)
+		lane->peer->rails[lane->worker_lane->rail].failures = 0;
+	if (!lane->path && (report->path || broke_before_it_worked(lane)))
+		blame_rail(lane, report->error ? report->why
 					       : "the peer closed a lane that had done nothing");
-	line_stop(line);
-	line->gone = true;
-	destroy_if_settled(line);
+	control_lane_stop(lane);
+	lane->gone = true;
+	destroy_if_settled(lane);
 }
 
-static void on_tether_news(struct mail *mail, uint32_t news)
+static void on_lane_news(struct mail *mail, uint32_t news)
 {
-	struct tether *tether = container_of(mail, struct tether, to_control);
+	struct worker_lane *worker_lane = container_of(mail, struct worker_lane, to_control);
 
-	if ((news & (TETHER_WANTED | TETHER_GONE)) == TETHER_WANTED)
-		on_wanted(tether);
-	struct line *line = tether->control_data;
+	if ((news & (NEWS_WANTED | NEWS_GONE)) == NEWS_WANTED)
+		on_wanted(worker_lane);
+	struct control_lane *lane = worker_lane->control_data;
 
-	if (news & TETHER_GONE && !line) {
-		tether_free(tether);
-	} else if (news & TETHER_GONE) {
-		on_gone(line);
-	} else if (news & TETHER_ATTACHED && !line->stopped) {
-		line->attached = true;
-		send_about(line, &(struct record){ .type = RECORD_LANE_ATTACHED });
-		go_if_both_attached(line);
+	if (news & NEWS_GONE && !lane) {
+		worker_lane_free(worker_lane);
+	} else if (news & NEWS_GONE) {
+		on_gone(lane);
+	} else if (news & NEWS_ATTACHED && !lane->stopped) {
+		lane->attached = true;
+		send_about(lane, &(struct record){ .type = RECORD_LANE_ATTACHED });
+		go_if_both_attached(lane);
 	}
 }
 
-void lines_sweep(struct peer *peer)
+void control_lanes_sweep(struct control_peer *peer)
 {
-	list_for_each (line, &peer->lines, struct line, node) {
-		if (line->gone) {
-			destroy_if_settled(line);
-		} else if (!line->live && !line->stopped &&
-			   control_is_due(peer->control, line->deadline)) {
+	list_for_each (lane, &peer->lanes, struct control_lane, node) {
+		if (lane->gone) {
+			destroy_if_settled(lane);
+		} else if (!lane->live && !lane->stopped &&
+			   control_is_due(peer->control, lane->deadline)) {
 			fail(-ETIMEDOUT, "a lane did not open within connect_timeout");
-			fail_to_open(line);
+			fail_to_open(lane);
 		}
 	}
 }
 
-void lines_init(struct control *control)
+void control_lanes_init(struct control *control)
 {
-	control->hub->tether_news = on_tether_news;
+	control->shared->lane_news = on_lane_news;
 	control->host.opened = on_opened;
 	control->host.lost = on_lost;
 }

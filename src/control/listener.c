@@ -36,7 +36,7 @@ static void accept_one(struct watch *watch, uint32_t events)
 		handshake_accept(control, conn);
 		return;
 	}
-	log_line(&control->hub->log, HAUL_LOG_ERROR, "%s", error_text());
+	log_line(&control->shared->log, HAUL_LOG_ERROR, "%s", error_text());
 	listener->resume_at = control->now + ACCEPT_PAUSE;
 	control_sweep_by(control, listener->resume_at);
 	poller_change(&control->poller, watch, 0);
@@ -118,7 +118,7 @@ static int check_guarded(const struct control *control, const struct address *ad
 	char name[HAUL_ADDRESS_MAX];
 
 	if (address_is_loopback(address) || control->keys.count ||
-	    control->hub->config.auth == AUTH_NONE)
+	    control->shared->config.auth == AUTH_NONE)
 		return 0;
 	address_format(address, name);
 	return fail(-EACCES,
@@ -156,15 +156,15 @@ static int add_each(struct control *control, struct address *addresses, size_t c
 int listeners_add(struct control *control, struct address *addresses, size_t count)
 {
 	struct list *last = control->listeners.prev;
-	struct address local = listener_local_address(control->hub->instance);
+	struct address local = listener_local_address(control->shared->instance);
 	int error = 0;
 
 	for (size_t i = 0; i < count && !error; i++)
 		error = check_guarded(control, &addresses[i]);
 	/* Without it shared memory fails as any rail does: with a reason, and a fallback. */
-	if (!error && last == &control->listeners && control->hub->transports[HAUL_TRANSPORT_SHM] &&
-	    add(control, &local))
-		log_line(&control->hub->log, HAUL_LOG_WARNING, "%s", error_text());
+	if (!error && last == &control->listeners &&
+	    control->shared->transports[HAUL_TRANSPORT_SHM] && add(control, &local))
+		log_line(&control->shared->log, HAUL_LOG_WARNING, "%s", error_text());
 	if (!error)
 		error = add_each(control, addresses, count);
 	while (error && control->listeners.prev != last)

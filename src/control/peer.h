@@ -25,22 +25,22 @@ struct dial {
 	uint32_t failures;         /* rounds, and connections that did not last */
 	uint64_t retry_at;
 	bool resolving;
-	struct errand resolve;
+	struct job resolve;
 	int error; /* the round's first */
 	bool refused;
 	char cause[HAUL_TEXT_MAX];
 };
 
-struct peer {
+struct control_peer {
 	struct list node;
 	struct control *control;
 	struct session *session;
-	struct view view;  /* with each rail's transport and state */
-	struct conn *conn; /* while it is up */
+	struct session_snapshot snapshot; /* with each rail's transport and state */
+	struct conn *conn;                /* while it is up */
 	struct intro theirs;
 	struct rail rails[RAILS_MAX];
-	struct list lines;
-	uint32_t line_count;
+	struct list lanes;
+	uint32_t lane_count;
 	bool released; /* its handle is stale, and no mail is on its way about that */
 	uint64_t heard_at, ping_at, changed_at;
 	char address[HAUL_ADDRESS_MAX];
@@ -50,35 +50,36 @@ struct peer {
 
 /* ---- peer.c ---- */
 
-void peers_init(struct control *control);
-int peer_new(struct control *control, bool dialled, struct peer **peer);
+void control_peers_init(struct control *control);
+int control_peer_new(struct control *control, bool dialled, struct control_peer **peer);
 
 /* The session that a dialler resumes, or a new one. -ECONNRESET if this side ended it. */
-int peer_for_intro(struct control *control, const struct intro *intro, struct peer **peer);
+int control_peer_for_intro(struct control *control, const struct intro *intro,
+			   struct control_peer **peer);
 
 /* Takes the connection. After an error it has not, and the peer is as it was. */
-int peer_up(struct peer *peer, struct conn *conn, const struct intro *theirs, uint64_t token,
-	    const char *key_id);
-void peer_down(struct peer *peer, int error, bool refused, const char *why);
-void peer_close(struct peer *peer, int error, const char *why);
+int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
+		    uint64_t wire_id, const char *key_id);
+void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why);
+void control_peer_close(struct control_peer *peer, int error, const char *why);
 
 /* Shows the workers its view. */
-void peer_publish(struct peer *peer);
+void control_peer_publish(struct control_peer *peer);
 
 /* Sends a record if it is up. */
-void peer_send(struct peer *peer, const struct record *record);
-void peers_sweep(struct control *control);
-void peers_ports_changed(struct control *control);
+void control_peer_send(struct control_peer *peer, const struct record *record);
+void control_peers_sweep(struct control *control);
+void control_peers_ports_changed(struct control *control);
 
 /* ---- dial.c ---- */
 
-void dial_init(struct peer *peer, const struct host_port *where);
+void dial_init(struct control_peer *peer, const struct host_port *where);
 
 /* Starts a round of attempts after a pause that fits how things have gone. */
-void dial_again(struct peer *peer, bool elsewhere);
-void dial_failed(struct peer *peer, int error, bool refused);
-void dial_sweep(struct peer *peer);
-void dial_abandon(struct peer *peer);
+void dial_again(struct control_peer *peer, bool elsewhere);
+void dial_failed(struct control_peer *peer, int error, bool refused);
+void dial_sweep(struct control_peer *peer);
+void dial_abandon(struct control_peer *peer);
 
 /* ---- rail.c ---- */
 
@@ -88,27 +89,27 @@ const char *transport_obstacle(const struct control *control, const struct intro
 
 /* -EPROTONOSUPPORT, with every obstacle, if they can use none. */
 int transports_check(const struct control *control, const struct intro *theirs);
-void transport_explain(const struct peer *peer, enum haul_transport transport,
+void transport_explain(const struct control_peer *peer, enum haul_transport transport,
 		       char text[HAUL_TEXT_MAX]);
 
 /* Works out the rails from both sides' ports. `afresh` forgets their failures. */
-void rails_update(struct peer *peer, bool afresh);
+void rails_update(struct control_peer *peer, bool afresh);
 
 /* The rail of a lane that the peer asks for. */
-int rail_find(struct peer *peer, const struct lane_record *request);
-void rail_name(const struct peer *peer, unsigned index, char *text, size_t size);
-void rail_opened(struct peer *peer, unsigned index);
-void rail_failed(struct peer *peer, unsigned index, const char *why);
-void rails_sweep(struct peer *peer);
+int rail_find(struct control_peer *peer, const struct lane_record *request);
+void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size);
+void rail_opened(struct control_peer *peer, unsigned index);
+void rail_failed(struct control_peer *peer, unsigned index, const char *why);
+void rails_sweep(struct control_peer *peer);
 
 /* ---- line.c: a line is the control thread's side of a lane ---- */
 
-struct line {
+struct control_lane {
 	struct list node; /* among its peer's; then, if it needs one, among the fences */
-	struct peer *peer;
-	struct remote *remote;
-	struct tether *tether;
-	struct lane *lane;
+	struct control_peer *peer;
+	struct remote_engine *remote;
+	struct worker_lane *worker_lane;
+	struct lane *io;
 	struct lane_spec spec;
 	struct endpoint theirs;
 	struct conn *joining;  /* a stream's socket, while this end dials it */
@@ -124,30 +125,30 @@ struct line {
 	char why[HAUL_TEXT_MAX];
 };
 
-void lines_init(struct control *control);
-void lines_receive(struct peer *peer, const struct record *record);
-struct line *line_find(const struct peer *peer, uint64_t id);
+void control_lanes_init(struct control *control);
+void control_lanes_receive(struct control_peer *peer, const struct record *record);
+struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id);
 
 /* Takes the connection of a stream lane, by its token. */
-void line_join(struct control *control, struct conn *conn, const struct lane_record *join);
+void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join);
 
 /* Tells its worker to stop it. */
-void line_stop(struct line *line);
+void control_lane_stop(struct control_lane *lane);
 
 /* Stops those that are on a rail, or on any for RAILS_MAX. */
-void lines_stop(struct peer *peer, unsigned rail);
-void lines_sweep(struct peer *peer);
+void control_lanes_stop(struct control_peer *peer, unsigned rail);
+void control_lanes_sweep(struct control_peer *peer);
 
 /* ---- fence.c ---- */
 
 /* The one for an instance, kept while it has `peers` or `lines`. NULL if memory is short. */
-struct remote *remotes_find(struct control *control, uint64_t instance);
-void remotes_tidy(struct remote *remote);
+struct remote_engine *remote_engine_find(struct control *control, uint64_t instance);
+void remote_engine_tidy(struct remote_engine *remote);
 
 /* Ends a line whose lane is destroyed: tells the other end, and frees it or awaits its fence. */
-void fence_or_free(struct control *control, struct line *line, bool fence);
-void fences_receive(struct peer *peer, const struct lane_record *gone);
+void fence_or_free(struct control *control, struct control_lane *lane, bool fence);
+void fences_receive(struct control_peer *peer, const struct lane_record *gone);
 
 /* Asks again for all that the peer's instance has not confirmed. */
-void fences_resend(struct peer *peer);
+void fences_resend(struct control_peer *peer);
 void fences_free(struct control *control);

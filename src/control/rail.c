@@ -26,7 +26,7 @@ static const char *host_obstacle(const struct host *ours, const struct host *the
 const char *transport_obstacle(const struct control *control, const struct intro *theirs,
 			       enum haul_transport transport)
 {
-	if (!config_allows(&control->hub->config, transport))
+	if (!config_allows(&control->shared->config, transport))
 		return "forbidden by this side's `transports`";
 	if (transport == HAUL_TRANSPORT_VERBS && !control->ports.count)
 		return control->no_ports;
@@ -50,21 +50,21 @@ int transports_check(const struct control *control, const struct intro *theirs)
 		    shm, verbs);
 }
 
-static const char *rails_trouble(const struct peer *peer, enum haul_transport transport)
+static const char *rails_trouble(const struct control_peer *peer, enum haul_transport transport)
 {
 	const char *trouble = "no RDMA port here is up and of the same kind as one of the peer's";
 
-	for (uint32_t i = peer->view.rail_count; i--;) {
-		if (peer->view.rails[i].transport != transport)
+	for (uint32_t i = peer->snapshot.rail_count; i--;) {
+		if (peer->snapshot.rails[i].transport != transport)
 			continue;
-		if (peer->view.rails[i].state == RAIL_UP)
+		if (peer->snapshot.rails[i].state == RAIL_UP)
 			return NULL;
 		trouble = peer->rails[i].reason;
 	}
 	return trouble;
 }
 
-void transport_explain(const struct peer *peer, enum haul_transport transport,
+void transport_explain(const struct control_peer *peer, enum haul_transport transport,
 		       char text[HAUL_TEXT_MAX])
 {
 	static const char *const merits[TRANSPORTS] = {
@@ -72,13 +72,13 @@ void transport_explain(const struct peer *peer, enum haul_transport transport,
 		[HAUL_TRANSPORT_VERBS] = "both sides have RDMA ports, and shm cannot be used",
 		[HAUL_TRANSPORT_TCP] = "neither shm nor verbs can be used",
 	};
-	const enum haul_transport used = view_transport(&peer->view);
+	const enum haul_transport used = snapshot_transport(&peer->snapshot);
 	const char *why = peer->theirs.instance
 				  ? transport_obstacle(peer->control, &peer->theirs, transport)
 				  : "the peer has not answered yet";
 
 	if (!why)
-		why = peer->conn ? rails_trouble(peer, transport) : peer->view.reason;
+		why = peer->conn ? rails_trouble(peer, transport) : peer->snapshot.reason;
 	if (why)
 		text_format(text, HAUL_TEXT_MAX, "%s", why);
 	else if (used == transport)
@@ -90,9 +90,9 @@ void transport_explain(const struct peer *peer, enum haul_transport transport,
 
 /* ---- The table of rails. A rail keeps its index, for its counters' sake. ---- */
 
-void rail_name(const struct peer *peer, unsigned index, char *text, size_t size)
+void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size)
 {
-	const enum haul_transport transport = peer->view.rails[index].transport;
+	const enum haul_transport transport = peer->snapshot.rails[index].transport;
 	const struct rail *rail = &peer->rails[index];
 
 	if (transport == HAUL_TRANSPORT_VERBS)
@@ -102,21 +102,22 @@ void rail_name(const struct peer *peer, unsigned index, char *text, size_t size)
 		text_format(text, size, "%s", haul_transport_name(transport));
 }
 
-static void publish(struct peer *peer)
+static void publish(struct control_peer *peer)
 {
 	const char *why = "";
 
-	peer->view.devices = 0;
-	for (uint32_t i = 0; i < peer->view.rail_count; i++)
-		if (peer->view.rails[i].transport == HAUL_TRANSPORT_VERBS && peer->rails[i].present)
-			peer->view.devices |= 1U << peer->rails[i].local.slot;
-	for (int transport = TRANSPORTS; !view_transport(&peer->view) && --transport;)
+	peer->snapshot.devices = 0;
+	for (uint32_t i = 0; i < peer->snapshot.rail_count; i++)
+		if (peer->snapshot.rails[i].transport == HAUL_TRANSPORT_VERBS &&
+		    peer->rails[i].present)
+			peer->snapshot.devices |= 1U << peer->rails[i].local.slot;
+	for (int transport = TRANSPORTS; !snapshot_transport(&peer->snapshot) && --transport;)
 		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
 		    (!*why && transport == HAUL_TRANSPORT_SHM))
 			why = rails_trouble(peer, transport);
-	text_format(peer->view.reason, sizeof(peer->view.reason), "%s%s",
+	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s%s",
 		    *why ? "no rail is up: " : "", why);
-	peer_publish(peer);
+	control_peer_publish(peer);
 }
 
 static bool same_port(const struct port *a, const struct port *b)
@@ -124,34 +125,34 @@ static bool same_port(const struct port *a, const struct port *b)
 	return a->number == b->number && !strcmp(a->device, b->device);
 }
 
-static bool has_lines(const struct peer *peer, unsigned index)
+static bool has_lanes(const struct control_peer *peer, unsigned index)
 {
-	list_for_each (line, &peer->lines, struct line, node)
-		if (line->tether->rail == index)
+	list_for_each (lane, &peer->lanes, struct control_lane, node)
+		if (lane->worker_lane->rail == index)
 			return true;
 	return false;
 }
 
 /* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
-static unsigned free_index(struct peer *peer, uint32_t wanted)
+static unsigned free_index(struct control_peer *peer, uint32_t wanted)
 {
-	if (peer->view.rail_count < RAILS_MAX)
-		return peer->view.rail_count++;
+	if (peer->snapshot.rail_count < RAILS_MAX)
+		return peer->snapshot.rail_count++;
 	for (unsigned index = 0; index < RAILS_MAX; index++)
 		if (!(wanted >> index & 1) && !peer->rails[index].present &&
-		    !has_lines(peer, index))
+		    !has_lanes(peer, index))
 			return index;
 	return RAILS_MAX;
 }
 
 /* Finds a rail, or adds it. Returns RAILS_MAX if the table is full. */
-static unsigned place_rail(struct peer *peer, enum haul_transport transport,
+static unsigned place_rail(struct control_peer *peer, enum haul_transport transport,
 			   const struct port *local, const struct port *remote, uint32_t wanted)
 {
-	struct view *view = &peer->view;
+	struct session_snapshot *snapshot = &peer->snapshot;
 
-	for (unsigned index = 0; index < view->rail_count; index++)
-		if (view->rails[index].transport == transport &&
+	for (unsigned index = 0; index < snapshot->rail_count; index++)
+		if (snapshot->rails[index].transport == transport &&
 		    same_port(&peer->rails[index].local, local) &&
 		    same_port(&peer->rails[index].remote, remote))
 			return index;
@@ -159,17 +160,17 @@ static unsigned place_rail(struct peer *peer, enum haul_transport transport,
 
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
-		view->rails[index] = (struct rail_view){ .transport = transport,
-							 .state = RAIL_DOWN,
-							 .numa_node = -1 };
+		snapshot->rails[index] = (struct rail_snapshot){ .transport = transport,
+								 .state = RAIL_DOWN,
+								 .numa_node = -1 };
 	}
 	return index;
 }
 
 /* Places a rail for each pair of ports, and returns `wanted` with a bit added for each. */
-static uint32_t want_pairs(struct peer *peer, uint32_t wanted)
+static uint32_t want_pairs(struct control_peer *peer, uint32_t wanted)
 {
-	const bool dialled = peer->view.dialled;
+	const bool dialled = peer->snapshot.dialled;
 	const struct ports *ours = &peer->control->ports;
 	const struct ports *theirs = &peer->theirs.ports;
 	struct pair pairs[PORTS_MAX];
@@ -186,7 +187,7 @@ static uint32_t want_pairs(struct peer *peer, uint32_t wanted)
 }
 
 /* Returns a bit for each rail that the two sides' settings and ports now call for. */
-static uint32_t wanted_rails(struct peer *peer)
+static uint32_t wanted_rails(struct control_peer *peer)
 {
 	uint32_t wanted = 0;
 
@@ -216,20 +217,20 @@ static bool renew_port(struct port *copy, const struct ports *ports, bool *repla
 	return false;
 }
 
-static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
+static void update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
 {
 	struct rail *rail = &peer->rails[index];
-	struct rail_view *view = &peer->view.rails[index];
+	struct rail_snapshot *snapshot = &peer->snapshot.rails[index];
 	const char *absence = wanted ? NULL : "the two sides no longer have it in common";
 	bool replaced = false;
 
-	if (view->transport == HAUL_TRANSPORT_VERBS) {
+	if (snapshot->transport == HAUL_TRANSPORT_VERBS) {
 		const bool here = renew_port(&rail->local, &peer->control->ports, &replaced);
 		const bool there = renew_port(&rail->remote, &peer->theirs.ports, &replaced);
 
-		view->numa_node = rail->local.numa_node;
-		view->remote_slot = rail->remote.slot;
-		view->remote_epoch = rail->remote.epoch;
+		snapshot->numa_node = rail->local.numa_node;
+		snapshot->remote_slot = rail->remote.slot;
+		snapshot->remote_epoch = rail->remote.epoch;
 		if (!here || !there)
 			absence = here ? "the peer's port is down or gone"
 				       : "this side's port is down or gone";
@@ -237,13 +238,13 @@ static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
 			absence = NULL;
 	}
 	if (absence || replaced)
-		lines_stop(peer, index);
+		control_lanes_stop(peer, index);
 	if (absence) {
-		view->state = RAIL_DOWN;
+		snapshot->state = RAIL_DOWN;
 		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
 	} else if (!rail->present || replaced || afresh) {
 		/* A port that has just come up may carry nothing yet, so no op waits for it. */
-		view->state = afresh ? RAIL_UP : RAIL_RETRY;
+		snapshot->state = afresh ? RAIL_UP : RAIL_RETRY;
 		rail->failures = 0;
 		text_format(rail->reason, sizeof(rail->reason),
 			    "it has not been tried since its ports came up");
@@ -251,11 +252,11 @@ static void update(struct peer *peer, unsigned index, bool wanted, bool afresh)
 	rail->present = !absence;
 }
 
-void rails_update(struct peer *peer, bool afresh)
+void rails_update(struct control_peer *peer, bool afresh)
 {
 	const uint32_t wanted = wanted_rails(peer);
 
-	for (unsigned index = 0; index < peer->view.rail_count; index++)
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++)
 		update(peer, index, wanted >> index & 1, afresh);
 	publish(peer);
 }
@@ -269,7 +270,7 @@ static const struct port *port_named(const struct ports *ports, const struct por
 	return NULL;
 }
 
-int rail_find(struct peer *peer, const struct lane_record *request)
+int rail_find(struct control_peer *peer, const struct lane_record *request)
 {
 	const enum haul_transport transport = request->transport;
 	const bool verbs = transport == HAUL_TRANSPORT_VERBS;
@@ -296,48 +297,48 @@ int rail_find(struct peer *peer, const struct lane_record *request)
 
 /* ---- Failing and recovering ---- */
 
-static void log_rail(struct peer *peer, unsigned index, enum haul_log_level level, const char *news,
-		     const char *why)
+static void log_rail(struct control_peer *peer, unsigned index, enum haul_log_level level,
+		     const char *news, const char *why)
 {
 	char name[HAUL_TEXT_MAX];
 
 	rail_name(peer, index, name, sizeof(name));
-	log_line(&peer->control->hub->log, level, "rail %s to peer %s %s%s", name, peer->address,
+	log_line(&peer->control->shared->log, level, "rail %s to peer %s %s%s", name, peer->address,
 		 news, why);
 }
 
-void rail_opened(struct peer *peer, unsigned index)
+void rail_opened(struct control_peer *peer, unsigned index)
 {
 	peer->rails[index].proved = true;
-	if (peer->view.rails[index].state == RAIL_UP || !peer->rails[index].present)
+	if (peer->snapshot.rails[index].state == RAIL_UP || !peer->rails[index].present)
 		return;
-	peer->view.rails[index].state = RAIL_UP;
+	peer->snapshot.rails[index].state = RAIL_UP;
 	log_rail(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
 		 "is up", "");
 	publish(peer);
 }
 
-void rail_failed(struct peer *peer, unsigned index, const char *why)
+void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 {
 	struct rail *rail = &peer->rails[index];
 
-	if (!peer->conn || peer->view.rails[index].state == RAIL_DOWN)
+	if (!peer->conn || peer->snapshot.rails[index].state == RAIL_DOWN)
 		return;
 	if (!rail->failures) {
 		text_format(rail->reason, sizeof(rail->reason), "%s", why);
 		log_rail(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
 	}
-	peer->view.rails[index].state = RAIL_DOWN;
+	peer->snapshot.rails[index].state = RAIL_DOWN;
 	rail->retry_at = control_back_off(peer->control, rail->failures++);
 	publish(peer);
 }
 
-void rails_sweep(struct peer *peer)
+void rails_sweep(struct control_peer *peer)
 {
-	for (unsigned index = 0; index < peer->view.rail_count; index++) {
-		if (peer->view.rails[index].state == RAIL_DOWN && peer->rails[index].present &&
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
+		if (peer->snapshot.rails[index].state == RAIL_DOWN && peer->rails[index].present &&
 		    control_is_due(peer->control, peer->rails[index].retry_at)) {
-			peer->view.rails[index].state = RAIL_RETRY;
+			peer->snapshot.rails[index].state = RAIL_RETRY;
 			publish(peer);
 		}
 	}

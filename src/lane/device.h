@@ -31,10 +31,10 @@ struct window {
 
 struct device_ops {
 	/* These two may block, so they never run on a worker or the control thread. */
-	int (*pin)(struct device *device, const struct registration_request *request,
-		   struct registration **registration);
+	int (*register_memory)(struct device *device, const struct registration_request *request,
+			       struct registration **registration);
 	/* On success no peer reaches the range through it. On failure it is still there. */
-	int (*unpin)(struct registration *registration);
+	int (*deregister_memory)(struct registration *registration);
 
 	/* From the worker's pool, least recently used first. NULL if there is none to be had. */
 	struct window *(*window_take)(struct device *device, unsigned worker);

@@ -20,7 +20,7 @@
 
 #define FRAME_MAX 4352  /* 4 KiB of payload, a header and two tickets */
 #define BOUNCE_MAX 4096 /* the longest SLICE_UNREGISTERED */
-#define PIECES_MAX 16
+#define SGES_MAX 16
 #define ENDPOINT_MAX 256
 #define TOKEN_SIZE 16
 
@@ -51,7 +51,7 @@ struct lane_spec {
 	struct port local, remote; /* verbs only */
 };
 
-struct piece {
+struct sge {
 	void *buf;
 	uint32_t length; /* never 0 */
 	uint32_t lkey;
@@ -64,29 +64,29 @@ struct work {
 	uint64_t offset; /* in the share */
 	uint64_t compare, operand;
 	uint32_t count;
-	struct piece pieces[PIECES_MAX]; /* gathered to, or scattered from, one remote range */
+	struct sge sges[SGES_MAX]; /* gathered to, or scattered from, one remote range */
 };
 
-#define RUN_MAX 64
+#define BURST_MAX 64
 
 /* Whole reads, or whole writes, of one piece each, on one share and from one region. */
-struct run {
+struct burst {
 	enum slice_kind kind;
 	const struct ticket *ticket;
 	uint32_t lkey;
 	uint32_t count;
-	struct run_slice {
+	struct burst_slice {
 		void *op, *buf;
 		uint64_t offset;
 		uint32_t length;
-	} slices[RUN_MAX];
+	} slices[BURST_MAX];
 
 	/* The transport sets these, as post() would by POSTED_AND_DONE and POSTED_AND_SPOILED. */
 	bool done;    /* all that it took */
 	bool spoiled; /* the first that it did not */
 };
 
-static inline struct slice run_to_slice(enum slice_kind kind, const struct run_slice *slice)
+static inline struct slice burst_to_slice(enum slice_kind kind, const struct burst_slice *slice)
 {
 	return (struct slice){
 		.op = slice->op, .buf = slice->buf, .length = slice->length, .kind = (uint8_t)kind
@@ -117,8 +117,8 @@ struct lane {
 	/* The transport sets these by the time that the lane is open. */
 	struct device *device; /* NULL where the CPU moves the bytes */
 	uint32_t max_slice;
-	uint32_t max_pieces[2]; /* for SLICE_READ and SLICE_WRITE; 1 without a device */
-	uint32_t max_frames;    /* how many the other end can take in without looking */
+	uint32_t max_sges[2]; /* for SLICE_READ and SLICE_WRITE; 1 without a device */
+	uint32_t max_frames;  /* how many the other end can take in without looking */
 
 	/* The worker sets these before attach(). */
 	const struct lane_user *user;

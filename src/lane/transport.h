@@ -80,7 +80,7 @@ struct transport_ops {
 	 */
 	int (*post)(struct lane *lane, const struct work *work);
 	/* The same for the first so many slices of a run, at less cost each. Returns how many. */
-	unsigned (*post_run)(struct lane *lane, struct run *run);
+	unsigned (*post_burst)(struct lane *lane, struct burst *burst);
 	/* Copies a frame, whose header is not empty, for the next flush(). Returns 0 or -EAGAIN. */
 	int (*send)(struct lane *lane, const void *header, uint32_t header_length,
 		    const void *payload, uint32_t payload_length);

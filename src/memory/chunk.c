@@ -147,7 +147,7 @@ static int add_exactly(struct memory *memory, size_t length, size_t alignment)
 	if (!error)
 		error = add_leaves(&memory->chunks, chunk);
 	if (!error)
-		error = pins_add(memory, &chunk->region.pins);
+		error = registration_set_add(memory, &chunk->region.registered);
 	if (error)
 		chunk_free(chunk);
 	else
@@ -227,7 +227,7 @@ void chunks_close(struct memory *memory)
 {
 	for (struct chunk *chunk = memory->chunks.first, *next; chunk; chunk = next) {
 		next = chunk->next;
-		pins_drop(memory, &chunk->region.pins);
+		registration_set_drop(memory, &chunk->region.registered);
 		chunk_free(chunk);
 	}
 	for (size_t i = 0; i < ROOT_SIZE; i++)

@@ -114,7 +114,7 @@ int exposure_remove(struct haul_share *share)
 	share_close(share);
 	while (!share_is_quiet(share))
 		sched_yield();
-	const int error = share_unpin(share);
+	const int error = share_deregister(share);
 
 	if (error)
 		return error;
@@ -156,7 +156,7 @@ static int open_new(struct memory *memory, void *base, size_t length, uint32_t r
 static int finish(int error, struct haul_share *made, const char *name, struct haul_share **share)
 {
 	if (!error)
-		error = share_pin(made);
+		error = share_register(made);
 	if (!error)
 		error = publish(made, name);
 	if (error)

@@ -17,8 +17,9 @@ struct devices {
 
 	_Alignas(CACHE_LINE) pthread_mutex_t lock; /* for the rest */
 	struct device *wanted[DEVICES_MAX];        /* the ready ones, and one that is being added */
-	struct list pins;
-	struct pins *visiting; /* being registered with the device that is being added */
+	struct list registered;
+	struct registration_set
+		*visiting; /* being registered with the device that is being added */
 	_Atomic uint64_t registrations;
 };
 
@@ -59,13 +60,13 @@ struct memory {
 struct device *device_in_use(const struct memory *memory, unsigned slot);
 
 /* These block. pins_add() registers pins->request with every device, present and future. */
-int pins_add(struct memory *memory, struct pins *pins);
+int registration_set_add(struct memory *memory, struct registration_set *registered);
 
 /* After an error some registrations are left, and it may be called again. */
-int pins_remove(struct memory *memory, struct pins *pins);
+int registration_set_remove(struct memory *memory, struct registration_set *registered);
 
 /* For callers that cannot pass an error on: it goes to the log. */
-void pins_drop(struct memory *memory, struct pins *pins);
+void registration_set_drop(struct memory *memory, struct registration_set *registered);
 
 /* Fills in a region of ordinary memory, to be registered at its own address. */
 void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,

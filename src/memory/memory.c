@@ -40,7 +40,7 @@ int memory_open(const struct config *config, struct log *log, uint64_t instance,
 	made->numa_node = config->numa_node;
 	made->huge_pages = config->huge_pages;
 	made->arena.caches = caches;
-	list_init(&made->devices.pins);
+	list_init(&made->devices.registered);
 	for_each_lock(made, lock_init);
 	*memory = made;
 	return 0;

@@ -144,7 +144,7 @@ void region_init(struct haul_region *region, struct memory *memory, enum region_
 	region->length = length;
 	region->kind = kind;
 	region->memory = memory;
-	region->pins.request = (struct registration_request){
+	region->registered.request = (struct registration_request){
 		.base = base, .length = length, .iova = (uintptr_t)base, .dmabuf = -1
 	};
 }
@@ -167,8 +167,8 @@ static void region_free(struct haul_region *region)
 
 	if (region->kind == REGION_DMABUF)
 		munmap(region->base - lead, lead + region->length);
-	if (region->pins.request.dmabuf >= 0)
-		close(region->pins.request.dmabuf);
+	if (region->registered.request.dmabuf >= 0)
+		close(region->registered.request.dmabuf);
 	free(region);
 }
 
@@ -181,7 +181,7 @@ static int insert(struct haul_region *region)
 
 	pthread_mutex_unlock(&memory->regions.lock);
 	if (!error)
-		error = pins_add(memory, &region->pins);
+		error = registration_set_add(memory, &region->registered);
 	if (error)
 		return error;
 
@@ -192,7 +192,7 @@ static int insert(struct haul_region *region)
 		error = toggle(&memory->regions, region);
 	pthread_mutex_unlock(&memory->regions.lock);
 	if (error)
-		pins_drop(memory, &region->pins);
+		registration_set_drop(memory, &region->registered);
 	return error;
 }
 
@@ -218,7 +218,7 @@ int region_register(struct memory *memory, void *base, size_t length, struct hau
 
 	if (!made)
 		return -ENOMEM;
-	made->pins.request.read_only = !writable;
+	made->registered.request.read_only = !writable;
 	return hand_over(insert(made), made, region);
 }
 
@@ -242,9 +242,9 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 		return -ENOMEM;
 	}
 	/* Later shares and devices need the descriptor, and the caller may close its own. */
-	made->pins.request.dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	made->pins.request.dmabuf_offset = offset;
-	if (made->pins.request.dmabuf < 0)
+	made->registered.request.dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	made->registered.request.dmabuf_offset = offset;
+	if (made->registered.request.dmabuf < 0)
 		return hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd), made,
 				 region);
 	return hand_over(insert(made), made, region);
@@ -280,7 +280,7 @@ int region_deregister(struct haul_region *region)
 		return fail(-EBUSY,
 			    "the region at %p is shared, or an op in it has not been reaped",
 			    (void *)region->base);
-	int error = pins_remove(memory, &region->pins);
+	int error = registration_set_remove(memory, &region->registered);
 
 	if (error)
 		return error;
@@ -292,8 +292,8 @@ int region_deregister(struct haul_region *region)
 	return error;
 }
 
-int region_pin(struct memory *memory, void *base, size_t length, bool read_only,
-	       struct haul_region **temporary)
+int region_register_temporary(struct memory *memory, void *base, size_t length, bool read_only,
+			      struct haul_region **temporary)
 {
 	const int error = range_check(base, length);
 
@@ -303,13 +303,13 @@ int region_pin(struct memory *memory, void *base, size_t length, bool read_only,
 
 	if (!made)
 		return -ENOMEM;
-	made->pins.request.read_only = read_only;
-	return hand_over(pins_add(memory, &made->pins), made, temporary);
+	made->registered.request.read_only = read_only;
+	return hand_over(registration_set_add(memory, &made->registered), made, temporary);
 }
 
-void region_unpin(struct haul_region *temporary)
+void region_deregister_temporary(struct haul_region *temporary)
 {
-	pins_drop(temporary->memory, &temporary->pins);
+	registration_set_drop(temporary->memory, &temporary->registered);
 	region_free(temporary);
 }
 
@@ -318,6 +318,6 @@ void regions_close(struct memory *memory)
 	struct region_table *table = load_relaxed(&memory->regions.table);
 
 	for (size_t i = 0; table && i < table->count; i++)
-		region_unpin(table->sorted[i]);
+		region_deregister_temporary(table->sorted[i]);
 	free(table);
 }

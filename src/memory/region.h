@@ -14,7 +14,7 @@ enum region_kind {
 };
 
 /* One range on every device. A slot is written before its device is used, or once it is gone. */
-struct pins {
+struct registration_set {
 	_Atomic uint32_t lkeys[DEVICES_MAX];
 	struct registration *_Atomic on[DEVICES_MAX];
 	struct registration_request request;
@@ -29,7 +29,7 @@ struct haul_region {
 	size_t length;
 	enum region_kind kind;
 	struct memory *memory;
-	struct pins pins;
+	struct registration_set registered;
 	_Atomic bool closing;
 	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
 	_Atomic uint32_t *share_starts;
@@ -64,6 +64,6 @@ int region_register(struct memory *memory, void *base, size_t length, struct hau
 int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
 			   struct haul_region **region);
 int region_deregister(struct haul_region *region);
-int region_pin(struct memory *memory, void *base, size_t length, bool read_only,
-	       struct haul_region **temporary);
-void region_unpin(struct haul_region *temporary);
+int region_register_temporary(struct memory *memory, void *base, size_t length, bool read_only,
+			      struct haul_region **temporary);
+void region_deregister_temporary(struct haul_region *temporary);

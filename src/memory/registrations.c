@@ -27,11 +27,12 @@ struct device *device_in_use(const struct memory *memory, unsigned slot)
 	return is_gone(device) ? NULL : device;
 }
 
-static struct registration_request request_for(const struct pins *pins, const struct device *device)
+static struct registration_request request_for(const struct registration_set *registered,
+					       const struct device *device)
 {
-	struct registration_request request = pins->request;
+	struct registration_request request = registered->request;
 
-	if (!device || device->slot != pins->atomic_slot || !device->atomics)
+	if (!device || device->slot != registered->atomic_slot || !device->atomics)
 		request.rights &= ~(uint32_t)HAUL_ATOMIC_NIC;
 	return request;
 }
@@ -49,7 +50,7 @@ static int pin(struct memory *memory, struct device *device,
 			    "cannot register %zu bytes: %s takes at most %ju at a time "
 			    "(max_mr_size); use smaller ranges",
 			    request->length, device->name, (uintmax_t)device->max_registration);
-	const int error = device->ops->pin(device, request, &registration);
+	const int error = device->ops->register_memory(device, request, &registration);
 
 	if (error)
 		return is_gone(device) ? 0 : error;
@@ -65,103 +66,108 @@ static void log_leak(struct memory *memory)
 
 static void discard(struct memory *memory, struct registration *registration)
 {
-	if (registration && registration->device->ops->unpin(registration))
+	if (registration && registration->device->ops->deregister_memory(registration))
 		log_leak(memory);
 }
 
 /* Returns what was in the slot. */
-static struct registration *install(struct pins *pins, unsigned slot, struct registration *made)
+static struct registration *install(struct registration_set *registered, unsigned slot,
+				    struct registration *made)
 {
-	store_relaxed(&pins->lkeys[slot], made ? made->lkey : 0);
-	store_relaxed(&pins->rkeys[slot], made ? made->rkey : 0);
-	return atomic_exchange(&pins->on[slot], made);
+	store_relaxed(&registered->lkeys[slot], made ? made->lkey : 0);
+	store_relaxed(&registered->rkeys[slot], made ? made->rkey : 0);
+	return atomic_exchange(&registered->on[slot], made);
 }
 
 /* Joins the list and returns true, or else brings `seen` up to date. */
-static bool join(struct devices *devices, struct pins *pins, struct device *seen[DEVICES_MAX])
+static bool join(struct devices *devices, struct registration_set *registered,
+		 struct device *seen[DEVICES_MAX])
 {
 	pthread_mutex_lock(&devices->lock);
 	const bool current = !memcmp(seen, devices->wanted, sizeof(devices->wanted));
 
 	if (current)
-		list_append(&devices->pins, &pins->node);
+		list_append(&devices->registered, &registered->node);
 	memcpy(seen, devices->wanted, sizeof(devices->wanted));
 	pthread_mutex_unlock(&devices->lock);
 	return current;
 }
 
-static int catch_up(struct memory *memory, struct pins *pins, unsigned slot, struct device *device)
+static int catch_up(struct memory *memory, struct registration_set *registered, unsigned slot,
+		    struct device *device)
 {
-	const struct registration *present = load_relaxed(&pins->on[slot]);
-	const struct registration_request request = request_for(pins, device);
+	const struct registration *present = load_relaxed(&registered->on[slot]);
+	const struct registration_request request = request_for(registered, device);
 	struct registration *made = NULL;
 
 	if ((present ? present->device : NULL) == device)
 		return 0;
 	const int error = pin(memory, device, &request, &made);
 
-	discard(memory, install(pins, slot, made));
+	discard(memory, install(registered, slot, made));
 	return error;
 }
 
-int pins_add(struct memory *memory, struct pins *pins)
+int registration_set_add(struct memory *memory, struct registration_set *registered)
 {
 	struct device *seen[DEVICES_MAX] = { NULL };
 	int error = 0;
 
-	list_init(&pins->node);
-	while (!error && !join(&memory->devices, pins, seen))
+	list_init(&registered->node);
+	while (!error && !join(&memory->devices, registered, seen))
 		for (unsigned slot = 0; slot < DEVICES_MAX && !error; slot++)
-			error = catch_up(memory, pins, slot, seen[slot]);
+			error = catch_up(memory, registered, slot, seen[slot]);
 	for (unsigned slot = 0; slot < DEVICES_MAX && error; slot++)
-		discard(memory, install(pins, slot, NULL));
+		discard(memory, install(registered, slot, NULL));
 	return error;
 }
 
-int pins_remove(struct memory *memory, struct pins *pins)
+int registration_set_remove(struct memory *memory, struct registration_set *registered)
 {
 	struct devices *devices = &memory->devices;
 	int error = 0;
 
 	pthread_mutex_lock(&devices->lock);
-	list_remove(&pins->node);
-	if (devices->visiting == pins)
+	list_remove(&registered->node);
+	if (devices->visiting == registered)
 		devices->visiting = NULL;
 	pthread_mutex_unlock(&devices->lock);
 
 	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
-		struct registration *registration = load_relaxed(&pins->on[slot]);
+		struct registration *registration = load_relaxed(&registered->on[slot]);
 		const int refused =
-			registration ? registration->device->ops->unpin(registration) : 0;
+			registration ? registration->device->ops->deregister_memory(registration)
+				     : 0;
 
 		if (refused)
 			error = refused;
 		else if (registration)
-			install(pins, slot, NULL);
+			install(registered, slot, NULL);
 	}
 	return error;
 }
 
-void pins_drop(struct memory *memory, struct pins *pins)
+void registration_set_drop(struct memory *memory, struct registration_set *registered)
 {
-	if (pins_remove(memory, pins))
+	if (registration_set_remove(memory, registered))
 		log_leak(memory);
 }
 
 /* Called with the lock, which it lets go of meanwhile. */
-static int visit(struct memory *memory, struct pins *pins, unsigned slot, struct device *device)
+static int visit(struct memory *memory, struct registration_set *registered, unsigned slot,
+		 struct device *device)
 {
 	struct devices *devices = &memory->devices;
-	const struct registration_request request = request_for(pins, device);
+	const struct registration_request request = request_for(registered, device);
 	struct registration *spare = NULL;
 
-	devices->visiting = pins;
+	devices->visiting = registered;
 	pthread_mutex_unlock(&devices->lock);
 	int error = pin(memory, device, &request, &spare);
 
 	pthread_mutex_lock(&devices->lock);
 	if (devices->visiting)
-		spare = install(pins, slot, spare);
+		spare = install(registered, slot, spare);
 	else
 		error = 0; /* it left, and its memory may have gone with it */
 	devices->visiting = NULL;
@@ -180,14 +186,15 @@ static int assign(struct memory *memory, unsigned slot, struct device *device)
 
 	pthread_mutex_lock(&devices->lock);
 	devices->wanted[slot] = device;
-	list_take(&waiting, &devices->pins);
+	list_take(&waiting, &devices->registered);
 	while (!list_empty(&waiting)) {
-		struct pins *pins = list_first(&waiting, struct pins, node);
+		struct registration_set *registered =
+			list_first(&waiting, struct registration_set, node);
 
-		list_remove(&pins->node);
-		list_append(&devices->pins, &pins->node);
+		list_remove(&registered->node);
+		list_append(&devices->registered, &registered->node);
 		if (!error)
-			error = visit(memory, pins, slot, device);
+			error = visit(memory, registered, slot, device);
 	}
 	pthread_mutex_unlock(&devices->lock);
 	return error;

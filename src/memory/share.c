@@ -105,7 +105,7 @@ static _Atomic uint32_t *starts_at(const struct haul_region *chunk, const char *
 
 static int check_region(const struct haul_region *region, uint32_t rights)
 {
-	if (region->pins.request.read_only && rights != HAUL_READ)
+	if (region->registered.request.read_only && rights != HAUL_READ)
 		return fail(-EFAULT, "the region at %p is read-only, so peers may only read it",
 			    (void *)region->base);
 	if (region->kind == REGION_DMABUF && rights & HAUL_ATOMIC)
@@ -218,7 +218,7 @@ static int choose_atomic_home(struct haul_share *share)
 
 		if (device && device->atomics) {
 			share->atomic_slot = slot;
-			share->pins.atomic_slot = slot;
+			share->registered.atomic_slot = slot;
 			return 0;
 		}
 	}
@@ -226,9 +226,9 @@ static int choose_atomic_home(struct haul_share *share)
 				 "engine has none; use HAUL_ATOMIC");
 }
 
-int share_pin(struct haul_share *share)
+int share_register(struct haul_share *share)
 {
-	struct registration_request *request = &share->pins.request;
+	struct registration_request *request = &share->registered.request;
 	const struct haul_region *region = share->region;
 
 	if (!share->length)
@@ -239,25 +239,27 @@ int share_pin(struct haul_share *share)
 						  .read_only = share->rights == HAUL_READ,
 						  .dmabuf = -1 };
 	if (region && region->kind == REGION_DMABUF) {
-		request->dmabuf = region->pins.request.dmabuf;
-		request->dmabuf_offset =
-			region->pins.request.dmabuf_offset + (size_t)(share->base - region->base);
+		request->dmabuf = region->registered.request.dmabuf;
+		request->dmabuf_offset = region->registered.request.dmabuf_offset +
+					 (size_t)(share->base - region->base);
 	}
 	int error = share->rights & HAUL_ATOMIC_NIC ? choose_atomic_home(share) : 0;
 
 	if (!error)
 		error = take_iova(&share->memory->shares, request);
 	if (!error)
-		error = pins_add(share->memory, &share->pins);
-	share->pinned = !error;
+		error = registration_set_add(share->memory, &share->registered);
+	share->is_registered = !error;
 	return error;
 }
 
-int share_unpin(struct haul_share *share)
+int share_deregister(struct haul_share *share)
 {
-	const int error = share->pinned ? pins_remove(share->memory, &share->pins) : 0;
+	const int error = share->is_registered
+				  ? registration_set_remove(share->memory, &share->registered)
+				  : 0;
 
-	share->pinned = error;
+	share->is_registered = error;
 	return error;
 }
 
@@ -272,17 +274,17 @@ void share_ticket(const struct haul_share *share, struct ticket *ticket)
 		.epoch = load_acquire(&memory->devices.epoch), /* before the keys */
 		.instance = memory->instance,
 		.share = share->id,
-		.address = share->pinned ? share->pins.request.iova
-					 : (uintptr_t)load_relaxed(&share->base),
+		.address = share->is_registered ? share->registered.request.iova
+						: (uintptr_t)load_relaxed(&share->base),
 		.length = load_relaxed(&share->length),
 		.holder = share->holder,
 		.map = (uint32_t)(share->memfd + 1),
 	};
-	for (unsigned slot = 0; share->pinned && slot < DEVICES_MAX; slot++) {
-		if (!device_in_use(memory, slot) || !load_acquire(&share->pins.on[slot]))
+	for (unsigned slot = 0; share->is_registered && slot < DEVICES_MAX; slot++) {
+		if (!device_in_use(memory, slot) || !load_acquire(&share->registered.on[slot]))
 			continue;
 		ticket->key_mask |= (uint8_t)(1U << slot);
-		ticket->keys[slot] = load_relaxed(&share->pins.rkeys[slot]);
+		ticket->keys[slot] = load_relaxed(&share->registered.rkeys[slot]);
 	}
 }
 
@@ -338,8 +340,8 @@ void shares_close(struct memory *memory)
 	struct shares *shares = &memory->shares;
 
 	for (uint32_t slot = 0; slot < load_relaxed(&shares->count); slot++)
-		if (slot_at(shares, slot)->pinned)
-			pins_drop(memory, &slot_at(shares, slot)->pins);
+		if (slot_at(shares, slot)->is_registered)
+			registration_set_drop(memory, &slot_at(shares, slot)->registered);
 	for (size_t i = 0; i < COUNT_OF(shares->blocks); i++)
 		free(load_relaxed(&shares->blocks[i]));
 }

@@ -28,8 +28,8 @@ struct haul_share {
 	uint64_t holder;
 	struct haul_region *region; /* that has the range, if any */
 	struct memory *memory;
-	struct pins pins; /* between share_pin() and share_unpin() */
-	bool pinned;
+	struct registration_set registered; /* between share_pin() and share_unpin() */
+	bool is_registered;
 	uint8_t atomic_slot;
 	int memfd; /* of a mappable exposure, or -1 */
 	struct haul_share *next_free;
@@ -50,8 +50,8 @@ void share_clear(struct haul_share *share);
  * These block. A registration of exactly the range on every device, at an iova that is never used
  * again. Devices get no rights for HAUL_ATOMIC, and only one gets them for HAUL_ATOMIC_NIC.
  */
-int share_pin(struct haul_share *share);
-int share_unpin(struct haul_share *share);
+int share_register(struct haul_share *share);
+int share_deregister(struct haul_share *share);
 
 /* With keys if the share is pinned. Otherwise with none, and its own address, as windows need. */
 void share_ticket(const struct haul_share *share, struct ticket *ticket);

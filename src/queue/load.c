@@ -11,8 +11,8 @@
 
 static COLD bool reject(struct op *op, int error, const char *reason)
 {
-	if (!op->now.status) {
-		op->now.status = error;
+	if (!op->progress.status) {
+		op->progress.status = error;
 		op->reason = reason;
 	}
 	return false;
@@ -21,7 +21,7 @@ static COLD bool reject(struct op *op, int error, const char *reason)
 /* With the words of the thread's last failure. */
 static COLD bool reject_as_said(struct op *op, int error)
 {
-	if (op->now.status)
+	if (op->progress.status)
 		return false;
 	op->detail = detail_new(error_text());
 	return reject(op, error, op->detail ? op->detail->text : "the op is not valid");
@@ -53,14 +53,14 @@ static COLD void find_region(struct op *op, struct segment *segment, bool writte
 		reject(op, -EFAULT, "a buffer is NULL, or runs past the end of memory");
 		return;
 	}
-	if (start && region_get(queue->worker->hub->memory, segment->buf, segment->length,
+	if (start && region_get(queue->worker->shared->memory, segment->buf, segment->length,
 				queue->stripe, &segment->region))
 		reject(op, -EFAULT, "a buffer is only partly within a dmabuf's region");
 	if (segment->region && segment->region->kind == REGION_CHUNK)
 		queue->chunk = segment->region;
 	else if (segment->region)
-		op->now.has_buffers = true;
-	if (written && segment->region && segment->region->pins.request.read_only)
+		op->progress.has_buffers = true;
+	if (written && segment->region && segment->region->registered.request.read_only)
 		reject(op, -EFAULT, "the op would write to a region that is read-only");
 }
 
@@ -77,7 +77,7 @@ static inline void load_buffer(struct op *op, struct segment *segment, void *buf
 
 static COLD void check_freeable(struct op *op, const struct segment *segments, uint32_t count)
 {
-	op->now.has_buffers = true;
+	op->progress.has_buffers = true;
 	for (const struct segment *segment = segments; segment < segments + count; segment++) {
 		if (segment->buf && (!segment->region || segment->region->kind != REGION_CHUNK)) {
 			op->flags &= (uint16_t)~HAUL_FREE;
@@ -218,7 +218,7 @@ static void load_grant(struct op *op, const struct haul_op *given)
 static void load_revoke(struct op *op, const struct haul_op *given)
 {
 	if (load_ticket(op, given, RIGHTS_ALL) &&
-	    (op->ticket.instance != op->worker->hub->instance || !op->ticket.holder))
+	    (op->ticket.instance != op->worker->shared->instance || !op->ticket.holder))
 		reject(op, -EINVAL, "the ticket is not of a grant that this engine made");
 }
 
@@ -250,42 +250,42 @@ static void load_reply(struct op *op, const struct haul_op *given)
 {
 	struct message *request = given->request ? message_of(given->request) : NULL;
 
-	if (!request || request->kind != HAUL_GOT_CALL || request->worker->hub != op->worker->hub ||
-	    !message_claim(request)) {
+	if (!request || request->kind != HAUL_GOT_CALL ||
+	    request->worker->shared != op->worker->shared || !message_claim(request)) {
 		reject(op, -EINVAL, "request must be a call of this engine's that is still held");
 		return;
 	}
 	op->request = request;
-	op->now.has_ties = true;
-	op->peer = request->public.peer;
-	op->letter.answers = request->call;
+	op->progress.has_ties = true;
+	op->peer_id = request->public.peer;
+	op->outgoing.answers = request->call;
 }
 
 static void load_message(struct op *op, const struct haul_op *given)
 {
-	struct letter *letter = &op->letter;
+	struct outgoing *outgoing = &op->outgoing;
 
 	load_buffer(op, &op->single, given->buf, given->len);
 	op->single.rights = HAUL_READ;
 	if (given->flags & HAUL_FREE)
 		check_freeable(op, &op->single, 1);
 	if (given->kind == HAUL_OP_REPLY) {
-		letter_init(letter, FRAME_REPLY, CLASS_NONE, 0);
+		outgoing_init(outgoing, FRAME_REPLY, CLASS_NONE, 0);
 		load_reply(op, given);
 	} else if (given->method >= HAUL_TOPIC_FIRST || given->credit_class >= HAUL_CLASSES) {
 		reject(op, -EINVAL,
 		       "method must be below HAUL_TOPIC_FIRST, and credit_class below "
 		       "HAUL_CLASSES");
 	} else {
-		letter_init(letter, given->kind == HAUL_OP_CALL ? FRAME_CALL : FRAME_SEND,
-			    given->credit_class, given->method);
+		outgoing_init(outgoing, given->kind == HAUL_OP_CALL ? FRAME_CALL : FRAME_SEND,
+			      given->credit_class, given->method);
 	}
 	if (given->kind == HAUL_OP_CALL)
 		load_call(op, given);
-	letter->pulled =
+	outgoing->rendezvous =
 		!frame_fits(given->len, op->count) || (given->len && is_device_memory(&op->single));
-	letter->payload = given->buf;
-	letter->length = letter->pulled ? 0 : (uint32_t)given->len;
+	outgoing->payload = given->buf;
+	outgoing->length = outgoing->rendezvous ? 0 : (uint32_t)given->len;
 }
 
 static void load_other(struct op *op, const struct haul_op *given)
@@ -339,11 +339,11 @@ static COLD void check_flags(struct op *op, uint32_t flags)
 
 void op_load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline)
 {
-	op->parcel.kind = PARCEL_OP;
-	op->now = (struct op_state){ 0 };
+	op->handoff.kind = HANDOFF_OP;
+	op->progress = (struct op_progress){ 0 };
 	op->kind = (uint16_t)given->kind;
 	op->flags = (uint16_t)given->flags;
-	op->peer = given->peer;
+	op->peer_id = given->peer;
 	op->user = given->user;
 	op->submitted = now;
 	op->deadline = deadline;

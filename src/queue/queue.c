@@ -16,16 +16,16 @@ static void ring(struct haul_queue *queue)
 		(void)eventfd_write(queue->fd, 1);
 }
 
-static void push(struct haul_queue *queue, struct parcel *chain)
+static void push(struct haul_queue *queue, struct handoff *list)
 {
-	chute_push(&queue->results, chain); /* its barrier pairs with arm()'s */
+	mpsc_push(&queue->results, list); /* its barrier pairs with arm()'s */
 	ring(queue);
 }
 
-void queue_deliver(struct haul_queue *queue, struct parcel *parcel)
+void queue_deliver(struct haul_queue *queue, struct handoff *handoff)
 {
-	parcel->next = NULL;
-	push(queue, parcel);
+	handoff->next = NULL;
+	push(queue, handoff);
 }
 
 unsigned queues_publish(struct haul_worker *worker)
@@ -37,13 +37,13 @@ unsigned queues_publish(struct haul_worker *worker)
 			list_first(&worker->staged, struct haul_queue, staged_node);
 
 		list_remove(&queue->staged_node);
-		if (worker_is_driven(worker) && !queue->taken && chute_is_empty(&queue->results)) {
-			queue->taken = chain_take(&queue->staged);
+		if (worker_is_driven(worker) && !queue->taken && mpsc_is_empty(&queue->results)) {
+			queue->taken = handoff_list_take(&queue->staged);
 			ring(queue);
 			continue;
 		}
 		store_relaxed(&queue->publishing, true);
-		push(queue, chain_take(&queue->staged));
+		push(queue, handoff_list_take(&queue->staged));
 		store_release(&queue->publishing, false); /* pairs with queue_free() */
 	}
 	return count;
@@ -69,7 +69,7 @@ static void put_region(const struct haul_queue *queue, const struct segment *seg
 
 static COLD void release_buffers(struct haul_queue *queue, struct op *op)
 {
-	struct memory *memory = queue->worker->hub->memory;
+	struct memory *memory = queue->worker->shared->memory;
 	const bool transfer = op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
 
 	for (uint32_t i = 0; i < op->count; i++) {
@@ -107,10 +107,10 @@ static void drop_details(struct haul_queue *queue)
 
 static COLD void take_failure(struct haul_queue *queue, struct op *op, struct haul_result *result)
 {
-	result->status = op->now.status;
+	result->status = op->progress.status;
 	result->reason = op->reason;
-	if (!op->now.applied)
-		result->outcome = op->now.landed ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
+	if (!op->progress.applied)
+		result->outcome = op->progress.maybe_applied ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
 	if (op->detail)
 		keep_detail(queue, op->detail);
 	op->detail = NULL;
@@ -122,8 +122,8 @@ static inline void report(struct op *op, struct haul_result *result)
 		.kind = op->kind,
 		.outcome = HAUL_APPLIED,
 		.user = op->user,
-		.peer = op->peer,
-		.value = op->now.value,
+		.peer = op->peer_id,
+		.value = op->progress.value,
 		.reason = "",
 	};
 	op->in_use = false;
@@ -135,40 +135,40 @@ static inline void recycle(struct haul_queue *queue, struct op *first, struct op
 {
 	if (likely(kind_takes_room(first->kind))) {
 		queue->used -= count;
-		queue->used_by_peer[first->peer & queue->peer_mask] -= count;
+		queue->used_by_peer[first->peer_id & queue->peer_mask] -= count;
 	}
-	last->parcel.next = queue->spare;
-	queue->spare = &first->parcel;
+	last->handoff.next = queue->spare;
+	queue->spare = &first->handoff;
 	queue->spare_count += count;
 }
 
 static void take_op(struct haul_queue *queue, struct op *op, struct haul_result *result)
 {
 	report(op, result);
-	if (unlikely(op->now.status))
+	if (unlikely(op->progress.status))
 		take_failure(queue, op, result);
-	if (unlikely(op->now.has_buffers))
+	if (unlikely(op->progress.has_buffers))
 		release_buffers(queue, op);
 	recycle(queue, op, op, 1);
 }
 
 /* Takes ops to one peer that have kept to the short path, from a first that has. */
-static unsigned take_plain(struct haul_queue *queue, struct parcel **next,
+static unsigned take_plain(struct haul_queue *queue, struct handoff **next,
 			   struct haul_result *results, unsigned max)
 {
 	struct op *const first = op_of(*next);
-	const haul_peer peer = first->peer;
+	const haul_peer peer = first->peer_id;
 	struct haul_result *result = results;
-	struct parcel *parcel = *next;
+	struct handoff *handoff = *next;
 	struct op *op;
 
 	do {
-		op = op_of(parcel);
+		op = op_of(handoff);
 		report(op, result++);
-		parcel = parcel->next;
-	} while (result < results + max && parcel && parcel->kind == PARCEL_PLAIN &&
-		 op_of(parcel)->peer == peer);
-	*next = parcel;
+		handoff = handoff->next;
+	} while (result < results + max && handoff && handoff->kind == HANDOFF_PLAIN &&
+		 op_of(handoff)->peer_id == peer);
+	*next = handoff;
 	recycle(queue, first, op, (unsigned)(result - results));
 	return (unsigned)(result - results);
 }
@@ -195,25 +195,25 @@ static void take_event(struct haul_queue *queue, struct event *event, struct hau
 
 static unsigned take(struct haul_queue *queue, struct haul_result *results, unsigned max)
 {
-	struct parcel *next = queue->taken;
+	struct handoff *next = queue->taken;
 	unsigned count = 0;
 
-	while (count < max && (next || (next = chute_pop(&queue->results)))) {
-		struct parcel *parcel = next;
+	while (count < max && (next || (next = mpsc_pop(&queue->results)))) {
+		struct handoff *handoff = next;
 		struct haul_result *result = &results[count];
 
-		if (parcel->kind == PARCEL_PLAIN) {
+		if (handoff->kind == HANDOFF_PLAIN) {
 			count += take_plain(queue, &next, result, max - count);
 			continue;
 		}
-		next = parcel->next;
+		next = handoff->next;
 		count++;
-		if (parcel->kind == PARCEL_OP)
-			take_op(queue, op_of(parcel), result);
-		else if (parcel->kind == PARCEL_MESSAGE)
-			message_reaped(container_of(parcel, struct message, parcel), result);
+		if (handoff->kind == HANDOFF_OP)
+			take_op(queue, op_of(handoff), result);
+		else if (handoff->kind == HANDOFF_MESSAGE)
+			message_reaped(container_of(handoff, struct message, handoff), result);
 		else
-			take_event(queue, container_of(parcel, struct event, parcel), result);
+			take_event(queue, container_of(handoff, struct event, handoff), result);
 	}
 	queue->taken = next;
 	return count;
@@ -234,7 +234,7 @@ static void arm(struct haul_queue *queue)
 	queue->signalled = true;
 	store_release(&queue->armed, true);
 	atomic_thread_fence(memory_order_seq_cst); /* pairs with push() */
-	if (!chute_is_empty(&queue->results) || atomic_load(&queue->shut))
+	if (!mpsc_is_empty(&queue->results) || atomic_load(&queue->shut))
 		ring(queue);
 }
 
@@ -258,14 +258,14 @@ static bool await(struct haul_queue *queue, int timeout_ms)
 {
 	struct haul_worker *worker = queue->worker;
 	const bool drive = worker_is_driven(worker);
-	const struct parcel *const had = queue->taken;
+	const struct handoff *const had = queue->taken;
 	uint64_t until = timeout_ms < 0 ? NEVER : 0;
 
 	for (spin_reset(&queue->spin);;) {
 		const unsigned work = drive ? worker_poll(worker, WORKER_BUDGET) : 0;
 		const bool shut = load_acquire(&queue->shut);
 
-		if (queue->taken != had || !chute_looks_empty(&queue->results))
+		if (queue->taken != had || !mpsc_looks_empty(&queue->results))
 			return true;
 		if (!timeout_ms || shut)
 			return false;
@@ -277,7 +277,7 @@ static bool await(struct haul_queue *queue, int timeout_ms)
 			return false;
 		if (work)
 			spin_reset(&queue->spin);
-		if (work || spin_again(&queue->spin, now, worker->hub->config.spin))
+		if (work || spin_again(&queue->spin, now, worker->shared->config.spin))
 			continue;
 		arm(queue);
 		if (drive)
@@ -309,7 +309,7 @@ int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned m
 	const unsigned count = reap(queue, results, MIN(max, (unsigned)INT_MAX), timeout_ms);
 
 	if (!count && unlikely(load_acquire(&queue->shut)) && !queue->taken &&
-	    chute_is_empty(&queue->results))
+	    mpsc_is_empty(&queue->results))
 		return fail(-ESHUTDOWN, "the engine was closed, and the queue has no result left");
 	return (int)count;
 }
@@ -317,16 +317,16 @@ int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned m
 /* Takes one op's result out of turn. */
 static void take_particular(struct haul_queue *queue, const void *user, struct haul_result *result)
 {
-	for (struct parcel **place = &queue->taken;; place = &(*place)->next) {
+	for (struct handoff **place = &queue->taken;; place = &(*place)->next) {
 		while (!*place) {
 			await(queue, -1);
 			if (!*place)
-				*place = chute_pop(&queue->results);
+				*place = mpsc_pop(&queue->results);
 		}
 		struct op *op = op_of(*place);
 
-		if ((*place)->kind == PARCEL_OP && op->user == user) {
-			*place = op->parcel.next;
+		if ((*place)->kind == HANDOFF_OP && op->user == user) {
+			*place = op->handoff.next;
 			take_op(queue, op, result);
 			return;
 		}
@@ -369,7 +369,7 @@ static int cancel(struct haul_queue *queue, bool all, const void *user)
 	for (struct slots *slots = queue->slots; slots; slots = slots->next) {
 		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++) {
 			if (op->in_use && (all || op->user == user)) {
-				store_relaxed(&op->now.cancelled, true);
+				store_relaxed(&op->progress.cancelled, true);
 				count++;
 			}
 		}
@@ -400,8 +400,8 @@ int queue_grow(struct haul_queue *queue, size_t count)
 
 		op_init(op, queue->worker);
 		op->queue = queue;
-		op->parcel.next = queue->spare;
-		queue->spare = &op->parcel;
+		op->handoff.next = queue->spare;
+		queue->spare = &op->handoff;
 	}
 	return 0;
 }
@@ -433,14 +433,14 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 
 	if (!queue)
 		return fail(-ENOMEM, "out of memory for a queue");
-	chute_init(&queue->results);
-	chain_init(&queue->staged);
+	mpsc_init(&queue->results);
+	handoff_list_init(&queue->staged);
 	queue->worker = worker;
 	queue->depth = depth;
 	queue->peer_depth = peer_depth;
-	queue->peer_mask = worker->link_mask;
+	queue->peer_mask = worker->peer_mask;
 	queue->stripe = stripe % REGION_STRIPES;
-	queue->default_timeout = worker->hub->config.timeout;
+	queue->default_timeout = worker->shared->config.timeout;
 	queue->used_by_peer = calloc(queue->peer_mask + 1, sizeof(uint32_t));
 	queue->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (queue->fd < 0)
@@ -474,7 +474,7 @@ static void drain(struct haul_queue *queue, haul_result_fn *last, void *arg)
 
 void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
 {
-	topics_remove_all(&queue->worker->hub->topics, queue);
+	subscriptions_remove_all(&queue->worker->shared->subscriptions, queue);
 	cancel(queue, true, NULL);
 	drain(queue, last, arg);
 	/* Its result also comes behind any message that the worker had staged. */

@@ -13,7 +13,7 @@ struct slots {
 
 struct haul_queue {
 	/* Written by those that deliver. */
-	struct chute results;
+	struct mpsc_queue results;
 	_Atomic bool armed;      /* the next to deliver must write to the descriptor */
 	_Atomic bool shut;       /* its engine has closed, so there is nothing to wait for */
 	_Atomic uint32_t events; /* peer events not yet reaped */
@@ -25,14 +25,14 @@ struct haul_queue {
 	int fd;
 
 	/* The worker's. */
-	_Alignas(CACHE_LINE) struct chain staged;
+	_Alignas(CACHE_LINE) struct handoff_list staged;
 	struct list staged_node;
 	_Atomic bool publishing; /* it may still touch the queue, although the results are there */
 
 	/* The application thread's. */
-	_Alignas(CACHE_LINE) struct parcel *spare; /* ops, as a stack */
+	_Alignas(CACHE_LINE) struct handoff *spare; /* ops, as a stack */
 	size_t spare_count, slot_count;
-	struct parcel *taken; /* results that have left the chute */
+	struct handoff *taken; /* results that have left the chute */
 	uint32_t depth, peer_depth, used, peer_mask;
 	uint32_t *used_by_peer;
 	unsigned stripe;
@@ -67,17 +67,17 @@ int queue_grow(struct haul_queue *queue, size_t count);
 void queue_submit_last(struct haul_queue *queue);
 
 /* The worker collects a turn's results, and then hands each queue its own at once. */
-static inline void queue_stage_chain(struct haul_queue *queue, struct parcel *first,
-				     struct parcel *last)
+static inline void queue_stage_list(struct haul_queue *queue, struct handoff *first,
+				    struct handoff *last)
 {
 	if (!queue->staged.first)
 		list_append(&queue->worker->staged, &queue->staged_node);
-	chain_append(&queue->staged, first, last);
+	handoff_list_append(&queue->staged, first, last);
 }
 
-static inline void queue_stage(struct haul_queue *queue, struct parcel *parcel)
+static inline void queue_stage(struct haul_queue *queue, struct handoff *handoff)
 {
-	queue_stage_chain(queue, parcel, parcel);
+	queue_stage_list(queue, handoff, handoff);
 }
 
 unsigned queues_publish(struct haul_worker *worker);
@@ -86,7 +86,7 @@ unsigned queues_publish(struct haul_worker *worker);
 void queues_shut(struct haul_worker *worker);
 
 /* Any other thread, within the RCU section in which it found the queue. */
-void queue_deliver(struct haul_queue *queue, struct parcel *parcel);
+void queue_deliver(struct haul_queue *queue, struct handoff *handoff);
 
 /* Replies and revokes free things, so they never wait for room. */
 static inline bool kind_takes_room(unsigned kind)

@@ -6,7 +6,7 @@
 
 static bool is_plain(const struct op *op)
 {
-	return (op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_READ) && !op->now.status &&
+	return (op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_READ) && !op->progress.status &&
 	       !(op->flags & ~(HAUL_ONCE | HAUL_FAIL_FAST)) && op->segments == &op->single &&
 	       op->length && op->single.region && op->single.region->kind == REGION_CHUNK &&
 	       !op->ticket.holder;
@@ -40,15 +40,15 @@ static struct op *load_followers(struct op *leader, const struct haul_op **given
 		if (!length || !range_fits((uintptr_t)next->buf - base, length, size) ||
 		    !range_fits(next->offset, length, ticket.length))
 			break;
-		op = op_of(op->parcel.next);
-		op->parcel.kind = PARCEL_PLAIN;
+		op = op_of(op->handoff.next);
+		op->handoff.kind = HANDOFF_PLAIN;
 		op->kind = leader->kind;
 		op->flags = leader->flags;
-		op->peer = model.peer;
+		op->peer_id = model.peer;
 		op->user = next->user;
 		op->submitted = leader->submitted;
 		op->deadline = leader->deadline;
-		op->now = (struct op_state){ .follows = true };
+		op->progress = (struct op_progress){ .follows = true };
 		op->in_use = true;
 		op->count = 1;
 		op->segments = &op->single;
@@ -64,18 +64,18 @@ static struct op *load_followers(struct op *leader, const struct haul_op **given
 }
 
 /* Each barrier waits for the ops since the last barrier, that one included. */
-static COLD void tie_barriers(struct parcel *first)
+static COLD void tie_barriers(struct handoff *first)
 {
-	for (struct parcel *at = first; at; at = at->next) {
+	for (struct handoff *at = first; at; at = at->next) {
 		struct op *barrier = op_of(at);
 
 		for (; barrier->flags & HAUL_BARRIER && first != at; first = first->next) {
 			struct op *earlier = op_of(first);
 
-			earlier->parcel.kind = PARCEL_OP;
+			earlier->handoff.kind = HANDOFF_OP;
 			earlier->flags |= HAUL_VISIBLE;
-			earlier->now.barrier = barrier;
-			barrier->now.awaited++;
+			earlier->progress.barrier = barrier;
+			barrier->progress.awaited++;
 		}
 	}
 }
@@ -141,9 +141,9 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 		return error;
 	const uint64_t now = clock_now();
 	const uint64_t deadline = now + queue->default_timeout;
-	struct parcel *const first = queue->spare; /* the stack's top is a chain already */
-	struct parcel *last = first;
-	struct parcel *next = first;
+	struct handoff *const first = queue->spare; /* the stack's top is a chain already */
+	struct handoff *last = first;
+	struct handoff *next = first;
 	uint32_t flags = 0;
 
 	for (const struct haul_op *given = ops; given < ops + count; given++) {
@@ -152,11 +152,11 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 		flags |= given->flags;
 		op_load(op, given, now, deadline);
 		if (is_plain(op)) {
-			op->parcel.kind = PARCEL_PLAIN;
+			op->handoff.kind = HANDOFF_PLAIN;
 			if (given + 1 < ops + count)
 				op = load_followers(op, &given, ops + count);
 		}
-		last = &op->parcel;
+		last = &op->handoff;
 		next = last->next;
 	}
 	queue->spare = next;
@@ -171,13 +171,13 @@ void queue_submit_last(struct haul_queue *queue)
 {
 	struct op *op = op_of(queue->spare);
 
-	queue->spare = op->parcel.next;
+	queue->spare = op->handoff.next;
 	queue->spare_count--;
-	op->parcel.kind = PARCEL_OP;
-	op->now = (struct op_state){ 0 };
+	op->handoff.kind = HANDOFF_OP;
+	op->progress = (struct op_progress){ 0 };
 	op->kind = OP_REVOKE_ALL;
 	op->user = queue;
 	op->submitted = clock_now();
 	op->deadline = NEVER;
-	worker_submit(queue->worker, &op->parcel, &op->parcel, op->submitted);
+	worker_submit(queue->worker, &op->handoff, &op->handoff, op->submitted);
 }

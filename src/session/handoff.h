@@ -5,76 +5,77 @@
 
 #include "base/rcu.h"
 
-enum parcel_kind {
-	PARCEL_OP,
-	PARCEL_PLAIN, /* an op, for as long as it keeps to the short path: see plain.h */
-	PARCEL_MESSAGE,
-	PARCEL_EVENT
+enum handoff_kind {
+	HANDOFF_OP,
+	HANDOFF_PLAIN, /* an op, for as long as it keeps to the short path: see plain.h */
+	HANDOFF_MESSAGE,
+	HANDOFF_EVENT
 };
 
 /* Parcels travel in chains, so one atomic exchange hands over any number. */
-struct parcel {
+struct handoff {
 	struct cds_wfcq_node node; /* of the first in a chain */
-	struct parcel *next;
-	enum parcel_kind kind;
+	struct handoff *next;
+	enum handoff_kind kind;
 };
 
 /* A chain that one thread is building or working through. */
-struct chain {
-	struct parcel *first, **end;
+struct handoff_list {
+	struct handoff *first, **end;
 };
 
-static inline void chain_init(struct chain *chain)
+static inline void handoff_list_init(struct handoff_list *list)
 {
-	chain->first = NULL;
-	chain->end = &chain->first;
+	list->first = NULL;
+	list->end = &list->first;
 }
 
 /* Appends the parcels from `first` to `last`, which are linked already. */
-static inline void chain_append(struct chain *chain, struct parcel *first, struct parcel *last)
+static inline void handoff_list_append(struct handoff_list *list, struct handoff *first,
+				       struct handoff *last)
 {
 	last->next = NULL;
-	*chain->end = first;
-	chain->end = &last->next;
+	*list->end = first;
+	list->end = &last->next;
 }
 
-static inline struct parcel *chain_take(struct chain *chain)
+static inline struct handoff *handoff_list_take(struct handoff_list *list)
 {
-	struct parcel *first = chain->first;
+	struct handoff *first = list->first;
 
-	chain_init(chain);
+	handoff_list_init(list);
 	return first;
 }
 
 /* Any number of threads push; one pops. */
-struct chute {
+struct mpsc_queue {
 	struct __cds_wfcq_head head;
 	struct cds_wfcq_tail tail;
 };
 
-static inline void chute_init(struct chute *chute)
+static inline void mpsc_init(struct mpsc_queue *chute)
 {
 	__cds_wfcq_init(&chute->head, &chute->tail);
 }
 
 /* Also a full barrier: a pusher may next read whether the other thread sleeps. */
-static inline void chute_push(struct chute *chute, struct parcel *chain)
+static inline void mpsc_push(struct mpsc_queue *chute, struct handoff *list)
 {
-	cds_wfcq_node_init(&chain->node);
-	tsan_release(&chain->node);
-	cds_wfcq_enqueue(&chute->head, &chute->tail, &chain->node);
+	cds_wfcq_node_init(&list->node);
+	tsan_release(&list->node);
+	cds_wfcq_enqueue(&chute->head, &chute->tail, &list->node);
 }
 
 /* For polling, at the cost of one load. A push is seen here once it is complete. */
-static inline bool chute_looks_empty(const struct chute *chute)
+static inline bool mpsc_looks_empty(const struct mpsc_queue *chute)
 {
 	return !__atomic_load_n(&chute->head.node.next, __ATOMIC_RELAXED);
 }
 
 /* Gives NULL, too, while a pusher is half way; chute_is_empty() is false then. */
-static inline struct parcel *chute_pop(struct chute *chute)
+static inline struct handoff *mpsc_pop(struct mpsc_queue *chute)
 {
-	if (chute_looks_empty(chute))
+	if (mpsc_looks_empty(chute))
 		return NULL;
 	struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&chute->head, &chute->tail);
 
@@ -83,10 +84,10 @@ static inline struct parcel *chute_pop(struct chute *chute)
 	/* liburcu orders only what depends on the node. */
 	atomic_thread_fence(memory_order_acquire);
 	tsan_acquire(node);
-	return container_of(node, struct parcel, node);
+	return container_of(node, struct handoff, node);
 }
 
-static inline bool chute_is_empty(struct chute *chute)
+static inline bool mpsc_is_empty(struct mpsc_queue *chute)
 {
 	return cds_wfcq_empty(&chute->head, &chute->tail);
 }

@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
-struct remote *remote_new(uint64_t instance)
+struct remote_engine *remote_engine_new(uint64_t instance)
 {
-	struct remote *remote = calloc_lines(sizeof(*remote));
+	struct remote_engine *remote = calloc_lines(sizeof(*remote));
 
 	if (remote) {
 		remote->instance = instance;
@@ -15,14 +15,14 @@ struct remote *remote_new(uint64_t instance)
 	return remote;
 }
 
-struct remote *remote_get(struct remote *remote)
+struct remote_engine *remote_engine_get(struct remote_engine *remote)
 {
 	if (remote)
 		atomic_fetch_add(&remote->refs, 1);
 	return remote;
 }
 
-void remote_put(struct remote *remote)
+void remote_engine_put(struct remote_engine *remote)
 {
 	if (!remote || atomic_fetch_sub(&remote->refs, 1) > 1)
 		return;
@@ -31,7 +31,7 @@ void remote_put(struct remote *remote)
 	free(remote);
 }
 
-static struct hold *find_hold(struct remote *remote, uint64_t share)
+static struct hold *find_hold(struct remote_engine *remote, uint64_t share)
 {
 	const uint32_t slot = share_slot(share);
 	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
@@ -51,7 +51,7 @@ static struct hold *find_hold(struct remote *remote, uint64_t share)
 }
 
 /* Each of these two writes its own word and then reads the other's, so one sees the other. */
-int remote_hold(struct remote *remote, uint64_t share, struct hold **hold)
+int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold)
 {
 	struct hold *found = find_hold(remote, share);
 
@@ -66,7 +66,7 @@ int remote_hold(struct remote *remote, uint64_t share, struct hold **hold)
 	return 0;
 }
 
-int remote_revoked(struct remote *remote, uint64_t share)
+int remote_engine_revoked(struct remote_engine *remote, uint64_t share)
 {
 	struct hold *hold = find_hold(remote, share);
 

@@ -15,21 +15,21 @@ struct hold {
 	_Atomic uint32_t users;
 };
 
-struct remote {
+struct remote_engine {
 	/* The gate: nothing is posted to the instance while a lane awaits its fence. */
 	_Atomic uint32_t fences;
 	uint64_t instance;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
 	struct list node; /* the control thread's, as are the next two */
-	uint32_t peers, lines;
+	uint32_t peers, lanes;
 	struct hold *_Atomic holds[SHARES_MAX / HOLDS_PER_PAGE];
 };
 
-struct remote *remote_new(uint64_t instance);
-struct remote *remote_get(struct remote *remote);
-void remote_put(struct remote *remote);
+struct remote_engine *remote_engine_new(uint64_t instance);
+struct remote_engine *remote_engine_get(struct remote_engine *remote);
+void remote_engine_put(struct remote_engine *remote);
 
-static inline bool remote_gate_is_open(struct remote *remote)
+static inline bool remote_engine_gate_is_open(struct remote_engine *remote)
 {
 	return load_acquire(&remote->fences) == 0;
 }
@@ -39,8 +39,8 @@ static inline bool remote_gate_is_open(struct remote *remote)
  * promised never to present the old key. An op on a grant takes a hold, which fails with -ESTALE
  * after remote_revoked(); and that fails with -EBUSY until the ops that were earlier have gone.
  */
-int remote_hold(struct remote *remote, uint64_t share, struct hold **hold);
-int remote_revoked(struct remote *remote, uint64_t share);
+int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold);
+int remote_engine_revoked(struct remote_engine *remote, uint64_t share);
 
 static inline void hold_drop(struct hold *hold)
 {

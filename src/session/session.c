@@ -40,22 +40,22 @@ static void enter(struct sessions *sessions, struct session *session)
 	list_append(&sessions->all, &session->node);
 }
 
-int session_new(struct hub *hub, bool dialled, struct session **out)
+int session_new(struct engine_shared *shared, bool dialled, struct session **out)
 {
-	struct sessions *sessions = &hub->sessions;
-	struct session *session =
-		calloc_lines(sizeof(*session) + hub->config.workers * sizeof(struct tally *));
+	struct sessions *sessions = &shared->sessions;
+	struct session *session = calloc_lines(
+		sizeof(*session) + shared->config.workers * sizeof(struct peer_counters *));
 
 	if (!session)
 		return fail(-ENOMEM, "out of memory for a peer");
 	session->version = 1;
-	session->hub = hub;
+	session->shared = shared;
 	session->refs = 2; /* the table's and the caller's */
-	session->view.dialled = dialled;
-	mail_init(&session->closing, hub->session_closed);
+	session->snapshot.dialled = dialled;
+	mail_init(&session->closing, shared->session_closed);
 
 	pthread_mutex_lock(&sessions->lock);
-	const bool room = sessions->count < hub->config.max_peers;
+	const bool room = sessions->count < shared->config.max_peers;
 
 	if (room)
 		enter(sessions, session);
@@ -63,7 +63,7 @@ int session_new(struct hub *hub, bool dialled, struct session **out)
 	if (!room) {
 		free(session);
 		return fail(-EUSERS, "the engine has its limit of %ju peers; raise max_peers",
-			    (uintmax_t)hub->config.max_peers);
+			    (uintmax_t)shared->config.max_peers);
 	}
 	*out = session;
 	return 0;
@@ -76,35 +76,35 @@ static struct session **place_of(struct sessions *sessions, haul_peer id)
 	return *place && (*place)->id == id ? place : NULL;
 }
 
-struct session *session_find(struct hub *hub, haul_peer id)
+struct session *session_find(struct engine_shared *shared, haul_peer id)
 {
-	pthread_mutex_lock(&hub->sessions.lock);
-	struct session **place = place_of(&hub->sessions, id);
+	pthread_mutex_lock(&shared->sessions.lock);
+	struct session **place = place_of(&shared->sessions, id);
 	struct session *session = place ? session_get(*place) : NULL;
 
-	pthread_mutex_unlock(&hub->sessions.lock);
+	pthread_mutex_unlock(&shared->sessions.lock);
 	return session;
 }
 
-int session_find_closed(struct hub *hub, haul_peer id, struct session **found)
+int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **found)
 {
 	const uint64_t serial = id >> INDEX_BITS;
 
 	*found = NULL;
-	pthread_mutex_lock(&hub->sessions.lock);
-	const bool issued = serial && serial <= hub->sessions.serial;
+	pthread_mutex_lock(&shared->sessions.lock);
+	const bool issued = serial && serial <= shared->sessions.serial;
 
 	/* One that has not settled still has the control thread's reference. */
-	list_for_each (session, &hub->sessions.all, struct session, node)
-		if (session->id == id && !session->view.settled)
+	list_for_each (session, &shared->sessions.all, struct session, node)
+		if (session->id == id && !session->snapshot.settled)
 			*found = session_get(session);
-	pthread_mutex_unlock(&hub->sessions.lock);
+	pthread_mutex_unlock(&shared->sessions.lock);
 	return issued ? 0 : -ENOTCONN;
 }
 
-int session_next(struct hub *hub, haul_peer *id)
+int session_next(struct engine_shared *shared, haul_peer *id)
 {
-	struct sessions *sessions = &hub->sessions;
+	struct sessions *sessions = &shared->sessions;
 	int error = -ENOENT;
 
 	pthread_mutex_lock(&sessions->lock);
@@ -125,7 +125,7 @@ int session_next(struct hub *hub, haul_peer *id)
 
 static bool forget(struct session *session)
 {
-	struct sessions *sessions = &session->hub->sessions;
+	struct sessions *sessions = &session->shared->sessions;
 	struct session **place = place_of(sessions, session->id);
 
 	if (place) {
@@ -138,10 +138,10 @@ static bool forget(struct session *session)
 
 bool session_forget(struct session *session)
 {
-	pthread_mutex_lock(&session->hub->sessions.lock);
+	pthread_mutex_lock(&session->shared->sessions.lock);
 	const bool found = forget(session);
 
-	pthread_mutex_unlock(&session->hub->sessions.lock);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
 	return found;
 }
 
@@ -178,127 +178,129 @@ void counters_add_ops(struct haul_counters *sum, struct op_counters *ops)
 	}
 }
 
-static void add_tally(struct haul_counters *sum, struct tally *tally)
+static void add_peer_counters(struct haul_counters *sum, struct peer_counters *counters)
 {
-	if (!tally)
+	if (!counters)
 		return;
-	counters_add_ops(sum, &tally->ops);
+	counters_add_ops(sum, &counters->ops);
 	for (size_t rail = 0; rail < RAILS_MAX; rail++)
-		add_rail(sum, &tally->rails[rail], false);
+		add_rail(sum, &counters->rails[rail], false);
 }
 
 void session_put(struct session *session)
 {
-	struct hub *hub = session->hub;
+	struct engine_shared *shared = session->shared;
 
 	if (atomic_fetch_sub(&session->refs, 1) > 1)
 		return;
-	pthread_mutex_lock(&hub->sessions.lock);
+	pthread_mutex_lock(&shared->sessions.lock);
 	list_remove(&session->node);
-	for (size_t worker = 0; worker < hub->config.workers; worker++) {
-		add_tally(&hub->sessions.departed[worker], session->tallies[worker]);
-		free(session->tallies[worker]);
+	for (size_t worker = 0; worker < shared->config.workers; worker++) {
+		add_peer_counters(&shared->sessions.departed[worker], session->counters[worker]);
+		free(session->counters[worker]);
 	}
-	pthread_mutex_unlock(&hub->sessions.lock);
-	remote_put(session->view.remote);
+	pthread_mutex_unlock(&shared->sessions.lock);
+	remote_engine_put(session->snapshot.remote);
 	free(session);
 }
 
-static void copy_view(struct view *to, const struct view *from)
+static void copy_snapshot(struct session_snapshot *to, const struct session_snapshot *from)
 {
-	remote_get(from->remote);
-	remote_put(to->remote);
+	remote_engine_get(from->remote);
+	remote_engine_put(to->remote);
 	*to = *from;
 }
 
-void session_publish(struct session *session, const struct view *view)
+void session_publish(struct session *session, const struct session_snapshot *snapshot)
 {
-	pthread_mutex_lock(&session->hub->sessions.lock);
-	if (session->view.state == HAUL_PEER_CLOSED)
-		session->view.settled = view->settled;
+	pthread_mutex_lock(&session->shared->sessions.lock);
+	if (session->snapshot.state == HAUL_PEER_CLOSED)
+		session->snapshot.settled = snapshot->settled;
 	else
-		copy_view(&session->view, view);
+		copy_snapshot(&session->snapshot, snapshot);
 	atomic_fetch_add(&session->version, 1);
-	pthread_mutex_unlock(&session->hub->sessions.lock);
-	hub_poke(session->hub);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
+	engine_poke_workers(session->shared);
 }
 
-uint32_t session_read(struct session *session, struct view *copy)
+uint32_t session_read(struct session *session, struct session_snapshot *copy)
 {
-	pthread_mutex_lock(&session->hub->sessions.lock);
+	pthread_mutex_lock(&session->shared->sessions.lock);
 	const uint32_t version = session->version;
 
-	copy_view(copy, &session->view);
-	pthread_mutex_unlock(&session->hub->sessions.lock);
+	copy_snapshot(copy, &session->snapshot);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
 	return version;
 }
 
 void session_close(struct session *session, const char *reason)
 {
-	struct hub *hub = session->hub;
+	struct engine_shared *shared = session->shared;
 
 	/* In one step, so that no worker meets a new session at this index while this is open. */
-	pthread_mutex_lock(&hub->sessions.lock);
+	pthread_mutex_lock(&shared->sessions.lock);
 	const bool found = forget(session);
 
 	if (found) {
-		session->view.state = HAUL_PEER_CLOSED;
-		session->view.error = -ECANCELED;
-		text_format(session->view.reason, sizeof(session->view.reason), "%s", reason);
+		session->snapshot.state = HAUL_PEER_CLOSED;
+		session->snapshot.error = -ECANCELED;
+		text_format(session->snapshot.reason, sizeof(session->snapshot.reason), "%s",
+			    reason);
 		atomic_fetch_add(&session->version, 1);
 	}
-	pthread_mutex_unlock(&hub->sessions.lock);
+	pthread_mutex_unlock(&shared->sessions.lock);
 	if (!found)
 		return;
-	hub_poke(hub);
-	mailbox_post(&hub->control, &session->closing, 0);
+	engine_poke_workers(shared);
+	mailbox_post(&shared->control, &session->closing, 0);
 }
 
-struct tally *session_tally(struct session *session, unsigned worker)
+struct peer_counters *session_peer_counters(struct session *session, unsigned worker)
 {
-	pthread_mutex_lock(&session->hub->sessions.lock);
-	if (!session->tallies[worker])
-		session->tallies[worker] = calloc_lines(sizeof(struct tally));
-	struct tally *tally = session->tallies[worker];
+	pthread_mutex_lock(&session->shared->sessions.lock);
+	if (!session->counters[worker])
+		session->counters[worker] = calloc_lines(sizeof(struct peer_counters));
+	struct peer_counters *counters = session->counters[worker];
 
-	pthread_mutex_unlock(&session->hub->sessions.lock);
-	return tally;
+	pthread_mutex_unlock(&session->shared->sessions.lock);
+	return counters;
 }
 
-enum haul_transport view_transport(const struct view *view)
+enum haul_transport snapshot_transport(const struct session_snapshot *snapshot)
 {
 	enum haul_transport best = HAUL_TRANSPORT_NONE;
 
-	for (uint32_t i = 0; i < view->rail_count; i++)
-		if (view->rails[i].state == RAIL_UP && (!best || view->rails[i].transport < best))
-			best = view->rails[i].transport;
+	for (uint32_t i = 0; i < snapshot->rail_count; i++)
+		if (snapshot->rails[i].state == RAIL_UP &&
+		    (!best || snapshot->rails[i].transport < best))
+			best = snapshot->rails[i].transport;
 	return best;
 }
 
 void session_counters(struct session *session, unsigned rail, struct haul_counters *sum)
 {
-	pthread_mutex_lock(&session->hub->sessions.lock);
-	for (size_t worker = 0; worker < session->hub->config.workers; worker++) {
-		struct tally *tally = session->tallies[worker];
+	pthread_mutex_lock(&session->shared->sessions.lock);
+	for (size_t worker = 0; worker < session->shared->config.workers; worker++) {
+		struct peer_counters *counters = session->counters[worker];
 
 		if (rail == RAILS_MAX)
-			add_tally(sum, tally);
-		else if (tally)
-			add_rail(sum, &tally->rails[rail], true);
+			add_peer_counters(sum, counters);
+		else if (counters)
+			add_rail(sum, &counters->rails[rail], true);
 	}
-	pthread_mutex_unlock(&session->hub->sessions.lock);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
 }
 
-void sessions_counters(struct hub *hub, unsigned worker, struct haul_counters *sum)
+void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum)
 {
 	/* The struct is nothing but totals. */
-	const uint64_t *departed = (const uint64_t *)&hub->sessions.departed[worker];
+	const uint64_t *departed = (const uint64_t *)&shared->sessions.departed[worker];
 	uint64_t *totals = (uint64_t *)sum;
 
-	pthread_mutex_lock(&hub->sessions.lock);
+	pthread_mutex_lock(&shared->sessions.lock);
 	for (size_t i = 0; i < sizeof(*sum) / sizeof(*totals); i++)
 		totals[i] += departed[i];
-	list_for_each (session, &hub->sessions.all, struct session, node)
-		add_tally(sum, session->tallies[worker]);
-	pthread_mutex_unlock(&hub->sessions.lock);
+	list_for_each (session, &shared->sessions.all, struct session, node)
+		add_peer_counters(sum, session->counters[worker]);
+	pthread_mutex_unlock(&shared->sessions.lock);
 }

@@ -16,7 +16,7 @@ enum rail_state {
 	RAIL_DOWN
 };
 
-struct rail_view {
+struct rail_snapshot {
 	enum haul_transport transport;
 	enum rail_state state;
 	int numa_node;
@@ -24,25 +24,25 @@ struct rail_view {
 	uint32_t remote_epoch;
 };
 
-struct view {
+struct session_snapshot {
 	enum haul_peer_state state;
 	bool dialled;
 	bool refused; /* it is down for a reason that waiting will not mend */
 	bool settled; /* it is closed, and its lanes are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
-	uint64_t token; /* its name on the wire; a new one means that the old state is lost */
-	struct remote *remote;
+	uint64_t wire_id; /* its name on the wire; a new one means that the old state is lost */
+	struct remote_engine *remote;
 	uint32_t workers; /* the other side's */
 	uint32_t spread;  /* which of the listener's workers the dialler's first meets */
 	uint32_t credits;
 	uint32_t devices; /* a bit for each device slot here that has a rail with its ports up */
 	uint32_t rail_count;
-	struct rail_view rails[RAILS_MAX];
+	struct rail_snapshot rails[RAILS_MAX];
 };
 
 /* What one worker has done with one peer. */
-struct tally {
+struct peer_counters {
 	struct op_counters ops;
 	struct rail_counters rails[RAILS_MAX];
 };
@@ -50,14 +50,14 @@ struct tally {
 struct session {
 	_Atomic uint32_t version;
 	haul_peer id;
-	struct hub *hub;
+	struct engine_shared *shared;
 	void *_Atomic user;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
 	struct list node;
-	struct view view;    /* under the table's lock */
-	struct mail closing; /* to the control thread */
+	struct session_snapshot snapshot; /* under the table's lock */
+	struct mail closing;              /* to the control thread */
 	void *control_data;
-	struct tally *tallies[]; /* by worker, under the table's lock */
+	struct peer_counters *counters[]; /* by worker, under the table's lock */
 };
 
 struct sessions {
@@ -73,20 +73,20 @@ int sessions_init(struct sessions *sessions, const struct config *config);
 void sessions_fini(struct sessions *sessions);
 
 /* These two give the caller a reference. session_find() gives NULL for a stale handle. */
-int session_new(struct hub *hub, bool dialled, struct session **session);
-struct session *session_find(struct hub *hub, haul_peer id);
+int session_new(struct engine_shared *shared, bool dialled, struct session **session);
+struct session *session_find(struct engine_shared *shared, haul_peer id);
 struct session *session_get(struct session *session);
 void session_put(struct session *session);
-int session_next(struct hub *hub, haul_peer *id);
+int session_next(struct engine_shared *shared, haul_peer *id);
 
 /* For a stale handle: a reference to its session, or NULL if that has settled. Or -ENOTCONN. */
-int session_find_closed(struct hub *hub, haul_peer id, struct session **session);
+int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **session);
 
 /* Once a session is closed, only `settled` changes. */
-void session_publish(struct session *session, const struct view *view);
+void session_publish(struct session *session, const struct session_snapshot *snapshot);
 
 /* Renews a copy, which holds a reference to its remote, and returns its version. */
-uint32_t session_read(struct session *session, struct view *copy);
+uint32_t session_read(struct session *session, struct session_snapshot *copy);
 
 /* Makes the handle stale. Returns false if it was already. */
 bool session_forget(struct session *session);
@@ -94,12 +94,12 @@ bool session_forget(struct session *session);
 /* Closes it from this side, at once for the workers, and tells the control thread. */
 void session_close(struct session *session, const char *reason);
 
-struct tally *session_tally(struct session *session, unsigned worker);
+struct peer_counters *session_peer_counters(struct session *session, unsigned worker);
 
 /* The best transport that has a rail up. */
-enum haul_transport view_transport(const struct view *view);
+enum haul_transport snapshot_transport(const struct session_snapshot *snapshot);
 
 /* These add to `sum`. A rail of RAILS_MAX means all of them, and the ops. */
 void session_counters(struct session *session, unsigned rail, struct haul_counters *sum);
-void sessions_counters(struct hub *hub, unsigned worker, struct haul_counters *sum);
+void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum);
 void counters_add_ops(struct haul_counters *sum, struct op_counters *ops);

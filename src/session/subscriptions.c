@@ -11,27 +11,27 @@ struct subscription {
 	struct haul_queue *_Atomic queue; /* NULL once removed, so that removing cannot fail */
 };
 
-struct subscriptions {
+struct subscription_table {
 	size_t count;
 	struct subscription all[];
 };
 
-void topics_init(struct topics *topics)
+void subscriptions_init(struct subscriptions *subscriptions)
 {
-	*topics = (struct topics){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	*subscriptions = (struct subscriptions){ .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
-void topics_fini(struct topics *topics)
+void subscriptions_fini(struct subscriptions *subscriptions)
 {
-	free(topics->table);
-	pthread_mutex_destroy(&topics->lock);
+	free(subscriptions->table);
+	pthread_mutex_destroy(&subscriptions->lock);
 }
 
 struct range {
 	struct subscription *first, *end;
 };
 
-static struct range find(struct subscriptions *table, uint32_t topic)
+static struct range find(struct subscription_table *table, uint32_t topic)
 {
 	size_t low = 0;
 
@@ -60,16 +60,17 @@ static int by_topic(const void *a, const void *b)
 	return (first->topic > second->topic) - (first->topic < second->topic);
 }
 
-static int add(struct topics *topics, struct haul_queue *queue, uint32_t topic)
+static int add(struct subscriptions *subscriptions, struct haul_queue *queue, uint32_t topic)
 {
-	struct subscriptions *old = topics->table;
+	struct subscription_table *old = subscriptions->table;
 	const size_t count = old ? old->count : 0;
 	const struct range same = find(old, topic);
 
 	for (struct subscription *at = same.first; at != same.end; at++)
 		if (at->queue == queue)
 			return fail(-EEXIST, "the queue has subscribed to topic %u already", topic);
-	struct subscriptions *table = calloc(1, sizeof(*table) + (count + 1) * sizeof(*table->all));
+	struct subscription_table *table =
+		calloc(1, sizeof(*table) + (count + 1) * sizeof(*table->all));
 
 	if (!table)
 		return fail(-ENOMEM, "out of memory for a subscription");
@@ -78,28 +79,28 @@ static int add(struct topics *topics, struct haul_queue *queue, uint32_t topic)
 			table->all[table->count++] = old->all[i];
 	table->all[table->count++] = (struct subscription){ topic, queue };
 	qsort(table->all, table->count, sizeof(*table->all), by_topic);
-	store_release(&topics->table, table);
-	rcu_wait(&topics->table);
+	store_release(&subscriptions->table, table);
+	rcu_wait(&subscriptions->table);
 	free(old);
 	return 0;
 }
 
-int topics_add(struct topics *topics, struct haul_queue *queue, uint32_t topic)
+int subscriptions_add(struct subscriptions *subscriptions, struct haul_queue *queue, uint32_t topic)
 {
-	pthread_mutex_lock(&topics->lock);
-	const int error = add(topics, queue, topic);
+	pthread_mutex_lock(&subscriptions->lock);
+	const int error = add(subscriptions, queue, topic);
 
-	pthread_mutex_unlock(&topics->lock);
+	pthread_mutex_unlock(&subscriptions->lock);
 	return error;
 }
 
-static bool remove_range(struct topics *topics, struct haul_queue *queue, uint32_t low,
-			 uint32_t high)
+static bool remove_range(struct subscriptions *subscriptions, struct haul_queue *queue,
+			 uint32_t low, uint32_t high)
 {
 	bool found = false;
 
-	pthread_mutex_lock(&topics->lock);
-	struct subscriptions *table = topics->table;
+	pthread_mutex_lock(&subscriptions->lock);
+	struct subscription_table *table = subscriptions->table;
 
 	for (size_t i = 0; table && i < table->count; i++) {
 		struct subscription *at = &table->all[i];
@@ -110,21 +111,22 @@ static bool remove_range(struct topics *topics, struct haul_queue *queue, uint32
 		}
 	}
 	if (found)
-		rcu_wait(&topics->table);
-	pthread_mutex_unlock(&topics->lock);
+		rcu_wait(&subscriptions->table);
+	pthread_mutex_unlock(&subscriptions->lock);
 	return found;
 }
 
-int topics_remove(struct topics *topics, struct haul_queue *queue, uint32_t topic)
+int subscriptions_remove(struct subscriptions *subscriptions, struct haul_queue *queue,
+			 uint32_t topic)
 {
-	if (!remove_range(topics, queue, topic, topic))
+	if (!remove_range(subscriptions, queue, topic, topic))
 		return fail(-ENOENT, "the queue has not subscribed to topic %u", topic);
 	return 0;
 }
 
-void topics_remove_all(struct topics *topics, struct haul_queue *queue)
+void subscriptions_remove_all(struct subscriptions *subscriptions, struct haul_queue *queue)
 {
-	remove_range(topics, queue, 0, UINT32_MAX);
+	remove_range(subscriptions, queue, 0, UINT32_MAX);
 }
 
 /* Goes round from a place that depends on the source, until it meets one of the worker's own. */
@@ -146,18 +148,18 @@ static struct haul_queue *choose(struct range range, const struct haul_worker *w
 	return chosen;
 }
 
-bool topics_deliver(struct topics *topics, struct haul_worker *worker, uint32_t topic,
-		    uint64_t source, struct parcel *parcel)
+bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
+			   uint32_t topic, uint64_t source, struct handoff *handoff)
 {
 	rcu_enter();
 	struct haul_queue *queue =
-		choose(find(load_acquire(&topics->table), topic), worker, source);
+		choose(find(load_acquire(&subscriptions->table), topic), worker, source);
 
-	if (queue && parcel && queue->worker == worker)
-		queue_stage(queue, parcel);
-	else if (queue && parcel)
-		queue_deliver(queue, parcel);
-	rcu_leave(&topics->table);
+	if (queue && handoff && queue->worker == worker)
+		queue_stage(queue, handoff);
+	else if (queue && handoff)
+		queue_deliver(queue, handoff);
+	rcu_leave(&subscriptions->table);
 	return queue;
 }
 
@@ -166,30 +168,31 @@ static void announce_to(struct haul_queue *queue, const struct event *news)
 	struct event *event = queue->events < EVENTS_MAX ? malloc(sizeof(*event)) : NULL;
 
 	if (!event) {
-		log_line(&news->session->hub->log, HAUL_LOG_ERROR,
+		log_line(&news->session->shared->log, HAUL_LOG_ERROR,
 			 "a peer event is lost: memory is short, or its queue is not being reaped");
 		return;
 	}
 	*event = *news;
 	session_get(event->session);
 	atomic_fetch_add(&queue->events, 1);
-	queue_deliver(queue, &event->parcel);
+	queue_deliver(queue, &event->handoff);
 }
 
-void topics_announce(struct topics *topics, struct session *session, enum haul_kind kind,
-		     const struct view *view)
+void subscriptions_announce(struct subscriptions *subscriptions, struct session *session,
+			    enum haul_kind kind, const struct session_snapshot *snapshot)
 {
 	struct event news = {
-		.parcel.kind = PARCEL_EVENT,
+		.handoff.kind = HANDOFF_EVENT,
 		.session = session,
 		.kind = kind,
-		.instance = view->remote ? view->remote->instance : 0,
-		.error = view->error,
+		.instance = snapshot->remote ? snapshot->remote->instance : 0,
+		.error = snapshot->error,
 	};
 
-	text_format(news.reason, sizeof(news.reason), "%s", view->error ? view->reason : "");
+	text_format(news.reason, sizeof(news.reason), "%s",
+		    snapshot->error ? snapshot->reason : "");
 	rcu_enter();
-	const struct range range = find(load_acquire(&topics->table), HAUL_TOPIC_PEERS);
+	const struct range range = find(load_acquire(&subscriptions->table), HAUL_TOPIC_PEERS);
 
 	for (struct subscription *at = range.first; at != range.end; at++) {
 		struct haul_queue *queue = load_acquire(&at->queue);
@@ -197,5 +200,5 @@ void topics_announce(struct topics *topics, struct session *session, enum haul_k
 		if (queue)
 			announce_to(queue, &news);
 	}
-	rcu_leave(&topics->table);
+	rcu_leave(&subscriptions->table);
 }

@@ -20,42 +20,43 @@ static void poked(struct mail *mail, uint32_t bits)
 	if (bits & POKE_CLOSE)
 		worker->closing = true;
 	if (bits & (POKE_SESSIONS | POKE_CLOSE))
-		links_refresh(worker);
+		worker_peers_refresh(worker);
 	if (bits & POKE_CANCELS)
 		worker->sweep_at = 0;
 }
 
-void hub_poke(struct hub *hub)
+void engine_poke_workers(struct engine_shared *shared)
 {
-	for (size_t i = 0; i < hub->config.workers; i++)
-		mailbox_post(&hub->workers[i]->mailbox, &hub->workers[i]->poke, POKE_SESSIONS);
+	for (size_t i = 0; i < shared->config.workers; i++)
+		mailbox_post(&shared->workers[i]->mailbox, &shared->workers[i]->poke,
+			     POKE_SESSIONS);
 }
 
-static struct parcel *next_inbound(struct haul_worker *worker)
+static struct handoff *next_inbound(struct haul_worker *worker)
 {
-	struct parcel *chain = chute_pop(&worker->inbound);
+	struct handoff *list = mpsc_pop(&worker->inbound);
 
-	return chain ? chain : chain_take(&worker->own);
+	return list ? list : handoff_list_take(&worker->own);
 }
 
 static unsigned take_inbound(struct haul_worker *worker, unsigned budget)
 {
-	struct parcel *next = worker->taken;
+	struct handoff *next = worker->taken;
 	unsigned count = 0;
 
 	while (count < budget && (next || (next = next_inbound(worker)))) {
-		struct parcel *parcel = next;
+		struct handoff *handoff = next;
 		const unsigned started =
-			parcel->kind == PARCEL_PLAIN ? plain_start(worker, &next) : 0;
+			handoff->kind == HANDOFF_PLAIN ? plain_start(worker, &next) : 0;
 
 		count += MAX(started, 1U);
 		if (started)
 			continue;
-		next = parcel->next;
-		if (parcel->kind == PARCEL_MESSAGE)
-			message_released(container_of(parcel, struct message, parcel));
+		next = handoff->next;
+		if (handoff->kind == HANDOFF_MESSAGE)
+			message_released(container_of(handoff, struct message, handoff));
 		else
-			op_start(op_of(parcel));
+			op_start(op_of(handoff));
 	}
 	worker->taken = next;
 	return count;
@@ -66,11 +67,11 @@ static unsigned resume_deferred(struct haul_worker *worker)
 	unsigned count = 0;
 
 	while (worker->deferred.first) {
-		for (struct parcel *next = chain_take(&worker->deferred); next; count++) {
+		for (struct handoff *next = handoff_list_take(&worker->deferred); next; count++) {
 			struct op *op = op_of(next);
 
 			next = next->next;
-			op_unbusy(op);
+			op_drop_pending(op);
 		}
 	}
 	return count;
@@ -84,7 +85,7 @@ static unsigned post(struct haul_worker *worker)
 	if (!list_empty(&worker->scheduled))
 		count += channels_pump(worker);
 	if (!list_empty(&worker->unflushed))
-		tethers_flush(worker);
+		worker_lanes_flush(worker);
 	return count;
 }
 
@@ -93,12 +94,12 @@ static void sweep(struct haul_worker *worker)
 	worker->sweep_at = NEVER;
 	ops_sweep(worker);
 	grants_sweep(worker);
-	tethers_sweep(worker);
+	worker_lanes_sweep(worker);
 }
 
 unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 {
-	struct transport *const *transports = worker->hub->transports;
+	struct transport *const *transports = worker->shared->transports;
 	unsigned work = 0;
 
 	worker->now = worker->own.first ? clock_recent(worker->now) : clock_now();
@@ -122,7 +123,7 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	if (unlikely(worker->now >= worker->sweep_at))
 		sweep(worker);
 	if (unlikely(!list_empty(&worker->stopping)))
-		tethers_stop(worker);
+		worker_lanes_stop(worker);
 	work += post(worker);
 	worker->published = queues_publish(worker);
 	return work + worker->published;
@@ -133,7 +134,7 @@ static bool has_work(struct haul_worker *worker)
 	return worker->taken || worker->own.first || worker->deferred.first ||
 	       !list_empty(&worker->scheduled) || !list_empty(&worker->unflushed) ||
 	       !list_empty(&worker->staged) || mailbox_has_mail(&worker->mailbox) ||
-	       !chute_is_empty(&worker->inbound);
+	       !mpsc_is_empty(&worker->inbound);
 }
 
 /* The barrier pairs with worker_send()'s: either that sees the state, or this sees its parcel. */
@@ -145,7 +146,7 @@ static void set_state(struct haul_worker *worker, enum worker_state state)
 
 bool worker_arm(struct haul_worker *worker)
 {
-	struct transport *const *transports = worker->hub->transports;
+	struct transport *const *transports = worker->shared->transports;
 
 	outbox_pay(worker, NEVER);
 	if (has_work(worker))
@@ -183,7 +184,7 @@ void worker_sleep(struct haul_worker *worker, uint64_t until, int also)
 static void serve_stopped(struct haul_worker *worker)
 {
 	pthread_mutex_lock(&worker->lock);
-	while (!chute_is_empty(&worker->inbound)) {
+	while (!mpsc_is_empty(&worker->inbound)) {
 		worker->now = clock_now();
 		take_inbound(worker, UINT_MAX);
 		resume_deferred(worker);
@@ -206,7 +207,7 @@ static bool is_done(struct haul_worker *worker)
 {
 	return worker->closing && !worker->taken && !worker->own.first &&
 	       !mailbox_has_mail(&worker->mailbox) && list_empty(&worker->ops) &&
-	       list_empty(&worker->tethers) && list_empty(&worker->grants);
+	       list_empty(&worker->lanes) && list_empty(&worker->grants);
 }
 
 static void *run(void *arg)
@@ -224,7 +225,7 @@ static void *run(void *arg)
 			spin_offer(&spin);
 		if (work)
 			spin_reset(&spin);
-		else if (!spin_again(&spin, worker->now, worker->hub->config.spin))
+		else if (!spin_again(&spin, worker->now, worker->shared->config.spin))
 			worker_sleep(worker, NEVER, -1);
 	}
 	set_state(worker, WORKER_STOPPED);
@@ -252,21 +253,22 @@ void worker_stop(struct haul_worker *worker)
 		run(worker);
 }
 
-int worker_new(struct hub *hub, unsigned index, struct haul_worker **out)
+int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker **out)
 {
 	struct haul_worker *worker = calloc_lines(sizeof(*worker));
-	struct link **links = calloc(hub->sessions.mask + 1, sizeof(struct link *));
-	const int error = worker && links ? poller_init(&worker->poller)
+	struct worker_peer **peers =
+		calloc(shared->sessions.mask + 1, sizeof(struct worker_peer *));
+	const int error = worker && peers ? poller_init(&worker->poller)
 					  : fail(-ENOMEM, "out of memory for a worker");
 
-	if (!worker || !links || error) {
-		free(links);
+	if (!worker || !peers || error) {
+		free(peers);
 		free(worker);
 		return error;
 	}
 	struct list *const lists[] = {
 		&worker->ops,      &worker->scheduled, &worker->unflushed,    &worker->staged,
-		&worker->owing,    &worker->stopping,  &worker->all_links,    &worker->tethers,
+		&worker->owing,    &worker->stopping,  &worker->all_peers,    &worker->lanes,
 		&worker->messages, &worker->grants,    &worker->spare_grants, &worker->queues
 	};
 
@@ -274,20 +276,20 @@ int worker_new(struct hub *hub, unsigned index, struct haul_worker **out)
 		list_init(lists[i]);
 	for (size_t i = 0; i < MESSAGE_POOLS; i++)
 		list_init(&worker->pools[i].spare);
-	chute_init(&worker->inbound);
-	chain_init(&worker->own);
-	chain_init(&worker->deferred);
+	mpsc_init(&worker->inbound);
+	handoff_list_init(&worker->own);
+	handoff_list_init(&worker->deferred);
 	mailbox_init(&worker->mailbox, &worker->poller);
 	mail_init(&worker->poke, poked);
 	pthread_mutex_init(&worker->lock, NULL);
 	index_init(&worker->calls);
 	index_init(&worker->grant_slots);
-	worker->hub = hub;
+	worker->shared = shared;
 	worker->index = index;
 	worker->numa_node = -1;
 	worker->sweep_at = NEVER;
-	worker->links = links;
-	worker->link_mask = hub->sessions.mask;
+	worker->peers = peers;
+	worker->peer_mask = shared->sessions.mask;
 	*out = worker;
 	return 0;
 }
@@ -303,6 +305,6 @@ void worker_free(struct haul_worker *worker)
 	pthread_mutex_destroy(&worker->lock);
 	mailbox_fini(&worker->mailbox);
 	poller_fini(&worker->poller);
-	free(worker->links);
+	free(worker->peers);
 	free(worker);
 }

@@ -43,11 +43,11 @@ static void receive(const uint8_t *data, uint32_t length, bool next)
 	require(bytes);
 	if (frame_decode(&frame, memcpy(bytes, data, length), length)) {
 		round_trip(&frame, bytes, length);
-		frame.number = rig.tether->channel->in.received + 1;
+		frame.number = rig.lane->channel->in.received + 1;
 		if (next && frame.tickets == bytes + FRAME_HEADER)
 			frame_encode(bytes, &frame);
 	}
-	rig.lane.user->received(&rig.lane, bytes, length);
+	rig.io.user->received(&rig.io, bytes, length);
 	free(bytes);
 	rig_poll();
 }
@@ -82,7 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const uint8_t *const end = data + size;
 
 	rig_begin();
-	while (rig.tether && end - data >= STEP_HEADER) {
+	while (rig.lane && end - data >= STEP_HEADER) {
 		const enum step_kind step = data[0] % STEP_KINDS;
 		const uint32_t number = get16(data + 1) % RIG_BUFFER;
 

@@ -22,53 +22,53 @@ static struct {
 	struct haul_worker *worker;
 	struct haul_queue *queue;
 	struct session *session;
-	struct view view;
-	struct tether *tether; /* NULL once the lane is gone */
-	struct lane lane;
+	struct session_snapshot snapshot;
+	struct worker_lane *lane; /* NULL once the lane is gone */
+	struct lane io;
 	_Atomic bool freed; /* the tether, by the control thread */
 	unsigned ops;       /* that have had no result */
 	uint8_t *buffer;
 	void (*on_post)(const struct work *work);
 } rig;
 
-static int lane_attach(struct lane *lane)
+static int lane_attach(struct lane *io)
 {
-	(void)lane;
+	(void)io;
 	return 0;
 }
 
-static int lane_post(struct lane *lane, const struct work *work)
+static int lane_post(struct lane *io, const struct work *work)
 {
-	(void)lane;
+	(void)io;
 	require(range_fits(work->offset, work->slice.length, work->ticket->length));
 	for (uint32_t i = 0; i < work->count && work->slice.kind == SLICE_READ; i++)
-		memset(work->pieces[i].buf, 0, work->pieces[i].length);
+		memset(work->sges[i].buf, 0, work->sges[i].length);
 	if (rig.on_post)
 		rig.on_post(work);
 	return POSTED_AND_DONE;
 }
 
-static unsigned lane_post_run(struct lane *lane, struct run *run)
+static unsigned lane_post_burst(struct lane *io, struct burst *burst)
 {
-	for (const struct run_slice *at = run->slices; at < run->slices + run->count; at++)
-		lane_post(lane, &(struct work){ .slice = run_to_slice(run->kind, at),
-						.ticket = run->ticket,
-						.offset = at->offset,
-						.count = 1,
-						.pieces = { { at->buf, at->length, 0 } } });
-	run->done = true;
-	run->spoiled = false;
-	return run->count;
+	for (const struct burst_slice *at = burst->slices; at < burst->slices + burst->count; at++)
+		lane_post(io, &(struct work){ .slice = burst_to_slice(burst->kind, at),
+					      .ticket = burst->ticket,
+					      .offset = at->offset,
+					      .count = 1,
+					      .sges = { { at->buf, at->length, 0 } } });
+	burst->done = true;
+	burst->spoiled = false;
+	return burst->count;
 }
 
 /* Whatever it has been fed, the engine's own frames are well-formed. */
-static int lane_send(struct lane *lane, const void *header, uint32_t header_length,
+static int lane_send(struct lane *io, const void *header, uint32_t header_length,
 		     const void *payload, uint32_t payload_length)
 {
 	uint8_t bytes[FRAME_MAX];
 	struct frame frame;
 
-	(void)lane;
+	(void)io;
 	require(header_length + payload_length <= FRAME_MAX);
 	memcpy(bytes, header, header_length);
 	if (payload_length)
@@ -77,22 +77,22 @@ static int lane_send(struct lane *lane, const void *header, uint32_t header_leng
 	return 0;
 }
 
-static void lane_idle(struct lane *lane)
+static void lane_idle(struct lane *io)
 {
-	(void)lane;
+	(void)io;
 }
 
-static bool lane_detach(struct lane *lane)
+static bool lane_detach(struct lane *io)
 {
-	(void)lane;
-	rig.tether = NULL;
+	(void)io;
+	rig.lane = NULL;
 	return true;
 }
 
-static void tether_news(struct mail *mail, uint32_t news)
+static void lane_news(struct mail *mail, uint32_t news)
 {
-	if (news & TETHER_GONE) {
-		tether_free(container_of(mail, struct tether, to_control));
+	if (news & NEWS_GONE) {
+		worker_lane_free(container_of(mail, struct worker_lane, to_control));
 		rig.freed = true;
 	}
 }
@@ -108,8 +108,8 @@ static void rig_open(void)
 					  "stop_time=1ms") == 0);
 	require(haul_engine_open(config, &rig.engine) == 0);
 	haul_config_free(config);
-	rig.engine->hub.tether_news = tether_news;
-	rig.worker = rig.engine->hub.workers[0];
+	rig.engine->shared.lane_news = lane_news;
+	rig.worker = rig.engine->shared.workers[0];
 	rig.buffer = haul_alloc(rig.engine, RIG_BUFFER);
 	require(rig.buffer && haul_queue_open(rig.engine, NULL, &rig.queue) == 0);
 	require(haul_subscribe(rig.queue, RIG_METHOD) == 0);
@@ -129,7 +129,7 @@ static void rig_begin(void)
 {
 	static const struct transport_ops ops = { .attach = lane_attach,
 						  .post = lane_post,
-						  .post_run = lane_post_run,
+						  .post_burst = lane_post_burst,
 						  .send = lane_send,
 						  .flush = lane_idle,
 						  .stop = lane_idle,
@@ -137,26 +137,26 @@ static void rig_begin(void)
 
 	if (!rig.engine)
 		rig_open();
-	rig.view = (struct view){ .state = HAUL_PEER_UP,
-				  .token = PEER_TOKEN,
-				  .remote = remote_new(PEER_INSTANCE),
-				  .workers = 1,
-				  .credits = PEER_CREDITS,
-				  .rail_count = 1,
-				  .rails = { { .transport = HAUL_TRANSPORT_TCP,
-					       .state = RAIL_DOWN } } };
-	require(rig.view.remote && session_new(&rig.engine->hub, false, &rig.session) == 0);
-	session_publish(rig.session, &rig.view);
-	rig.lane = (struct lane){ .ops = &ops,
-				  .max_slice = UINT32_MAX,
-				  .max_pieces = { 1, 1 },
-				  .max_frames = FRAME_WINDOW };
-	rig.tether = tether_new(rig.session, &rig.view, 0, 0, 0);
-	require(rig.tether);
-	rig.tether->lane = &rig.lane;
+	rig.snapshot = (struct session_snapshot){ .state = HAUL_PEER_UP,
+						  .wire_id = PEER_TOKEN,
+						  .remote = remote_engine_new(PEER_INSTANCE),
+						  .workers = 1,
+						  .credits = PEER_CREDITS,
+						  .rail_count = 1,
+						  .rails = { { .transport = HAUL_TRANSPORT_TCP,
+							       .state = RAIL_DOWN } } };
+	require(rig.snapshot.remote && session_new(&rig.engine->shared, false, &rig.session) == 0);
+	session_publish(rig.session, &rig.snapshot);
+	rig.io = (struct lane){ .ops = &ops,
+				.max_slice = UINT32_MAX,
+				.max_sges = { 1, 1 },
+				.max_frames = FRAME_WINDOW };
+	rig.lane = worker_lane_new(rig.session, &rig.snapshot, 0, 0, 0);
+	require(rig.lane);
+	rig.lane->opened = &rig.io;
 	rig.freed = false;
 	rig.worker->last_call = 0; /* so that an input means the same each time */
-	tether_tell(rig.tether, TETHER_OFFERED | TETHER_OPENED | TETHER_GO);
+	worker_lane_tell(rig.lane, NEWS_OFFERED | NEWS_OPENED | NEWS_GO);
 	rig_poll();
 }
 
@@ -200,14 +200,14 @@ static void rig_end(void)
 {
 	const struct haul_worker *worker = rig.worker;
 
-	rig.view.state = HAUL_PEER_CLOSED;
-	rig.view.error = -ECONNRESET;
-	text_format(rig.view.reason, sizeof(rig.view.reason), "the input has ended");
+	rig.snapshot.state = HAUL_PEER_CLOSED;
+	rig.snapshot.error = -ECONNRESET;
+	text_format(rig.snapshot.reason, sizeof(rig.snapshot.reason), "the input has ended");
 	session_forget(rig.session);
-	session_publish(rig.session, &rig.view);
-	while (rig_reap(0) || rig.ops || !rig.freed || !list_empty(&worker->all_links) ||
+	session_publish(rig.session, &rig.snapshot);
+	while (rig_reap(0) || rig.ops || !rig.freed || !list_empty(&worker->all_peers) ||
 	       !list_empty(&worker->messages))
 		usleep(1); /* a yield can cost a time slice on a busy machine */
 	session_put(rig.session);
-	remote_put(rig.view.remote);
+	remote_engine_put(rig.snapshot.remote);
 }

@@ -12,7 +12,7 @@ static void require_key(struct memory *owner, const void *block, size_t size)
 
 	succeeds(region_get(owner, block, size, 0, &region));
 	require(region && region->kind == REGION_CHUNK);
-	require(!memory_device(owner, 0) || request_on(&region->pins, 0)->rights == 0);
+	require(!memory_device(owner, 0) || request_on(&region->registered, 0)->rights == 0);
 }
 
 static size_t next_size(unsigned *seed, unsigned bits)

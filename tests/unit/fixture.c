@@ -80,7 +80,8 @@ static int fake_unpin(struct registration *registration)
 
 struct fake_device *fake_new(uint8_t slot)
 {
-	static const struct device_ops ops = { .pin = fake_pin, .unpin = fake_unpin };
+	static const struct device_ops ops = { .register_memory = fake_pin,
+					       .deregister_memory = fake_unpin };
 	struct fake_device *fake = &fakes[fakes_made++];
 
 	*fake = (struct fake_device){ .device = { .ops = &ops,
@@ -104,11 +105,12 @@ struct fake_device *fake_add(uint8_t slot)
 	return fake;
 }
 
-const struct registration_request *request_on(const struct pins *pins, unsigned slot)
+const struct registration_request *request_on(const struct registration_set *registered,
+					      unsigned slot)
 {
-	struct registration *registration = pins->on[slot];
+	struct registration *registration = registered->on[slot];
 
-	require(registration && pins->lkeys[slot] == registration->lkey);
+	require(registration && registered->lkeys[slot] == registration->lkey);
 	return &container_of(registration, struct fake_registration, registration)->request;
 }
 

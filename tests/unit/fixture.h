@@ -31,7 +31,8 @@ struct fake_device *fake_new(uint8_t slot);
 struct fake_device *fake_add(uint8_t slot);
 
 /* What a device was asked for. */
-const struct registration_request *request_on(const struct pins *pins, unsigned slot);
+const struct registration_request *request_on(const struct registration_set *registered,
+					      unsigned slot);
 
 struct haul_counters counters_now(void);
 void *allocate(size_t size);

@@ -234,7 +234,7 @@ static const struct {
 	{ { .type = FRAME_SEND, .class = 2, .method = 5, .timeout_ms = HAUL_FOREVER, NUMBERS },
 	  "02 00 02 00 3c00 00 00" NONE_HEX "05000000 ffffffff" NUMBERS_HEX },
 	{ { .type = FRAME_CALL,
-	    .pulled = true,
+	    .rendezvous = true,
 	    .class = 3,
 	    .ticket_count = 2,
 	    .call = ID,

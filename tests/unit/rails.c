@@ -63,7 +63,7 @@ START_TEST(a_port_that_is_down_or_of_another_kind_has_no_partner)
 END_TEST
 
 /* Gives both sides new ports in `count` subnets, and returns how many rails the peer then has. */
-static unsigned replace_ports(struct peer *peer, uint8_t first_subnet, uint8_t count)
+static unsigned replace_ports(struct control_peer *peer, uint8_t first_subnet, uint8_t count)
 {
 	unsigned present = 0;
 
@@ -73,22 +73,22 @@ static unsigned replace_ports(struct peer *peer, uint8_t first_subnet, uint8_t c
 		add_port(&peer->theirs.ports, first_subnet + i, 2);
 	}
 	rails_update(peer, false);
-	for (unsigned i = 0; i < peer->view.rail_count; i++)
+	for (unsigned i = 0; i < peer->snapshot.rail_count; i++)
 		present += peer->rails[i].present;
 	return present;
 }
 
 static int overfill_the_table(struct control *control, void *arg)
 {
-	struct peer *peer;
+	struct control_peer *peer;
 
 	(void)arg;
-	succeeds(peer_new(control, false, &peer));
+	succeeds(control_peer_new(control, false, &peer));
 	peer->theirs.transports = 1U << HAUL_TRANSPORT_VERBS;
 	peer->changed_at = control->now;
 	ck_assert_uint_eq(replace_ports(peer, 0, PORTS_MAX), PORTS_MAX);
 	ck_assert_uint_eq(replace_ports(peer, 100, 2), 2);
-	ck_assert_uint_eq(peer->view.rail_count, RAILS_MAX);
+	ck_assert_uint_eq(peer->snapshot.rail_count, RAILS_MAX);
 	ck_assert_uint_eq(replace_ports(peer, 200, 4), 4);
 	return 0;
 }

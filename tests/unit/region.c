@@ -62,9 +62,9 @@ START_TEST(read_only_memory_registers_as_such)
 	memory = open_memory("");
 	fake_add(0);
 	succeeds(region_register(memory, map_pages(MIB, PROT_READ), MIB, &region));
-	require(request_on(&region->pins, 0)->read_only);
+	require(request_on(&region->registered, 0)->read_only);
 	succeeds(region_register(memory, map_pages(MIB, READ_WRITE), MIB, &region));
-	require(!request_on(&region->pins, 0)->read_only);
+	require(!request_on(&region->registered, 0)->read_only);
 }
 END_TEST
 
@@ -93,11 +93,12 @@ START_TEST(a_temporary_region_is_never_found)
 
 	memory = open_memory("");
 	fake_add(0);
-	succeeds(region_pin(memory, buf, sizeof(buf), true, &region));
-	require(request_on(&region->pins, 0)->read_only && !region_of(buf, 1));
-	region_unpin(region);
+	succeeds(region_register_temporary(memory, buf, sizeof(buf), true, &region));
+	require(request_on(&region->registered, 0)->read_only && !region_of(buf, 1));
+	region_deregister_temporary(region);
 	fake_add(1)->memlock = 0;
-	fails(region_pin(memory, buf, sizeof(buf), true, &region), -ENOMEM, "RLIMIT_MEMLOCK");
+	fails(region_register_temporary(memory, buf, sizeof(buf), true, &region), -ENOMEM,
+	      "RLIMIT_MEMLOCK");
 }
 END_TEST
 
@@ -113,14 +114,14 @@ START_TEST(a_dmabuf_is_kept_from_the_cpu)
 	fails(region_register_dmabuf(memory, -1, 0, MIB, &region), -EBADF, "descriptor -1");
 	succeeds(region_register_dmabuf(memory, fd, MIB + 8, MIB, &region));
 	close(fd);
-	require(request_on(&region->pins, 0)->iova % (4 * KIB) == 8);
+	require(request_on(&region->registered, 0)->iova % (4 * KIB) == 8);
 	require(region_of(region->base + 1, MIB - 1) == region);
 	fails(region_get(memory, region->base + 1, MIB, 0, &found), -EFAULT, "dmabuf");
 	fails(region_get(memory, region->base - 1, 2, 0, &found), -EFAULT, "dmabuf");
 
 	succeeds(exposure_add(memory, "gpu", region->base + 16, 64, HAUL_READ, &share));
-	ck_assert_uint_eq(request_on(&share->pins, 0)->dmabuf_offset, MIB + 24);
-	require(lseek(request_on(&share->pins, 0)->dmabuf, 0, SEEK_CUR) == 0);
+	ck_assert_uint_eq(request_on(&share->registered, 0)->dmabuf_offset, MIB + 24);
+	require(lseek(request_on(&share->registered, 0)->dmabuf, 0, SEEK_CUR) == 0);
 	require(share_enter(memory, share->id, 1, HAUL_READ, 0, 1, &share) == -EOPNOTSUPP);
 	succeeds(share_enter(memory, share->id, 1, 0, 0, 0, &share));
 	share_leave(share);
@@ -152,7 +153,7 @@ static void *keep_using(void *buf)
 	while (!load_relaxed(&stopping)) {
 		succeeds(region_get(memory, buf, 1, 1, &region));
 		if (region) {
-			require(request_on(&region->pins, 0)->base == buf);
+			require(request_on(&region->registered, 0)->base == buf);
 			region_put(region, 1);
 		}
 	}

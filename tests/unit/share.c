@@ -140,14 +140,15 @@ START_TEST(an_iova_is_never_used_again)
 	fake_add(2);
 	for (int round = 0; round < 3; round++) {
 		succeeds(exposure_add(memory, "a", buf + 1, 99, HAUL_READ, &share));
-		const struct registration_request *request = request_on(&share->pins, 2);
+		const struct registration_request *request = request_on(&share->registered, 2);
 		const struct ticket ticket = ticket_of("a");
 
 		require(request->base == buf + 1 && request->length == 99 && request->read_only);
 		require(request->iova > end &&
 			(request->iova - (uintptr_t)(buf + 1)) % (2 * MIB) == 0);
 		require(ticket.address == request->iova && ticket.instance == INSTANCE);
-		require(ticket.key_mask == 1 << 2 && ticket.keys[2] == share->pins.on[2]->rkey);
+		require(ticket.key_mask == 1 << 2 &&
+			ticket.keys[2] == share->registered.on[2]->rkey);
 		end = request->iova + request->length;
 		succeeds(exposure_remove(share));
 	}
@@ -165,10 +166,10 @@ START_TEST(atomics_have_one_home)
 	succeeds(exposure_add(memory, "nic", buf, 8, HAUL_READ | HAUL_ATOMIC_NIC, &share));
 	require(ticket_of("nic").atomic_slot == 1);
 	for (unsigned slot = 0; slot < 3; slot++)
-		require(request_on(&share->pins, slot)->rights ==
+		require(request_on(&share->registered, slot)->rights ==
 			(slot == 1 ? HAUL_READ | HAUL_ATOMIC_NIC : HAUL_READ));
 	succeeds(exposure_add(memory, "cpu", buf, 8, HAUL_READ | HAUL_ATOMIC, &share));
-	require(request_on(&share->pins, 1)->rights == HAUL_READ);
+	require(request_on(&share->registered, 1)->rights == HAUL_READ);
 }
 END_TEST
 
@@ -241,7 +242,7 @@ static void *add_device(void *fake)
 
 static void *pin_share(void *share)
 {
-	succeeds(share_pin(share));
+	succeeds(share_register(share));
 	return NULL;
 }
 
@@ -253,12 +254,12 @@ START_TEST(a_device_that_is_being_added_holds_up_no_revoke)
 	struct haul_share *leaving = grant(buf, 8, BOTH);
 	struct fake_device *fake = fake_new(0);
 
-	succeeds(share_pin(leaving));
+	succeeds(share_register(leaving));
 	fake->stall = true;
 	succeeds(pthread_create(&thread, NULL, add_device, fake));
 	sem_wait(&fake->stalled);
-	succeeds(share_unpin(leaving));
-	succeeds(share_pin(grant(buf, 100, BOTH)));
+	succeeds(share_deregister(leaving));
+	succeeds(share_register(grant(buf, 100, BOTH)));
 	require(!memory_device(memory, 0));
 	sem_post(&fake->resume);
 	pthread_join(thread, NULL);
@@ -279,8 +280,8 @@ START_TEST(a_slow_registration_holds_up_nothing_and_misses_no_device)
 	sem_wait(&slow->stalled);
 	struct haul_share *other = grant(buf, 8, BOTH);
 
-	succeeds(share_pin(other));
-	succeeds(share_unpin(other));
+	succeeds(share_register(other));
+	succeeds(share_deregister(other));
 	const struct fake_device *late = fake_add(1);
 
 	sem_post(&slow->resume);

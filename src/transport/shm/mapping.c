@@ -139,7 +139,7 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 }
 
 int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
-		 const struct run_slice *slice)
+		 const struct burst_slice *slice)
 {
 	const bool writes = kind == SLICE_WRITE;
 

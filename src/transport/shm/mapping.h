@@ -35,4 +35,4 @@ void mappings_clear(struct mappings *mappings);
 
 /* Does a read or write. Returns POSTED_AND_DONE, or an error as share_enter() would. */
 int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
-		 const struct run_slice *slice);
+		 const struct burst_slice *slice);

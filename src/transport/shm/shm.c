@@ -268,33 +268,33 @@ static int shm_post(struct lane *base, const struct work *work)
 {
 	struct shm_lane *lane = lane_of(base);
 	const struct mapping *mapping = usable_mapping(lane, work->ticket);
-	const struct run_slice slice = { .buf = work->slice.buf,
-					 .offset = work->offset,
-					 .length = work->slice.length };
+	const struct burst_slice slice = { .buf = work->slice.buf,
+					   .offset = work->offset,
+					   .length = work->slice.length };
 
 	if (!mapping)
 		return stream_post(base, work);
 	return mapping_copy(mapping, &lane->worker->copier, work->slice.kind, &slice);
 }
 
-static unsigned shm_post_run(struct lane *base, struct run *run)
+static unsigned shm_post_burst(struct lane *base, struct burst *burst)
 {
 	struct shm_lane *lane = lane_of(base);
-	const struct mapping *mapping = usable_mapping(lane, run->ticket);
+	const struct mapping *mapping = usable_mapping(lane, burst->ticket);
 
 	if (!mapping)
-		return stream_post_run(base, run);
-	run->done = true;
-	for (unsigned i = 0; i < run->count; i++) {
-		const int result =
-			mapping_copy(mapping, &lane->worker->copier, run->kind, &run->slices[i]);
+		return stream_post_burst(base, burst);
+	burst->done = true;
+	for (unsigned i = 0; i < burst->count; i++) {
+		const int result = mapping_copy(mapping, &lane->worker->copier, burst->kind,
+						&burst->slices[i]);
 
 		if (result != POSTED_AND_DONE) {
-			run->spoiled = result == POSTED_AND_SPOILED;
+			burst->spoiled = result == POSTED_AND_SPOILED;
 			return i;
 		}
 	}
-	return run->count;
+	return burst->count;
 }
 
 static void shm_flush(struct lane *base)
@@ -450,7 +450,7 @@ const struct transport_ops shm_transport = {
 	.destroy = shm_destroy,
 	.attach = shm_attach,
 	.post = shm_post,
-	.post_run = shm_post_run,
+	.post_burst = shm_post_burst,
 	.send = stream_send,
 	.flush = shm_flush,
 	.stop = shm_stop,

@@ -103,17 +103,17 @@ int stream_post(struct lane *lane, const struct work *work)
 	return post(stream_of(lane), &work->slice, work->ticket->share, work->offset);
 }
 
-unsigned stream_post_run(struct lane *lane, struct run *run)
+unsigned stream_post_burst(struct lane *lane, struct burst *burst)
 {
-	const struct run_slice *next = run->slices;
+	const struct burst_slice *next = burst->slices;
 
-	for (; next < run->slices + run->count; next++) {
-		const struct slice slice = run_to_slice(run->kind, next);
+	for (; next < burst->slices + burst->count; next++) {
+		const struct slice slice = burst_to_slice(burst->kind, next);
 
-		if (post(stream_of(lane), &slice, run->ticket->share, next->offset))
+		if (post(stream_of(lane), &slice, burst->ticket->share, next->offset))
 			break;
 	}
-	return (unsigned)(next - run->slices);
+	return (unsigned)(next - burst->slices);
 }
 
 int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,

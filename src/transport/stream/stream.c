@@ -19,8 +19,8 @@ int stream_init(struct stream *stream, const struct pipe_ops *pipe,
 
 	lane->spec = *spec;
 	lane->max_slice = (uint32_t)MIN(host->config->slice_size, SLICE_MAX);
-	lane->max_pieces[SLICE_READ] = 1;
-	lane->max_pieces[SLICE_WRITE] = 1;
+	lane->max_sges[SLICE_READ] = 1;
+	lane->max_sges[SLICE_WRITE] = 1;
 	lane->max_frames = UINT32_MAX; /* a pipe pushes back by itself */
 	stream->pipe = pipe;
 	stream->memory = host->memory;

@@ -94,7 +94,7 @@ void stream_fini(struct stream *stream);
 /* As in struct transport_ops. */
 void stream_settings(struct lane *lane, struct config *settings);
 int stream_post(struct lane *lane, const struct work *work);
-unsigned stream_post_run(struct lane *lane, struct run *run);
+unsigned stream_post_burst(struct lane *lane, struct burst *burst);
 int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
 		uint32_t payload_length);
 

@@ -24,8 +24,8 @@
 
 struct tcp_worker {
 	_Alignas(CACHE_LINE) struct list ready;
-	struct tcp_lane *busy; /* the last to get anywhere, which is read without an event */
-	unsigned direct_turns; /* left until the poller is dispatched */
+	struct tcp_lane *pending; /* the last to get anywhere, which is read without an event */
+	unsigned direct_turns;    /* left until the poller is dispatched */
 	unsigned lanes;
 	uint8_t *input; /* serves all lanes, since a stream takes in everything that is read */
 };
@@ -108,11 +108,11 @@ static size_t socket_read(struct tcp_lane *lane, bool *more)
 			stream_broke(stream, got ? -errno : -ECONNRESET);
 		return 0;
 	}
-	const size_t landed = MIN((size_t)got, parts[0].iov_len);
+	const size_t maybe_applied = MIN((size_t)got, parts[0].iov_len);
 
 	note_moved(lane, (size_t)got);
-	stream_landed(stream, landed);
-	stream_input(stream, input, (size_t)got - landed);
+	stream_landed(stream, maybe_applied);
+	stream_input(stream, input, (size_t)got - maybe_applied);
 	return (size_t)got;
 }
 
@@ -148,14 +148,14 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 
 	if (!worker->lanes)
 		return 0;
-	if (worker->busy && worker->direct_turns) {
+	if (worker->pending && worker->direct_turns) {
 		worker->direct_turns--;
 	} else {
 		worker->direct_turns = DIRECT_TURNS;
 		poller_dispatch(tcp->host->workers[index], 0);
 	}
-	if (worker->busy)
-		list_enlist(&worker->ready, &worker->busy->ready);
+	if (worker->pending)
+		list_enlist(&worker->ready, &worker->pending->ready);
 
 	for (list_take(&turn, &worker->ready); !list_empty(&turn);) {
 		struct tcp_lane *lane = list_first(&turn, struct tcp_lane, ready);
@@ -167,7 +167,7 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 		worker->direct_turns = 0; /* that took a while, so others may be waiting */
 		if (!lane->stream.ended) {
 			list_enlist(&worker->ready, &lane->ready);
-			worker->busy = lane->bulk ? NULL : lane;
+			worker->pending = lane->bulk ? NULL : lane;
 		}
 	}
 	return served;
@@ -222,8 +222,8 @@ static void tcp_stop(struct lane *base)
 
 	lane->stream.ended = true;
 	list_remove(&lane->ready);
-	if (lane->worker->busy == lane)
-		lane->worker->busy = NULL;
+	if (lane->worker->pending == lane)
+		lane->worker->pending = NULL;
 	poller_remove(lane->poller, &lane->watch);
 	hang_up(lane);
 }
@@ -315,7 +315,7 @@ const struct transport_ops tcp_transport = {
 	.destroy = tcp_destroy,
 	.attach = tcp_attach,
 	.post = stream_post,
-	.post_run = stream_post_run,
+	.post_burst = stream_post_burst,
 	.send = stream_send,
 	.flush = tcp_flush,
 	.stop = tcp_stop,

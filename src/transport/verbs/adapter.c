@@ -1,4 +1,5 @@
-/* Opens and closes one device, on a context of its own. On the control thread, or its runner. */
+/* Opens and closes one device, on a context of its own. On the control thread, or its job thread.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -8,8 +9,8 @@
 #define WINDOW_MAX (2 * GIB) /* mlx5's limit, which no attribute gives */
 
 static const struct device_ops device_ops = {
-	.pin = verbs_pin,
-	.unpin = verbs_unpin,
+	.register_memory = verbs_pin,
+	.deregister_memory = verbs_unpin,
 	.window_take = verbs_window_take,
 	.window_bind = verbs_window_bind,
 	.window_return = verbs_window_return,

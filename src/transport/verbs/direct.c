@@ -1,6 +1,6 @@
 /*
  * Bring-up from the two endpoints alone, on the control thread. On RoCE the step to RTR waits up to
- * a second for a neighbour that does not answer, so a runner moves the QP.
+ * a second for a neighbour that does not answer, so a job thread moves the QP.
  *
  * None of this sends a packet, so the dialling end then proves the path with a read, which only
  * the CQ's worker can see complete. The other end needs no proof: it waits for that one to attach.
@@ -8,17 +8,17 @@
 #include "transport/verbs/verbs.h"
 
 struct connecting {
-	struct errand errand;
+	struct job job;
 	struct verbs_lane *lane;
 	struct ibv_qp_attr route;
-	bool abandoned; /* the lane is to be destroyed once the runner has let go */
+	bool abandoned; /* the lane is to be destroyed once the job thread has let go */
 	int error;
 	char why[HAUL_TEXT_MAX];
 };
 
-static void run_connect(struct errand *errand)
+static void run_connect(struct job *job)
 {
-	struct connecting *connecting = container_of(errand, struct connecting, errand);
+	struct connecting *connecting = container_of(job, struct connecting, job);
 
 	connecting->error = qp_connect(connecting->lane, &connecting->route);
 	if (connecting->error)
@@ -27,7 +27,7 @@ static void run_connect(struct errand *errand)
 
 static void connected(struct mail *mail, uint32_t bits)
 {
-	struct connecting *connecting = container_of(mail, struct connecting, errand.done);
+	struct connecting *connecting = container_of(mail, struct connecting, job.done);
 	struct verbs_lane *lane = connecting->lane;
 
 	(void)bits;
@@ -53,10 +53,10 @@ int direct_connect(struct verbs_lane *lane)
 	cm_forget(lane);
 	connecting->lane = lane;
 	connecting->route = qp_direct_route(lane);
-	connecting->errand.run = run_connect;
-	connecting->errand.reply_to = &verbs->mailbox;
-	mail_init(&connecting->errand.done, connected);
-	const int error = runner_add(&verbs->connector, &connecting->errand);
+	connecting->job.run = run_connect;
+	connecting->job.reply_to = &verbs->mailbox;
+	mail_init(&connecting->job.done, connected);
+	const int error = job_thread_add(&verbs->connector, &connecting->job);
 
 	if (error)
 		free(connecting);
@@ -70,7 +70,7 @@ bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;
 
-	if (connecting && !runner_withdraw(&lane_verbs(lane)->connector, &connecting->errand)) {
+	if (connecting && !job_thread_withdraw(&lane_verbs(lane)->connector, &connecting->job)) {
 		connecting->abandoned = true;
 		return false;
 	}

@@ -35,9 +35,9 @@ static void dismiss_stations(struct adapter *adapter)
 	}
 }
 
-static void run_release(struct errand *errand)
+static void run_release(struct job *job)
 {
-	struct adapter *adapter = container_of(errand, struct adapter, errand);
+	struct adapter *adapter = container_of(job, struct adapter, job);
 
 	adapter_close(adapter);
 	/* librdmacm closes its own context on a device only when it next lists them. */
@@ -57,9 +57,9 @@ void adapter_advance(struct adapter *adapter)
 		dismiss_stations(adapter);
 	}
 	if (adapter->state == ADAPTER_LEAVING && !has_stations(adapter)) {
-		adapter->errand.run = run_release;
+		adapter->job.run = run_release;
 		adapter->cm_was_used = adapter->verbs->cm != NULL;
-		if (runner_add(&adapter->verbs->runner, &adapter->errand) == 0)
+		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
 			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
 	}
 }
@@ -157,9 +157,9 @@ static void events_ready(struct watch *watch, uint32_t events)
 	}
 }
 
-static void run_join(struct errand *errand)
+static void run_join(struct job *job)
 {
-	struct adapter *adapter = container_of(errand, struct adapter, errand);
+	struct adapter *adapter = container_of(job, struct adapter, job);
 
 	if (memory_add_device(adapter->verbs->host->memory, &adapter->device))
 		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
@@ -181,9 +181,9 @@ static void finish_join(struct adapter *adapter)
 	adapter_advance(adapter);
 }
 
-static void errand_done(struct mail *mail, uint32_t bits)
+static void job_done(struct mail *mail, uint32_t bits)
 {
-	struct adapter *adapter = container_of(mail, struct adapter, errand.done);
+	struct adapter *adapter = container_of(mail, struct adapter, job.done);
 
 	(void)bits;
 	if (adapter->verbs->closing)
@@ -209,11 +209,11 @@ static int join(struct adapter *adapter, struct ibv_device *device, bool may_blo
 	int error = adapter_open(adapter, device);
 
 	mail_init(&adapter->station_closed, station_closed);
-	mail_init(&adapter->errand.done, errand_done);
-	adapter->errand.reply_to = &verbs->mailbox;
-	adapter->errand.run = run_join;
+	mail_init(&adapter->job.done, job_done);
+	adapter->job.reply_to = &verbs->mailbox;
+	adapter->job.run = run_join;
 	if (!error && !may_block)
-		error = runner_add(&verbs->runner, &adapter->errand);
+		error = job_thread_add(&verbs->job_thread, &adapter->job);
 	if (error) {
 		adapter_set_state(adapter, ADAPTER_DECLINED, error_text());
 		adapter_close(adapter);
@@ -223,7 +223,7 @@ static int join(struct adapter *adapter, struct ibv_device *device, bool may_blo
 	}
 	adapter_set_state(adapter, ADAPTER_JOINING, "it is being added");
 	if (may_block) {
-		run_join(&adapter->errand);
+		run_join(&adapter->job);
 		finish_join(adapter);
 	}
 	return 0;

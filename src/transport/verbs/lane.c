@@ -223,7 +223,7 @@ static int open_qp(struct verbs_lane *lane)
 		.srq = station->srq,
 		.cap = { .max_send_wr = limits->send_depth,
 			 .max_recv_wr = receives,
-			 .max_send_sge = limits->pieces[SLICE_WRITE],
+			 .max_send_sge = limits->sges[SLICE_WRITE],
 			 .max_recv_sge = receives ? 1 : 0,
 			 .max_inline_data = limits->inline_size },
 	};
@@ -252,7 +252,7 @@ static struct verbs_lane *lane_new(struct station *station, const struct lane_sp
 	lane->lane.ops = adapter->verbs->transport.ops;
 	lane->lane.device = &adapter->device;
 	lane->lane.spec = *spec;
-	memcpy(lane->lane.max_pieces, adapter->limits.pieces, sizeof(lane->lane.max_pieces));
+	memcpy(lane->lane.max_sges, adapter->limits.sges, sizeof(lane->lane.max_sges));
 	lane->station = station;
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
@@ -317,10 +317,10 @@ int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
-/* On the runner. */
-static void destroy_reset_qp(struct errand *errand)
+/* On the job thread. */
+static void destroy_reset_qp(struct job *job)
 {
-	struct verbs_lane *lane = container_of(errand, struct verbs_lane, burial);
+	struct verbs_lane *lane = container_of(job, struct verbs_lane, burial);
 
 	if (verb_destroyed(ibv_destroy_qp(lane->qp)))
 		lane->qp = NULL;
@@ -342,9 +342,9 @@ static void bury_slowly(struct verbs_lane *lane)
 {
 	struct verbs *verbs = lane_verbs(lane);
 
-	lane->burial = (struct errand){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
+	lane->burial = (struct job){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
 	mail_init(&lane->burial.done, buried);
-	if (runner_add(&verbs->runner, &lane->burial)) {
+	if (job_thread_add(&verbs->job_thread, &lane->burial)) {
 		destroy_reset_qp(&lane->burial);
 		buried(&lane->burial.done, 0);
 	}

@@ -11,7 +11,7 @@
 #define LANE_RECEIVES 16
 #define BIND_DEPTH 64
 #define INLINE_SIZE 128 /* with these two, each slot of every send queue grows */
-#define PIECES 8
+#define SGES 8
 #define SIGNAL_INTERVAL 32
 #define CHAIN_LENGTH 32
 #define READS_MOST 128
@@ -51,9 +51,9 @@ int limits_settle(struct adapter *adapter)
 	limits->receive_depth = SETTLE(
 		receive_depth, srq ? SHARED_RECEIVES : MIN(LANE_RECEIVES, limits->cq_depth / 8),
 		MIN(srq ? (uint32_t)attr->max_srq_wr : max_wr, limits->cq_depth / 2));
-	limits->pieces[SLICE_WRITE] = SETTLE(max_sge, PIECES, MIN(attr->max_sge, PIECES_MAX));
-	limits->pieces[SLICE_READ] =
-		MIN(limits->pieces[SLICE_WRITE], (uint32_t)MAX(attr->max_sge_rd, 1));
+	limits->sges[SLICE_WRITE] = SETTLE(max_sge, SGES, MIN(attr->max_sge, SGES_MAX));
+	limits->sges[SLICE_READ] =
+		MIN(limits->sges[SLICE_WRITE], (uint32_t)MAX(attr->max_sge_rd, 1));
 	limits->reads_out =
 		(uint8_t)SETTLE(reads_out, READS_MOST, MIN(attr->max_qp_init_rd_atom, UINT8_MAX));
 	limits->reads_in =
@@ -72,7 +72,7 @@ static bool qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uint32_t i
 		.recv_cq = cq,
 		.cap = { .max_send_wr = adapter->limits.send_depth,
 			 .max_recv_wr = 1,
-			 .max_send_sge = adapter->limits.pieces[SLICE_WRITE],
+			 .max_send_sge = adapter->limits.sges[SLICE_WRITE],
 			 .max_recv_sge = 1,
 			 .max_inline_data = inline_size },
 	};

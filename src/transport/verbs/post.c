@@ -11,7 +11,7 @@
 #define SIGNAL_BYTES (64 * KIB)
 #define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* so that the ring keeps moving too */
 #define FRAME_KEY UINT64_MAX                         /* for switch_key(), and unlike any rkey */
-#define CHAIN_PIECES (4 * PIECES_MAX)                /* beyond one for each WR */
+#define CHAIN_SGES (4 * SGES_MAX)                    /* beyond one for each WR */
 
 int chain_init(struct verbs_lane *lane)
 {
@@ -20,7 +20,7 @@ int chain_init(struct verbs_lane *lane)
 
 	/* The WR that fills a chain may have all its pieces, and a READ behind it. */
 	lane->chain = calloc(length + 1, sizeof(*lane->chain));
-	lane->sges = calloc(length + CHAIN_PIECES + PIECES_MAX + 1, sizeof(*lane->sges));
+	lane->sges = calloc(length + CHAIN_SGES + SGES_MAX + 1, sizeof(*lane->sges));
 	if (!lane->chain || !lane->sges)
 		return -ENOMEM;
 	for (uint32_t i = 0; i < length; i++)
@@ -28,7 +28,7 @@ int chain_init(struct verbs_lane *lane)
 	lane->next_wr = lane->chain;
 	lane->chain_full = lane->chain + length;
 	lane->next_sge = lane->sges;
-	lane->sges_full = lane->sges + length + CHAIN_PIECES;
+	lane->sges_full = lane->sges + length + CHAIN_SGES;
 	lane->until_signal = limits->signal_interval;
 	return 0;
 }
@@ -48,8 +48,8 @@ static inline struct ibv_send_wr *add_wr(struct verbs_lane *lane, const struct s
 	return wr;
 }
 
-static inline void set_piece(struct verbs_lane *lane, struct ibv_send_wr *wr, const void *buf,
-			     uint32_t length, uint32_t lkey)
+static inline void set_sge(struct verbs_lane *lane, struct ibv_send_wr *wr, const void *buf,
+			   uint32_t length, uint32_t lkey)
 {
 	*lane->next_sge++ = (struct ibv_sge){ (uintptr_t)buf, length, lkey };
 	wr->num_sge = 1;
@@ -253,7 +253,7 @@ static int post_atomic(struct verbs_lane *lane, const struct work *work)
 		lane, &work->slice, swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
 		lane->ring_tail | RING_HELD | RING_RESULT);
 
-	set_piece(lane, wr, result, WORD_SIZE, lane->ring.mr->lkey);
+	set_sge(lane, wr, result, WORD_SIZE, lane->ring.mr->lkey);
 	wr->wr.atomic.remote_addr = work->ticket->address + work->offset;
 	wr->wr.atomic.rkey = rkey_of(lane, work->ticket);
 	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
@@ -288,14 +288,13 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 
 		if (write)
 			memcpy(bounce, slice->buf, slice->length);
-		set_piece(lane, add_transfer(lane, work, opcode, scratch), bounce, slice->length,
-			  lane->ring.mr->lkey);
+		set_sge(lane, add_transfer(lane, work, opcode, scratch), bounce, slice->length,
+			lane->ring.mr->lkey);
 	} else {
 		struct ibv_send_wr *wr = add_transfer(lane, work, opcode, 0);
 
-		for (const struct piece *piece = work->pieces; piece < work->pieces + work->count;
-		     piece++)
-			set_piece(lane, wr, piece->buf, piece->length, piece->lkey);
+		for (const struct sge *sge = work->sges; sge < work->sges + work->count; sge++)
+			set_sge(lane, wr, sge->buf, sge->length, sge->lkey);
 		wr->num_sge = (int)work->count;
 		wr->send_flags = goes_inline ? IBV_SEND_INLINE : 0;
 	}
@@ -327,26 +326,26 @@ static uint32_t clear_stretch(const struct verbs_lane *lane)
 }
 
 /* Adds the WRs of such a stretch, with the lane's state in registers. Returns where it ended. */
-static const struct run_slice *add_stretch(struct verbs_lane *lane, const struct run *run,
-					   const struct run_slice *first,
-					   const struct run_slice *end)
+static const struct burst_slice *add_stretch(struct verbs_lane *lane, const struct burst *burst,
+					     const struct burst_slice *first,
+					     const struct burst_slice *end)
 {
-	const enum slice_kind kind = run->kind;
+	const enum slice_kind kind = burst->kind;
 	const enum ibv_wr_opcode opcode =
 		kind == SLICE_WRITE ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
 	const uint32_t inline_size = kind == SLICE_WRITE ? lane->inline_size : 0;
-	const uint32_t lkey = run->lkey;
-	const uint32_t rkey = rkey_of(lane, run->ticket);
-	const uint64_t address = run->ticket->address;
+	const uint32_t lkey = burst->lkey;
+	const uint32_t rkey = rkey_of(lane, burst->ticket);
+	const uint64_t address = burst->ticket->address;
 	const uint64_t id = wr_id_make(FOR_SLICE, lane->handle, 0);
 	struct ledger ledger = lane->lane.ledger;
 	struct ibv_send_wr *wr = lane->next_wr;
 	struct ibv_sge *sge = lane->next_sge;
 	uint64_t bytes = lane->unsignaled_bytes;
-	const struct run_slice *next = first;
+	const struct burst_slice *next = first;
 
 	do {
-		const struct slice slice = run_to_slice(kind, next);
+		const struct slice slice = burst_to_slice(kind, next);
 
 		wr->wr_id = id | ledger.tail;
 		wr->sg_list = sge;
@@ -369,16 +368,16 @@ static const struct run_slice *add_stretch(struct verbs_lane *lane, const struct
 	return next;
 }
 
-unsigned verbs_post_run(struct lane *handle, struct run *run)
+unsigned verbs_post_burst(struct lane *handle, struct burst *burst)
 {
 	struct verbs_lane *lane = lane_of(handle);
-	const struct run_slice *const end = run->slices + run->count;
-	const struct run_slice *next = run->slices;
+	const struct burst_slice *const end = burst->slices + burst->count;
+	const struct burst_slice *next = burst->slices;
 
-	switch_key(lane, rkey_of(lane, run->ticket));
+	switch_key(lane, rkey_of(lane, burst->ticket));
 	for (uint32_t stretch; next < end && (stretch = clear_stretch(lane));)
-		next = add_stretch(lane, run, next, next + MIN(stretch, (uint32_t)(end - next)));
-	return (unsigned)(next - run->slices);
+		next = add_stretch(lane, burst, next, next + MIN(stretch, (uint32_t)(end - next)));
+	return (unsigned)(next - burst->slices);
 }
 
 /* Even an inline frame waits in the ring, since the device copies it only at the doorbell. */
@@ -400,7 +399,7 @@ int verbs_send(struct lane *handle, const void *header, uint32_t header_length, 
 	struct ibv_send_wr *wr =
 		add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->ring_tail | RING_HELD);
 
-	set_piece(lane, wr, frame, length, lane->ring.mr->lkey);
+	set_sge(lane, wr, frame, length, lane->ring.mr->lkey);
 	wr->imm_data = htobe32(lane->remote.handle);
 	if (length <= lane->inline_size)
 		wr->send_flags = IBV_SEND_INLINE;

@@ -193,7 +193,7 @@ void verbs_settings(struct lane *handle, struct config *settings)
 
 	/* Devices round capacities up, and the lane uses no more than it asked for. */
 	settings->lane_depth = MIN(attr->cap.max_send_wr, limits->send_depth);
-	settings->max_sge = MIN(attr->cap.max_send_sge, limits->pieces[SLICE_WRITE]);
+	settings->max_sge = MIN(attr->cap.max_send_sge, limits->sges[SLICE_WRITE]);
 	settings->inline_size = MIN(attr->cap.max_inline_data, limits->inline_size);
 	settings->cq_depth = limits->cq_depth;
 	settings->receive_depth = limits->receive_depth;

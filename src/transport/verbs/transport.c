@@ -29,8 +29,8 @@ static void verbs_halt(struct transport *transport)
 	if (verbs->closing)
 		return;
 	verbs->closing = true;
-	runner_fini(&verbs->runner);
-	runner_fini(&verbs->connector);
+	job_thread_fini(&verbs->job_thread);
+	job_thread_fini(&verbs->connector);
 }
 
 static void verbs_close(struct transport *transport)
@@ -74,8 +74,8 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
 	list_init(&verbs->accepting);
-	runner_init(&verbs->runner, "haul-devices");
-	runner_init(&verbs->connector, "haul-connect");
+	job_thread_init(&verbs->job_thread, "haul-devices");
+	job_thread_init(&verbs->connector, "haul-connect");
 	mailbox_init(&verbs->mailbox, &verbs->bell);
 	for (unsigned i = 0; i < host->config->workers; i++) {
 		struct verbs_worker *worker = &verbs->workers[i];
@@ -129,7 +129,7 @@ const struct transport_ops verbs_transport = {
 	.destroy = verbs_destroy,
 	.attach = verbs_attach,
 	.post = verbs_post,
-	.post_run = verbs_post_run,
+	.post_burst = verbs_post_burst,
 	.send = verbs_send,
 	.flush = verbs_flush,
 	.stop = verbs_stop,

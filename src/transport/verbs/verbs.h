@@ -73,8 +73,9 @@ struct verbs {
 	uint32_t epoch;
 	uint64_t next_scan;
 
-	struct runner runner;    /* adds and releases devices, and destroys QPs that take long */
-	struct runner connector; /* takes QPs to RTS, for direct bring-up */
+	struct job_thread
+		job_thread; /* adds and releases devices, and destroys QPs that take long */
+	struct job_thread connector; /* takes QPs to RTS, for direct bring-up */
 	bool closing;
 	struct poller bell; /* the mailbox's, nested in the control thread's poller */
 	struct watch bell_watch;
@@ -108,18 +109,18 @@ struct adapter_port {
 /* The configuration's numbers, with each "auto" settled for one device. */
 struct limits {
 	uint32_t send_depth, receive_depth, bind_depth, cq_depth;
-	uint32_t pieces[2]; /* for SLICE_READ and SLICE_WRITE */
+	uint32_t sges[2]; /* for SLICE_READ and SLICE_WRITE */
 	uint32_t inline_size, signal_interval, chain_length;
 	uint8_t reads_out, reads_in;
 };
 
 enum adapter_state {
 	ADAPTER_DECLINED,  /* not used, for `reason` */
-	ADAPTER_JOINING,   /* the runner is registering the engine's memory */
+	ADAPTER_JOINING,   /* the job thread is registering the engine's memory */
 	ADAPTER_LIVE,      /* in use */
 	ADAPTER_REMOVED,   /* waiting for its lanes to be destroyed */
 	ADAPTER_LEAVING,   /* waiting for the workers to close its stations */
-	ADAPTER_RELEASING, /* the runner is closing it */
+	ADAPTER_RELEASING, /* the job thread is closing it */
 	ADAPTER_GONE
 };
 
@@ -143,8 +144,8 @@ struct adapter {
 	uint8_t port_count;
 	struct watch events;
 	uint32_t lanes;
-	struct errand errand;
-	char join_failure[HAUL_TEXT_MAX]; /* the runner's, until the errand is done */
+	struct job job;
+	char join_failure[HAUL_TEXT_MAX]; /* the job thread's, until the job is done */
 	bool cm_was_used;                 /* likewise */
 	struct mail station_closed;
 
@@ -294,7 +295,7 @@ struct verbs_lane {
 	struct rdma_cm_id *id;
 	struct list accepting;
 	struct connecting *connecting; /* while the connector has the QP */
-	struct errand burial;          /* of a QP that its worker has only reset */
+	struct job burial;             /* of a QP that its worker has only reset */
 	struct ibv_qp_attr attr;       /* read back from the connected QP */
 };
 
@@ -458,7 +459,7 @@ void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
 /* post.c */
 int chain_init(struct verbs_lane *lane);
 int verbs_post(struct lane *handle, const struct work *work);
-unsigned verbs_post_run(struct lane *handle, struct run *run);
+unsigned verbs_post_burst(struct lane *handle, struct burst *burst);
 int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
 	       uint32_t payload_length);
 void verbs_flush(struct lane *handle);

@@ -16,7 +16,7 @@
 
 static const char *const waiting_for[] = {
 	[STEP_NEW] = "before it began",
-	[STEP_LINK] = "while waiting for the peer",
+	[STEP_PEER] = "while waiting for the peer",
 	[STEP_BARRIER] = "while waiting for the ops before its barrier",
 	[STEP_PIN] = "while its memory was being registered",
 	[STEP_TRANSFER] = "during the transfer",
@@ -76,36 +76,36 @@ struct detail *detail_new(const char *text)
 
 void op_init(struct op *op, struct haul_worker *worker)
 {
-	op->parcel.kind = PARCEL_OP;
+	op->handoff.kind = HANDOFF_OP;
 	op->worker = worker;
 	list_init(&op->wait);
-	list_init(&op->letter.call.node);
-	list_init(&op->errand.node);
+	list_init(&op->outgoing.call.node);
+	list_init(&op->job.node);
 }
 
 /* Resumes an op from the top of the worker's loop: not within a transport, and not recursively. */
 static void defer(struct op *op)
 {
-	op->now.busy++;
-	chain_append(&op->worker->deferred, &op->parcel, &op->parcel);
+	op->progress.pending++;
+	handoff_list_append(&op->worker->deferred, &op->handoff, &op->handoff);
 }
 
 /* ---- Finishing ---- */
 
 static COLD void leave_batch(struct op *op)
 {
-	struct op *barrier = op->now.barrier;
+	struct op *barrier = op->progress.barrier;
 
-	if (op->now.awaited)
+	if (op->progress.awaited)
 		list_for_each (earlier, &op->worker->ops, struct op, active)
-			if (earlier->now.barrier == op)
-				earlier->now.barrier = NULL;
+			if (earlier->progress.barrier == op)
+				earlier->progress.barrier = NULL;
 	if (!barrier)
 		return;
-	barrier->now.awaited--;
-	barrier->now.doomed |= op->now.status != 0;
-	if (barrier->now.step == STEP_BARRIER && !barrier->now.busy &&
-	    (!barrier->now.awaited || barrier->now.doomed))
+	barrier->progress.awaited--;
+	barrier->progress.barrier_failed |= op->progress.status != 0;
+	if (barrier->progress.step == STEP_BARRIER && !barrier->progress.pending &&
+	    (!barrier->progress.awaited || barrier->progress.barrier_failed))
 		defer(barrier);
 }
 
@@ -117,7 +117,7 @@ static COLD void count_failure(struct op_counters *counters, int status)
 
 static COLD void finish_own(struct op *op)
 {
-	struct channel *channel = op->now.channel;
+	struct channel *channel = op->progress.channel;
 	struct detail *detail = op->detail;
 
 	op->detail = NULL;
@@ -129,39 +129,39 @@ static COLD void finish_own(struct op *op)
 static void finish(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
-	struct link *link = op->now.link;
+	struct worker_peer *peer = op->progress.peer;
 
 	list_unlink(&op->active);
 	if (unlikely(!op->queue)) {
 		finish_own(op);
 		return;
 	}
-	if (unlikely(op->now.barrier || op->now.awaited))
+	if (unlikely(op->progress.barrier || op->progress.awaited))
 		leave_batch(op);
-	struct op_counters *counters = link ? &link->tally->ops : &worker->counters;
+	struct op_counters *counters = peer ? &peer->counters->ops : &worker->counters;
 
 	count_latency(counters, op->submitted, worker->now, 1);
-	if (unlikely(op->now.status))
-		count_failure(counters, op->now.status);
-	if (likely(op->now.channel))
-		channel_put(op->now.channel);
-	else if (link)
-		link_put(link);
-	queue_stage(op->queue, &op->parcel);
+	if (unlikely(op->progress.status))
+		count_failure(counters, op->progress.status);
+	if (likely(op->progress.channel))
+		channel_put(op->progress.channel);
+	else if (peer)
+		worker_peer_put(peer);
+	queue_stage(op->queue, &op->handoff);
 }
 
 static COLD void untie(struct op *op)
 {
-	op->now.busy++;
+	op->progress.pending++;
 	grants_end_for(op);
 	transfer_untie(op);
-	op_unbusy(op);
+	op_drop_pending(op);
 }
 
 void op_wind_up(struct op *op)
 {
-	op->now.step = STEP_WIND_UP;
-	if (unlikely(op->now.has_ties))
+	op->progress.step = STEP_WIND_UP;
+	if (unlikely(op->progress.has_ties))
 		untie(op);
 	else
 		finish(op);
@@ -176,49 +176,51 @@ static void wound_up(struct op *op)
 
 /* ---- Failing ---- */
 
-void mishap_note(struct mishap *mishap, int error)
+void job_error_note(struct job_error *job_error, int error)
 {
 	if (error)
-		*mishap = (struct mishap){ error, detail_new(error_text()) };
+		*job_error = (struct job_error){ error, detail_new(error_text()) };
 }
 
-void mishap_blame(struct mishap *mishap, struct op *op)
+void job_error_blame(struct job_error *job_error, struct op *op)
 {
-	const struct mishap was = *mishap;
+	const struct job_error was = *job_error;
 
-	*mishap = (struct mishap){ 0 };
+	*job_error = (struct job_error){ 0 };
 	if (was.error)
 		op_failf(op, was.error, "%s", was.detail ? was.detail->text : "out of memory");
 	free(was.detail);
 }
 
-static void errand_done(struct mail *mail, uint32_t bits)
+static void job_done(struct mail *mail, uint32_t bits)
 {
-	struct op *op = container_of(mail, struct op, errand.done);
+	struct op *op = container_of(mail, struct op, job.done);
 
 	(void)bits;
-	mishap_blame(&op->mishap, op);
-	op_unbusy(op);
+	job_error_blame(&op->job_error, op);
+	op_drop_pending(op);
 }
 
-void op_errand(struct op *op, struct runner *runner, void (*run)(struct errand *errand))
+void op_start_job(struct op *op, struct job_thread *job_thread, void (*run)(struct job *job))
 {
-	mail_init(&op->errand.done, errand_done);
-	op->errand.reply_to = &op->worker->mailbox;
-	op->errand.run = run;
-	op->now.busy++;
-	(void)runner_add(runner, &op->errand); /* cannot fail: the engine has started its runners */
+	mail_init(&op->job.done, job_done);
+	op->job.reply_to = &op->worker->mailbox;
+	op->job.run = run;
+	op->progress.pending++;
+	(void)job_thread_add(job_thread,
+			     &op->job); /* cannot fail: the engine has started its job threads */
 }
 
 /* Takes back whatever need not be waited for. */
 static void hurry(struct op *op)
 {
 	list_remove(&op->wait);
-	if (op->now.channel)
+	if (op->progress.channel)
 		outbox_withdraw(op);
-	if (op->now.step == STEP_PIN && runner_withdraw(&op->worker->hub->registrar, &op->errand))
-		op->now.busy--;
-	if (op->now.step == STEP_GRANT)
+	if (op->progress.step == STEP_PIN &&
+	    job_thread_withdraw(&op->worker->shared->registrar, &op->job))
+		op->progress.pending--;
+	if (op->progress.step == STEP_GRANT)
 		grants_hurry(op);
 	if (op->child)
 		op_fail(op->child, -ECANCELED, "the call has ended");
@@ -226,17 +228,17 @@ static void hurry(struct op *op)
 
 void op_fail(struct op *op, int error, const char *reason)
 {
-	if (op->now.status || op->now.step == STEP_WIND_UP)
+	if (op->progress.status || op->progress.step == STEP_WIND_UP)
 		return;
-	op->parcel.kind = PARCEL_OP;
-	op->now.status = error;
+	op->handoff.kind = HANDOFF_OP;
+	op->progress.status = error;
 	op->reason = reason;
-	op->deadline = op->worker->now + op->worker->hub->config.stop_time;
-	op->now.busy++;
+	op->deadline = op->worker->now + op->worker->shared->config.stop_time;
+	op->progress.pending++;
 	hurry(op);
-	if (op->now.busy > 1)
+	if (op->progress.pending > 1)
 		worker_sweep_by(op->worker, op->deadline);
-	op_unbusy(op);
+	op_drop_pending(op);
 }
 
 void op_failf(struct op *op, int error, const char *format, ...)
@@ -244,7 +246,7 @@ void op_failf(struct op *op, int error, const char *format, ...)
 	char text[2 * HAUL_TEXT_MAX];
 	va_list args;
 
-	if (op->now.status || op->now.step == STEP_WIND_UP)
+	if (op->progress.status || op->progress.step == STEP_WIND_UP)
 		return;
 	va_start(args, format);
 	(void)vsnprintf(text, sizeof(text), format, args);
@@ -256,36 +258,36 @@ void op_failf(struct op *op, int error, const char *format, ...)
 
 static void give_up(struct op *op, int error, const char *what)
 {
-	const struct channel *channel = op->now.channel;
-	const struct link *link = channel ? channel->link : op->now.link;
-	const char *cause = link ? link->view.reason : "";
+	const struct channel *channel = op->progress.channel;
+	const struct worker_peer *peer = channel ? channel->peer : op->progress.peer;
+	const char *cause = peer ? peer->snapshot.reason : "";
 
-	if (!*cause && channel && !remote_gate_is_open(channel->remote))
+	if (!*cause && channel && !remote_engine_gate_is_open(channel->remote))
 		cause = "the peer has not yet confirmed the fence of a lost lane";
 	if (!*cause && channel)
 		cause = channel->trouble;
-	op_failf(op, error, "%s %s%s%s", what, waiting_for[op->now.step], *cause ? ": " : "",
+	op_failf(op, error, "%s %s%s%s", what, waiting_for[op->progress.step], *cause ? ": " : "",
 		 cause);
 }
 
 static void sweep(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
-	const bool cancelled = load_relaxed(&op->now.cancelled);
-	const bool atomic = !op->now.status && outbox_is_sending_atomic(op);
+	const bool cancelled = load_relaxed(&op->progress.cancelled);
+	const bool atomic = !op->progress.status && outbox_is_sending_atomic(op);
 
-	if (op->now.step == STEP_WIND_UP)
+	if (op->progress.step == STEP_WIND_UP)
 		return;
-	if (atomic && !op->letter.graced && (cancelled || op->deadline <= worker->now)) {
-		op->letter.graced = true;
-		op->deadline = worker->now + worker->hub->config.stop_time;
+	if (atomic && !op->outgoing.in_stop_time && (cancelled || op->deadline <= worker->now)) {
+		op->outgoing.in_stop_time = true;
+		op->deadline = worker->now + worker->shared->config.stop_time;
 	}
-	if (op->deadline > worker->now && (!cancelled || op->now.status || atomic))
+	if (op->deadline > worker->now && (!cancelled || op->progress.status || atomic))
 		worker_sweep_by(worker, MAX(op->deadline, worker->now + SWEEP_GAP));
-	else if (!op->now.status)
+	else if (!op->progress.status)
 		give_up(op, cancelled ? -ECANCELED : -ETIMEDOUT,
 			cancelled ? "cancelled" : "the deadline passed");
-	else if (op->now.step == STEP_TRANSFER)
+	else if (op->progress.step == STEP_TRANSFER)
 		transfer_overstayed(op);
 }
 
@@ -341,10 +343,10 @@ static void run(struct op *op)
 		grants_revoke(op);
 		break;
 	case HAUL_OP_FENCE:
-		link_fence(op);
+		worker_peer_fence(op);
 		break;
 	case HAUL_OP_EVICT:
-		link_evict(op);
+		worker_peer_evict(op);
 		break;
 	default: /* a grant, or a message, which may lend */
 		grants_open_for(op);
@@ -353,30 +355,30 @@ static void run(struct op *op)
 
 static void pass_barrier(struct op *op)
 {
-	op->now.step = STEP_BARRIER;
-	if (op->now.doomed)
+	op->progress.step = STEP_BARRIER;
+	if (op->progress.barrier_failed)
 		op_fail(op, -ECANCELED, "an op before its barrier did not succeed");
-	else if (!op->now.awaited)
+	else if (!op->progress.awaited)
 		run(op);
 }
 
 void op_resume(struct op *op)
 {
-	if (op->now.step == STEP_TRANSFER)
+	if (op->progress.step == STEP_TRANSFER)
 		transfer_resume(op);
-	else if (op->now.step == STEP_WIND_UP)
+	else if (op->progress.step == STEP_WIND_UP)
 		wound_up(op);
-	else if (op->now.status || op->now.step == STEP_PULL)
+	else if (op->progress.status || op->progress.step == STEP_PULL)
 		op_wind_up(op);
-	else if (op->now.step == STEP_BARRIER)
+	else if (op->progress.step == STEP_BARRIER)
 		pass_barrier(op);
-	else if (op->now.step == STEP_PIN)
+	else if (op->progress.step == STEP_PIN)
 		transfer_requeue(op);
-	else if (op->now.step == STEP_GRANT)
+	else if (op->progress.step == STEP_GRANT)
 		grants_opened(op);
 }
 
-void op_linked(struct op *op)
+void op_admitted(struct op *op)
 {
 	/* A message takes its place in line now, so that a barrier or a loan cannot reorder it. */
 	if (op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL)
@@ -387,43 +389,43 @@ void op_linked(struct op *op)
 /* It counts against its peer, if the worker knows one by that handle. */
 static void finish_rejected(struct op *op)
 {
-	struct link *link = op->worker->links[op->peer & op->worker->link_mask];
+	struct worker_peer *peer = op->worker->peers[op->peer_id & op->worker->peer_mask];
 
-	if (link && link->id == op->peer) {
-		op->now.link = link;
-		link->refs++;
+	if (peer && peer->id == op->peer_id) {
+		op->progress.peer = peer;
+		peer->refs++;
 	}
 	op_wind_up(op);
 }
 
 static void start_slowly(struct op *op)
 {
-	if (op->now.status)
+	if (op->progress.status)
 		finish_rejected(op);
 	else if (op->kind == HAUL_OP_REVOKE || op->kind == OP_REVOKE_ALL)
 		pass_barrier(op);
-	else if (load_relaxed(&op->now.cancelled))
+	else if (load_relaxed(&op->progress.cancelled))
 		give_up(op, -ECANCELED, "cancelled");
 	else
-		link_admit(op);
+		worker_peer_admit(op);
 }
 
 void op_start(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
-	struct link *link = link_if_ready(worker, op->peer);
+	struct worker_peer *peer = worker_peer_if_ready(worker, op->peer_id);
 
-	op->parcel.kind = PARCEL_OP;
+	op->handoff.kind = HANDOFF_OP;
 	list_append(&worker->ops, &op->active);
 	worker_sweep_by(worker, op->deadline);
-	if (unlikely(!link || op->now.status || load_relaxed(&op->now.cancelled) ||
+	if (unlikely(!peer || op->progress.status || load_relaxed(&op->progress.cancelled) ||
 		     op->kind > HAUL_OP_CALL)) {
 		start_slowly(op);
 		return;
 	}
-	op->now.link = link;
-	op->now.channel = channel_get(link->home);
-	op_linked(op);
+	op->progress.peer = peer;
+	op->progress.channel = channel_get(peer->home);
+	op_admitted(op);
 }
 
 void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t deadline,
@@ -433,9 +435,9 @@ void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t de
 	op->flags = 0;
 	op->deadline = deadline;
 	op->done = done;
-	op->now = (struct op_state){ .step = STEP_BARRIER,
-				     .link = channel->link,
-				     .channel = channel_get(channel) };
+	op->progress = (struct op_progress){ .step = STEP_BARRIER,
+					     .peer = channel->peer,
+					     .channel = channel_get(channel) };
 	list_append(&op->worker->ops, &op->active);
 	worker_sweep_by(op->worker, deadline);
 	defer(op);

@@ -2,7 +2,7 @@
  * An op, from when its worker takes it until its result. The engine's own requests are ops too.
  *
  * `step` names what it waits for. `busy` counts what is out on its behalf and must come back
- * first: slices, errands, grants that are opening or closing, a child op. That one rule is what
+ * first: slices, jobs, grants that are opening or closing, a child op. That one rule is what
  * makes a result return the buffer: op_fail() only stops new work, and nothing reaches
  * op_finish() until `busy` is 0 and all that was lent or pinned has been taken back.
  */
@@ -21,7 +21,7 @@ enum {
 
 enum step {
 	STEP_NEW,
-	STEP_LINK,     /* for the peer to be up */
+	STEP_PEER,     /* for the peer to be up */
 	STEP_BARRIER,  /* for the batch's earlier ops, or just for its turn */
 	STEP_PIN,      /* for its memory to be registered, or allocated */
 	STEP_TRANSFER, /* for room on a lane, and then for its slices */
@@ -41,8 +41,8 @@ struct detail {
 	char text[];
 };
 
-/* What went wrong in an errand, on its way from the runner's thread. All zero for nothing. */
-struct mishap {
+/* What went wrong in a job, on its way from the job thread's thread. All zero for nothing. */
+struct job_error {
 	int error;
 	struct detail *detail;
 };
@@ -59,13 +59,13 @@ struct segment {
 };
 
 /* What an op has to say in a frame. */
-struct letter {
+struct outgoing {
 	uint8_t type; /* enum frame_type */
 	uint8_t class;
 	uint8_t error;
-	bool pulled;
-	bool graced; /* its op has been given the stop time */
-	bool posted; /* at least once, from STEP_SENT */
+	bool rendezvous;
+	bool in_stop_time; /* its op has been given the stop time */
+	bool posted;       /* at least once, from STEP_SENT */
 	uint32_t method;
 	uint32_t number; /* in the outbox, from STEP_SENT */
 	uint32_t length;
@@ -75,34 +75,34 @@ struct letter {
 };
 
 struct op {
-	struct parcel parcel;
+	struct handoff handoff;
 	uint16_t kind;  /* enum haul_kind */
 	uint16_t flags; /* enum haul_flags */
-	haul_peer peer;
+	haul_peer peer_id;
 	void *user;
 	uint64_t submitted, deadline;
 	struct haul_queue *queue; /* NULL for the engine's own, which have `done` */
 
 	/* All zero at the start. */
-	struct op_state {
+	struct op_progress {
 		uint8_t step;     /* enum step */
 		bool has_buffers; /* the queue's: there are regions to put, or blocks to free */
 		bool has_ties;    /* there may be grants, pins, a hold or a request to let go of */
 		bool applied;     /* the peer has acted on it, whatever its status */
 		bool rekeyed;
 		bool follows; /* plain, and like the op before it but for buffer and offset */
-		bool doomed;  /* an op before its barrier has failed */
+		bool barrier_failed; /* an op before its barrier has failed */
 		_Atomic bool cancelled;
 		int32_t status;
-		uint32_t busy;
-		uint32_t landed;  /* slices and frames that may have had an effect */
-		uint32_t awaited; /* ops before its barrier that have no result yet */
-		uint64_t cursor;  /* the position up to which it has been posted */
+		uint32_t pending;
+		uint32_t maybe_applied; /* slices and frames that may have had an effect */
+		uint32_t awaited;       /* ops before its barrier that have no result yet */
+		uint64_t cursor;        /* the position up to which it has been posted */
 		uint64_t value;
 		struct op *barrier; /* the next one in its batch */
-		struct link *link;
+		struct worker_peer *peer;
 		struct channel *channel;
-	} now;
+	} progress;
 
 	struct list active; /* among its worker's ops */
 	struct list wait;   /* wherever its step has it wait */
@@ -121,7 +121,7 @@ struct op {
 	struct hold *hold;
 	struct message *request; /* that it replies to, or that it works for */
 	struct op *child;
-	struct letter letter;
+	struct outgoing outgoing;
 	struct segment reply;
 	uint32_t notice;
 	struct haul_ticket *ticket_out;
@@ -131,16 +131,16 @@ struct op {
 	} atomic;
 	uint64_t guess; /* in a masked atomic's loop */
 	void (*done)(struct op *op);
-	struct errand errand;
-	struct mishap mishap;
+	struct job job;
+	struct job_error job_error;
 	_Alignas(8) uint8_t scratch[sizeof(struct ticket)]; /* a service's request or reply */
 	void *spare; /* the queue's copy of segments, loans or a name */
 	size_t spare_size;
 };
 
-static inline struct op *op_of(struct parcel *parcel)
+static inline struct op *op_of(struct handoff *handoff)
 {
-	return container_of(parcel, struct op, parcel);
+	return container_of(handoff, struct op, handoff);
 }
 
 /* Prepares zeroed memory to be an op, for any number of uses. */
@@ -150,7 +150,7 @@ void op_init(struct op *op, struct haul_worker *worker);
 void op_start(struct op *op);
 
 /* Goes on with one whose peer has come up. */
-void op_linked(struct op *op);
+void op_admitted(struct op *op);
 
 /* Starts one of the engine's own, at the worker's next turn. Its other fields are set already. */
 void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t deadline,
@@ -168,20 +168,20 @@ void op_wind_up(struct op *op);
 /* Goes on with an op that is no longer busy. */
 void op_resume(struct op *op);
 
-static inline void op_unbusy(struct op *op)
+static inline void op_drop_pending(struct op *op)
 {
-	if (--op->now.busy == 0)
+	if (--op->progress.pending == 0)
 		op_resume(op);
 }
 
 /* Runs blocking work for an op. It reports a failure in the op's `mishap`. */
-void op_errand(struct op *op, struct runner *runner, void (*run)(struct errand *errand));
+void op_start_job(struct op *op, struct job_thread *job_thread, void (*run)(struct job *job));
 
 /* Keeps an error, unless it is 0, with the words of this thread's last failure. */
-void mishap_note(struct mishap *mishap, int error);
+void job_error_note(struct job_error *job_error, int error);
 
 /* Fails an op if there was a mishap, and clears that. */
-void mishap_blame(struct mishap *mishap, struct op *op);
+void job_error_blame(struct job_error *job_error, struct op *op);
 
 /* Visits each of a worker's ops. A visit may finish or start any. */
 void ops_for_each(struct haul_worker *worker, void (*visit)(struct op *op, void *arg), void *arg);

@@ -23,7 +23,7 @@ enum poke {
 
 struct haul_worker {
 	/* Written by other threads. */
-	struct chute inbound; /* ops, and messages that have been released */
+	struct mpsc_queue inbound; /* ops, and messages that have been released */
 	_Atomic enum worker_state state;
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
 	struct mail poke;
@@ -31,7 +31,7 @@ struct haul_worker {
 	struct list queues;
 
 	/* Read by other threads. */
-	_Alignas(CACHE_LINE) struct hub *hub;
+	_Alignas(CACHE_LINE) struct engine_shared *shared;
 	unsigned index;
 	int numa_node; /* -1 if it is not pinned */
 	bool threaded;
@@ -39,20 +39,20 @@ struct haul_worker {
 
 	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn, or by a reactor's submit */
 	uint64_t sweep_at;
-	struct link **links; /* by the index in a peer's handle */
-	uint32_t link_mask;
+	struct worker_peer **peers; /* by the index in a peer's handle */
+	uint32_t peer_mask;
 	bool armed, closing;
-	unsigned published;   /* to how many queues, in the last turn */
-	struct parcel *taken; /* the rest of a batch, when a turn's budget ran out */
-	struct chain own;     /* ops that a reactor's own thread has submitted */
+	unsigned published;      /* to how many queues, in the last turn */
+	struct handoff *taken;   /* the rest of a batch, when a turn's budget ran out */
+	struct handoff_list own; /* ops that a reactor's own thread has submitted */
 	struct list ops;
-	struct chain deferred; /* ops to resume */
-	struct list scheduled; /* channels with something to post */
-	struct list unflushed; /* tethers */
-	struct list staged;    /* queues with results to hand over */
-	struct list owing;     /* channels with an acknowledgement that can wait, oldest first */
-	struct list stopping;  /* tethers */
-	struct list all_links, tethers, messages, grants;
+	struct handoff_list deferred; /* ops to resume */
+	struct list scheduled;        /* channels with something to post */
+	struct list unflushed;        /* tethers */
+	struct list staged;           /* queues with results to hand over */
+	struct list owing;    /* channels with an acknowledgement that can wait, oldest first */
+	struct list stopping; /* tethers */
+	struct list all_peers, lanes, messages, grants;
 	struct list spare_grants;
 	struct {
 		struct list spare;
@@ -65,7 +65,7 @@ struct haul_worker {
 	struct index calls, grant_slots;
 };
 
-int worker_new(struct hub *hub, unsigned index, struct haul_worker **worker);
+int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker **worker);
 int worker_start(struct haul_worker *worker, int cpu);
 
 /* After worker_stop(). The first gives back what it has of the engine's memory, which goes next. */
@@ -88,9 +88,9 @@ void worker_sleep(struct haul_worker *worker, uint64_t until, int also);
 /* Any thread. */
 void worker_rouse(struct haul_worker *worker);
 
-static inline void worker_send(struct haul_worker *worker, struct parcel *chain)
+static inline void worker_send(struct haul_worker *worker, struct handoff *list)
 {
-	chute_push(&worker->inbound, chain); /* its barrier pairs with worker_arm()'s */
+	mpsc_push(&worker->inbound, list); /* its barrier pairs with worker_arm()'s */
 	if (unlikely(atomic_load(&worker->state) != WORKER_AWAKE))
 		worker_rouse(worker);
 }
@@ -101,15 +101,15 @@ static inline bool worker_is_driven(const struct haul_worker *worker)
 	return !worker->threaded && load_acquire(&worker->state) != WORKER_STOPPED;
 }
 
-static inline void worker_submit(struct haul_worker *worker, struct parcel *first,
-				 struct parcel *last, uint64_t now)
+static inline void worker_submit(struct haul_worker *worker, struct handoff *first,
+				 struct handoff *last, uint64_t now)
 {
 	if (!worker_is_driven(worker)) {
 		last->next = NULL;
 		worker_send(worker, first);
 		return;
 	}
-	chain_append(&worker->own, first, last);
+	handoff_list_append(&worker->own, first, last);
 	worker->now = now;
 	if (unlikely(worker->armed))
 		worker_rouse(worker);

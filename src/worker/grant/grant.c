@@ -2,7 +2,7 @@
  * A grant is a share for the CPU's transports, and for verbs a window on each device, or else a
  * registration of its own. Ending it needs nothing from the holder. But if the holder may still
  * have the ticket, the windows stay out of use until it has heard (see remote.h). On the worker,
- * but for the errands.
+ * but for the jobs.
  */
 #include "worker/grant/grant.h"
 
@@ -23,7 +23,7 @@ enum grant_state {
 
 struct grant {
 	enum grant_state state;
-	uint32_t pending; /* binds and errands that are out */
+	uint32_t pending; /* binds and jobs that are out */
 	bool early;       /* the holder may yet use its ticket */
 	uint64_t due;     /* when it expires, or a step is tried again */
 	struct haul_worker *worker;
@@ -36,9 +36,9 @@ struct grant {
 	struct index_entry slot;
 	struct window *windows[DEVICES_MAX];
 	struct ticket ticket;
-	struct errand errand;
-	struct mishap mishap; /* in registering it */
-	bool stuck;           /* a device would not deregister it */
+	struct job job;
+	struct job_error job_error; /* in registering it */
+	bool stuck;                 /* a device would not deregister it */
 	struct op telling;
 };
 
@@ -53,12 +53,13 @@ static void retry_after(struct grant *grant, uint64_t delay)
 	worker_sweep_by(grant->worker, grant->due);
 }
 
-static void run_errand(struct grant *grant, struct runner *runner,
-		       void (*run)(struct errand *errand))
+static void run_job(struct grant *grant, struct job_thread *job_thread,
+		    void (*run)(struct job *job))
 {
-	grant->errand.run = run;
+	grant->job.run = run;
 	grant->pending++;
-	(void)runner_add(runner, &grant->errand); /* cannot fail: the runners have started */
+	(void)job_thread_add(job_thread,
+			     &grant->job); /* cannot fail: the job threads have started */
 }
 
 static void return_windows(struct grant *grant)
@@ -85,7 +86,7 @@ static void told(struct op *op)
 {
 	struct grant *grant = container_of(op, struct grant, telling);
 
-	if (op->now.status && !grant->channel->dead)
+	if (op->progress.status && !grant->channel->dead)
 		retry_after(grant, SLOW_RETRY);
 	else
 		recycle(grant);
@@ -102,11 +103,11 @@ static void tell_holder(struct grant *grant)
 	op_spawn(&grant->telling, grant->channel, OP_TELL_REVOKED, NEVER, told);
 }
 
-static void unpin(struct errand *errand)
+static void deregister_memory(struct job *job)
 {
-	struct grant *grant = container_of(errand, struct grant, errand);
+	struct grant *grant = container_of(job, struct grant, job);
 
-	grant->stuck = share_unpin(grant->share) != 0;
+	grant->stuck = share_deregister(grant->share) != 0;
 }
 
 static void go_on_closing(struct grant *grant)
@@ -118,8 +119,8 @@ static void go_on_closing(struct grant *grant)
 		retry_after(grant, QUIET_RETRY);
 		return;
 	}
-	if (grant->share->pinned) {
-		run_errand(grant, &grant->worker->hub->revoker, unpin);
+	if (grant->share->is_registered) {
+		run_job(grant, &grant->worker->shared->revoker, deregister_memory);
 		return;
 	}
 	share_clear(grant->share);
@@ -127,11 +128,11 @@ static void go_on_closing(struct grant *grant)
 	list_take(&revokes, &grant->revokes);
 	tell_holder(grant);
 	if (op)
-		op_unbusy(op);
+		op_drop_pending(op);
 	while (!list_empty(&revokes)) {
 		op = list_first(&revokes, struct op, wait);
 		list_remove(&op->wait);
-		op_unbusy(op);
+		op_drop_pending(op);
 	}
 }
 
@@ -158,7 +159,7 @@ static void close_grant(struct grant *grant, bool early)
 static void wait_for(struct grant *grant, struct op *op)
 {
 	grant->op = op;
-	op->now.busy++;
+	op->progress.pending++;
 }
 
 static void end_loan(struct op *op, struct segment *segment)
@@ -169,7 +170,7 @@ static void end_loan(struct op *op, struct segment *segment)
 		return;
 	segment->grant = NULL;
 	wait_for(grant, op);
-	close_grant(grant, op->now.landed && !op->now.applied);
+	close_grant(grant, op->progress.maybe_applied && !op->progress.applied);
 }
 
 void grants_end_for(struct op *op)
@@ -194,10 +195,10 @@ static void revoke_one(struct op *op)
 			"only the queue that made a grant with a grant op can revoke it");
 		return;
 	}
-	op->now.step = STEP_WIND_UP;
+	op->progress.step = STEP_WIND_UP;
 	if (!lives)
 		return;
-	op->now.busy++;
+	op->progress.pending++;
 	list_append(&grant->revokes, &op->wait);
 	if (grant->state == GRANT_OPEN)
 		close_grant(grant, true);
@@ -205,7 +206,7 @@ static void revoke_one(struct op *op)
 
 static void revoke_all(struct op *op)
 {
-	op->now.step = STEP_WIND_UP;
+	op->progress.step = STEP_WIND_UP;
 	list_for_each (grant, &op->worker->grants, struct grant, node) {
 		if (grant->queue != op->queue || grant->state == GRANT_TELLING)
 			continue;
@@ -217,12 +218,12 @@ static void revoke_all(struct op *op)
 
 void grants_revoke(struct op *op)
 {
-	op->now.busy++;
+	op->progress.pending++;
 	if (op->kind == HAUL_OP_REVOKE)
 		revoke_one(op);
 	else
 		revoke_all(op);
-	op_unbusy(op);
+	op_drop_pending(op);
 }
 
 void grants_end_with(struct channel *channel)
@@ -261,11 +262,11 @@ static void step_done(struct grant *grant)
 		go_on_closing(grant);
 		return;
 	}
-	if (grant->share->pinned)
+	if (grant->share->is_registered)
 		share_ticket(grant->share, &grant->ticket);
 	grant->state = GRANT_OPEN;
 	grant->op = NULL;
-	op_unbusy(op);
+	op_drop_pending(op);
 }
 
 static void window_done(struct window *window, int error)
@@ -283,43 +284,43 @@ static void window_done(struct window *window, int error)
 	step_done(grant);
 }
 
-static void pin(struct errand *errand)
+static void pin(struct job *job)
 {
-	struct grant *grant = container_of(errand, struct grant, errand);
+	struct grant *grant = container_of(job, struct grant, job);
 
-	mishap_note(&grant->mishap, share_pin(grant->share));
+	job_error_note(&grant->job_error, share_register(grant->share));
 }
 
-static void errand_done(struct mail *mail, uint32_t bits)
+static void job_done(struct mail *mail, uint32_t bits)
 {
-	struct grant *grant = container_of(mail, struct grant, errand.done);
+	struct grant *grant = container_of(mail, struct grant, job.done);
 
 	(void)bits;
 	if (grant->stuck) {
 		/* The buffer is not the caller's again until the peer really cannot reach it. */
-		log_line(&grant->worker->hub->log, HAUL_LOG_ERROR,
+		log_line(&grant->worker->shared->log, HAUL_LOG_ERROR,
 			 "a device will not deregister a grant");
 		grant->pending--;
 		retry_after(grant, SLOW_RETRY);
 		return;
 	}
-	mishap_blame(&grant->mishap, grant->op);
+	job_error_blame(&grant->job_error, grant->op);
 	step_done(grant);
 }
 
 /* A ticket has one address, so it is windows on all of the session's devices or on none. */
 static bool take_windows(struct grant *grant)
 {
-	const struct hub *hub = grant->worker->hub;
+	const struct engine_shared *shared = grant->worker->shared;
 	const struct haul_region *region = grant->share->region;
-	const uint32_t devices = grant->channel->link->view.devices;
+	const uint32_t devices = grant->channel->peer->snapshot.devices;
 
-	if (!devices || !region || !hub->config.windows || region->kind == REGION_DMABUF ||
-	    region->pins.request.read_only)
+	if (!devices || !region || !shared->config.windows || region->kind == REGION_DMABUF ||
+	    region->registered.request.read_only)
 		return false;
 	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
-		struct device *device = memory_device(hub->memory, slot);
-		const struct registration *over = load_acquire(&region->pins.on[slot]);
+		struct device *device = memory_device(shared->memory, slot);
+		const struct registration *over = load_acquire(&region->registered.on[slot]);
 
 		if (!(devices >> slot & 1) || !device || load_relaxed(&device->removed))
 			continue;
@@ -345,18 +346,19 @@ static void bind_windows(struct grant *grant, const struct segment *segment)
 		window->done = window_done;
 		grant->pending++;
 		window->device->ops->window_bind(
-			window, load_relaxed(&grant->share->region->pins.on[slot]), segment->buf,
-			segment->length, segment->rights & (HAUL_READ | HAUL_WRITE));
+			window, load_relaxed(&grant->share->region->registered.on[slot]),
+			segment->buf, segment->length, segment->rights & (HAUL_READ | HAUL_WRITE));
 	}
 }
 
 /* Whether the holder may come by verbs, now or after a rail's return. */
-static bool needs_keys(const struct view *view, uint32_t rights)
+static bool needs_keys(const struct session_snapshot *snapshot, uint32_t rights)
 {
-	if (!(rights & (HAUL_READ | HAUL_WRITE)) || view_transport(view) == HAUL_TRANSPORT_SHM)
+	if (!(rights & (HAUL_READ | HAUL_WRITE)) ||
+	    snapshot_transport(snapshot) == HAUL_TRANSPORT_SHM)
 		return false;
-	for (uint32_t i = 0; i < view->rail_count; i++)
-		if (view->rails[i].transport == HAUL_TRANSPORT_VERBS)
+	for (uint32_t i = 0; i < snapshot->rail_count; i++)
+		if (snapshot->rails[i].transport == HAUL_TRANSPORT_VERBS)
 			return true;
 	return false;
 }
@@ -367,7 +369,7 @@ static int add_spare(struct haul_worker *worker)
 
 	if (!grant)
 		return fail(-ENOMEM, "out of memory for a grant");
-	const int error = share_new(worker->hub->memory, &grant->share);
+	const int error = share_new(worker->shared->memory, &grant->share);
 
 	if (error) {
 		free(grant);
@@ -375,9 +377,9 @@ static int add_spare(struct haul_worker *worker)
 	}
 	grant->worker = worker;
 	list_init(&grant->revokes);
-	list_init(&grant->errand.node);
-	mail_init(&grant->errand.done, errand_done);
-	grant->errand.reply_to = &worker->mailbox;
+	list_init(&grant->job.node);
+	mail_init(&grant->job.done, job_done);
+	grant->job.reply_to = &worker->mailbox;
 	op_init(&grant->telling, worker);
 	list_init(&grant->slot.node);
 	list_append(&worker->spare_grants, &grant->node);
@@ -387,7 +389,7 @@ static int add_spare(struct haul_worker *worker)
 static int open_grant(struct op *op, struct segment *segment)
 {
 	struct haul_worker *worker = op->worker;
-	struct channel *channel = op->now.channel;
+	struct channel *channel = op->progress.channel;
 	int error = list_empty(&worker->spare_grants) ? add_spare(worker) : 0;
 
 	if (error)
@@ -395,7 +397,7 @@ static int open_grant(struct op *op, struct segment *segment)
 	struct grant *grant = container_of(worker->spare_grants.prev, struct grant, node);
 
 	error = share_open(grant->share, segment->buf, segment->length, segment->rights,
-			   channel->token);
+			   channel->wire_id);
 	if (error)
 		return error;
 	share_ticket(grant->share, &grant->ticket);
@@ -410,14 +412,14 @@ static int open_grant(struct op *op, struct segment *segment)
 	grant->queue = NULL;
 	segment->grant = grant;
 	wait_for(grant, op);
-	if (needs_keys(&channel->link->view, segment->rights)) {
+	if (needs_keys(&channel->peer->snapshot, segment->rights)) {
 		if (take_windows(grant)) {
 			bind_windows(grant, segment);
-		} else if (!grant->share->region && !worker->hub->config.op_registration) {
+		} else if (!grant->share->region && !worker->shared->config.op_registration) {
 			op_fail(op, -EPERM, refusal_reason(-EPERM));
 		} else {
-			count(&channel->link->tally->ops.op_registrations, 1);
-			run_errand(grant, &worker->hub->registrar, pin);
+			count(&channel->peer->counters->ops.op_registrations, 1);
+			run_job(grant, &worker->shared->registrar, pin);
 		}
 	}
 	step_done(grant);
@@ -426,23 +428,23 @@ static int open_grant(struct op *op, struct segment *segment)
 
 void grants_open_for(struct op *op)
 {
-	const bool lends_own = op->kind == HAUL_OP_GRANT || op->letter.pulled;
+	const bool lends_own = op->kind == HAUL_OP_GRANT || op->outgoing.rendezvous;
 	int error = 0;
 
 	if (!lends_own && !op->count) {
 		outbox_post(op);
 		return;
 	}
-	op->now.step = STEP_GRANT;
-	op->now.has_ties = true;
-	op->now.busy++;
+	op->progress.step = STEP_GRANT;
+	op->progress.has_ties = true;
+	op->progress.pending++;
 	for (uint32_t i = 0; i < op->count && !error; i++)
 		error = open_grant(op, &op->segments[i]);
 	if (lends_own && !error)
 		error = open_grant(op, &op->single);
 	if (error)
 		op_failf(op, error, "%s", error_text());
-	op_unbusy(op);
+	op_drop_pending(op);
 }
 
 void grants_opened(struct op *op)
@@ -464,7 +466,7 @@ void grants_opened(struct op *op)
 static void hurry(struct grant *grant)
 {
 	if (grant && grant->state == GRANT_OPENING &&
-	    runner_withdraw(&grant->worker->hub->registrar, &grant->errand))
+	    job_thread_withdraw(&grant->worker->shared->registrar, &grant->job))
 		step_done(grant);
 }
 

@@ -24,7 +24,7 @@ _Static_assert(AT_FREED + CLASSES * sizeof(uint32_t) == FRAME_HEADER, "the credi
 void frame_encode(uint8_t header[FRAME_HEADER], const struct frame *frame)
 {
 	header[AT_TYPE] = frame->type;
-	header[AT_FLAGS] = frame->pulled ? FLAG_PULLED : 0;
+	header[AT_FLAGS] = frame->rendezvous ? FLAG_PULLED : 0;
 	header[AT_CLASS] = frame->class;
 	header[AT_TICKETS] = frame->ticket_count;
 	put16(header + AT_HEADER_LENGTH, FRAME_HEADER);
@@ -43,26 +43,26 @@ void frame_encode(uint8_t header[FRAME_HEADER], const struct frame *frame)
 
 static bool makes_sense(const struct frame *frame)
 {
-	const bool plain = !frame->pulled && !frame->ticket_count;
+	const bool plain = !frame->rendezvous && !frame->ticket_count;
 
-	if (frame->pulled && (!frame->ticket_count || frame->length || !frame->call))
+	if (frame->rendezvous && (!frame->ticket_count || frame->length || !frame->call))
 		return false;
 	switch (frame->type) {
 	case FRAME_ACK:
 	case FRAME_VOID:
 		return plain && frame->class <= CLASS_NONE;
 	case FRAME_SEND:
-		return frame->ticket_count == frame->pulled && frame->class < HAUL_CLASSES &&
+		return frame->ticket_count == frame->rendezvous && frame->class < HAUL_CLASSES &&
 		       frame->method < HAUL_TOPIC_FIRST;
 	case FRAME_CALL:
-		return frame->call && frame->ticket_count - frame->pulled <= HAUL_LOANS_MAX &&
+		return frame->call && frame->ticket_count - frame->rendezvous <= HAUL_LOANS_MAX &&
 		       frame->class < HAUL_CLASSES && frame->method < HAUL_TOPIC_FIRST;
 	case FRAME_NOTICE:
 		return plain && frame->class == CLASS_NOTICE;
 	case FRAME_SERVICE:
 		return plain && frame->call && frame->class == CLASS_SERVICE;
 	case FRAME_REPLY:
-		return frame->ticket_count == frame->pulled && frame->class == CLASS_NONE;
+		return frame->ticket_count == frame->rendezvous && frame->class == CLASS_NONE;
 	default:
 		return false;
 	}
@@ -78,7 +78,7 @@ bool frame_decode(struct frame *frame, const uint8_t *bytes, uint32_t length)
 	if (header < FRAME_HEADER || payload_at > length)
 		return false;
 	frame->type = bytes[AT_TYPE];
-	frame->pulled = bytes[AT_FLAGS] & FLAG_PULLED;
+	frame->rendezvous = bytes[AT_FLAGS] & FLAG_PULLED;
 	frame->class = bytes[AT_CLASS];
 	frame->ticket_count = bytes[AT_TICKETS];
 	frame->ack_error = bytes[AT_ACK_ERROR];

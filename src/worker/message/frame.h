@@ -29,8 +29,8 @@ enum {
 };
 
 struct frame {
-	uint8_t type; /* enum frame_type */
-	bool pulled;  /* the payload is behind the last ticket */
+	uint8_t type;    /* enum frame_type */
+	bool rendezvous; /* the payload is behind the last ticket */
 	uint8_t class;
 	uint8_t ticket_count;
 	uint32_t number;

@@ -7,7 +7,8 @@
 
 static bool is_served(const struct channel *channel, uint32_t topic)
 {
-	return topics_deliver(&channel->worker->hub->topics, channel->worker, topic, 0, NULL);
+	return subscriptions_deliver(&channel->worker->shared->subscriptions, channel->worker,
+				     topic, 0, NULL);
 }
 
 static bool deliver(struct message *message)
@@ -16,9 +17,9 @@ static bool deliver(struct message *message)
 	const uint32_t topic =
 		message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
 
-	return topics_deliver(&channel->worker->hub->topics, channel->worker, topic,
-			      channel->link->view.spread + channel->remote_worker,
-			      &message->parcel);
+	return subscriptions_deliver(&channel->worker->shared->subscriptions, channel->worker,
+				     topic, channel->peer->snapshot.spread + channel->remote_worker,
+				     &message->handoff);
 }
 
 /* It may be in another thread's hands once it is delivered, so all else comes first. */
@@ -40,7 +41,7 @@ static void deliver_late(struct message *message)
 
 void inbox_advance(struct channel *channel, unsigned class)
 {
-	const uint64_t limit = channel->worker->hub->config.message_memory;
+	const uint64_t limit = channel->worker->shared->config.message_memory;
 	struct inbox *in = &channel->in;
 	struct list *line = &in->lines[class];
 
@@ -49,11 +50,12 @@ void inbox_advance(struct channel *channel, unsigned class)
 	list_for_each (message, line, struct message, line) {
 		if (message->ready || message->pulling)
 			continue;
-		if (in->pulled[class] && !range_fits(in->pulled[class], message->public.len, limit))
+		if (in->fetched_bytes[class] &&
+		    !range_fits(in->fetched_bytes[class], message->public.len, limit))
 			return;
-		in->pulled[class] += message->public.len;
+		in->fetched_bytes[class] += message->public.len;
 		message->pulling = true;
-		pull_start(message);
+		rendezvous_start(message);
 	}
 }
 
@@ -106,12 +108,12 @@ static int discard(struct message *message, int verdict)
 static int on_message(struct channel *channel, const struct frame *frame)
 {
 	struct list *line = frame->class < HAUL_CLASSES ? &channel->in.lines[frame->class] : NULL;
-	const bool waits = line && (frame->pulled || !list_empty(line));
+	const bool waits = line && (frame->rendezvous || !list_empty(line));
 	uint64_t length = frame->length;
 
-	if (frame->pulled && pulled_length(frame, &length))
+	if (frame->rendezvous && pulled_length(frame, &length))
 		return -EINVAL;
-	if (length > channel->worker->hub->config.max_message)
+	if (length > channel->worker->shared->config.max_message)
 		return -EMSGSIZE;
 	if (waits && !is_served(channel, frame->method))
 		return -ENOSYS;
@@ -141,7 +143,7 @@ static int on_service(struct channel *channel, const struct frame *frame)
 static void stop_waiting(struct op *op)
 {
 	outbox_withdraw(op);
-	op->now.step = STEP_ANSWER;
+	op->progress.step = STEP_ANSWER;
 }
 
 static int take_reply(struct channel *channel, struct op *call, const struct frame *frame)
@@ -149,23 +151,23 @@ static int take_reply(struct channel *channel, struct op *call, const struct fra
 	uint64_t length = frame->length;
 	struct message *message = NULL;
 
-	if (frame->pulled && pulled_length(frame, &length))
+	if (frame->rendezvous && pulled_length(frame, &length))
 		return -EINVAL;
 	const bool fits = length <= call->reply.length;
 
-	if (frame->pulled && fits && !(message = message_new(channel, frame)))
+	if (frame->rendezvous && fits && !(message = message_new(channel, frame)))
 		return TRY_AGAIN;
 	stop_waiting(call);
-	call->now.applied = true;
-	call->now.value = length;
+	call->progress.applied = true;
+	call->progress.value = length;
 	if (!fits) {
 		op_failf(call, -EMSGSIZE, "the reply has %ju bytes, and reply_len is %ju",
 			 (uintmax_t)length, (uintmax_t)call->reply.length);
-		return frame->pulled ? -EMSGSIZE : 0;
+		return frame->rendezvous ? -EMSGSIZE : 0;
 	}
 	if (message) {
 		message->public.len = length;
-		pull_reply(message, call);
+		rendezvous_reply(message, call);
 		return 0;
 	}
 	if (length)
@@ -177,25 +179,25 @@ static int take_reply(struct channel *channel, struct op *call, const struct fra
 static int on_reply(struct channel *channel, const struct frame *frame)
 {
 	struct index_entry *entry = index_find(&channel->worker->calls, frame->answers);
-	struct op *op = entry ? container_of(entry, struct op, letter.call) : NULL;
+	struct op *op = entry ? container_of(entry, struct op, outgoing.call) : NULL;
 	const int error = wire_to_error(frame->error);
 
-	if (!op || op->now.link != channel->link)
-		return frame->pulled ? -ECANCELED : 0;
-	if (!error && op->letter.type == FRAME_CALL)
+	if (!op || op->progress.peer != channel->peer)
+		return frame->rendezvous ? -ECANCELED : 0;
+	if (!error && op->outgoing.type == FRAME_CALL)
 		return take_reply(channel, op, frame);
 	stop_waiting(op);
-	if (error && error != -ENOMSG && op->letter.posted)
-		op->now.landed -= service_has_effect(&op->letter);
+	if (error && error != -ENOMSG && op->outgoing.posted)
+		op->progress.maybe_applied -= service_has_effect(&op->outgoing);
 	if (error) {
 		op_fail(op, error, refusal_reason(error));
-	} else if (op->letter.type == FRAME_SERVICE) {
+	} else if (op->outgoing.type == FRAME_SERVICE) {
 		service_answered(op, frame->payload, frame->length);
 	} else {
-		op->now.applied = true;
+		op->progress.applied = true;
 		op_wind_up(op);
 	}
-	return frame->pulled ? -EINVAL : 0;
+	return frame->rendezvous ? -EINVAL : 0;
 }
 
 static int dispatch(struct channel *channel, const struct frame *frame)
@@ -226,9 +228,9 @@ static bool advance_ack(struct inbox *in)
 }
 
 /* These two return how the peer has broken the protocol, or NULL. */
-static const char *take_in(struct tether *tether, const struct frame *frame)
+static const char *take_in(struct worker_lane *lane, const struct frame *frame)
 {
-	struct channel *channel = tether->channel;
+	struct channel *channel = lane->channel;
 	struct inbox *in = &channel->in;
 	const bool credited = frame->class != CLASS_NONE;
 
@@ -239,7 +241,7 @@ static const char *take_in(struct tether *tether, const struct frame *frame)
 	const int verdict = dispatch(channel, frame);
 
 	if (verdict == TRY_AGAIN) {
-		tether_fail(tether, -ENOMEM, false, "out of memory for a message");
+		worker_lane_fail(lane, -ENOMEM, false, "out of memory for a message");
 		return NULL;
 	}
 	if (credited) {
@@ -253,9 +255,9 @@ static const char *take_in(struct tether *tether, const struct frame *frame)
 	return NULL;
 }
 
-static const char *receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
+static const char *receive(struct worker_lane *lane, const uint8_t *bytes, uint32_t length)
 {
-	struct channel *channel = tether->channel;
+	struct channel *channel = lane->channel;
 	struct inbox *in = &channel->in;
 	struct frame frame;
 
@@ -271,18 +273,18 @@ static const char *receive(struct tether *tether, const uint8_t *bytes, uint32_t
 		return NULL;
 
 	/* Answer by the lane that is known to work, when no frame of this side's is on another. */
-	if (channel->out.posted == channel->out.acked && channel_uses(channel, tether))
-		channel->speaker = tether;
+	if (channel->out.posted == channel->out.acked && channel_uses(channel, lane))
+		channel->message_lane = lane;
 	if (is_after(frame.number, in->received))
-		return take_in(tether, &frame);
+		return take_in(lane, &frame);
 	outbox_owe(channel, true);
 	return NULL;
 }
 
-void inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length)
+void inbox_receive(struct worker_lane *lane, const uint8_t *bytes, uint32_t length)
 {
-	const char *violation = receive(tether, bytes, length);
+	const char *violation = receive(lane, bytes, length);
 
 	if (unlikely(violation))
-		tether_fail(tether, -EPROTO, false, violation);
+		worker_lane_fail(lane, -EPROTO, false, violation);
 }

@@ -21,7 +21,7 @@ static struct message *allocate(struct haul_worker *worker, uint32_t size)
 	message = calloc_lines(sizeof(*message) + pool_sizes[pool]);
 	if (!message)
 		return NULL;
-	message->parcel.kind = PARCEL_MESSAGE;
+	message->handoff.kind = HANDOFF_MESSAGE;
 	message->pool = pool;
 	message->worker = worker;
 	list_init(&message->line);
@@ -49,18 +49,18 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 		return NULL;
 	memcpy(message->bytes, frame->tickets, tickets + frame->length);
 	message->public = (struct haul_message){
-		.peer = channel->link->id,
+		.peer = channel->peer->id,
 		.data = message->bytes + tickets,
 		.len = frame->length,
 		.method = frame->method,
-		.count = frame->ticket_count - frame->pulled,
+		.count = frame->ticket_count - frame->rendezvous,
 		.tickets = (const struct haul_ticket *)message->bytes,
 		.timeout_ms = HAUL_FOREVER,
 		.credit_class = frame->class,
 	};
 	message->kind = kind_of(frame->type);
 	message->answered = !frame->call;
-	message->ready = !frame->pulled;
+	message->ready = !frame->rendezvous;
 	message->pulling = false;
 	message->class = frame->class;
 	message->uses = 1;
@@ -70,8 +70,8 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 	message->deadline = frame->type == FRAME_REPLY || frame->timeout_ms == HAUL_FOREVER
 				    ? NEVER
 				    : worker->now + frame->timeout_ms * MILLISECOND;
-	message->token = channel->token;
-	message->session = channel->link->session;
+	message->wire_id = channel->wire_id;
+	message->session = channel->peer->session;
 	message->channel = channel_get(channel);
 	list_append(&worker->messages, &message->node);
 	return message;
@@ -93,7 +93,7 @@ void message_put(struct message *message)
 	if (--message->uses)
 		return;
 	if (message->pulling)
-		pull_release(message);
+		rendezvous_release(message);
 	message_return_credit(message);
 	list_remove(&message->node);
 	if (worker->pools[message->pool].count < SPARES_MAX) {
@@ -118,11 +118,11 @@ void message_answer(struct message *message, int error, uint32_t length)
 	if (message->channel->dead)
 		return;
 	message->uses++;
-	letter_init(&op->letter, FRAME_REPLY, CLASS_NONE, 0);
-	op->letter.error = wire_from_error(error);
-	op->letter.answers = message->call;
-	op->letter.payload = op->scratch;
-	op->letter.length = length;
+	outgoing_init(&op->outgoing, FRAME_REPLY, CLASS_NONE, 0);
+	op->outgoing.error = wire_from_error(error);
+	op->outgoing.answers = message->call;
+	op->outgoing.payload = op->scratch;
+	op->outgoing.length = length;
 	op->count = 0;
 	op_spawn(op, message->channel, HAUL_OP_REPLY, NEVER, answer_done);
 }
@@ -135,8 +135,8 @@ static void forget_loans(const struct message *message)
 
 	for (uint32_t i = 0; i < message->public.count; i++)
 		if (ticket_decode(&ticket, &message->public.tickets[i]) && ticket.key_mask &&
-		    ticket.holder == channel->token)
-			(void)remote_revoked(channel->remote, ticket.share);
+		    ticket.holder == channel->wire_id)
+			(void)remote_engine_revoked(channel->remote, ticket.share);
 }
 
 void message_released(struct message *message)
@@ -149,8 +149,8 @@ void message_released(struct message *message)
 
 static void send_home(struct message *message)
 {
-	message->parcel.next = NULL;
-	worker_send(message->worker, &message->parcel);
+	message->handoff.next = NULL;
+	worker_send(message->worker, &message->handoff);
 }
 
 void message_replied(struct op *reply)
@@ -158,7 +158,7 @@ void message_replied(struct op *reply)
 	struct message *request = reply->request;
 
 	reply->request = NULL;
-	request->answered = !reply->now.status; /* the caller ignores a second answer */
+	request->answered = !reply->progress.status; /* the caller ignores a second answer */
 	if (request->worker == reply->worker)
 		message_released(request);
 	else if (!reply->worker->closing) /* or else it goes with the engine */

@@ -10,7 +10,7 @@
 /* What has arrived and needs memory of its own. It belongs to the worker that received it. */
 struct message {
 	struct haul_message public;
-	struct parcel parcel;
+	struct handoff handoff;
 	enum haul_kind kind; /* 0 if it is not for the application */
 	_Atomic bool held;   /* by the application */
 	bool answered;
@@ -20,7 +20,7 @@ struct message {
 	uint8_t pool;
 	uint8_t uses; /* by the application, or its inbox, and by its op */
 	uint16_t remote_worker;
-	uint64_t call, arrived, deadline, token;
+	uint64_t call, arrived, deadline, wire_id;
 	struct haul_worker *worker;
 	struct session *session;
 	struct channel *channel;
@@ -66,15 +66,15 @@ void messages_free(struct haul_worker *worker);
 
 /* ---- outbox.c ---- */
 
-static inline void letter_init(struct letter *letter, enum frame_type type, unsigned class,
-			       uint32_t method)
+static inline void outgoing_init(struct outgoing *outgoing, enum frame_type type, unsigned class,
+				 uint32_t method)
 {
-	letter->type = (uint8_t)type;
-	letter->class = (uint8_t) class;
-	letter->error = 0;
-	letter->pulled = false;
-	letter->method = method;
-	letter->length = 0;
+	outgoing->type = (uint8_t)type;
+	outgoing->class = (uint8_t) class;
+	outgoing->error = 0;
+	outgoing->rendezvous = false;
+	outgoing->method = method;
+	outgoing->length = 0;
 }
 
 /* Gives an op a place in line, where it holds up its queue's later ones until outbox_post(). */
@@ -94,20 +94,20 @@ void outbox_owe(struct channel *channel, bool urgent);
 /* Sends the acknowledgements that are due by a time. */
 void outbox_pay(struct haul_worker *worker, uint64_t by);
 void outbox_last_word(struct channel *channel);
-void outbox_lose_speaker(struct channel *channel);
-bool outbox_waits_on(const struct tether *tether);
+void outbox_lose_message_lane(struct channel *channel);
+bool outbox_waits_on(const struct worker_lane *lane);
 
 /*
  * An atomic for the peer's CPU travels in a frame, but it writes to a share. So one that is on its
  * way is treated as a slice is: it gets the stop time, and giving it up takes a fence.
  */
 bool outbox_is_sending_atomic(const struct op *op);
-bool outbox_has_atomic(const struct tether *tether);
+bool outbox_has_atomic(const struct worker_lane *lane);
 
 /* ---- inbox.c ---- */
 
 /* A frame that makes no sense fails its lane. */
-void inbox_receive(struct tether *tether, const uint8_t *bytes, uint32_t length);
+void inbox_receive(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);
 
 /* Delivers the messages of a class that are ready, and starts the pulls that there is room for. */
 void inbox_advance(struct channel *channel, unsigned class);
@@ -117,14 +117,14 @@ void inbox_close(struct channel *channel);
 /* ---- pull.c ---- */
 
 /* Reads a long payload: into the arena, or into the reply buffer of a call. */
-void pull_start(struct message *message);
-void pull_reply(struct message *message, struct op *call);
+void rendezvous_start(struct message *message);
+void rendezvous_reply(struct message *message, struct op *call);
 
 /* Gives back the memory that a pull has taken. */
-void pull_release(struct message *message);
+void rendezvous_release(struct message *message);
 
 /* The ticket of a payload that is to be pulled. */
-static inline const struct haul_ticket *pull_ticket(const struct message *message)
+static inline const struct haul_ticket *rendezvous_ticket(const struct message *message)
 {
 	return &message->public.tickets[message->public.count];
 }

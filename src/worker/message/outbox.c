@@ -9,10 +9,10 @@
 
 static void enter_line(struct op *op)
 {
-	struct outbox *out = &op->now.channel->out;
+	struct outbox *out = &op->progress.channel->out;
 
-	list_enlist(&out->lines[op->letter.class], &op->wait);
-	out->lines_waiting |= 1U << op->letter.class;
+	list_enlist(&out->lines[op->outgoing.class], &op->wait);
+	out->lines_waiting |= 1U << op->outgoing.class;
 }
 
 void outbox_reserve(struct op *op)
@@ -22,47 +22,47 @@ void outbox_reserve(struct op *op)
 
 void outbox_post(struct op *op)
 {
-	op->now.step = STEP_CREDIT;
+	op->progress.step = STEP_CREDIT;
 	enter_line(op);
-	channel_schedule(op->now.channel);
+	channel_schedule(op->progress.channel);
 }
 
 bool outbox_is_sending_atomic(const struct op *op)
 {
-	return op->now.step == STEP_SENT && op->letter.posted && op->letter.type == FRAME_SERVICE &&
-	       op->letter.method == SERVICE_ATOMIC;
+	return op->progress.step == STEP_SENT && op->outgoing.posted &&
+	       op->outgoing.type == FRAME_SERVICE && op->outgoing.method == SERVICE_ATOMIC;
 }
 
-bool outbox_has_atomic(const struct tether *tether)
+bool outbox_has_atomic(const struct worker_lane *lane)
 {
-	const struct outbox *out = &tether->channel->out;
+	const struct outbox *out = &lane->channel->out;
 
-	return tether->has_atomic &&
-	       tether->last_atomic - out->acked - 1 < out->numbered - out->acked;
+	return lane->has_atomic && lane->last_atomic - out->acked - 1 < out->numbered - out->acked;
 }
 
 void outbox_withdraw(struct op *op)
 {
-	struct channel *channel = op->now.channel;
+	struct channel *channel = op->progress.channel;
 
-	if (op->now.status && outbox_is_sending_atomic(op))
-		list_for_each (tether, &channel->tethers, struct tether, in_channel)
-			if (outbox_has_atomic(tether))
-				tether_fence(tether,
-					     "an atomic that was given up outlasted stop_time");
+	if (op->progress.status && outbox_is_sending_atomic(op))
+		list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+			if (outbox_has_atomic(lane))
+				worker_lane_fence(
+					lane, "an atomic that was given up outlasted stop_time");
 
-	if (op->now.step == STEP_SENT)
-		channel->out.ops[op->letter.number % FRAME_WINDOW] = NULL;
-	else if (op->now.step != STEP_ANSWER && channel->out.lines_waiting)
+	if (op->progress.step == STEP_SENT)
+		channel->out.ops[op->outgoing.number % FRAME_WINDOW] = NULL;
+	else if (op->progress.step != STEP_ANSWER && channel->out.lines_waiting)
 		channel_schedule(channel); /* it may have been holding up its line */
-	list_remove(&op->letter.call.node);
+	list_remove(&op->outgoing.call.node);
 }
 
 /* ---- Sending ---- */
 
-static bool wants_answer(const struct letter *letter)
+static bool wants_answer(const struct outgoing *outgoing)
 {
-	return letter->type == FRAME_CALL || letter->type == FRAME_SERVICE || letter->pulled;
+	return outgoing->type == FRAME_CALL || outgoing->type == FRAME_SERVICE ||
+	       outgoing->rendezvous;
 }
 
 /* An op that is not ready holds up the later ones of its own queue, and no others. */
@@ -78,7 +78,7 @@ static COLD struct op *first_ready(struct list *line)
 			at++;
 		if (at < held_count)
 			continue;
-		if (op->now.step == STEP_CREDIT)
+		if (op->progress.step == STEP_CREDIT)
 			return op;
 		if (held_count == HELD_QUEUES_MAX)
 			break;
@@ -99,7 +99,7 @@ static struct op *head_of_line(struct channel *channel, unsigned class)
 		return NULL;
 	struct op *op = list_first(&out->lines[class], struct op, wait);
 
-	return likely(op->now.step == STEP_CREDIT) ? op : first_ready(&out->lines[class]);
+	return likely(op->progress.step == STEP_CREDIT) ? op : first_ready(&out->lines[class]);
 }
 
 /* The lines take turns, starting from the one after the last to have had one. */
@@ -122,22 +122,22 @@ static void number(struct channel *channel, struct op *op)
 {
 	struct haul_worker *worker = channel->worker;
 	struct outbox *out = &channel->out;
-	struct letter *letter = &op->letter;
-	struct message *request = letter->type == FRAME_REPLY ? op->request : NULL;
+	struct outgoing *outgoing = &op->outgoing;
+	struct message *request = outgoing->type == FRAME_REPLY ? op->request : NULL;
 
 	list_remove(&op->wait);
-	if (list_empty(&out->lines[letter->class]))
-		out->lines_waiting &= ~(1U << letter->class);
-	op->now.step = STEP_SENT;
-	letter->number = ++out->numbered;
-	letter->posted = letter->graced = false;
-	out->ops[letter->number % FRAME_WINDOW] = op;
-	out->classes[letter->number % FRAME_WINDOW] = letter->class;
-	out->last_line = letter->class;
-	if (letter->class != CLASS_NONE)
-		out->spent[letter->class]++;
-	if (wants_answer(letter))
-		index_add(&worker->calls, &letter->call, ++worker->last_call);
+	if (list_empty(&out->lines[outgoing->class]))
+		out->lines_waiting &= ~(1U << outgoing->class);
+	op->progress.step = STEP_SENT;
+	outgoing->number = ++out->numbered;
+	outgoing->posted = outgoing->in_stop_time = false;
+	out->ops[outgoing->number % FRAME_WINDOW] = op;
+	out->classes[outgoing->number % FRAME_WINDOW] = outgoing->class;
+	out->last_line = outgoing->class;
+	if (outgoing->class != CLASS_NONE)
+		out->spent[outgoing->class]++;
+	if (wants_answer(outgoing))
+		index_add(&worker->calls, &outgoing->call, ++worker->last_call);
 	/* The credit travels with the reply. From here the window bounds what is held. */
 	if (request && request->worker == worker && request->kind != HAUL_GOT_MESSAGE)
 		message_return_credit(request);
@@ -153,19 +153,19 @@ static uint32_t time_left_ms(const struct op *op)
 
 static void describe(const struct op *op, struct frame *frame, uint8_t *tickets)
 {
-	const struct letter *letter = &op->letter;
+	const struct outgoing *outgoing = &op->outgoing;
 
-	frame->type = letter->type;
-	frame->pulled = letter->pulled;
-	frame->error = letter->error;
-	frame->call = wants_answer(letter) ? letter->call.key : 0;
-	frame->answers = letter->answers;
-	frame->method = letter->method;
-	frame->timeout_ms = wants_answer(letter) ? time_left_ms(op) : HAUL_FOREVER;
-	for (uint32_t i = 0; letter->type == FRAME_CALL && i < op->count; i++)
+	frame->type = outgoing->type;
+	frame->rendezvous = outgoing->rendezvous;
+	frame->error = outgoing->error;
+	frame->call = wants_answer(outgoing) ? outgoing->call.key : 0;
+	frame->answers = outgoing->answers;
+	frame->method = outgoing->method;
+	frame->timeout_ms = wants_answer(outgoing) ? time_left_ms(op) : HAUL_FOREVER;
+	for (uint32_t i = 0; outgoing->type == FRAME_CALL && i < op->count; i++)
 		grant_ticket(op->segments[i].grant,
 			     tickets + frame->ticket_count++ * sizeof(struct ticket));
-	if (letter->pulled)
+	if (outgoing->rendezvous)
 		grant_ticket(op->single.grant,
 			     tickets + frame->ticket_count++ * sizeof(struct ticket));
 }
@@ -174,7 +174,7 @@ static void describe(const struct op *op, struct frame *frame, uint8_t *tickets)
 static bool transmit(struct channel *channel, struct frame *frame, const struct op *op)
 {
 	uint8_t header[FRAME_HEADER + FRAME_TICKETS_MAX * sizeof(struct ticket)];
-	struct lane *lane = channel->speaker->attached;
+	struct lane *io = channel->message_lane->io;
 	struct inbox *in = &channel->in;
 
 	if (op)
@@ -184,13 +184,13 @@ static bool transmit(struct channel *channel, struct frame *frame, const struct 
 	frame->seen = channel->out.acked;
 	memcpy(frame->freed, in->freed, sizeof(frame->freed));
 	frame_encode(header, frame);
-	if (lane->ops->send(lane, header,
-			    FRAME_HEADER + frame->ticket_count * (uint32_t)sizeof(struct ticket),
-			    op ? op->letter.payload : NULL, op ? op->letter.length : 0)) {
+	if (io->ops->send(io, header,
+			  FRAME_HEADER + frame->ticket_count * (uint32_t)sizeof(struct ticket),
+			  op ? op->outgoing.payload : NULL, op ? op->outgoing.length : 0)) {
 		channel->blocked = true;
 		return false;
 	}
-	channel_posted(channel, channel->speaker);
+	channel_posted(channel, channel->message_lane);
 	in->urgent = false;
 	in->untold = 0;
 	list_remove(&in->owing);
@@ -200,7 +200,7 @@ static bool transmit(struct channel *channel, struct frame *frame, const struct 
 static bool transmit_next(struct channel *channel)
 {
 	struct outbox *out = &channel->out;
-	struct rail_counters *counters = channel->speaker->attached->counters;
+	struct rail_counters *counters = channel->message_lane->io->counters;
 	struct frame frame = { .type = FRAME_VOID, .number = out->posted + 1 };
 	struct op *op = out->ops[frame.number % FRAME_WINDOW];
 
@@ -210,17 +210,17 @@ static bool transmit_next(struct channel *channel)
 	out->posted++;
 	if (!op)
 		return true;
-	if (op->letter.posted) {
+	if (op->outgoing.posted) {
 		count(&counters->replays, 1);
 	} else {
-		op->letter.posted = true;
-		op->now.landed += service_has_effect(&op->letter);
-		if (op->letter.type != FRAME_SERVICE && op->queue)
-			count(&counters->bytes, op->letter.length);
+		op->outgoing.posted = true;
+		op->progress.maybe_applied += service_has_effect(&op->outgoing);
+		if (op->outgoing.type != FRAME_SERVICE && op->queue)
+			count(&counters->bytes, op->outgoing.length);
 	}
 	if (outbox_is_sending_atomic(op)) {
-		channel->speaker->has_atomic = true;
-		channel->speaker->last_atomic = frame.number;
+		channel->message_lane->has_atomic = true;
+		channel->message_lane->last_atomic = frame.number;
 	}
 	return true;
 }
@@ -230,32 +230,32 @@ static void transmit_ack(struct channel *channel)
 	transmit(channel, &(struct frame){ .type = FRAME_ACK, .class = CLASS_NONE }, NULL);
 }
 
-static bool find_speaker(struct channel *channel)
+static bool find_message_lane(struct channel *channel)
 {
-	struct tether *best = NULL;
+	struct worker_lane *best = NULL;
 
-	list_for_each (tether, &channel->tethers, struct tether, in_channel)
-		if (channel_uses(channel, tether) && (!best || (best->far && !tether->far)))
-			best = tether;
-	channel->speaker = best;
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		if (channel_uses(channel, lane) && (!best || (best->far && !lane->far)))
+			best = lane;
+	channel->message_lane = best;
 	return best;
 }
 
-static bool has_letters(const struct outbox *out)
+static bool has_frames(const struct outbox *out)
 {
 	return out->lines_waiting || out->posted != out->numbered;
 }
 
-static void transmit_letters(struct channel *channel)
+static void transmit_frames(struct channel *channel)
 {
 	struct outbox *out = &channel->out;
-	const uint32_t window = MIN(channel->speaker->attached->max_frames, FRAME_WINDOW);
+	const uint32_t window = MIN(channel->message_lane->io->max_frames, FRAME_WINDOW);
 
-	if (!remote_gate_is_open(channel->remote)) {
+	if (!remote_engine_gate_is_open(channel->remote)) {
 		channel->blocked = true;
 		return;
 	}
-	while (has_letters(out) && out->posted - out->acked < window) {
+	while (has_frames(out) && out->posted - out->acked < window) {
 		if (out->posted == out->numbered) {
 			struct op *op = next_in_line(channel);
 
@@ -270,30 +270,30 @@ static void transmit_letters(struct channel *channel)
 
 void outbox_pump(struct channel *channel)
 {
-	if (!has_letters(&channel->out) && !channel->in.urgent)
+	if (!has_frames(&channel->out) && !channel->in.urgent)
 		return;
-	if (!channel->speaker && !find_speaker(channel)) {
+	if (!channel->message_lane && !find_message_lane(channel)) {
 		channel->blocked = true;
 		return;
 	}
-	if (has_letters(&channel->out))
-		transmit_letters(channel);
+	if (has_frames(&channel->out))
+		transmit_frames(channel);
 	if (channel->in.urgent)
 		transmit_ack(channel);
 }
 
-void outbox_lose_speaker(struct channel *channel)
+void outbox_lose_message_lane(struct channel *channel)
 {
-	channel->speaker = NULL;
+	channel->message_lane = NULL;
 	channel->out.posted = channel->out.acked;
 	channel->in.urgent = true; /* the last acknowledgement may be lost with it */
 }
 
-bool outbox_waits_on(const struct tether *tether)
+bool outbox_waits_on(const struct worker_lane *lane)
 {
-	const struct channel *channel = tether->channel;
+	const struct channel *channel = lane->channel;
 
-	return channel->speaker == tether && channel->out.posted != channel->out.acked;
+	return channel->message_lane == lane && channel->out.posted != channel->out.acked;
 }
 
 /* ---- Acknowledgements ---- */
@@ -301,7 +301,7 @@ bool outbox_waits_on(const struct tether *tether)
 void outbox_owe(struct channel *channel, bool urgent)
 {
 	struct inbox *in = &channel->in;
-	const uint32_t window = channel->speaker ? channel->speaker->attached->max_frames : 0;
+	const uint32_t window = channel->message_lane ? channel->message_lane->io->max_frames : 0;
 
 	if (urgent ||
 	    ++in->untold * OWED_FRACTION > MIN(channel->credits + OWED_FRACTION * 2, window)) {
@@ -326,19 +326,19 @@ void outbox_pay(struct haul_worker *worker, uint64_t by)
 /* A courtesy, so that what was delivered is not left in doubt at the other end. */
 void outbox_last_word(struct channel *channel)
 {
-	if (!channel->speaker || (!channel->in.urgent && !channel->in.untold))
+	if (!channel->message_lane || (!channel->in.urgent && !channel->in.untold))
 		return;
 	transmit_ack(channel);
-	tethers_flush(channel->worker);
+	worker_lanes_flush(channel->worker);
 }
 
 static void acknowledged(struct op *op, int error)
 {
-	op->now.step = STEP_ANSWER;
+	op->progress.step = STEP_ANSWER;
 	if (error) {
-		op->now.landed -= service_has_effect(&op->letter);
+		op->progress.maybe_applied -= service_has_effect(&op->outgoing);
 		op_fail(op, error, refusal_reason(error));
-	} else if (!wants_answer(&op->letter)) {
+	} else if (!wants_answer(&op->outgoing)) {
 		op_wind_up(op);
 	}
 }
@@ -367,7 +367,7 @@ bool outbox_acknowledged(struct channel *channel, const struct frame *frame)
 		out->posted = out->acked;
 	if (frame->ack_error)
 		outbox_owe(channel, true);
-	else if (has_letters(out))
+	else if (has_frames(out))
 		channel_schedule(channel);
 	return true;
 }

@@ -37,9 +37,9 @@ uint64_t atomic_apply(unsigned kind, const struct atomic_args *args, uint64_t ol
 void service_call(struct op *op, enum service service)
 {
 	struct wire wire = wire_encoder(op->scratch, sizeof(op->scratch));
-	struct letter *letter = &op->letter;
+	struct outgoing *outgoing = &op->outgoing;
 
-	if (service == SERVICE_ATOMIC && op->ticket.instance != op->now.channel->instance) {
+	if (service == SERVICE_ATOMIC && op->ticket.instance != op->progress.channel->instance) {
 		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
 		return;
 	}
@@ -48,22 +48,22 @@ void service_call(struct op *op, enum service service)
 							     op->atomic, op->kind == HAUL_OP_CAS });
 	else if (service != SERVICE_LOOKUP)
 		wire_u64(&wire, &op->ticket.share);
-	letter_init(letter, FRAME_SERVICE, CLASS_SERVICE, service);
-	letter->payload = service == SERVICE_LOOKUP ? op->spare : op->scratch;
-	letter->length = (uint32_t)(service == SERVICE_LOOKUP ? strlen(op->spare)
-							      : (size_t)(wire.at - op->scratch));
+	outgoing_init(outgoing, FRAME_SERVICE, CLASS_SERVICE, service);
+	outgoing->payload = service == SERVICE_LOOKUP ? op->spare : op->scratch;
+	outgoing->length = (uint32_t)(service == SERVICE_LOOKUP ? strlen(op->spare)
+								: (size_t)(wire.at - op->scratch));
 	outbox_post(op);
 }
 
 void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 {
-	const enum service service = op->letter.method;
+	const enum service service = op->outgoing.method;
 	struct ticket ticket;
 
 	if (service == SERVICE_REVOKED) {
 		op_wind_up(op);
 	} else if (service == SERVICE_ATOMIC && length >= sizeof(uint64_t)) {
-		op->now.value = get64(answer);
+		op->progress.value = get64(answer);
 		op_wind_up(op);
 	} else if (service == SERVICE_ATOMIC || length < sizeof(ticket) ||
 		   !ticket_decode(&ticket, answer)) {
@@ -134,7 +134,7 @@ static int serve_atomic(struct memory *memory, uint64_t session, struct wire *wi
 
 static int serve(struct message *request, uint8_t *answer)
 {
-	struct memory *memory = request->worker->hub->memory;
+	struct memory *memory = request->worker->shared->memory;
 	struct wire wire = wire_decoder(request->public.data, request->public.len);
 	uint64_t id;
 
@@ -142,13 +142,13 @@ static int serve(struct message *request, uint8_t *answer)
 	case SERVICE_LOOKUP:
 		return serve_lookup(memory, &request->public, answer);
 	case SERVICE_ATOMIC:
-		return serve_atomic(memory, request->token, &wire, answer);
+		return serve_atomic(memory, request->wire_id, &wire, answer);
 	case SERVICE_REKEY:
 		wire_u64(&wire, &id);
 		return wire.bad ? -EINVAL : serve_rekey(memory, id, answer);
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
-		return wire.bad ? -EINVAL : remote_revoked(request->channel->remote, id);
+		return wire.bad ? -EINVAL : remote_engine_revoked(request->channel->remote, id);
 	default:
 		return -ENOSYS;
 	}

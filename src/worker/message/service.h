@@ -19,7 +19,7 @@ void service_serve(struct message *request);
 uint64_t atomic_apply(unsigned kind, const struct atomic_args *args, uint64_t old);
 
 /* Whether a frame's arrival would change anything that the op's outcome speaks of. */
-static inline bool service_has_effect(const struct letter *letter)
+static inline bool service_has_effect(const struct outgoing *outgoing)
 {
-	return letter->type != FRAME_SERVICE || letter->method == SERVICE_ATOMIC;
+	return outgoing->type != FRAME_SERVICE || outgoing->method == SERVICE_ATOMIC;
 }

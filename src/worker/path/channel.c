@@ -4,7 +4,7 @@
 #include "worker/path/peer.h"
 #include "worker/rma/transfer.h"
 
-struct channel *channel_new(struct link *link, unsigned remote_worker)
+struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 {
 	struct channel *channel = calloc_lines(sizeof(*channel));
 
@@ -12,24 +12,24 @@ struct channel *channel_new(struct link *link, unsigned remote_worker)
 		return NULL;
 	channel->refs = 1;
 	channel->replan = true;
-	channel->remote = remote_get(link->view.remote);
+	channel->remote = remote_engine_get(peer->snapshot.remote);
 	channel->instance = channel->remote->instance;
-	channel->token = link->view.token;
-	channel->link = link;
-	channel->worker = link->worker;
+	channel->wire_id = peer->snapshot.wire_id;
+	channel->peer = peer;
+	channel->worker = peer->worker;
 	channel->remote_worker = (uint16_t)remote_worker;
-	channel->credits = link->view.credits;
+	channel->credits = peer->snapshot.credits;
 	list_init(&channel->ready);
 	list_init(&channel->stranded);
 	list_init(&channel->scheduled);
-	list_init(&channel->tethers);
+	list_init(&channel->lanes);
 	list_init(&channel->in.owing);
 	for (size_t i = 0; i < COUNT_OF(channel->out.lines); i++)
 		list_init(&channel->out.lines[i]);
 	for (size_t i = 0; i < COUNT_OF(channel->in.lines); i++)
 		list_init(&channel->in.lines[i]);
-	list_append(&link->channels, &channel->node);
-	link->refs++;
+	list_append(&peer->channels, &channel->node);
+	peer->refs++;
 	return channel;
 }
 
@@ -37,8 +37,8 @@ void channel_free(struct channel *channel)
 {
 	list_remove(&channel->scheduled);
 	list_remove(&channel->in.owing);
-	remote_put(channel->remote);
-	link_put(channel->link);
+	remote_engine_put(channel->remote);
+	worker_peer_put(channel->peer);
 	free(channel);
 }
 
@@ -54,10 +54,11 @@ static void fail_if_on(struct op *op, void *arg)
 	const struct channel *channel = death->channel;
 	const bool has_ticket = op->kind >= HAUL_OP_READ && op->kind <= HAUL_OP_FAA;
 
-	if (op->now.channel == channel)
+	if (op->progress.channel == channel)
 		op_failf(op,
-			 has_ticket && channel->link->view.remote != channel->remote ? -ESTALE
-										     : death->error,
+			 has_ticket && channel->peer->snapshot.remote != channel->remote
+				 ? -ESTALE
+				 : death->error,
 			 "%s", death->why);
 }
 
@@ -66,8 +67,8 @@ void channel_kill(struct channel *channel, int error, const char *why)
 	outbox_last_word(channel);
 	channel->dead = true;
 	list_remove(&channel->node);
-	list_for_each (tether, &channel->tethers, struct tether, in_channel)
-		tether_fail(tether, 0, false, why);
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		worker_lane_fail(lane, 0, false, why);
 	inbox_close(channel);
 	ops_for_each(channel->worker, fail_if_on, &(struct death){ channel, error, why });
 	grants_end_with(channel);
@@ -77,14 +78,14 @@ void channel_kill(struct channel *channel, int error, const char *why)
 void channel_lanes_changed(struct channel *channel)
 {
 	channel->transport = HAUL_TRANSPORT_NONE;
-	list_for_each (tether, &channel->tethers, struct tether, in_channel)
-		if (tether->state == TETHER_LIVE &&
-		    (!channel->transport || tether->transport < channel->transport))
-			channel->transport = tether->transport;
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		if (lane->state == WORKER_LANE_LIVE &&
+		    (!channel->transport || lane->transport < channel->transport))
+			channel->transport = lane->transport;
 	channel->current = NULL;
 	channel->replan = true;
-	if (channel->speaker && !channel_uses(channel, channel->speaker))
-		outbox_lose_speaker(channel);
+	if (channel->message_lane && !channel_uses(channel, channel->message_lane))
+		outbox_lose_message_lane(channel);
 	list_for_each (op, &channel->stranded, struct op, wait) {
 		list_remove(&op->wait);
 		transfer_requeue(op);
@@ -96,24 +97,24 @@ void channel_lanes_changed(struct channel *channel)
 /* Asks for lanes on the best rails that are up, and on any as good that are worth another try. */
 static void plan(struct channel *channel)
 {
-	const struct view *view = &channel->link->view;
-	const enum haul_transport best = view_transport(view);
+	const struct session_snapshot *snapshot = &channel->peer->snapshot;
+	const enum haul_transport best = snapshot_transport(snapshot);
 	uint32_t lanes[RAILS_MAX] = { 0 };
 
 	channel->replan = false;
-	if (view->state != HAUL_PEER_UP)
+	if (snapshot->state != HAUL_PEER_UP)
 		return;
-	list_for_each (tether, &channel->tethers, struct tether, in_channel)
-		lanes[tether->rail]++;
-	for (uint32_t i = 0; i < view->rail_count; i++) {
-		const struct rail_view *rail = &view->rails[i];
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		lanes[lane->rail]++;
+	for (uint32_t i = 0; i < snapshot->rail_count; i++) {
+		const struct rail_snapshot *rail = &snapshot->rails[i];
 		const bool bonded = rail->state == RAIL_UP && rail->transport != HAUL_TRANSPORT_SHM;
-		const uint64_t wanted = bonded ? channel->worker->hub->config.lanes_per_rail : 1;
+		const uint64_t wanted = bonded ? channel->worker->shared->config.lanes_per_rail : 1;
 
 		if (rail->state == RAIL_DOWN || (best && rail->transport > best))
 			continue;
 		for (; lanes[i] < wanted; lanes[i]++)
-			if (!tether_request(channel, i))
+			if (!worker_lane_request(channel, i))
 				channel->replan = true;
 	}
 	/* Memory is short, and nothing else would bring it back. */
@@ -121,21 +122,21 @@ static void plan(struct channel *channel)
 		channel_schedule(channel);
 }
 
-struct tether *channel_choose(struct channel *channel)
+struct worker_lane *channel_choose(struct channel *channel)
 {
-	const struct config *config = &channel->worker->hub->config;
-	struct tether *best = NULL;
+	const struct config *config = &channel->worker->shared->config;
+	struct worker_lane *best = NULL;
 	uint64_t least = UINT64_MAX;
 
 	if (channel->replan)
 		plan(channel);
-	list_for_each (tether, &channel->tethers, struct tether, in_channel) {
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
 		/* A far rail is worth using once the near ones have a slice to get on with. */
-		const uint64_t cost = tether->backlog + (tether->far ? config->slice_size : 0);
+		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
 
-		if (channel_uses(channel, tether) && !tether->full &&
-		    tether->backlog < config->lane_bytes && cost < least) {
-			best = tether;
+		if (channel_uses(channel, lane) && !lane->full &&
+		    lane->backlog < config->lane_bytes && cost < least) {
+			best = lane;
 			least = cost;
 		}
 	}

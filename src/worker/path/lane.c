@@ -13,200 +13,200 @@
 #define DRAIN_TIME (10 * MILLISECOND)
 #define CHECKS_PER_TIMEOUT 4
 
-static void tell_control(struct tether *tether, enum tether_news news)
+static void tell_control(struct worker_lane *lane, enum lane_news news)
 {
-	mailbox_post(&tether->worker->hub->control, &tether->to_control, news);
+	mailbox_post(&lane->worker->shared->control, &lane->to_control, news);
 }
 
-void tether_tell(struct tether *tether, enum tether_news news)
+void worker_lane_tell(struct worker_lane *lane, enum lane_news news)
 {
-	mailbox_post(&tether->worker->mailbox, &tether->to_worker, news);
+	mailbox_post(&lane->worker->mailbox, &lane->to_worker, news);
 }
 
-void tether_fail(struct tether *tether, int error, bool path, const char *why)
+void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why)
 {
-	if (tether->state >= TETHER_FAILED)
+	if (lane->state >= WORKER_LANE_FAILED)
 		return;
-	tether->state = TETHER_FAILED;
-	tether->ending.error = error;
-	tether->ending.path = path;
-	text_format(tether->ending.why, sizeof(tether->ending.why), "%s", why);
-	list_remove(&tether->unflushed);
-	list_append(&tether->worker->stopping, &tether->stopping);
-	if (!tether->channel)
+	lane->state = WORKER_LANE_FAILED;
+	lane->report.error = error;
+	lane->report.path = path;
+	text_format(lane->report.why, sizeof(lane->report.why), "%s", why);
+	list_remove(&lane->unflushed);
+	list_append(&lane->worker->stopping, &lane->stopping);
+	if (!lane->channel)
 		return;
-	if (tether->ending.used && !*tether->channel->trouble)
-		text_format(tether->channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
-	tether->ending.needed = tether->channel->blocked || tether->channel->in.urgent;
-	channel_lanes_changed(tether->channel);
+	if (lane->report.used && !*lane->channel->trouble)
+		text_format(lane->channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
+	lane->report.needed = lane->channel->blocked || lane->channel->in.urgent;
+	channel_lanes_changed(lane->channel);
 }
 
-static void close_gate(struct tether *tether)
+static void close_gate(struct worker_lane *lane)
 {
-	if (!tether->ending.fence)
-		atomic_fetch_add(&tether->remote->fences, 1);
-	tether->ending.fence = true;
+	if (!lane->report.fence)
+		atomic_fetch_add(&lane->remote->fences, 1);
+	lane->report.fence = true;
 }
 
-void tether_fence(struct tether *tether, const char *why)
+void worker_lane_fence(struct worker_lane *lane, const char *why)
 {
-	close_gate(tether);
-	tether_fail(tether, -ETIMEDOUT, false, why);
+	close_gate(lane);
+	worker_lane_fail(lane, -ETIMEDOUT, false, why);
 }
 
 /* ---- What the lane says ---- */
 
 /* A lane that carries nothing but bare acknowledgements has not shown that it is any use. */
-static void bore_fruit(struct tether *tether)
+static void bore_fruit(struct worker_lane *lane)
 {
-	tether->ending.fruitful = true;
-	tether->channel->trouble[0] = '\0';
+	lane->report.fruitful = true;
+	lane->channel->trouble[0] = '\0';
 }
 
-static void on_writable(struct lane *lane)
+static void on_writable(struct lane *io)
 {
-	struct tether *tether = lane->worker_data;
+	struct worker_lane *lane = io->worker_data;
 
-	tether->full = false;
-	if (tether->channel->blocked)
-		channel_schedule(tether->channel);
+	lane->full = false;
+	if (lane->channel->blocked)
+		channel_schedule(lane->channel);
 }
 
-static void on_completed(struct lane *lane)
+static void on_completed(struct lane *io)
 {
-	struct tether *tether = lane->worker_data;
-	const uint64_t backlog = tether->backlog;
+	struct worker_lane *lane = io->worker_data;
+	const uint64_t backlog = lane->backlog;
 
-	tether->progressed = true;
-	transfer_completed(tether);
-	if (tether->backlog != backlog)
-		bore_fruit(tether);
+	lane->progressed = true;
+	transfer_completed(lane);
+	if (lane->backlog != backlog)
+		bore_fruit(lane);
 	/* A turn that began behind a long backlog must not outlast it. */
-	tether->turn_ends =
-		MIN(tether->turn_ends, tether->backlog + tether->worker->hub->config.slice_size);
-	on_writable(lane);
+	lane->turn_ends =
+		MIN(lane->turn_ends, lane->backlog + lane->worker->shared->config.slice_size);
+	on_writable(io);
 }
 
-static void on_received(struct lane *lane, const uint8_t *frame, uint32_t length)
+static void on_received(struct lane *io, const uint8_t *frame, uint32_t length)
 {
-	struct tether *tether = lane->worker_data;
-	const struct channel *channel = tether->channel;
+	struct worker_lane *lane = io->worker_data;
+	const struct channel *channel = lane->channel;
 	const uint32_t acked = channel->out.acked;
 	const uint32_t received = channel->in.received;
 
-	if (tether->state >= TETHER_FAILED)
+	if (lane->state >= WORKER_LANE_FAILED)
 		return;
-	inbox_receive(tether, frame, length);
-	if (channel->out.acked != acked && channel->speaker)
-		channel->speaker->progressed = true;
+	inbox_receive(lane, frame, length);
+	if (channel->out.acked != acked && channel->message_lane)
+		channel->message_lane->progressed = true;
 	if (channel->out.acked != acked || channel->in.received != received)
-		bore_fruit(tether);
+		bore_fruit(lane);
 }
 
-static void on_failed(struct lane *lane, int error, bool path, const char *why)
+static void on_failed(struct lane *io, int error, bool path, const char *why)
 {
-	tether_fail(lane->worker_data, error, path, why);
+	worker_lane_fail(io->worker_data, error, path, why);
 }
 
 static const struct lane_user lane_user = { on_completed, on_received, on_writable, on_failed };
 
 /* ---- Opening ---- */
 
-static void join(struct tether *tether, struct channel *channel)
+static void join(struct worker_lane *lane, struct channel *channel)
 {
-	const int node = channel->link->view.rails[tether->rail].numa_node;
+	const int node = channel->peer->snapshot.rails[lane->rail].numa_node;
 
-	tether->channel = channel_get(channel);
-	tether->far =
-		node >= 0 && tether->worker->numa_node >= 0 && node != tether->worker->numa_node;
-	list_append(&channel->tethers, &tether->in_channel);
-	list_enlist(&tether->worker->tethers, &tether->in_worker);
+	lane->channel = channel_get(channel);
+	lane->far = node >= 0 && lane->worker->numa_node >= 0 && node != lane->worker->numa_node;
+	list_append(&channel->lanes, &lane->in_channel);
+	list_enlist(&lane->worker->lanes, &lane->in_worker);
 }
 
-static void adopt(struct tether *tether)
+static void adopt(struct worker_lane *lane)
 {
-	struct channel *channel = link_channel_for(tether);
+	struct channel *channel = worker_peer_channel_for(lane);
 
-	list_append(&tether->worker->tethers, &tether->in_worker);
+	list_append(&lane->worker->lanes, &lane->in_worker);
 	if (channel)
-		join(tether, channel);
+		join(lane, channel);
 	else
-		tether_fail(tether, 0, false, "its session has ended");
+		worker_lane_fail(lane, 0, false, "its session has ended");
 }
 
-static void attach(struct tether *tether)
+static void attach(struct worker_lane *lane)
 {
-	struct lane *lane = tether->lane;
+	struct lane *io = lane->opened;
 
-	lane->user = &lane_user;
-	lane->worker_data = tether;
-	lane->counters = &tether->channel->link->tally->rails[tether->rail];
-	tether->attached = lane;
-	tether->max_slice = (uint32_t)MIN(lane->max_slice, tether->worker->hub->config.slice_size);
-	const int error = lane->ops->attach(lane);
+	io->user = &lane_user;
+	io->worker_data = lane;
+	io->counters = &lane->channel->peer->counters->rails[lane->rail];
+	lane->io = io;
+	lane->max_slice = (uint32_t)MIN(io->max_slice, lane->worker->shared->config.slice_size);
+	const int error = io->ops->attach(io);
 
 	if (error)
-		tether_fail(tether, error, true, error_text());
+		worker_lane_fail(lane, error, true, error_text());
 	else
-		tell_control(tether, TETHER_ATTACHED);
+		tell_control(lane, NEWS_ATTACHED);
 }
 
 static void on_news(struct mail *mail, uint32_t news)
 {
-	struct tether *tether = container_of(mail, struct tether, to_worker);
+	struct worker_lane *lane = container_of(mail, struct worker_lane, to_worker);
 
-	if (news & TETHER_OFFERED)
-		adopt(tether);
-	if (news & TETHER_STOP)
-		tether_fail(tether, 0, false, "it was closed");
-	if (news & TETHER_OPENED && tether->state == TETHER_OPENING)
-		attach(tether);
-	if (news & TETHER_GO && tether->state == TETHER_OPENING) {
-		tether->state = TETHER_LIVE;
-		tether->since = tether->worker->now;
-		channel_lanes_changed(tether->channel);
+	if (news & NEWS_OFFERED)
+		adopt(lane);
+	if (news & NEWS_STOP)
+		worker_lane_fail(lane, 0, false, "it was closed");
+	if (news & NEWS_OPENED && lane->state == WORKER_LANE_OPENING)
+		attach(lane);
+	if (news & NEWS_GO && lane->state == WORKER_LANE_OPENING) {
+		lane->state = WORKER_LANE_LIVE;
+		lane->since = lane->worker->now;
+		channel_lanes_changed(lane->channel);
 	}
 }
 
-struct tether *tether_new(struct session *session, const struct view *view, unsigned worker,
-			  unsigned remote_worker, unsigned rail)
+struct worker_lane *worker_lane_new(struct session *session,
+				    const struct session_snapshot *snapshot, unsigned worker,
+				    unsigned remote_worker, unsigned rail)
 {
-	struct tether *tether = calloc_lines(sizeof(*tether));
+	struct worker_lane *lane = calloc_lines(sizeof(*lane));
 
-	if (!tether)
+	if (!lane)
 		return NULL;
-	list_init(&tether->unflushed);
-	list_init(&tether->in_channel);
-	list_init(&tether->in_worker);
-	tether->session = session_get(session);
-	tether->remote = remote_get(view->remote);
-	tether->token = view->token;
-	tether->worker = session->hub->workers[worker];
-	tether->remote_worker = (uint16_t)remote_worker;
-	tether->rail = (uint8_t)rail;
-	tether->transport = view->rails[rail].transport;
-	mail_init(&tether->to_worker, on_news);
-	mail_init(&tether->to_control, session->hub->tether_news);
-	return tether;
+	list_init(&lane->unflushed);
+	list_init(&lane->in_channel);
+	list_init(&lane->in_worker);
+	lane->session = session_get(session);
+	lane->remote = remote_engine_get(snapshot->remote);
+	lane->wire_id = snapshot->wire_id;
+	lane->worker = session->shared->workers[worker];
+	lane->remote_worker = (uint16_t)remote_worker;
+	lane->rail = (uint8_t)rail;
+	lane->transport = snapshot->rails[rail].transport;
+	mail_init(&lane->to_worker, on_news);
+	mail_init(&lane->to_control, session->shared->lane_news);
+	return lane;
 }
 
-void tether_free(struct tether *tether)
+void worker_lane_free(struct worker_lane *lane)
 {
-	remote_put(tether->remote);
-	session_put(tether->session);
-	free(tether);
+	remote_engine_put(lane->remote);
+	session_put(lane->session);
+	free(lane);
 }
 
-bool tether_request(struct channel *channel, unsigned rail)
+bool worker_lane_request(struct channel *channel, unsigned rail)
 {
-	struct link *link = channel->link;
-	struct tether *tether = tether_new(link->session, &link->view, link->worker->index,
-					   channel->remote_worker, rail);
+	struct worker_peer *peer = channel->peer;
+	struct worker_lane *lane = worker_lane_new(
+		peer->session, &peer->snapshot, peer->worker->index, channel->remote_worker, rail);
 
-	if (!tether)
+	if (!lane)
 		return false;
-	join(tether, channel);
-	tell_control(tether, TETHER_WANTED);
+	join(lane, channel);
+	tell_control(lane, NEWS_WANTED);
 	return true;
 }
 
@@ -214,88 +214,88 @@ bool tether_request(struct channel *channel, unsigned rail)
 
 static uint64_t check_interval(const struct haul_worker *worker)
 {
-	return worker->hub->config.lane_timeout / CHECKS_PER_TIMEOUT;
+	return worker->shared->config.lane_timeout / CHECKS_PER_TIMEOUT;
 }
 
-void tethers_flush(struct haul_worker *worker)
+void worker_lanes_flush(struct haul_worker *worker)
 {
 	while (!list_empty(&worker->unflushed)) {
-		struct tether *tether = list_first(&worker->unflushed, struct tether, unflushed);
+		struct worker_lane *lane =
+			list_first(&worker->unflushed, struct worker_lane, unflushed);
 
-		list_remove(&tether->unflushed);
-		if (!tether->watched)
-			tether->since = worker->now;
-		tether->ending.used = tether->watched = true;
-		tether->attached->ops->flush(tether->attached);
+		list_remove(&lane->unflushed);
+		if (!lane->watched)
+			lane->since = worker->now;
+		lane->report.used = lane->watched = true;
+		lane->io->ops->flush(lane->io);
 	}
 	worker_sweep_by(worker, worker->now + check_interval(worker));
 }
 
 /* A NIC may retry in silence for a very long time, and so may TCP. */
-void tethers_sweep(struct haul_worker *worker)
+void worker_lanes_sweep(struct haul_worker *worker)
 {
-	list_for_each (tether, &worker->tethers, struct tether, in_worker) {
-		if (tether->state != TETHER_LIVE || !tether->watched)
+	list_for_each (lane, &worker->lanes, struct worker_lane, in_worker) {
+		if (lane->state != WORKER_LANE_LIVE || !lane->watched)
 			continue;
-		tether->watched =
-			ledger_count(&tether->attached->ledger) || outbox_waits_on(tether);
-		if (tether->progressed)
-			tether->since = worker->now;
-		tether->progressed = false;
-		if (tether->watched &&
-		    worker->now - tether->since >= worker->hub->config.lane_timeout)
-			tether_fail(tether, -ETIMEDOUT, true,
-				    "a lane made no progress for lane_timeout");
-		else if (tether->watched)
+		lane->watched = ledger_count(&lane->io->ledger) || outbox_waits_on(lane);
+		if (lane->progressed)
+			lane->since = worker->now;
+		lane->progressed = false;
+		if (lane->watched &&
+		    worker->now - lane->since >= worker->shared->config.lane_timeout)
+			worker_lane_fail(lane, -ETIMEDOUT, true,
+					 "a lane made no progress for lane_timeout");
+		else if (lane->watched)
 			worker_sweep_by(worker, worker->now + check_interval(worker));
 	}
 }
 
 /* ---- Retiring ---- */
 
-static bool try_detach(struct tether *tether)
+static bool try_detach(struct worker_lane *lane)
 {
-	struct lane *lane = tether->attached;
-	const uint64_t now = tether->worker->now;
+	struct lane *io = lane->io;
+	const uint64_t now = lane->worker->now;
 
-	if (tether->state == TETHER_FAILED) {
-		tether->state = TETHER_DRAINING;
-		tether->since = now;
-		lane->ops->stop(lane);
+	if (lane->state == WORKER_LANE_FAILED) {
+		lane->state = WORKER_LANE_DRAINING;
+		lane->since = now;
+		io->ops->stop(io);
 	}
-	if (lane->ops->drained && !lane->ops->drained(lane) && now - tether->since < DRAIN_TIME)
+	if (io->ops->drained && !io->ops->drained(io) && now - lane->since < DRAIN_TIME)
 		return false;
-	return lane->ops->detach(lane);
+	return io->ops->detach(io);
 }
 
-static void retire(struct tether *tether)
+static void retire(struct worker_lane *lane)
 {
-	struct haul_worker *worker = tether->worker;
+	struct haul_worker *worker = lane->worker;
 
-	if (tether->attached) {
-		if (transfer_needs_fence(&tether->attached->ledger) || outbox_has_atomic(tether))
-			close_gate(tether);
-		count(&tether->attached->counters->errors,
-		      tether->ending.error || ledger_count(&tether->attached->ledger));
-		transfer_lost(tether);
-	} else if (tether->channel && !tether->channel->dead) {
-		count(&tether->channel->link->tally->rails[tether->rail].errors, 1);
+	if (lane->io) {
+		if (transfer_needs_fence(&lane->io->ledger) || outbox_has_atomic(lane))
+			close_gate(lane);
+		count(&lane->io->counters->errors,
+		      lane->report.error || ledger_count(&lane->io->ledger));
+		transfer_lost(lane);
+	} else if (lane->channel && !lane->channel->dead) {
+		count(&lane->channel->peer->counters->rails[lane->rail].errors, 1);
 	}
-	list_remove(&tether->stopping);
-	list_remove(&tether->in_worker);
-	list_remove(&tether->in_channel);
-	if (tether->channel) {
-		channel_lanes_changed(tether->channel);
-		channel_put(tether->channel);
+	list_remove(&lane->stopping);
+	list_remove(&lane->in_worker);
+	list_remove(&lane->in_channel);
+	if (lane->channel) {
+		channel_lanes_changed(lane->channel);
+		channel_put(lane->channel);
 	}
 	queues_publish(worker); /* its messages come before any event that its end leads to */
-	mailbox_seal(&worker->mailbox, &tether->to_worker);
-	tell_control(tether, TETHER_GONE);
+	mailbox_seal(&worker->mailbox, &lane->to_worker);
+	tell_control(lane, NEWS_GONE);
 }
 
-void tethers_stop(struct haul_worker *worker)
+void worker_lanes_stop(struct haul_worker *worker)
 {
-	list_for_each (tether, &worker->stopping, struct tether, stopping)
-		if (!tether->attached || try_detach(tether))
-			retire(tether);
+	list_for_each (lane, &worker->stopping, struct worker_lane, stopping)
+		if (!lane->io || try_detach(lane))
+			retire(lane);
 }

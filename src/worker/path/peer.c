@@ -3,98 +3,98 @@
 
 #include "worker/message/message.h"
 
-void link_put(struct link *link)
+void worker_peer_put(struct worker_peer *peer)
 {
-	if (--link->refs)
+	if (--peer->refs)
 		return;
-	list_remove(&link->node);
-	remote_put(link->view.remote);
-	session_put(link->session);
-	free(link->fresh);
-	free(link);
+	list_remove(&peer->node);
+	remote_engine_put(peer->snapshot.remote);
+	session_put(peer->session);
+	free(peer->fresh);
+	free(peer);
 }
 
-static struct channel *channel_to(struct link *link, unsigned remote_worker)
+static struct channel *channel_to(struct worker_peer *peer, unsigned remote_worker)
 {
-	list_for_each (channel, &link->channels, struct channel, node)
+	list_for_each (channel, &peer->channels, struct channel, node)
 		if (channel->remote_worker == remote_worker)
 			return channel;
-	return channel_new(link, remote_worker);
+	return channel_new(peer, remote_worker);
 }
 
 /* The acceptor's choice undoes the dialler's, so that both ends' ops share the same lanes. */
-static unsigned home_worker(const struct link *link)
+static unsigned home_worker(const struct worker_peer *peer)
 {
-	const struct view *view = &link->view;
-	const unsigned index = link->worker->index;
-	const unsigned own = (unsigned)link->worker->hub->config.workers;
+	const struct session_snapshot *snapshot = &peer->snapshot;
+	const unsigned index = peer->worker->index;
+	const unsigned own = (unsigned)peer->worker->shared->config.workers;
 
-	if (view->dialled)
-		return (index + view->spread) % view->workers;
-	return (index + own - view->spread % own) % own % view->workers;
+	if (snapshot->dialled)
+		return (index + snapshot->spread) % snapshot->workers;
+	return (index + own - snapshot->spread % own) % own % snapshot->workers;
 }
 
-static void fail_for_view(struct op *op, const struct view *view)
+static void fail_for_snapshot(struct op *op, const struct session_snapshot *snapshot)
 {
-	if (view->state == HAUL_PEER_CLOSED || view->refused)
-		op_failf(op, view->error, "%s", view->reason);
-	else if (view->state == HAUL_PEER_DOWN && op->flags & HAUL_FAIL_FAST)
-		op_failf(op, -EHOSTUNREACH, "the peer is down: %s", view->reason);
+	if (snapshot->state == HAUL_PEER_CLOSED || snapshot->refused)
+		op_failf(op, snapshot->error, "%s", snapshot->reason);
+	else if (snapshot->state == HAUL_PEER_DOWN && op->flags & HAUL_FAIL_FAST)
+		op_failf(op, -EHOSTUNREACH, "the peer is down: %s", snapshot->reason);
 }
 
 /* The op holds a reference to its link, which one to its channel now replaces. */
-static void give_channel(struct op *op, struct link *link)
+static void give_channel(struct op *op, struct worker_peer *peer)
 {
 	const struct message *request = op->kind == HAUL_OP_REPLY ? op->request : NULL;
 
-	if (request && request->token != link->view.token) {
+	if (request && request->wire_id != peer->snapshot.wire_id) {
 		op_fail(op, -ECONNRESET, "the session that the call came by has ended");
 		return;
 	}
 	struct channel *channel =
-		channel_to(link, request ? request->remote_worker : home_worker(link));
+		channel_to(peer, request ? request->remote_worker : home_worker(peer));
 
 	if (!channel) {
 		op_fail(op, -ENOMEM, "out of memory for a channel to the peer");
 		return;
 	}
 	if (!request)
-		link->home = channel;
-	op->now.channel = channel_get(channel);
-	link->refs--;
-	op_linked(op);
+		peer->home = channel;
+	op->progress.channel = channel_get(channel);
+	peer->refs--;
+	op_admitted(op);
 }
 
-static void route(struct op *op, struct link *link)
+static void route(struct op *op, struct worker_peer *peer)
 {
 	if (op->kind == HAUL_OP_EVICT) {
-		op_linked(op);
-	} else if (link->view.state == HAUL_PEER_UP && !link->view.refused) {
-		give_channel(op, link);
+		op_admitted(op);
+	} else if (peer->snapshot.state == HAUL_PEER_UP && !peer->snapshot.refused) {
+		give_channel(op, peer);
 	} else {
-		op->now.step = STEP_LINK;
-		list_append(&link->waiting, &op->wait);
-		fail_for_view(op, &link->view);
+		op->progress.step = STEP_PEER;
+		list_append(&peer->waiting, &op->wait);
+		fail_for_snapshot(op, &peer->snapshot);
 	}
 }
 
 static void wait_or_finish(struct op *op, enum step step, bool done)
 {
-	op->now.step = step;
+	op->progress.step = step;
 	if (done)
 		op_wind_up(op);
 	else
-		list_append(&op->now.link->waiting, &op->wait);
+		list_append(&op->progress.peer->waiting, &op->wait);
 }
 
-void link_fence(struct op *op)
+void worker_peer_fence(struct op *op)
 {
-	wait_or_finish(op, STEP_FENCE, remote_gate_is_open(op->now.channel->remote));
+	wait_or_finish(op, STEP_FENCE, remote_engine_gate_is_open(op->progress.channel->remote));
 }
 
 static void await_eviction(struct op *op)
 {
-	const bool settled = op->now.link->view.settled;
+	const bool settled = op->progress.peer->snapshot.settled;
 
 	if (!settled && op->worker->closing)
 		op_fail(op, -ECANCELED, "the engine was closed");
@@ -102,174 +102,176 @@ static void await_eviction(struct op *op)
 		wait_or_finish(op, STEP_EVICT, settled);
 }
 
-void link_evict(struct op *op)
+void worker_peer_evict(struct op *op)
 {
-	if (!op->now.link) {
+	if (!op->progress.peer) {
 		op_wind_up(op);
 		return;
 	}
-	session_close(op->now.link->session, "the peer was evicted");
-	op->now.landed = 1;
+	session_close(op->progress.peer->session, "the peer was evicted");
+	op->progress.maybe_applied = 1;
 	await_eviction(op);
 }
 
-static void retry_waiting(struct link *link)
+static void retry_waiting(struct worker_peer *peer)
 {
 	struct list ops;
 
-	list_take(&ops, &link->waiting);
+	list_take(&ops, &peer->waiting);
 	while (!list_empty(&ops)) {
 		struct op *op = list_first(&ops, struct op, wait);
 
 		list_remove(&op->wait);
-		if (op->now.step == STEP_FENCE)
-			link_fence(op);
-		else if (op->now.step == STEP_EVICT)
+		if (op->progress.step == STEP_FENCE)
+			worker_peer_fence(op);
+		else if (op->progress.step == STEP_EVICT)
 			await_eviction(op);
 		else
-			route(op, link);
+			route(op, peer);
 	}
 }
 
 /* Lookups and fences mean the same to a peer that has lost its state, so they start again. */
 static void restart_if_harmless(struct op *op, void *arg)
 {
-	struct link *link = arg;
-	struct channel *channel = op->now.channel;
+	struct worker_peer *peer = arg;
+	struct channel *channel = op->progress.channel;
 
-	if (op->now.link != link || !channel || op->now.status || op->now.busy ||
+	if (op->progress.peer != peer || !channel || op->progress.status || op->progress.pending ||
 	    (op->kind != HAUL_OP_LOOKUP && op->kind != HAUL_OP_FENCE))
 		return;
 	outbox_withdraw(op);
 	list_remove(&op->wait);
-	list_append(&link->waiting, &op->wait);
-	op->now.step = STEP_LINK;
-	op->now.channel = NULL;
-	link->refs++;
+	list_append(&peer->waiting, &op->wait);
+	op->progress.step = STEP_PEER;
+	op->progress.channel = NULL;
+	peer->refs++;
 	channel_put(channel);
 }
 
 static void fail_if_impatient(struct op *op, void *arg)
 {
-	const struct link *link = arg;
+	const struct worker_peer *peer = arg;
 
-	if (op->now.link == link && op->now.channel && op->queue)
-		fail_for_view(op, &link->view);
+	if (op->progress.peer == peer && op->progress.channel && op->queue)
+		fail_for_snapshot(op, &peer->snapshot);
 }
 
-static void kill_channels(struct link *link, int error, const char *why)
+static void kill_channels(struct worker_peer *peer, int error, const char *why)
 {
-	while (!list_empty(&link->channels))
-		channel_kill(list_first(&link->channels, struct channel, node), error, why);
+	while (!list_empty(&peer->channels))
+		channel_kill(list_first(&peer->channels, struct channel, node), error, why);
 }
 
-static void renew(struct link *link)
+static void renew(struct worker_peer *peer)
 {
-	struct haul_worker *worker = link->worker;
-	struct link **place = &worker->links[link->id & worker->link_mask];
-	const uint64_t token = link->view.token;
+	struct haul_worker *worker = peer->worker;
+	struct worker_peer **place = &worker->peers[peer->id & worker->peer_mask];
+	const uint64_t wire_id = peer->snapshot.wire_id;
 
-	link->version = session_read(link->session, &link->view);
-	link->home = NULL;
-	if (link->view.state == HAUL_PEER_CLOSED) {
-		kill_channels(link, link->view.error, link->view.reason);
-		if (*place == link) {
+	peer->version = session_read(peer->session, &peer->snapshot);
+	peer->home = NULL;
+	if (peer->snapshot.state == HAUL_PEER_CLOSED) {
+		kill_channels(peer, peer->snapshot.error, peer->snapshot.reason);
+		if (*place == peer) {
 			*place = NULL;
-			link->refs--; /* the caller has another */
+			peer->refs--; /* the caller has another */
 		}
-	} else if (link->view.token != token && !list_empty(&link->channels)) {
-		ops_for_each(worker, restart_if_harmless, link);
-		kill_channels(link, -ECONNRESET, "the peer has restarted, or has lost the session");
-	} else if (link->view.state == HAUL_PEER_DOWN || link->view.refused) {
-		ops_for_each(worker, fail_if_impatient, link);
+	} else if (peer->snapshot.wire_id != wire_id && !list_empty(&peer->channels)) {
+		ops_for_each(worker, restart_if_harmless, peer);
+		kill_channels(peer, -ECONNRESET, "the peer has restarted, or has lost the session");
+	} else if (peer->snapshot.state == HAUL_PEER_DOWN || peer->snapshot.refused) {
+		ops_for_each(worker, fail_if_impatient, peer);
 	}
-	list_for_each (channel, &link->channels, struct channel, node)
+	list_for_each (channel, &peer->channels, struct channel, node)
 		channel_lanes_changed(channel);
 }
 
-static void refresh(struct link *link)
+static void refresh(struct worker_peer *peer)
 {
-	link->refs++;
-	if (!link_is_current(link))
-		renew(link);
-	retry_waiting(link);
-	list_for_each (channel, &link->channels, struct channel, node)
+	peer->refs++;
+	if (!worker_peer_is_current(peer))
+		renew(peer);
+	retry_waiting(peer);
+	list_for_each (channel, &peer->channels, struct channel, node)
 		if (channel->blocked)
 			channel_schedule(channel);
-	link_put(link);
+	worker_peer_put(peer);
 }
 
-void links_refresh(struct haul_worker *worker)
+void worker_peers_refresh(struct haul_worker *worker)
 {
-	list_for_each (link, &worker->all_links, struct link, node)
-		refresh(link);
+	list_for_each (peer, &worker->all_peers, struct worker_peer, node)
+		refresh(peer);
 }
 
 /* Takes over the reference to the session, and gives one to the link. */
-static int link_new(struct haul_worker *worker, struct session *session, struct link **out)
+static int worker_peer_new(struct haul_worker *worker, struct session *session,
+			   struct worker_peer **out)
 {
-	struct tally *tally = session_tally(session, worker->index);
-	struct link *link = tally ? calloc_lines(sizeof(*link)) : NULL;
+	struct peer_counters *counters = session_peer_counters(session, worker->index);
+	struct worker_peer *peer = counters ? calloc_lines(sizeof(*peer)) : NULL;
 
-	if (!link) {
+	if (!peer) {
 		session_put(session);
 		return -ENOMEM;
 	}
-	link->id = session->id;
-	link->session = session;
-	link->refs = 1;
-	link->tally = tally;
-	link->worker = worker;
-	list_init(&link->channels);
-	list_init(&link->waiting);
-	list_append(&worker->all_links, &link->node);
-	*out = link;
+	peer->id = session->id;
+	peer->session = session;
+	peer->refs = 1;
+	peer->counters = counters;
+	peer->worker = worker;
+	list_init(&peer->channels);
+	list_init(&peer->waiting);
+	list_append(&worker->all_peers, &peer->node);
+	*out = peer;
 	return 0;
 }
 
 /* Gives a link that is up to date, with a reference. */
-static int link_find(struct haul_worker *worker, haul_peer id, struct link **link)
+static int worker_peer_find(struct haul_worker *worker, haul_peer id, struct worker_peer **peer)
 {
-	struct link **place = &worker->links[id & worker->link_mask];
+	struct worker_peer **place = &worker->peers[id & worker->peer_mask];
 
-	if (*place && !link_is_current(*place))
+	if (*place && !worker_peer_is_current(*place))
 		refresh(*place);
 	if (*place && (*place)->id == id) {
-		*link = *place;
-		(*link)->refs++;
+		*peer = *place;
+		(*peer)->refs++;
 		return 0;
 	}
-	struct session *session = session_find(worker->hub, id);
-	const int error = session ? link_new(worker, session, link) : -ENOTCONN;
+	struct session *session = session_find(worker->shared, id);
+	const int error = session ? worker_peer_new(worker, session, peer) : -ENOTCONN;
 
 	if (error)
 		return error;
 	if (*place) /* its session was closed after the look above */
 		refresh(*place);
-	*place = *link;
-	(*link)->refs++;
-	renew(*link);
+	*place = *peer;
+	(*peer)->refs++;
+	renew(*peer);
 	return 0;
 }
 
 /* An eviction asks that the session be over, whoever ended it. One that is needs no link. */
-static int link_find_closed(struct haul_worker *worker, haul_peer id, struct link **link)
+static int worker_peer_find_closed(struct haul_worker *worker, haul_peer id,
+				   struct worker_peer **peer)
 {
 	struct session *session;
-	int error = session_find_closed(worker->hub, id, &session);
+	int error = session_find_closed(worker->shared, id, &session);
 
-	if (session && !(error = link_new(worker, session, link)))
-		renew(*link);
+	if (session && !(error = worker_peer_new(worker, session, peer)))
+		renew(*peer);
 	return error;
 }
 
-void link_admit(struct op *op)
+void worker_peer_admit(struct op *op)
 {
-	int error = link_find(op->worker, op->peer, &op->now.link);
+	int error = worker_peer_find(op->worker, op->peer_id, &op->progress.peer);
 
 	if (error == -ENOTCONN && op->kind == HAUL_OP_EVICT && !op->worker->closing)
-		error = link_find_closed(op->worker, op->peer, &op->now.link);
-	if (error && atomic_load(&op->worker->hub->closing))
+		error = worker_peer_find_closed(op->worker, op->peer_id, &op->progress.peer);
+	if (error && atomic_load(&op->worker->shared->closing))
 		op_fail(op, -ECANCELED, "the engine was closed");
 	else if (error == -ENOTCONN)
 		op_fail(op, error,
@@ -277,18 +279,18 @@ void link_admit(struct op *op)
 	else if (error)
 		op_fail(op, error, "out of memory for a link to the peer");
 	else
-		route(op, op->now.link);
+		route(op, op->progress.peer);
 }
 
-struct channel *link_channel_for(const struct tether *tether)
+struct channel *worker_peer_channel_for(const struct worker_lane *lane)
 {
 	struct channel *channel = NULL;
-	struct link *link;
+	struct worker_peer *peer;
 
-	if (link_find(tether->worker, tether->session->id, &link))
+	if (worker_peer_find(lane->worker, lane->session->id, &peer))
 		return NULL;
-	if (link->view.state != HAUL_PEER_CLOSED && link->view.token == tether->token)
-		channel = channel_to(link, tether->remote_worker);
-	link_put(link);
+	if (peer->snapshot.state != HAUL_PEER_CLOSED && peer->snapshot.wire_id == lane->wire_id)
+		channel = channel_to(peer, lane->remote_worker);
+	worker_peer_put(peer);
 	return channel;
 }

@@ -12,19 +12,19 @@
 
 #define FRESH_TICKETS 16
 
-struct link {
+struct worker_peer {
 	haul_peer id;
 	struct channel *home; /* where its ops go; NULL unless the peer is up */
 	struct session *session;
 	uint32_t version;
 	uint32_t refs;
-	struct tally *tally;
+	struct peer_counters *counters;
 	struct haul_worker *worker;
 	struct list node;
 	struct list channels;
 	struct list waiting;  /* ops in STEP_LINK, STEP_FENCE and STEP_EVICT */
 	struct ticket *fresh; /* FRESH_TICKETS that have keys for devices which came later */
-	struct view view;
+	struct session_snapshot snapshot;
 };
 
 /* Frames are numbered from 1:  acked <= posted <= numbered. */
@@ -46,8 +46,8 @@ struct inbox {
 	bool urgent;
 	uint64_t due;
 	struct list owing;
-	struct list lines[HAUL_CLASSES]; /* messages behind one that is being pulled */
-	uint64_t pulled[HAUL_CLASSES];   /* bytes held */
+	struct list lines[HAUL_CLASSES];      /* messages behind one that is being pulled */
+	uint64_t fetched_bytes[HAUL_CLASSES]; /* bytes held */
 	uint8_t verdicts[FRAME_WINDOW];
 };
 
@@ -56,15 +56,15 @@ struct channel {
 	bool dead;
 	bool blocked; /* it has more to post than its lanes would take */
 	bool replan;
-	struct tether *current; /* for the next slice; NULL to choose again */
-	struct tether *speaker; /* for frames, which must keep to one lane */
-	struct remote *remote;
-	uint64_t instance, token;
-	struct link *link;
+	struct worker_lane *current;      /* for the next slice; NULL to choose again */
+	struct worker_lane *message_lane; /* for frames, which must keep to one lane */
+	struct remote_engine *remote;
+	uint64_t instance, wire_id;
+	struct worker_peer *peer;
 	struct haul_worker *worker;
 	struct list ready;    /* ops with slices to post, which take turns */
 	struct list stranded; /* ops that none of its lanes can carry, but a later one may */
-	struct list scheduled, tethers, node;
+	struct list scheduled, lanes, node;
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;
 	uint32_t credits;
@@ -75,35 +75,36 @@ struct channel {
 
 /* ---- link.c ---- */
 
-void link_put(struct link *link);
+void worker_peer_put(struct worker_peer *peer);
 
-static inline bool link_is_current(const struct link *link)
+static inline bool worker_peer_is_current(const struct worker_peer *peer)
 {
-	return link->version == load_relaxed(&link->session->version);
+	return peer->version == load_relaxed(&peer->session->version);
 }
 
 /* The link to a peer if its ops can go straight to `home`, or else NULL. */
-static inline struct link *link_if_ready(const struct haul_worker *worker, haul_peer id)
+static inline struct worker_peer *worker_peer_if_ready(const struct haul_worker *worker,
+						       haul_peer id)
 {
-	struct link *link = worker->links[id & worker->link_mask];
+	struct worker_peer *peer = worker->peers[id & worker->peer_mask];
 
-	return link && link->id == id && link->home && link_is_current(link) ? link : NULL;
+	return peer && peer->id == id && peer->home && worker_peer_is_current(peer) ? peer : NULL;
 }
 
 /* Gives an op its channel, or has it wait for the peer, or fails it. */
-void link_admit(struct op *op);
-void link_fence(struct op *op);
-void link_evict(struct op *op);
+void worker_peer_admit(struct op *op);
+void worker_peer_fence(struct op *op);
+void worker_peer_evict(struct op *op);
 
 /* For a lane that the peer has asked for. NULL if its session is over, or memory is short. */
-struct channel *link_channel_for(const struct tether *tether);
+struct channel *worker_peer_channel_for(const struct worker_lane *lane);
 
 /* Catches up with every session and gate. */
-void links_refresh(struct haul_worker *worker);
+void worker_peers_refresh(struct haul_worker *worker);
 
 /* ---- channel.c ---- */
 
-struct channel *channel_new(struct link *link, unsigned remote_worker);
+struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker);
 void channel_free(struct channel *channel);
 
 /* Ends its lanes, ops, messages and grants, and drops the link's reference to it. */
@@ -130,29 +131,28 @@ static inline void channel_schedule(struct channel *channel)
 void channel_lanes_changed(struct channel *channel);
 
 /* Whether a lane is one of those that the channel now posts to. */
-static inline bool channel_uses(const struct channel *channel, const struct tether *tether)
+static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)
 {
-	return tether->state == TETHER_LIVE && tether->transport == channel->transport;
+	return lane->state == WORKER_LANE_LIVE && lane->transport == channel->transport;
 }
 
 /* Sets `current` to the lane with the least backlog, or to NULL if none has room. */
-struct tether *channel_choose(struct channel *channel);
+struct worker_lane *channel_choose(struct channel *channel);
 
 /* The lane for the next slice. NULL while none has room, or the gate is closed. */
-static inline struct tether *channel_lane(struct channel *channel)
+static inline struct worker_lane *channel_lane(struct channel *channel)
 {
-	struct tether *tether = channel->current;
+	struct worker_lane *lane = channel->current;
 
-	if (unlikely(!remote_gate_is_open(channel->remote)))
+	if (unlikely(!remote_engine_gate_is_open(channel->remote)))
 		return NULL;
-	return likely(tether && tether->backlog < tether->turn_ends) ? tether
-								     : channel_choose(channel);
+	return likely(lane && lane->backlog < lane->turn_ends) ? lane : channel_choose(channel);
 }
 
 /* Notes that a lane has been posted to. */
-static inline void channel_posted(struct channel *channel, struct tether *tether)
+static inline void channel_posted(struct channel *channel, struct worker_lane *lane)
 {
-	list_enlist(&channel->worker->unflushed, &tether->unflushed);
+	list_enlist(&channel->worker->unflushed, &lane->unflushed);
 }
 
 unsigned channels_pump(struct haul_worker *worker);

@@ -7,8 +7,8 @@
 
 static void rewind_to(struct op *op, const struct slice *slice)
 {
-	op->parcel.kind = PARCEL_OP;
-	op->now.cursor = MIN(op->now.cursor, slice->position);
+	op->handoff.kind = HANDOFF_OP;
+	op->progress.cursor = MIN(op->progress.cursor, slice->position);
 	op->segment = op->segments;
 }
 
@@ -16,7 +16,8 @@ static void fail_if_same_ticket(struct op *op, void *arg)
 {
 	const struct op *refused = arg;
 
-	if (op->now.step == STEP_TRANSFER && op->now.channel == refused->now.channel &&
+	if (op->progress.step == STEP_TRANSFER &&
+	    op->progress.channel == refused->progress.channel &&
 	    !memcmp(&op->ticket, &refused->ticket, sizeof(op->ticket)))
 		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
 }
@@ -26,38 +27,38 @@ static COLD void slice_refused(const struct slice *slice)
 	struct op *op = slice->op;
 
 	if (slice->flags & SLICE_UNTOUCHED)
-		op->now.landed--;
+		op->progress.maybe_applied--;
 	rewind_to(op, slice);
 	op_fail(op, slice->error, refusal_reason(slice->error));
 }
 
-static void retire(struct tether *tether, const struct slice *slice)
+static void retire(struct worker_lane *lane, const struct slice *slice)
 {
-	struct rail_counters *counters = tether->attached->counters;
+	struct rail_counters *counters = lane->io->counters;
 
-	tether->backlog -= slice->length;
+	lane->backlog -= slice->length;
 	count(&counters->ops, 1);
 	if (unlikely(slice->error))
 		slice_refused(slice);
 	else
 		count(&counters->bytes, slice->length);
-	op_unbusy(slice->op);
+	op_drop_pending(slice->op);
 }
 
-void transfer_completed(struct tether *tether)
+void transfer_completed(struct worker_lane *lane)
 {
-	struct ledger *ledger = &tether->attached->ledger;
+	struct ledger *ledger = &lane->io->ledger;
 
 	while (ledger->head != ledger->done) {
 		const struct slice *slice = ledger_at(ledger, ledger->head);
 
 		if (plain_succeeded(slice)) {
-			plain_finish(tether);
+			plain_finish(lane);
 			continue;
 		}
 		ledger->head++;
 		if (slice->op)
-			retire(tether, slice);
+			retire(lane, slice);
 	}
 }
 
@@ -72,7 +73,7 @@ bool transfer_needs_fence(const struct ledger *ledger)
 	return false;
 }
 
-static void slice_lost(struct tether *tether, const struct slice *slice)
+static void slice_lost(struct worker_lane *lane, const struct slice *slice)
 {
 	struct op *op = slice->op;
 
@@ -80,33 +81,33 @@ static void slice_lost(struct tether *tether, const struct slice *slice)
 	if (slice->kind == SLICE_CAS || slice->kind == SLICE_FAA ||
 	    (slice->kind == SLICE_WRITE && op->flags & HAUL_ONCE))
 		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
-			 tether->ending.why);
-	if (op->now.status)
+			 lane->report.why);
+	if (op->progress.status)
 		return;
-	count(&tether->attached->counters->replays, 1);
+	count(&lane->io->counters->replays, 1);
 	transfer_requeue(op);
 }
 
-void transfer_lost(struct tether *tether)
+void transfer_lost(struct worker_lane *lane)
 {
-	struct ledger *ledger = &tether->attached->ledger;
+	struct ledger *ledger = &lane->io->ledger;
 
-	transfer_completed(tether);
+	transfer_completed(lane);
 	for (; ledger->done != ledger->tail; ledger->head = ++ledger->done) {
 		const struct slice *slice = ledger_at(ledger, ledger->done);
 
 		if (!slice->op)
 			continue;
 		if (slice->error) {
-			tether->ending.fruitful = true; /* the rail carried the refusal */
+			lane->report.fruitful = true; /* the rail carried the refusal */
 			slice_refused(slice);
 		} else {
-			slice_lost(tether, slice);
+			slice_lost(lane, slice);
 		}
 		/* Replayed, each of them would cost another lane. */
 		if (slice->error == -ESTALE)
-			ops_for_each(tether->worker, fail_if_same_ticket, slice->op);
-		op_unbusy(slice->op);
+			ops_for_each(lane->worker, fail_if_same_ticket, slice->op);
+		op_drop_pending(slice->op);
 	}
 }
 
@@ -120,8 +121,8 @@ static bool holds_slice_of(const struct ledger *ledger, const struct op *op)
 
 void transfer_overstayed(struct op *op)
 {
-	list_for_each (tether, &op->now.channel->tethers, struct tether, in_channel)
-		if (tether->state == TETHER_LIVE && holds_slice_of(&tether->attached->ledger, op))
-			tether_fail(tether, -ETIMEDOUT, false,
-				    "a slice of an op that was given up outlasted stop_time");
+	list_for_each (lane, &op->progress.channel->lanes, struct worker_lane, in_channel)
+		if (lane->state == WORKER_LANE_LIVE && holds_slice_of(&lane->io->ledger, op))
+			worker_lane_fail(lane, -ETIMEDOUT, false,
+					 "a slice of an op that was given up outlasted stop_time");
 }

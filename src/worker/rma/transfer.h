@@ -17,13 +17,13 @@ void transfer_requeue(struct op *op);
 /* ---- slices.c: what comes back ---- */
 
 /* Retires the slices of a lane that are done. */
-void transfer_completed(struct tether *tether);
+void transfer_completed(struct worker_lane *lane);
 
 /* Whether a dead lane held anything that could still change the target's memory. */
 bool transfer_needs_fence(const struct ledger *ledger);
 
 /* Retires all that a detached lane held: to be replayed, or failed. */
-void transfer_lost(struct tether *tether);
+void transfer_lost(struct worker_lane *lane);
 
 /* Retires the lanes that hold slices of an op whose stop time has passed. */
 void transfer_overstayed(struct op *op);
@@ -37,11 +37,11 @@ void transfer_pin(struct op *op);
 void transfer_untie(struct op *op);
 
 /* Tries to get keys for the peer's newer devices. Says whether it took the op. */
-bool transfer_rekey(struct op *op, const struct lane *lane);
+bool transfer_rekey(struct op *op, const struct lane *io);
 void transfer_rekeyed(struct op *op, const struct ticket *fresh);
 
-static inline bool ticket_opens(const struct ticket *ticket, const struct lane *lane)
+static inline bool ticket_opens(const struct ticket *ticket, const struct lane *io)
 {
-	return ticket->key_mask >> lane->spec.remote.slot & 1 &&
-	       ticket->epoch >= lane->spec.remote.epoch;
+	return ticket->key_mask >> io->spec.remote.slot & 1 &&
+	       ticket->epoch >= io->spec.remote.epoch;
 }
