@@ -14,7 +14,7 @@ AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs
 libhaul_sources = src/transport/transports.h
 bin_PROGRAMS =
 noinst_PROGRAMS =
-noinst_LTLIBRARIES = src/libhaul-internal.la
+noinst_LTLIBRARIES =
 noinst_HEADERS =
 check_PROGRAMS =
 check_LTLIBRARIES =
@@ -59,17 +59,31 @@ include tests/guest/Makefile.inc
 
 libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
 
+libhaul_link_flags = $(AM_LDFLAGS) -Wl,--version-script=$(top_srcdir)/src/libhaul.map \
+	$(JEMALLOC_PRIVATE_LIBS)
+
+# The library that is installed. It has no assertions.
+lib_LTLIBRARIES = src/libhaul.la
+src_libhaul_la_SOURCES = $(libhaul_sources)
+src_libhaul_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+src_libhaul_la_LIBADD = $(libhaul_libs)
+src_libhaul_la_DEPENDENCIES = src/libhaul.map
+src_libhaul_la_LDFLAGS = $(libhaul_link_flags) -version-info $(LIBHAUL_VERSION_INFO)
+
+# The same code with assertions, as an archive for the unit tests, fuzzers and simulation.
+CHECKED_CPPFLAGS = $(INTERNAL_CPPFLAGS) -DHAUL_ASSERTIONS
+check_LTLIBRARIES += src/libhaul-internal.la
 src_libhaul_internal_la_SOURCES = $(libhaul_sources)
-src_libhaul_internal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+src_libhaul_internal_la_CPPFLAGS = $(CHECKED_CPPFLAGS)
 src_libhaul_internal_la_LIBADD = $(libhaul_libs) $(JEMALLOC_LIBS)
 
-# The same objects, but not by way of the archive above, which would pass on -ljemalloc.
-lib_LTLIBRARIES = src/libhaul.la
-src_libhaul_la_SOURCES =
-src_libhaul_la_LIBADD = $(src_libhaul_internal_la_OBJECTS) $(libhaul_libs)
-src_libhaul_la_DEPENDENCIES = $(src_libhaul_internal_la_OBJECTS) src/libhaul.map
-src_libhaul_la_LDFLAGS = $(AM_LDFLAGS) -version-info $(LIBHAUL_VERSION_INFO) \
-	-Wl,--version-script=$(top_srcdir)/src/libhaul.map $(JEMALLOC_PRIVATE_LIBS)
+# The archive's objects as a shared library, for the contract suite. Linking the archive itself
+# would pass on -ljemalloc. Without -rpath, libtool would not make it shared.
+check_LTLIBRARIES += src/libhaul-checked.la
+src_libhaul_checked_la_SOURCES =
+src_libhaul_checked_la_LIBADD = $(src_libhaul_internal_la_OBJECTS) $(libhaul_libs)
+src_libhaul_checked_la_DEPENDENCIES = $(src_libhaul_internal_la_OBJECTS) src/libhaul.map
+src_libhaul_checked_la_LDFLAGS = $(libhaul_link_flags) -avoid-version -rpath /nowhere
 
 include_HEADERS = include/haul.h
 pkgconfig_DATA = haul.pc

@@ -1,6 +1,7 @@
 libhaul_sources += \
 	src/base/address.c \
 	src/base/address.h \
+	src/base/assert.h \
 	src/base/clock.h \
 	src/base/config.c \
 	src/base/config.h \

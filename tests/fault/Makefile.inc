@@ -24,7 +24,7 @@ soak-faults-short: tests/fault/sim$(EXEEXT)
 
 # For a build without sanitizers, which would speak before the checker did.
 check-mutants: tests/fault/sim$(EXEEXT)
-	COMPILE='$(CC) $(INTERNAL_CPPFLAGS) $(CPPFLAGS) -std=gnu11 $(CFLAGS)' \
+	COMPILE='$(CC) $(CHECKED_CPPFLAGS) $(CPPFLAGS) -std=gnu11 $(CFLAGS)' \
 	LINK='$(LIBTOOL) --quiet --tag=CC --mode=link $(CC) $(CFLAGS) $(tests_fault_sim_LDFLAGS) $(LDFLAGS) $(tests_fault_sim_OBJECTS)' \
 	LIBRARIES='$(tests_fault_sim_LDADD) $(LIBS)' $(top_srcdir)/tests/fault/mutants
 

@@ -20,6 +20,6 @@ tests_unit_unit_SOURCES = \
 	tests/unit/share.c \
 	tests/unit/unit.h \
 	tests/unit/wire.c
-tests_unit_unit_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CHECK_CFLAGS)
+tests_unit_unit_CPPFLAGS = $(CHECKED_CPPFLAGS) $(CHECK_CFLAGS)
 tests_unit_unit_LDADD = src/libhaul-internal.la $(CHECK_LIBS)
 endif
