@@ -27,6 +27,8 @@ libhaul_sources += \
 	src/base/thread.c \
 	src/base/thread.h \
 	src/base/ticket.h \
+	src/base/timer.c \
+	src/base/timer.h \
 	src/base/tsan.h \
 	src/base/units.c \
 	src/base/units.h \

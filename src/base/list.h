@@ -1,6 +1,7 @@
 /* Intrusive circular lists. A node that is on no list points to itself. Not thread-safe. */
 #pragma once
 
+#include "base/assert.h"
 #include "base/util.h"
 
 struct list {
@@ -25,6 +26,11 @@ static inline void list_append(struct list *head, struct list *node)
 	node->prev = head->prev;
 	head->prev->next = node;
 	head->prev = node;
+}
+
+static inline void list_prepend(struct list *head, struct list *node)
+{
+	list_append(head->next, node);
 }
 
 /* For a node that is not looked at again before it is next appended. */

@@ -18,6 +18,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/rails.c \
 	tests/unit/region.c \
 	tests/unit/share.c \
+	tests/unit/timer.c \
 	tests/unit/unit.h \
 	tests/unit/wire.c
 tests_unit_unit_CPPFLAGS = $(CHECKED_CPPFLAGS) $(CHECK_CFLAGS)

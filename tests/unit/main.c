@@ -27,7 +27,7 @@ int main(void)
 		{ "ledger", ledger_tests },   { "log", log_tests },
 		{ "mailbox", mailbox_tests }, { "rails", rails_tests },
 		{ "region", region_tests },   { "share", share_tests },
-		{ "wire", wire_tests },
+		{ "timer", timer_tests },     { "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");
 

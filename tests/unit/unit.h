@@ -19,6 +19,7 @@ void mailbox_tests(TCase *tests);
 void rails_tests(TCase *tests);
 void region_tests(TCase *tests);
 void share_tests(TCase *tests);
+void timer_tests(TCase *tests);
 void wire_tests(TCase *tests);
 
 /* Unlike Check's own, this costs nothing when it holds, and orders no threads for TSan. */
