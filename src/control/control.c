@@ -113,6 +113,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 	};
 	for (size_t i = 0; i < config->workers; i++)
 		control->host.workers[i] = &shared->workers[i]->poller;
+	control->features = FEATURES_KNOWN;
 	control->now = clock_now();
 	control->sweep_at = NEVER;
 	list_init(&control->listeners);

@@ -16,6 +16,7 @@ struct control {
 	pthread_t thread;
 	bool started, stopping;
 	uint64_t now, sweep_at;
+	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
 	struct host identity;
 	struct ports ports;

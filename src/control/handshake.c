@@ -20,6 +20,7 @@ struct handshake {
 	uint64_t only;
 	uint64_t deadline;
 	enum record_type expected;
+	uint64_t features; /* that both ends have */
 	const struct key *key;
 	size_t transcript_length;
 	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)];
@@ -61,7 +62,7 @@ static int send_hello(struct handshake *handshake)
 		.type = RECORD_HELLO,
 		.hello = { .oldest = PROTOCOL_VERSION,
 			   .newest = PROTOCOL_VERSION,
-			   .optional = FEATURES_KNOWN },
+			   .optional = handshake->control->features },
 	};
 	struct hello *hello = &record.hello;
 	const int error = random_fill(hello->nonce, sizeof(hello->nonce));
@@ -94,7 +95,7 @@ static int check_hello(struct handshake *handshake, const struct hello *hello)
 			    "the %s speaks versions %u to %u of the protocol, and the %s version "
 			    "%u; upgrade the older one",
 			    they, hello->oldest, hello->newest, we, PROTOCOL_VERSION);
-	if (hello->required & ~(uint64_t)FEATURES_KNOWN)
+	if (hello->required & ~handshake->control->features)
 		return fail(-EPROTO,
 			    "the %s requires features (%#jx) that the %s lacks; upgrade the %s",
 			    they, (uintmax_t)hello->required, we, we);
@@ -162,6 +163,7 @@ static int on_hello(struct handshake *handshake, const struct hello *hello)
 		return error;
 	memcpy(handshake->transcript + handshake->transcript_length, handshake->conn->in, length);
 	handshake->transcript_length += length;
+	handshake->features = (hello->required | hello->optional) & handshake->control->features;
 	handshake->expected = handshake->key ? RECORD_PROOF : RECORD_INTRO;
 	if (!handshake->peer)
 		return send_hello(handshake);
@@ -195,8 +197,9 @@ static int on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE]
 static int hand_over(struct handshake *handshake, struct control_peer *peer,
 		     const struct intro *intro, uint64_t wire_id)
 {
-	const int error = control_peer_up(peer, handshake->conn, intro, wire_id,
-					  handshake->key ? handshake->key->id : "");
+	const int error =
+		control_peer_up(peer, handshake->conn, intro, wire_id, handshake->features,
+				handshake->key ? handshake->key->id : "");
 
 	if (!error)
 		handshake->conn = NULL;

@@ -127,7 +127,7 @@ static void set_remote(struct control_peer *peer, struct remote_engine *remote)
 }
 
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
-		    uint64_t wire_id, const char *key_id)
+		    uint64_t wire_id, uint64_t features, const char *key_id)
 {
 	static const struct conn_user user = { .received = received, .failed = failed };
 	struct control *control = peer->control;
@@ -152,6 +152,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	text_format(peer->key_id, sizeof(peer->key_id), "%s", key_id);
 	if (!snapshot->dialled)
 		address_format(&conn->remote, peer->address);
+	snapshot->features = features;
 	if (fresh) {
 		snapshot->wire_id = wire_id;
 		snapshot->workers = theirs->workers;

@@ -59,7 +59,7 @@ int control_peer_for_intro(struct control *control, const struct intro *intro,
 
 /* Takes the connection. After an error it has not, and the peer is as it was. */
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
-		    uint64_t wire_id, const char *key_id);
+		    uint64_t wire_id, uint64_t features, const char *key_id);
 void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why);
 void control_peer_close(struct control_peer *peer, int error, const char *why);
 

@@ -31,7 +31,8 @@ struct session_snapshot {
 	bool settled; /* it is closed, and its lanes are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
-	uint64_t wire_id; /* its name on the wire; a new one means that the old state is lost */
+	uint64_t wire_id;  /* its name on the wire; a new one means that the old state is lost */
+	uint64_t features; /* the optional ones that both ends offered in the latest handshake */
 	struct remote_engine *remote;
 	uint32_t workers; /* the other side's */
 	uint32_t spread;  /* which of the listener's workers the dialler's first meets */

@@ -7,6 +7,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/address.c \
 	tests/unit/arena.c \
 	tests/unit/config.c \
+	tests/unit/features.c \
 	tests/unit/fixture.c \
 	tests/unit/fixture.h \
 	tests/unit/golden.c \

@@ -21,13 +21,14 @@ int main(void)
 		const char *name;
 		void (*add)(TCase *tests);
 	} cases[] = {
-		{ "abi", abi_tests },         { "address", address_tests },
-		{ "arena", arena_tests },     { "config", config_tests },
-		{ "golden", golden_tests },   { "keys", keys_tests },
-		{ "ledger", ledger_tests },   { "log", log_tests },
-		{ "mailbox", mailbox_tests }, { "rails", rails_tests },
-		{ "region", region_tests },   { "share", share_tests },
-		{ "timer", timer_tests },     { "wire", wire_tests },
+		{ "abi", abi_tests },           { "address", address_tests },
+		{ "arena", arena_tests },       { "config", config_tests },
+		{ "features", features_tests }, { "golden", golden_tests },
+		{ "keys", keys_tests },         { "ledger", ledger_tests },
+		{ "log", log_tests },           { "mailbox", mailbox_tests },
+		{ "rails", rails_tests },       { "region", region_tests },
+		{ "share", share_tests },       { "timer", timer_tests },
+		{ "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");
 
