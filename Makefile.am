@@ -56,6 +56,7 @@ include tests/bench/Makefile.inc
 include tests/fault/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/guest/Makefile.inc
+include tests/release/Makefile.inc
 
 libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
 
