@@ -10,6 +10,8 @@ AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	TSAN_OPTIONS="halt_on_error=1 suppressions='$(abs_top_srcdir)/tests/tsan.supp' $$TSAN_OPTIONS";
+# A test's output goes to its log. It also reports what it skips on this descriptor, to be seen.
+AM_TESTS_ENVIRONMENT += exec 9>&2; export TEST_CONSOLE_FD=9;
 
 libhaul_sources = src/transport/transports.h
 bin_PROGRAMS =

@@ -52,7 +52,7 @@ $(contract_full) $(contract_brief): Makefile
 
 CLEANFILES += $(contract_full) $(contract_brief)
 dist_check_SCRIPTS += tests/contract/run
-EXTRA_DIST += tests/contract/script.sh
+EXTRA_DIST += tests/contract/script.sh tests/skip.sh
 dist_check_SCRIPTS += tests/contract/bench tests/contract/examples
 TESTS += tests/contract/bench tests/contract/examples
 

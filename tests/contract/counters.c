@@ -132,22 +132,39 @@ TEST(any_thread_may_read_counters_under_load, THREADS)
 	in_threads(3, work_or_watch);
 }
 
-TEST(promtool_accepts_the_metrics, NATIVE | THREADS | LONG)
+/* The caller frees the text. */
+static char *metrics_of_two_sessions(void)
 {
 	char *metrics;
 
 	pair_open("workers=2");
 	round_trip(&initiator, MIB);
-	/* A second session with one address must not repeat a series. */
 	node_join(&initiator, target.address);
 	ok(haul_engine_metrics(initiator.engine, &metrics));
+	return metrics;
+}
+
+TEST(the_metrics_name_peers_rails_and_buckets, NATIVE | THREADS | LONG)
+{
+	char *metrics = metrics_of_two_sessions();
+
 	check_text(metrics, target.address);
 	check_text(metrics, rail_info(&initiator, 0).name);
 	check_text(metrics, "le=\"+Inf\"");
+	free(metrics);
+}
 
+/* Among other things, two sessions with one address must not repeat a series. */
+TEST(promtool_accepts_the_metrics, NATIVE | THREADS | LONG)
+{
+	if (system("command -v promtool >/dev/null"))
+		skip_test("not installed: promtool, which comes with Prometheus");
+
+	char *metrics = metrics_of_two_sessions();
 	FILE *promtool = popen("promtool check metrics", "we");
-	check(promtool && signal(SIGPIPE, SIG_IGN) != SIG_ERR);
+
+	check(*metrics && promtool && signal(SIGPIPE, SIG_IGN) != SIG_ERR);
 	fputs(metrics, promtool);
-	require(!pclose(promtool), "promtool, from Debian's prometheus, is missing or objects");
+	require(!pclose(promtool), "promtool rejects the metrics");
 	free(metrics);
 }

@@ -111,6 +111,9 @@ void test_register(const TTest *test, uint32_t traits);
 #define check_in_time(start, timeout_ms)                                                           \
 	check_int(now_ms() - (start), <=, (timeout_ms) + STOP_TIME_MS + rounds(1200, 4000))
 
+/* Ends a test that this host cannot run, and reports why. In CI, that is a failure. */
+_Noreturn void skip_test(const char *why);
+
 extern bool outside_check; /* set in a process that Check did not start */
 _Noreturn __attribute__((format(printf, 3, 4))) void fail_at(const char *file, int line,
 							     const char *format, ...);

@@ -10,6 +10,7 @@
 #define TESTS_MAX 512
 #define TEST_LIMIT_S 120
 #define EXIT_USAGE 2
+#define SKIP_MARK "skipped: " /* Check has no skips, so a skip is a failure with this prefix */
 
 static const char usage[] =
 	"usage: contract [--jobs N] [--brief] [--list] [PATTERN...]\n"
@@ -21,6 +22,13 @@ static const char usage[] =
 	"  CONTRACT_LOG        if set, print what the engines log\n"
 	"  NIC_PROFILE         the device that the model imitates\n";
 
+/* Each is also an exit status, as automake reads it. */
+enum verdict {
+	PASSED = EXIT_SUCCESS,
+	FAILED = EXIT_FAILURE,
+	SKIPPED = 77
+};
+
 struct entry {
 	const TTest *test;
 	uint32_t traits;
@@ -28,7 +36,7 @@ struct entry {
 };
 
 static struct entry entries[TESTS_MAX];
-static unsigned entry_count, running, passes, failures;
+static unsigned entry_count, running, passes, failures, skips;
 
 void test_register(const TTest *test, uint32_t traits)
 {
@@ -55,7 +63,26 @@ static void teardown(void)
 	fabric_teardown();
 }
 
-static bool run_test(const struct entry *entry)
+void skip_test(const char *why)
+{
+	const char *ci = getenv("CI");
+
+	require(!ci || !*ci, "CI may skip no test: %s", why);
+	ck_abort_msg(SKIP_MARK "%s", why);
+	abort();
+}
+
+/* Under `make check` the standard output goes to a log, so this tells the console as well. */
+static void report_skip(const struct entry *entry, const char *why)
+{
+	const char *console = getenv("TEST_CONSOLE_FD");
+
+	printf("SKIP %s: %s\n", entry->name, why);
+	if (console)
+		dprintf(atoi(console), "SKIP: contract: %s: %s\n", entry->name, why);
+}
+
+static enum verdict run_test(const struct entry *entry)
 {
 	Suite *suite = suite_create("contract");
 	TCase *tcase = tcase_create(entry->name);
@@ -69,26 +96,33 @@ static bool run_test(const struct entry *entry)
 	srunner_run_all(runner, CK_SILENT);
 
 	TestResult **results = srunner_results(runner);
-	const bool passed = srunner_ntests_run(runner) == 1 && !srunner_ntests_failed(runner);
+	const char *message = srunner_ntests_run(runner) ? tr_msg(results[0]) : "did not run";
+	enum verdict verdict = FAILED;
 
-	if (passed)
+	if (srunner_ntests_run(runner) == 1 && !srunner_ntests_failed(runner)) {
+		verdict = PASSED;
 		printf("ok   %s (%" PRId64 " ms)\n", entry->name, now_ms() - start);
-	else
-		printf("FAIL %s: %s\n", entry->name,
-		       srunner_ntests_run(runner) ? tr_msg(results[0]) : "did not run");
+	} else if (!strncmp(message, SKIP_MARK, strlen(SKIP_MARK))) {
+		verdict = SKIPPED;
+		report_skip(entry, message + strlen(SKIP_MARK));
+	} else {
+		printf("FAIL %s: %s\n", entry->name, message);
+	}
 	free(results);
 	srunner_free(runner);
-	return passed;
+	return verdict;
 }
 
 static void wait_until_running(unsigned most)
 {
 	for (int status; running > most; running--) {
 		check(wait(&status) > 0);
-		if (status)
-			failures++;
-		else
+		if (!status)
 			passes++;
+		else if (WIFEXITED(status) && WEXITSTATUS(status) == SKIPPED)
+			skips++;
+		else
+			failures++;
 	}
 }
 
@@ -104,11 +138,11 @@ static void start_test(const struct entry *entry, unsigned jobs)
 	const pid_t child = fork();
 	check(child >= 0);
 	if (!child) {
-		const bool passed = run_test(entry);
+		const enum verdict verdict = run_test(entry);
 
 		if (runs_alone(entry))
 			fabric_restore();
-		exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+		exit(verdict);
 	}
 	running++;
 }
@@ -133,8 +167,10 @@ static int run_tests(char *const *patterns, unsigned jobs)
 		if (is_chosen(entry, patterns) && runs_alone(entry))
 			start_test(entry, 1);
 	wait_until_running(0);
-	printf("%u passed, %u failed\n", passes, failures);
-	return failures || !passes ? EXIT_FAILURE : EXIT_SUCCESS;
+	printf("%u passed, %u failed, %u skipped\n", passes, failures, skips);
+	if (failures || passes + skips == 0)
+		return FAILED;
+	return passes ? PASSED : SKIPPED;
 }
 
 static int list_tests(char *const *patterns)

@@ -153,7 +153,7 @@ static void join_at(unsigned index, const char *host)
 	ok(haul_peer_close(initiator.engine, initiator.peer));
 }
 
-TEST(addresses_may_be_names_or_ipv6, STREAM)
+TEST(an_address_may_be_a_name, STREAM)
 {
 	char address[HAUL_ADDRESS_MAX];
 
@@ -162,15 +162,17 @@ TEST(addresses_may_be_names_or_ipv6, STREAM)
 	refused(haul_listen(target.engine, target.address), -EADDRINUSE);
 	ok(haul_listen(target.engine, "localhost:0"));
 	join_at(1, "localhost");
+}
+
+TEST(an_address_may_be_ipv6, STREAM)
+{
+	pair_open("");
 	if (!has_ipv6_loopback()) {
 		check_int(haul_listen(target.engine, "[::1]:0"), <, 0);
-		return;
+		skip_test("this host has no IPv6 loopback address");
 	}
 	ok(haul_listen(target.engine, "[::1]:0"));
-	unsigned last = 1;
-	while (!haul_engine_address(target.engine, last + 1, address))
-		last++;
-	join_at(last, "[::1]");
+	join_at(1, "[::1]");
 }
 
 TEST(a_malformed_address_is_refused_at_once, TCP)

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # What the tests that are scripts have in common. They source this.
 set -euo pipefail
+# shellcheck source=tests/skip.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../skip.sh"
 
 # shellcheck disable=SC2034
 build=${top_builddir:-$PWD}
@@ -21,6 +23,13 @@ run_test() {
 	echo "ok   $current"
 }
 
+# run_test_with PROGRAM FUNCTION [ARG...] is the same, but skips the test without that program.
+run_test_with() {
+	if can_run "${*:2}" "$1"; then
+		run_test "${@:2}"
+	fi
+}
+
 # Starts a command that prints "listening on HOST:PORT", and sets $address.
 start_server() {
 	rm -f "$scratch/listening"
@@ -29,6 +38,17 @@ start_server() {
 	server_pid=$!
 	# shellcheck disable=SC2034
 	read -r -t 60 _ _ address <"$scratch/listening" || fail "$1 did not listen"
+}
+
+# Returns once every thread of the server has stopped, which can be well after kill returns.
+freeze_server() {
+	local deadline=$((SECONDS + 60))
+
+	kill -STOP "$server_pid"
+	while grep -sqP '^State:\s+[^T\s]' "/proc/$server_pid"/task/*/status; do
+		((SECONDS < deadline)) || fail 'the server did not stop'
+		sleep 0.01
+	done
 }
 
 stop_server() {

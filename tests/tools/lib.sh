@@ -1,7 +1,9 @@
 # What the tools' tests share: a scratch directory, servers on loopback, and assertions.
-# A script defines functions named test_*, and calls run_tests "$@". Arguments pick among them.
+# A script defines functions named test_*, and calls run_tests "$@". An argument picks by name.
 # shellcheck shell=bash
 set -euo pipefail
+# shellcheck source=tests/skip.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../skip.sh"
 
 : "${top_builddir:?set top_builddir to the build directory}"
 export LC_ALL=C
@@ -18,12 +20,9 @@ fail() {
 	exit 1
 }
 
-need() {
-	local program
-
-	for program; do
-		command -v "$program" >/dev/null || { echo "SKIP: no $program" >&2; exit 77; }
-	done
+# uses PROGRAM... skips the rest of one test unless every program is installed.
+uses() {
+	can_run "$current" "$@" || exit 0
 }
 
 await() {
@@ -128,11 +127,12 @@ clean_up() {
 }
 
 run_tests() {
-	local name
+	local name current=
 
 	for name in $(compgen -A function test_); do
 		[[ $name == *"${1:-}"* ]] || continue
-		echo "${name#test_}"
+		current=${name#test_}
+		echo "$current"
 		(
 			scratch=$(mktemp -d)
 			trap clean_up EXIT
@@ -142,4 +142,5 @@ run_tests() {
 			"$name"
 		)
 	done
+	[[ -n $current ]] || fail "no test has '${1:-}' in its name"
 }
