@@ -1,14 +1,18 @@
 /*
- * libhaul moves bytes between the memory of two processes, over RDMA, shared memory or TCP.
- * haul(7) gives the concepts and the promises.
+ * libhaul moves data between the memory of two processes, over RDMA, shared memory or TCP.
+ * haul(7) defines the terms and states the promises. Each function has a manual page.
  *
- * A call that returns int gives a negative errno on failure, leaves its outputs alone, and says
- * why in haul_last_error(). Any thread may make any call, but a queue is for one thread at a time.
- * So is a reactor's worker together with its queues, and a configuration that is being changed.
- * Handles mean nothing in a forked child.
+ * When a function that returns int fails, it returns a negative errno value and does not change
+ * its output arguments. haul_last_error() then describes the failure.
  *
- * Structs that can grow either end in reserved fields, which callers must zero, or are passed with
- * their size. Enums may gain values.
+ * Any thread may call any function, but only one thread at a time may use each of these: a queue,
+ * a reactor's worker together with its queues, and a configuration that is being changed.
+ * Handles are not valid in a forked child.
+ *
+ * A function that takes an index lists things: start at 0, and count up until it returns -ENOENT.
+ *
+ * A struct that may grow in a later version either ends in reserved fields, which callers must set
+ * to zero, or is passed together with its size. Enums may gain values.
  */
 #ifndef HAUL_H
 #define HAUL_H
@@ -30,7 +34,7 @@ struct haul_region;
 struct haul_share;
 struct haul_worker;
 
-/* A session with another engine. Never 0 and never reused, so a stale one only gives an error. */
+/* A session with another engine. Never 0 and never reused: a stale handle only causes an error. */
 typedef uint64_t haul_peer;
 
 #define HAUL_ADDRESS_MAX 272    /* bytes in "HOST:PORT", with the NUL */
@@ -44,7 +48,7 @@ typedef uint64_t haul_peer;
 /* The library's version, as "MAJOR.MINOR.PATCH". */
 const char *haul_version(void);
 
-/* The calling thread's last failure, in words. Valid until its next call into haul. */
+/* Describes the calling thread's last failure. Valid until that thread's next call to haul. */
 const char *haul_last_error(void);
 
 /* ---- Configuration ---- */
@@ -53,7 +57,7 @@ int haul_config_new(struct haul_config **config);
 void haul_config_free(struct haul_config *config);
 int haul_config_set(struct haul_config *config, const char *key, const char *value);
 
-/* Sets "KEY=VALUE", or several of them, apart by spaces or semicolons. All take effect or none. */
+/* Sets "KEY=VALUE" pairs, separated by spaces or semicolons. On error, none takes effect. */
 int haul_config_parse(struct haul_config *config, const char *text);
 
 struct haul_config_key {
@@ -63,7 +67,7 @@ struct haul_config_key {
 	const char *help;
 };
 
-/* Describes the keys, from index 0 until -ENOENT. The strings are static. */
+/* Describes the configuration key with this index. The strings are static. */
 int haul_config_describe(unsigned index, struct haul_config_key *key, size_t size);
 
 enum haul_log_level {
@@ -73,43 +77,47 @@ enum haul_log_level {
 	HAUL_LOG_DEBUG
 };
 
-/* Runs on any thread, one call at a time. It must not block or call into haul. */
+/* The log hook. It runs on any thread, one call at a time, and must not block or call haul. */
 typedef void haul_log_fn(void *arg, enum haul_log_level level, const char *line);
 void haul_config_set_log(struct haul_config *config, haul_log_fn *log, void *arg);
 
-/* Read sizes ("64K", "1.5 GiB") and times ("200ms") as the configuration does. */
+/* Parse sizes ("64K", "1.5 GiB") and times ("200ms") with the syntax of the configuration. */
 int haul_size_parse(const char *text, uint64_t *bytes);
 int haul_time_parse(const char *text, uint64_t *nanoseconds);
 
 /* ---- Engines ---- */
 
-/* config may be NULL, and is not kept. HAUL_OPTIONS in the environment overrides it. */
+/* config may be NULL, and may be freed afterwards. HAUL_OPTIONS in the environment overrides it. */
 int haul_engine_open(const struct haul_config *config, struct haul_engine **engine);
 
 /*
- * Cancels every op and ends every session, in bounded time. Open queues still yield their results,
- * and the arena lasts until the last of them is closed. Regions and shares go with the engine.
+ * Cancels every op and ends every session, in bounded time. The handles of regions and shares
+ * become invalid. Open queues still deliver their results, and the arena stays valid until the
+ * last queue is closed.
  */
 void haul_engine_close(struct haul_engine *engine);
 
-/* Accepts peers at "HOST:PORT" or "[IPv6]:PORT". Port 0 picks a free one. May be called again. */
+/* Accepts peers at "HOST:PORT" or "[IPv6]:PORT". Port 0 picks a free port. May be repeated. */
 int haul_listen(struct haul_engine *engine, const char *address);
 
-/* Where the engine listens, from index 0 until -ENOENT. */
+/* Stores the listening address with this index. */
 int haul_engine_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX]);
 
 /* ---- Peers ---- */
 
-/* Returns at once. Ops wait for the link, and haul redials. The handle lasts until it is closed. */
+/*
+ * Starts a session, and returns at once. Ops wait until the connection is ready, and haul
+ * reconnects whenever it is lost. The handle is valid until this side closes or evicts the peer.
+ */
 int haul_connect(struct haul_engine *engine, const char *address, haul_peer *peer);
 
-/* Ends the session and cancels its ops, whose results still arrive. Does not wait. */
+/* Ends the session, without waiting. Its ops are cancelled, and still get their results. */
 int haul_peer_close(struct haul_engine *engine, haul_peer peer);
 
 /* Sets the `user` of every message, notice and event from this peer that is reaped from now on. */
 int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user);
 
-/* The peers, oldest first: the one after `*peer`, or the first for 0, until -ENOENT. */
+/* Replaces *peer with the next peer, oldest first. Start with 0. Returns -ENOENT at the end. */
 int haul_peer_next(struct haul_engine *engine, haul_peer *peer);
 
 /* In order of preference. */
@@ -135,16 +143,16 @@ struct haul_peer_info {
 	uint32_t state;             /* enum haul_peer_state */
 	uint32_t transport;         /* enum haul_transport: the one in use */
 	uint32_t dialled;           /* 1 if this side called haul_connect() */
-	int32_t error;              /* why it is down or closed */
-	char reason[HAUL_TEXT_MAX]; /* the same in words */
+	int32_t error;              /* why the peer is down or closed */
+	char reason[HAUL_TEXT_MAX]; /* a message that explains `error` */
 	char address[HAUL_ADDRESS_MAX];
-	char key_id[HAUL_WORD_MAX]; /* the key that it proved, if any */
+	char key_id[HAUL_WORD_MAX]; /* the key that the peer authenticated with, if any */
 };
 
 int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
 		       size_t size);
 
-/* Says why a transport is in use with a peer, or why it was passed over. */
+/* Stores a message that says why a transport is, or is not, used with a peer. */
 int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_transport transport,
 		      char text[HAUL_TEXT_MAX]);
 
@@ -155,26 +163,26 @@ struct haul_rail_info {
 	char reason[HAUL_TEXT_MAX]; /* why it is not up */
 };
 
-/* The paths to a peer, from index 0 until -ENOENT. */
+/* Describes one path to a peer. `rail` is an index. */
 int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail,
 		       struct haul_rail_info *info, size_t size);
 
-/* Reads a numeric configuration key back from a live lane of a rail. -ENOTCONN if it has none. */
+/* Gets the value that a rail's open lane uses for a numeric key. -ENOTCONN if no lane is open. */
 int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail, const char *key,
 		      uint64_t *value);
 
 /* ---- Memory ---- */
 
-/* Any pointer works in an op. Memory from the arena or a region costs no copy or registration. */
+/* An op can use any memory. Memory from the arena or a region needs no copy or registration. */
 
 /* Allocate from the arena. On failure they return NULL and set errno. */
 void *haul_alloc(struct haul_engine *engine, size_t size);
 void *haul_alloc_aligned(struct haul_engine *engine, size_t alignment, size_t size);
 
-/* -EBUSY while any of the block is exposed or granted. NULL is ignored. */
+/* Fails with -EBUSY while any part of the block is exposed or granted. NULL is ignored. */
 int haul_free(struct haul_engine *engine, void *block);
 
-/* Maps and registers ahead, so that `size` more bytes of allocations need neither. */
+/* Grows the arena now, so that the next `size` bytes of allocations need no registration. */
 int haul_reserve(struct haul_engine *engine, size_t size);
 
 struct haul_chunk_info {
@@ -182,7 +190,7 @@ struct haul_chunk_info {
 	size_t length;
 };
 
-/* The arena's chunks, from index 0 until -ENOENT. A chunk keeps its place and index for good. */
+/* Describes the arena's chunk with this index. A chunk's address and index never change. */
 int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_chunk_info *info,
 			size_t size);
 
@@ -190,12 +198,15 @@ int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_
 int haul_register(struct haul_engine *engine, void *base, size_t length,
 		  struct haul_region **region);
 
-/* Registers part of a dmabuf. haul_region_base() stands for it in ops; the CPU cannot touch it. */
+/*
+ * Registers part of a dmabuf. In ops, refer to it by the address from haul_region_base(). That
+ * address is only a placeholder: never dereference it.
+ */
 int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, size_t length,
 			 struct haul_region **region);
 void *haul_region_base(const struct haul_region *region);
 
-/* -EBUSY while it is shared, or an op that uses it has not been reaped. */
+/* Fails with -EBUSY while the region is shared, or an op that uses it has not been reaped. */
 int haul_deregister(struct haul_region *region);
 
 /* ---- Shares and tickets ---- */
@@ -203,77 +214,84 @@ int haul_deregister(struct haul_region *region);
 enum haul_rights {
 	HAUL_READ = 1 << 0,
 	HAUL_WRITE = 1 << 1,
-	/* At most one home for atomics: the owner's CPU, or one of its devices (exposures only). */
-	HAUL_ATOMIC = 1 << 2,
-	HAUL_ATOMIC_NIC = 1 << 3
+	/* A share may have only one of the next two rights. */
+	HAUL_ATOMIC = 1 << 2,    /* atomics, executed by the owner's CPU */
+	HAUL_ATOMIC_NIC = 1 << 3 /* atomics, executed by one of its NICs; for exposures only */
 };
 
-/* Names a share. Plain bytes that mean the same on every host, and may travel in any message. */
+/* Identifies a share. It is plain data, valid on every host, so any message can carry it. */
 struct haul_ticket {
 	uint8_t bytes[96];
 };
 
-/* Both give 0 for bytes that are not a ticket. */
+/* Both return 0 if the bytes are not a ticket. */
 uint64_t haul_ticket_length(const struct haul_ticket *ticket);
 uint32_t haul_ticket_rights(const struct haul_ticket *ticket);
 
-/* Lets every peer reach a range under a name. */
+/* Lets every peer access a range of memory under a name. */
 int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t length,
 		uint32_t rights, struct haul_share **share);
 
-/* The same for fresh, zeroed memory that peers on this host map. It dies with the share. */
+/*
+ * Allocates zeroed memory and exposes it. Peers on this host can map it and copy directly.
+ * The memory is freed when the exposure ends.
+ */
 int haul_expose_mappable(struct haul_engine *engine, const char *name, size_t length,
 			 uint32_t rights, struct haul_share **share);
 void *haul_share_base(const struct haul_share *share);
 void haul_share_ticket(const struct haul_share *share, struct haul_ticket *ticket);
 
-/* Once this returns 0, no peer touches the range. It needs nothing from them. */
+/* After this returns 0, no peer touches the range. It needs no cooperation from the peers. */
 int haul_unexpose(struct haul_share *share);
 
 /* ---- Ops ---- */
 
-/* Each kind lists the fields that it reads, beside kind, flags, peer, user and timeout_ms. */
+/* Every op uses kind, flags, peer, user and timeout_ms. The comments list the other fields. */
 enum haul_kind {
-	/* From 16, so that no rights can be mistaken for a kind. */
+	/* The values start at 16, so that a set of rights cannot be mistaken for a kind. */
 	HAUL_OP_LOOKUP = 16, /* name, ticket_out */
 	HAUL_OP_READ,        /* ticket; offset, buf and len, or segments and count */
-	HAUL_OP_WRITE,       /* the same, and notice with HAUL_NOTICE */
+	HAUL_OP_WRITE,       /* as for a read; with HAUL_NOTICE, also notice */
 	HAUL_OP_CAS,         /* ticket, offset, compare, operand; with HAUL_MASKED, both masks */
 	HAUL_OP_FAA,         /* ticket, offset, operand; with HAUL_MASKED, operand_mask */
 	HAUL_OP_SEND,        /* method, credit_class, buf, len */
-	HAUL_OP_CALL,        /* the same, and reply_buf, reply_len, loans, count */
+	HAUL_OP_CALL,        /* as for a send, and also reply_buf, reply_len, loans, count */
 	HAUL_OP_REPLY,       /* request (in place of peer), buf, len */
 	HAUL_OP_GRANT,       /* buf, len, rights, expiry_ms, ticket_out */
 	HAUL_OP_REVOKE,      /* ticket (in place of peer), on the queue that granted it */
-	HAUL_OP_FENCE,       /* succeeds once no abandoned write can still land at the peer */
-	HAUL_OP_EVICT,       /* ends the session; succeeds once none of it can still land here */
+	HAUL_OP_FENCE,       /* none. Waits until no abandoned write can take effect at the peer */
+	HAUL_OP_EVICT,       /* none. Ends the session, and waits until its ops cannot act here */
 
-	/* Only in results, on a queue that subscribed. */
-	HAUL_GOT_MESSAGE = 64, /* release `message` */
+	/* These kinds appear only in results, on a queue that has subscribed. */
+	HAUL_GOT_MESSAGE = 64, /* pass `message` to haul_release() when done */
 	HAUL_GOT_CALL,         /* reply to `message`, or release it */
-	HAUL_GOT_NOTICE,       /* a write has landed; `value` is its notice */
+	HAUL_GOT_NOTICE,       /* a peer's write is visible; `value` is its notice */
 	HAUL_GOT_PEER_UP,
 	HAUL_GOT_PEER_DOWN,
-	HAUL_GOT_PEER_RESTARTED, /* it is up again, and has forgotten this session */
-	HAUL_GOT_PEER_CLOSED     /* the last word; an accepted peer's handle is now stale */
+	HAUL_GOT_PEER_RESTARTED, /* the peer is up again, but has lost the session's state */
+	HAUL_GOT_PEER_CLOSED     /* the last event; an accepted peer's handle is now stale */
 };
 
 enum haul_flags {
-	/* Success means that the target's CPU can see the bytes, not only that its NIC has them. */
+	/* Succeed only when the target's CPU can read the data, not as soon as its NIC has it. */
 	HAUL_VISIBLE = 1 << 0,
-	/* Start once the batch's earlier ops have succeeded and are visible, else -ECANCELED. */
+	/*
+	 * Start only when the earlier ops of the batch have succeeded and are visible. If one of
+	 * them fails, fail with -ECANCELED.
+	 */
 	HAUL_BARRIER = 1 << 1,
-	/* Never replay: a write in doubt gets HAUL_UNKNOWN. */
+	/* Never send the write again. If its lane is lost, it fails with HAUL_UNKNOWN. */
 	HAUL_ONCE = 1 << 2,
-	/* Give buf, or each segment's buf, back to the arena when the result is reaped. */
+	/* Free buf, or the buf of each segment, when the result is reaped. For arena blocks. */
 	HAUL_FREE = 1 << 3,
-	/* Fail, not wait, while the peer is down. */
+	/* If the peer is down, fail instead of waiting. */
 	HAUL_FAIL_FAST = 1 << 4,
-	/* Tell the target, once the write is visible. */
+	/* Once the write is visible, deliver `notice` to the target as a HAUL_GOT_NOTICE. */
 	HAUL_NOTICE = 1 << 5,
 	/*
-	 * CAS: compare the bits of compare_mask, and swap those of operand_mask.
-	 * FAA: add in fields. Each bit of operand_mask is the top of one, and passes on no carry.
+	 * CAS: compare only the bits in compare_mask, and swap only the bits in operand_mask.
+	 * FAA: add to several fields of the word separately. Each bit in operand_mask marks the
+	 * highest bit of a field, and no carry passes from it to the next field.
 	 */
 	HAUL_MASKED = 1 << 6
 };
@@ -284,7 +302,7 @@ struct haul_segment {
 	uint64_t len;
 };
 
-/* A buffer that is granted with a call, and revoked before its result. */
+/* A buffer that haul grants to the server with a call, and revokes before the call's result. */
 struct haul_loan {
 	void *buf;
 	uint64_t len;
@@ -308,12 +326,12 @@ struct haul_op {
 	const struct haul_segment *segments;
 	uint32_t notice;
 	uint32_t method;       /* below HAUL_TOPIC_FIRST */
-	uint32_t credit_class; /* below HAUL_CLASSES. A handler that calls on uses a higher class */
+	uint32_t credit_class; /* below HAUL_CLASSES. Use a higher class for a nested call */
 	uint32_t rights;
 	void *reply_buf;
-	uint64_t reply_len; /* a longer reply gives -EMSGSIZE, with its length in `value` */
+	uint64_t reply_len; /* a longer reply fails with -EMSGSIZE, and its length is in `value` */
 	const struct haul_loan *loans;
-	struct haul_message *request; /* released with the reply's result, whatever that is */
+	struct haul_message *request; /* released when the reply has a result, even a failure */
 	const char *name;
 	struct haul_ticket *ticket_out;
 	uint64_t compare;
@@ -337,13 +355,16 @@ struct haul_result {
 	int32_t status;   /* 0 or a negative errno */
 	void *user;
 	haul_peer peer;
-	uint64_t value; /* an atomic's old value, a reply's length, a notice or an instance */
+	uint64_t value; /* an atomic's old value, a reply's length, a notice or an instance id */
 	struct haul_message *message;
-	const char *reason; /* status in words, or "". Valid until the queue's next reap */
+	const char *reason; /* explains `status`, or is "". Valid until the queue's next reap */
 	uint64_t reserved[2];
 };
 
-/* Made by haul, which may add fields. Valid until it is released, or its reply has a result. */
+/*
+ * A received message or call. Only haul allocates these, so later versions may add fields.
+ * It is valid until it is released, or until its reply has a result.
+ */
 struct haul_message {
 	haul_peer peer;
 	void *data; /* aligned to 16 bytes */
@@ -351,15 +372,15 @@ struct haul_message {
 	uint32_t method;
 	uint32_t count;                    /* of tickets */
 	const struct haul_ticket *tickets; /* one for each buffer that was lent, in order */
-	uint32_t timeout_ms;               /* what the caller had left at the reap; never 0 */
+	uint32_t timeout_ms;               /* the caller's time left when reaped; never 0 */
 	uint32_t credit_class;
 };
 
 /* ---- Queues ---- */
 
 struct haul_queue_attr {
-	uint32_t depth;      /* ops submitted and not yet reaped; 0 for 1024 */
-	uint32_t peer_depth; /* of those, to one peer; 0 for three quarters */
+	uint32_t depth;      /* the most ops that are submitted and not yet reaped; 0 for 1024 */
+	uint32_t peer_depth; /* the most of those for one peer; 0 for three quarters of depth */
 	uint32_t flags;      /* HAUL_QUEUE_ON_WORKER, or 0 to spread queues over the workers */
 	uint32_t worker;
 	uint64_t reserved[4];
@@ -374,36 +395,47 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 typedef void haul_result_fn(void *arg, const struct haul_result *result);
 
 /*
- * Cancels the queue's ops, revokes its grants and waits for both. `last`, unless NULL, is given the
- * result of each op that has not been reaped. Messages that have not been reaped are released.
+ * Cancels the queue's ops and revokes its grants, and waits until they have ended. If `last` is not
+ * NULL, it is called with the result of each op that has not been reaped. Messages that have not
+ * been reaped are released.
  */
 void haul_queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg);
 
 /*
- * Accepts all of a batch and returns 0, or none of it: -EAGAIN until results have been reaped,
- * -E2BIG if it can never fit. Replies and revokes always fit. A bad op is accepted, and gets its
- * own result. Ops, tickets, names, segments and loans are copied; buffers and ticket_out are haul's
- * until the result. Ops are unordered, except for a queue's messages of one class to one peer.
+ * Accepts the whole batch and returns 0, or accepts none of it. -EAGAIN means that the queue is
+ * full: reap results and try again. -E2BIG means that the batch can never fit. Replies and revokes
+ * always fit. An invalid op is accepted, and its result reports the error.
+ *
+ * haul copies the ops, with their tickets, names and arrays of segments and loans. The data buffers
+ * and ticket_out belong to haul until the op's result.
+ *
+ * Ops may run in any order, except with HAUL_BARRIER. Messages from one queue to one peer arrive in
+ * order if they have the same credit_class.
  */
 int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count);
 
 /*
- * Returns how many results it stored, waiting up to timeout_ms (-1: for ever) for the first. On a
- * reactor's queue it drives the worker while it has nothing to return. -ESHUTDOWN, even for a
- * thread that was waiting, once the engine is closed and the queue has no op or result left.
+ * Stores up to `max` results, and returns their number. It waits up to timeout_ms for the first, or
+ * without limit for -1. On a reactor's queue, it drives the worker while it has no result.
+ *
+ * Once the engine is closed and the queue has no ops or results left, it returns -ESHUTDOWN. A
+ * thread that was already waiting wakes up and gets that too.
  */
 int haul_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms);
 
 /*
- * A descriptor that is readable from when a result arrives until a reap returns fewer than max.
- * Closing the engine makes it readable too.
+ * Returns a descriptor that becomes readable when a result arrives, and stays readable until
+ * haul_reap() returns fewer than `max` results. It also becomes readable when the engine closes.
  */
 int haul_queue_fd(struct haul_queue *queue);
 
-/* Hurries the queue's ops that have this `user` to their results. Returns how many: maybe 0. */
+/*
+ * Cancels the queue's ops that have this `user`, and returns their number, which may be 0. It does
+ * not wait. Each op still gets its result, and may still succeed.
+ */
 int haul_cancel(struct haul_queue *queue, const void *user);
 
-/* HAUL_OP_LOOKUP, and a wait for it. Other results stay on the queue. */
+/* Submits a HAUL_OP_LOOKUP and waits for its result. Other results stay on the queue. */
 int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 		struct haul_ticket *ticket);
 
@@ -412,40 +444,42 @@ int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 #define HAUL_TOPIC_PEERS 0xffffff01u
 
 /*
- * A topic is a method number, or one of the above. Peer events go to every queue that subscribed.
- * Anything else goes to one: a queue of the worker that received it, where there is one.
+ * A topic is a method number, HAUL_TOPIC_NOTICES or HAUL_TOPIC_PEERS. A peer event goes to every
+ * subscribed queue. A message, call or notice goes to only one, preferably a queue of the worker
+ * that received it.
  */
 int haul_subscribe(struct haul_queue *queue, uint32_t topic);
 int haul_unsubscribe(struct haul_queue *queue, uint32_t topic);
 
-/* Returns a message's memory and credit. The caller of a call that is released gets -ENOMSG. */
+/* Frees a message and returns its credit. Releasing a call makes it fail with -ENOMSG. */
 int haul_release(struct haul_message *message);
 
 /* ---- Reactors ---- */
 
 /*
- * With reactor=yes the engine starts no worker threads, and the application drives each worker:
- * poll it while it has work; then arm it, and wait for its descriptor or its time-out.
+ * With reactor=yes the engine starts no worker threads, and the application drives each worker.
+ * Poll the worker while it has work. Then arm it, and sleep until its descriptor is readable or its
+ * time-out has passed.
  */
 unsigned haul_worker_count(const struct haul_engine *engine);
 int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_worker **worker);
 
-/* Does about `budget` ops' worth of work without blocking. Returns 0 if there was none. */
+/* Runs the worker for about `budget` ops, without blocking. Returns 0 if there was no work. */
 int haul_worker_poll(struct haul_worker *worker, unsigned budget);
 
-/* Returns 0 if the caller may now wait, or -EAGAIN if it should poll again. */
+/* Returns 0 if the caller may now sleep, or -EAGAIN if it should poll again. */
 int haul_worker_arm(struct haul_worker *worker);
 int haul_worker_fd(const struct haul_worker *worker);
 
-/* Milliseconds until the worker must be polled regardless, or -1 for no limit, as poll() takes. */
+/* How many milliseconds the caller may sleep before it polls again, or -1 for no limit. */
 int haul_worker_timeout(const struct haul_worker *worker);
 
 /* ---- Devices and counters ---- */
 
 enum haul_port_features {
-	HAUL_PORT_WINDOWS = 1 << 0, /* a grant needs no registration */
+	HAUL_PORT_WINDOWS = 1 << 0, /* memory windows, so a grant needs no registration */
 	HAUL_PORT_SRQ = 1 << 1,     /* lanes can share a receive queue */
-	HAUL_PORT_ATOMICS = 1 << 2, /* it can be the home of HAUL_ATOMIC_NIC */
+	HAUL_PORT_ATOMICS = 1 << 2, /* the device can execute atomics for HAUL_ATOMIC_NIC */
 	HAUL_PORT_ODP = 1 << 3      /* on-demand paging */
 };
 
@@ -471,28 +505,31 @@ struct haul_port_info {
 	uint64_t features; /* enum haul_port_features */
 };
 
-/* Every RDMA port of the host, used or not, from index 0 until -ENOENT. */
+/* Describes the host's RDMA port with this index, whether or not haul uses it. */
 int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
 		       size_t size);
 
 #define HAUL_LATENCY_BUCKETS 32
 
-/* Totals since the engine opened. Those that a scope does not have are 0. */
+/* Totals since the engine opened. A field that does not apply to the object is 0. */
 struct haul_counters {
-	uint64_t ops;    /* results of any status; on a rail, slices */
-	uint64_t errors; /* on a rail, lanes lost or not opened */
+	uint64_t ops;    /* ops with a result of any status; for a rail, slices */
+	uint64_t errors; /* ops that failed; for a rail, lanes that were lost or did not open */
 	uint64_t timeouts;
 	uint64_t replays;
 	uint64_t bytes;            /* moved by this side's reads, writes and messages */
 	uint64_t wrs;              /* work requests, or frames */
 	uint64_t doorbells;        /* posts to a QP, or writes to a socket or ring */
-	uint64_t completions;      /* of this side's requests: CQ entries, or acknowledgements */
-	uint64_t op_registrations; /* made for one op or grant */
-	uint64_t registrations;    /* engine: all of them */
-	uint64_t arena_mapped;     /* engine: bytes in chunks now */
-	uint64_t arena_used;       /* engine: bytes allocated now */
-	uint64_t latency_ns;       /* the sum, over all ops */
-	/* An op counts in the first bucket i with 2^(i + 8) ns above its time, or else the last. */
+	uint64_t completions;      /* CQ entries or acknowledgements for this side's requests */
+	uint64_t op_registrations; /* memory registrations made for a single op or grant */
+	uint64_t registrations;    /* engine only: all memory registrations */
+	uint64_t arena_mapped;     /* engine only: the current size of the arena, in bytes */
+	uint64_t arena_used;       /* engine only: bytes that are currently allocated */
+	uint64_t latency_ns;       /* the sum of all ops' latencies */
+	/*
+	 * An op is counted in the first bucket i for which its latency is under 2^(i + 8) ns.
+	 * The last bucket also counts all slower ops.
+	 */
 	uint64_t latency[HAUL_LATENCY_BUCKETS];
 };
 
@@ -503,7 +540,7 @@ int haul_peer_counters(struct haul_engine *engine, haul_peer peer, struct haul_c
 int haul_rail_counters(struct haul_engine *engine, haul_peer peer, unsigned rail,
 		       struct haul_counters *counters, size_t size);
 
-/* All counters in Prometheus's text format. The caller passes *text to free(). */
+/* Formats all counters as Prometheus text. The caller must pass *text to free(). */
 int haul_engine_metrics(struct haul_engine *engine, char **text);
 
 #pragma GCC visibility pop
