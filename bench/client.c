@@ -1,4 +1,7 @@
-/* Takes the client through each size: the main thread sets up a trial, and its runners do it. */
+/*
+ * Runs the client. For each op size, the main thread sets up a trial, and one runner thread for
+ * each of --threads carries it out.
+ */
 #include "client.h"
 
 #include <errno.h>
@@ -10,7 +13,7 @@
 #include "report.h"
 #include "side.h"
 
-/* What is in flight for each thread, unless the command line says otherwise. */
+/* The defaults for how much each thread keeps in flight. */
 #define FLIGHT_BYTES (8 * MIB)
 #define DEPTH_LOW 2
 #define DEPTH_HIGH 128
@@ -24,7 +27,10 @@ struct runner {
 	struct stream stream;
 };
 
-/* The run of one size. Runner 0 leads: between meetings, it alone touches what is shared. */
+/*
+ * The measurement of one size. The runners synchronise in meet(). Between those barriers, only
+ * runner 0 touches the shared fields.
+ */
 struct trial {
 	const struct options *options;
 	struct haul_ticket ticket;
@@ -43,7 +49,7 @@ static struct shape shape_for(const struct options *options, uint64_t size)
 
 	const uint64_t slots = options->span ? options->span / size : depth;
 
-	/* Ops that share a slot cannot be checked. */
+	/* Two ops in flight must not share a slot, or their data could not be checked. */
 	if (options->verify)
 		depth = MIN(depth, slots);
 	if (!batch)
@@ -108,7 +114,7 @@ static void run_for(struct stream *stream, uint64_t count, uint64_t duration_ns)
 	stream->stats.end_ns = now_ns();
 }
 
-/* The first call opens this worker's lane, so that the clock does not include it. */
+/* The first call opens this worker's lane, so that the measurement does not include that time. */
 static void warm_up(struct stream *stream)
 {
 	stream_ask(stream, METHOD_TALLY, (struct request){ 0 });
@@ -213,7 +219,7 @@ static void run_runners(struct trial *trial)
 		pthread_join(trial->runners[--started].thread, NULL);
 }
 
-/* Returns the first failure's words, or NULL. */
+/* Adds up the runners' statistics. Returns the message of the first failure, or NULL. */
 static const char *sum_up(struct trial *trial)
 {
 	struct stats *total = &trial->report.stats;
@@ -289,7 +295,10 @@ static bool measure(const struct options *options, struct haul_engine *engine, h
 	return passed;
 }
 
-/* Each has made a round trip, so it has its lanes. Any engine answers a lookup. */
+/*
+ * Opens the sessions for --idle. Each makes one round trip, so that its lanes are open. The round
+ * trip is a lookup, because any engine answers one.
+ */
 static bool open_idle_sessions(struct haul_engine *engine, const char *address, uint32_t count)
 {
 	struct haul_queue *queue = side_open_queue(engine, 0, 1);

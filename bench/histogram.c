@@ -1,4 +1,7 @@
-/* A histogram whose buckets are floating-point numbers: a shift, and the bits that it leaves. */
+/*
+ * A log-linear histogram. Like a floating-point number, a bucket's index consists of an exponent
+ * and the leading bits of the value.
+ */
 #include "histogram.h"
 
 #include "util.h"

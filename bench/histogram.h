@@ -1,4 +1,4 @@
-/* Latencies in nanoseconds, to within 1%. For one thread at a time. */
+/* A histogram of latencies in nanoseconds, accurate to 1%. For one thread at a time. */
 #pragma once
 
 #include <stdint.h>
@@ -14,6 +14,6 @@ struct histogram {
 void histogram_add(struct histogram *histogram, uint64_t ns, uint64_t count);
 void histogram_merge(struct histogram *into, const struct histogram *from);
 
-/* Both give 0 for an empty histogram. */
+/* Both return 0 for an empty histogram. */
 uint64_t histogram_percentile(const struct histogram *histogram, unsigned percent);
 uint64_t histogram_mean(const struct histogram *histogram);

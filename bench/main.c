@@ -1,4 +1,4 @@
-/* haul-bench: runs the target, the client, or both. Main thread. */
+/* haul-bench: runs the target, the client, or both. Runs on the main thread. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static int serve_until_stopped(const struct options *options)
 	sigset_t signals;
 	int caught;
 
-	/* Blocked before any thread starts, so that only sigwait() gets them. */
+	/* Block these before any thread starts, so that only sigwait() receives them. */
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);

@@ -1,4 +1,4 @@
-/* The figures that bench/compare needs and that involve no peer: allocation, and memcpy. */
+/* Measures the things that bench/compare needs and that involve no peer: allocation and memcpy. */
 #include <haul.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ static inline void use(const void *memory)
 	__asm__ volatile("" : : "r"(memory) : "memory");
 }
 
-/* From the C library if engine is NULL. */
+/* Allocates and frees a set of blocks. Uses malloc() if `engine` is NULL. */
 static bool cycle_blocks(struct haul_engine *engine)
 {
 	void *blocks[BLOCKS];

@@ -1,4 +1,4 @@
-/* The command line: its help, its values, and which of them go together. Main thread. */
+/* Parses and checks the command line, and prints --help. Runs on the main thread. */
 #include "options.h"
 
 #include <ctype.h>
@@ -57,7 +57,7 @@ static const char help[] =
 	"\n"
 	"Exit status: 0, 1 for a failed connection or transfer, 2 for bad usage.\n";
 
-/* The letters only tell the options apart. -o, -O and -h alone have short forms. */
+/* The letters only identify the options. Only -o, -O and -h exist as short options. */
 static const struct option long_options[] = {
 	{ "listen", required_argument, NULL, 'l' },
 	{ "op", required_argument, NULL, 'p' },
@@ -294,7 +294,7 @@ static void take_option(struct options *options, int letter, const char *name, c
 	case 'V':
 		printf("haul-bench %s\n", haul_version());
 		exit(EXIT_SUCCESS);
-	default: /* getopt has said why */
+	default: /* getopt has already printed the error */
 		exit_with_hint();
 	}
 }

@@ -1,4 +1,4 @@
-/* What the command line asks for. Fixed before any thread starts. */
+/* The options from the command line. They do not change once a thread has started. */
 #pragma once
 
 #include <haul.h>
@@ -36,7 +36,7 @@ struct settings {
 
 /* A number that is 0 was not given. */
 struct options {
-	const char *listen, *address; /* neither: run a target in this process */
+	const char *listen, *address; /* if both are NULL, run a target in this process */
 	enum op op;
 	uint64_t sizes[SIZES_MAX];
 	unsigned size_count;
@@ -45,12 +45,12 @@ struct options {
 	uint64_t count, duration_ns, warmup_ns;
 	const char *transport; /* NULL for any */
 	bool reactor, verify, json, mappable, nic_atomics;
-	cpu_set_t cpus, target_cpus; /* empty: anywhere */
+	cpu_set_t cpus, target_cpus; /* an empty set means any CPU */
 	struct settings settings, target_settings;
 };
 
 /* Exits after --help, --version or bad usage. */
 void options_parse(struct options *options, int argc, char **argv);
 
-/* One line to stderr, under the program's name. */
+/* Prints one line to the standard error, after the program's name. */
 PRINTF(1, 2) void complain(const char *format, ...);

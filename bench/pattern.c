@@ -1,4 +1,4 @@
-/* Makes and checks --verify's bytes. Any thread. */
+/* Generates and checks the test pattern for --verify. Any thread. */
 #include "pattern.h"
 
 #include <endian.h>
@@ -8,7 +8,7 @@
 #define LOW_BITS 0x0101010101010101ULL
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ULL
 
-/* One to one, because the multiplier is odd. */
+/* This is a bijection, because the multiplier is odd. */
 static uint64_t mix(uint64_t value)
 {
 	value = (value ^ value >> 32) * GOLDEN_RATIO;

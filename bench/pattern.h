@@ -1,6 +1,7 @@
 /*
- * The bytes that --verify moves, the same on every host. They depend on their place and on a key.
- * Each byte differs from the one that the key before gives, so even one missing byte shows.
+ * The test pattern for --verify, which is the same on every host. Each byte depends on its offset
+ * and on a key. Every byte changes from one key to the next, so the check detects even one byte
+ * that was not transferred.
  */
 #pragma once
 
@@ -11,8 +12,11 @@ uint64_t pattern_word(uint64_t key, uint64_t index);
 
 void pattern_fill(uint8_t *bytes, uint64_t length, uint64_t key);
 
-/* The offset of the first wrong byte, or `length`. */
+/* Returns the offset of the first wrong byte, or `length` if all are right. */
 uint64_t pattern_mismatch(const uint8_t *bytes, uint64_t length, uint64_t key);
 
-/* Changes if any byte does. For messages, which do not say where in the pattern they belong. */
+/*
+ * A checksum that changes if any byte does. It is used for messages, because a message does not say
+ * which part of the pattern it holds.
+ */
 uint64_t pattern_digest(const uint8_t *bytes, uint64_t length);

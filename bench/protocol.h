@@ -1,8 +1,8 @@
 /*
- * What a client and the target say to each other. Numbers are little-endian.
+ * The protocol between haul-bench's client and its target. Numbers are little-endian.
  *
- * A client has one span at the target. It asks for a new one for each size, and the last goes when
- * the client does.
+ * Each client has one span, which is a range of the target's memory that its ops use. It asks for a
+ * new span for each op size. The target frees the last one when the client's session ends.
  */
 #pragma once
 
@@ -13,13 +13,13 @@ enum method {
 	METHOD_SINK = 1, /* a message, which is dropped */
 	METHOD_DIGEST,   /* a message, which is counted and digested */
 	METHOD_ECHO,     /* a call, whose reply is its payload */
-	METHOD_LEND,     /* a call with an offset and a loan, which is read to there in the span */
+	METHOD_LEND,     /* a call with a loan, which is read into the span at a given offset */
 
 	/* Calls with a struct request, which get a struct answer. */
-	METHOD_ATTACH, /* length, rights, mappable: gives a ticket for a zeroed span */
-	METHOD_FILL,   /* offset, length, key: puts the pattern there */
-	METHOD_CHECK,  /* offset, length, key: fails unless the pattern is there */
-	METHOD_TALLY,  /* gives the messages and digest of METHOD_DIGEST since the attach */
+	METHOD_ATTACH, /* length, rights, mappable: returns a ticket for a zeroed span */
+	METHOD_FILL,   /* offset, length, key: writes the pattern to that range */
+	METHOD_CHECK,  /* offset, length, key: fails unless that range has the pattern */
+	METHOD_TALLY,  /* returns the count and digest of METHOD_DIGEST since the attach */
 	METHOD_END
 };
 

@@ -24,7 +24,7 @@ void report_take_reading(struct reading *reading, struct haul_engine *engine, ha
 	}
 }
 
-/* The one in use at the end, unless the peer was down by then. */
+/* The transport in use at the end of the run, or at the start if the peer was down at the end. */
 static enum haul_transport transport_of(const struct report *report)
 {
 	return report->after.transport ? report->after.transport : report->before.transport;
@@ -107,7 +107,7 @@ static void print_json_string(const char *text)
 	putchar('"');
 }
 
-/* Only the rails that carried something. */
+/* Prints only the rails that carried data. */
 static void print_json_rails(const struct report *report)
 {
 	const char *separator = "";

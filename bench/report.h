@@ -1,4 +1,4 @@
-/* The figures for one size, and how they are printed. */
+/* Collects and prints the results for one op size. */
 #pragma once
 
 #include "stream.h"
@@ -27,7 +27,7 @@ struct report {
 
 void report_take_reading(struct reading *reading, struct haul_engine *engine, haul_peer peer);
 
-/* Says what is measured, over which transport, and why the better ones were passed over. */
+/* Prints what is measured, which transport is used, and why no preferred transport is. */
 void report_print_heading(const struct options *options, struct haul_engine *engine, haul_peer peer,
 			  const struct report *first);
 void report_print_row(const struct options *options, const struct report *report);

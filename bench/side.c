@@ -1,4 +1,4 @@
-/* Opens an engine as the command line says, and places threads. Main thread. */
+/* Opens an engine with the command line's settings, and places threads. Runs on the main thread. */
 #include "side.h"
 
 #include <errno.h>

@@ -1,24 +1,29 @@
-/* What the client and the target have in common: an engine, and threads placed beside it. */
+/* Code that the client and the target share: opening an engine, and placing threads on CPUs. */
 #pragma once
 
 #include <pthread.h>
 
 #include "options.h"
 
-/* For what a call of haul's returned, when its arguments came from the command line. */
+/*
+ * Converts the result of a haul call whose arguments came from the command line to an exit status.
+ */
 int side_exit_status(int error);
 
-/* `more` may be NULL. Complains of a failure, and returns the exit status. */
+/* Opens an engine. `more` may be NULL. Prints any error, and returns the exit status. */
 int side_open(const struct options *options, const cpu_set_t *cpus, const struct settings *more,
 	      struct haul_engine **engine);
 
-/* Opens the queue of thread `index`, on its worker. Complains of a failure. */
+/* Opens the queue of thread `index`, on its worker. Prints any error. */
 struct haul_queue *side_open_queue(struct haul_engine *engine, unsigned index, uint32_t depth);
 
-/* A reactor takes one of `cpus`. Other threads roam over them, to keep clear of the workers. */
+/*
+ * Returns the CPUs for thread `index`. A reactor is pinned to one of `cpus`. Any other thread may
+ * use all of them, so that the scheduler can keep it away from the workers.
+ */
 cpu_set_t side_thread_cpus(const struct options *options, const cpu_set_t *cpus, unsigned index);
 
-/* Complains of a failure. */
+/* Prints any error. */
 bool side_start_thread(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(void *), void *arg);
 
 /* Gives the client and a target in this process half of the CPUs each, if there are enough. */

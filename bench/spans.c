@@ -1,4 +1,6 @@
-/* Makes, finds and frees the clients' spans, within a bound. The target's threads. */
+/*
+ * Creates, finds and frees the clients' spans, within a memory limit. Runs on the target's threads.
+ */
 #include "spans.h"
 
 #include <inttypes.h>
@@ -21,7 +23,9 @@ void spans_destroy(struct spans *spans)
 	pthread_mutex_destroy(&spans->lock);
 }
 
-/* Returns a number that no other span has had, or 0 if there is no room. */
+/*
+ * Reserves memory for a span. Returns a unique serial number, or 0 if the limit would be exceeded.
+ */
 static uint64_t reserve(struct spans *spans, uint64_t length)
 {
 	uint64_t serial = 0;
@@ -62,7 +66,7 @@ static bool expose(struct haul_engine *engine, struct span *span, uint64_t seria
 		    haul_expose(engine, name, span->base, span->length, rights, &span->share))
 			return false;
 	}
-	/* This also takes the page faults before the clock starts. */
+	/* This also causes the page faults now, before the measurement starts. */
 	memset(span->base, 0, span->length);
 	return true;
 }

@@ -1,4 +1,7 @@
-/* The memory that the target lends to its clients. Any of its threads may make any call. */
+/*
+ * Spans: the memory that the target exposes to its clients, one span for each. Any of the target's
+ * threads may call these functions.
+ */
 #pragma once
 
 #include <haul.h>
@@ -9,7 +12,7 @@
 struct span {
 	struct span *next;
 	haul_peer peer;
-	unsigned holds; /* the list's, and one for each user */
+	unsigned holds; /* references: one for the list, and one for each user */
 	struct haul_share *share;
 	uint8_t *base;
 	uint64_t length;
@@ -30,13 +33,16 @@ void spans_init(struct spans *spans, struct haul_engine *engine);
 /* No span may be held. */
 void spans_destroy(struct spans *spans);
 
-/* Gives the peer a zeroed span in place of its last, and holds it. Otherwise says why not. */
+/*
+ * Replaces the peer's span with a new, zeroed one, and returns a reference to it. On failure,
+ * returns NULL and describes the failure in `error`.
+ */
 struct span *spans_attach(struct spans *spans, haul_peer peer, uint64_t length, uint32_t rights,
 			  bool mappable, char error[HAUL_TEXT_MAX]);
 
 /* The peer's span, if it has one, is freed once nobody holds it. */
 void spans_detach(struct spans *spans, haul_peer peer);
 
-/* NULL if the peer has none. */
+/* Returns a reference to the peer's span, or NULL if it has none. spans_drop() releases it. */
 struct span *spans_hold(struct spans *spans, haul_peer peer);
 void spans_drop(struct spans *spans, struct span *span);

@@ -1,6 +1,8 @@
 /*
- * The loop that is measured, on a client thread. It reads the clock once for each reap, and an op's
- * `user` is the time of its submission, so it keeps no state for an op.
+ * The loop that is measured. Runs on a client thread.
+ *
+ * To keep its own cost low, it reads the clock only once for each reap. It needs no state for each
+ * op, because an op's `user` field holds the time of its submission.
  */
 #include "stream.h"
 
@@ -88,7 +90,7 @@ static void init_op(const struct stream *stream, struct haul_op *op, struct haul
 		op->method = METHOD_LEND;
 		op->len = sizeof(*stream->offsets);
 		break;
-	case OP_CAS: /* 0 for 0, which always swaps */
+	case OP_CAS: /* compares with 0 and stores 0, so it always swaps */
 		*op = (struct haul_op){ .kind = HAUL_OP_CAS };
 		break;
 	default:
@@ -140,7 +142,7 @@ const struct answer *stream_ask(struct stream *stream, enum method method, struc
 	struct answer *answer = &stream->exchange->answer;
 	const struct haul_op call = {
 		.kind = HAUL_OP_CALL,
-		/* A dead address is reported at once. Later, haul rides out what it can. */
+		/* Fail at once for a dead address. Later calls wait for haul to reconnect. */
 		.flags = method == METHOD_ATTACH ? HAUL_FAIL_FAST : 0,
 		.peer = stream->peer,
 		.method = method,
@@ -236,7 +238,7 @@ static void submit_bulk(struct stream *stream, uint64_t now)
 		stream->bulk_start_ns = now;
 }
 
-/* Missing a --deadline is a thing to measure, as long as the target is there. */
+/* An op that misses --deadline is counted but does not stop the run, if the target is still up. */
 static bool tolerable(const struct stream *stream, const struct haul_result *result)
 {
 	struct haul_peer_info info;
@@ -267,7 +269,10 @@ static void take_bulk(struct stream *stream, const struct haul_result *result, u
 	stream->bulk_start_ns = 0;
 }
 
-/* Neighbours that were submitted together make one sample. Returns how many ops it took. */
+/*
+ * Adds results to the statistics. Consecutive results that were submitted together are added in one
+ * step. Returns the number of measured ops among them.
+ */
 static unsigned take_results(struct stream *stream, const struct haul_result *results,
 			     unsigned count, uint64_t now)
 {

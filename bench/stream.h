@@ -1,4 +1,4 @@
-/* One client thread's ops. */
+/* A stream: the ops of one client thread, with their buffers and statistics. */
 #pragma once
 
 #include "histogram.h"
@@ -21,7 +21,7 @@ struct stats {
 };
 
 struct stream {
-	/* Given before stream_open(). */
+	/* The caller sets these before stream_open(). */
 	const struct options *options;
 	struct shape shape;
 	struct haul_engine *engine;
@@ -50,27 +50,30 @@ struct stream {
 	struct stats stats;
 };
 
-/* Complains of a failure. stream_close() is needed either way. */
+/* Prints any error. Call stream_close() even if this fails. */
 bool stream_open(struct stream *stream);
 void stream_close(struct stream *stream);
 
-/* Keeps the first failure's words, and halts the stream. */
+/* Halts the stream, and records the message if this is its first failure. */
 PRINTF(2, 3) void stream_fail(struct stream *stream, const char *format, ...);
 
 /*
- * Makes a call and waits for it, with no op in flight. The request is in the host's byte order.
- * The answer lasts until the next call, and is NULL after a failure.
+ * Makes a call and waits for it. No other op may be in flight. The request is in the host's byte
+ * order. Returns the answer, which is valid until the next call, or NULL on failure.
  */
 const struct answer *stream_ask(struct stream *stream, enum method method, struct request request);
 
-/* Submits until `count` ops or `end_ns`, and waits for them all. Returns how many there were. */
+/*
+ * Submits ops until it has submitted `count` or the time is `end_ns`, and waits for all of them.
+ * Returns the number of ops.
+ */
 uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns);
 
-/* In verify.c. The same, in passes over the span, each of which is checked. */
+/* In verify.c. Like stream_run(), but runs in passes over the span, and checks each pass. */
 void verify_run(struct stream *stream, uint64_t count, uint64_t end_ns);
 
 /* Puts a pattern on both sides for the first pass to replace. */
 void verify_prepare(struct stream *stream);
 
-/* Checks that the target has had exactly these messages from the whole client. */
+/* Checks that the target has received exactly these messages from all of the client's threads. */
 void verify_messages(struct stream *stream, uint64_t messages, uint64_t digest);

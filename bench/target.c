@@ -1,4 +1,7 @@
-/* The target: a server for each worker, with its own thread and queue, that answers protocol.h. */
+/*
+ * The target, which serves the methods of protocol.h. It has one server for each worker, and each
+ * server has its own thread and queue.
+ */
 #include "target.h"
 
 #include <endian.h>
@@ -16,7 +19,7 @@
 #define REAP_MAX 128
 #define STOP_POLL_MS 250
 
-/* A loan on its way into a span. */
+/* A read that copies a client's lent buffer into a span. */
 struct pull {
 	struct pull *next;
 	struct haul_message *call;
@@ -31,7 +34,7 @@ struct server {
 	bool started;
 	/* Pulls that wait for room on the queue. Message credits bound them. */
 	struct pull *waiting, **waiting_end;
-	/* A result makes at most one reply, and those of one reap go as one batch. */
+	/* Each result causes at most one reply. The replies for one reap are one batch. */
 	unsigned reply_count;
 	struct haul_op replies[REAP_MAX];
 };
@@ -124,7 +127,7 @@ static void take_request(struct server *server, struct haul_message *call)
 	reply(server, call, answer, sizeof(*answer), HAUL_FREE);
 }
 
-/* A call that is released fails at its caller. */
+/* Replies to the call on success. Otherwise releases it, which makes the client's call fail. */
 static void end_pull(struct server *server, struct pull *pull, bool done)
 {
 	if (done)
@@ -194,7 +197,7 @@ static void take_message(struct spans *spans, struct haul_message *message)
 		message->method == METHOD_DIGEST ? spans_hold(spans, message->peer) : NULL;
 
 	if (span) {
-		/* The digest first: a tally that counts this message then includes it. */
+		/* Add the digest first, so that a tally that counts this message includes it. */
 		atomic_fetch_add(&span->digest, pattern_digest(message->data, message->len));
 		atomic_fetch_add(&span->messages, 1);
 		spans_drop(spans, span);

@@ -1,6 +1,8 @@
 /*
- * --verify, on a client thread. A pass moves a fresh pattern through each slot once. Then the side
- * that received it checks every byte, so a wrong, misplaced or missing one ends the run.
+ * Implements --verify. Runs on a client thread.
+ *
+ * Each pass transfers a new pattern through every slot once. The side that received the data then
+ * checks every byte, so a wrong, misplaced or missing byte ends the run.
  */
 #include <endian.h>
 #include <inttypes.h>
@@ -93,7 +95,7 @@ void verify_prepare(struct stream *stream)
 {
 	const uint64_t length = stream->shape.slots * stream->shape.size;
 
-	/* Threads and clients get keys far apart, so that each other's bytes do not pass. */
+	/* Each thread uses very different keys, so another thread's data fails the check. */
 	stream->key = pattern_word(now_ns(), (uint64_t)gettid());
 	pattern_fill(stream->data, length, stream->key);
 	if (stream->echoes)
@@ -107,7 +109,7 @@ void verify_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 		uint64_t ops = MIN(count, stream->shape.slots);
 
 		begin_pass(stream, ops);
-		/* However long that took, a pass moves something. */
+		/* Every pass must transfer something, even if preparing it used up the time. */
 		ops = stream_run(stream, ops, MAX(end_ns, now_ns() + NS_PER_MS));
 		if (!stream->halted)
 			end_pass(stream, ops);

@@ -1,4 +1,4 @@
-/* Options, errors and the engine, the same for every command. The main thread. */
+/* Parses the common options, prints errors and opens the engine. Runs on the main thread. */
 #include "cli/cli.h"
 
 #include <stdarg.h>

@@ -1,4 +1,6 @@
-/* What the commands of `haul` share: options, the engine, and output. The main thread. */
+/*
+ * Code that all commands of `haul` share: options, the engine, and output. Runs on the main thread.
+ */
 #pragma once
 
 #include <getopt.h>
@@ -10,7 +12,10 @@
 #define NS_PER_S 1000000000u
 #define CLI_SETTINGS_MAX 128
 
-/* Every command's table of long options ends with these. Its own values start at CLI_OWN. */
+/*
+ * Every command's table of long options ends with CLI_OPTIONS. The values of a command's own
+ * options start at CLI_OWN.
+ */
 enum {
 	CLI_JSON = 256,
 	CLI_VERSION,
@@ -48,7 +53,10 @@ extern const struct command serve_command, cp_command, ls_command;
 
 void cli_help(const struct cli *cli);
 
-/* Returns the command's next option of its own, or -1. `shorts` includes "ho:". */
+/*
+ * Handles the common options, and returns the next option that is specific to the command, or -1 at
+ * the end. `shorts` must include "ho:".
+ */
 int cli_option(struct cli *cli, const char *shorts, const struct option *longs);
 void cli_operands(const struct cli *cli, int least, int most);
 uint64_t cli_time(const struct cli *cli, const char *option, const char *text);
@@ -59,20 +67,23 @@ __attribute__((noreturn, format(printf, 2, 3))) void cli_misuse(const struct cli
 /* Prints one line, escaped, to the standard error. Returns EXIT_FAILURE. */
 __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
 
-/* Opens an engine with the command's defaults under the user's settings. NULL after an error. */
+/*
+ * Opens an engine with the command's defaults, which the user's settings override. On failure,
+ * prints the error and returns NULL.
+ */
 struct haul_engine *cli_engine(const struct cli *cli, const char *defaults);
 
 uint64_t cli_now(void);
 
 /* ---- print.c ---- */
 
-/* With backslashes for whatever could mislead a terminal, or a reader of lines. */
+/* Prints text, escaping any byte that could confuse a terminal or a program that reads lines. */
 void print_escaped(FILE *out, const char *text, size_t length);
 
 #define SIZE_TEXT 16
 const char *size_text(char text[SIZE_TEXT], double bytes);
 
-/* One JSON value to a line of the standard output. `key` is NULL outside an object. */
+/* Prints JSON to the standard output, one value per line. `key` is NULL outside an object. */
 struct json {
 	unsigned depth;
 	bool comma;

@@ -1,11 +1,12 @@
 /*
- * The steps of a copy, each of which starts a call and names the step that follows it.
+ * The steps of a copy. Each step starts a call, and names the function that handles its reply. Runs
+ * on the main thread.
  *
  *	directory:   (LIST -> PUT)...                  then, after its children, SEAL
  *	large file:  OPEN -> CREATE -> (READ -> WRITE)...  then CLOSE -> COMMIT
  *
- * What LIST or READ left in a job's buffer goes on unchanged, with the checksum that the source
- * gave it. Small files and links travel inside the listing. The main thread.
+ * The data that LIST or READ puts in a job's buffer is passed to the destination unchanged, with
+ * the checksum that the source computed. Small files and links are included in the listing.
  */
 #include "cli/copy.h"
 
@@ -42,7 +43,7 @@ void copy_fail(struct copy *copy, const char *action, const struct end *end, con
 		 end->peer ? "/" : "", path, reason);
 }
 
-/* Reports the job's failed call, once for an item. */
+/* Reports the job's failed call. Only the first failure of each item is reported. */
 static void fail_item(struct job *job, bool at_source)
 {
 	struct item *item = job->item;
@@ -97,7 +98,7 @@ static void finished(struct job *job, int error)
 		release(job);
 }
 
-/* Nothing hangs on the source's answer to CLOSE. */
+/* Commits or closes the destination file. An error from closing the source does not matter. */
 static void finish_target(struct job *job, int error)
 {
 	struct item *item = job->item;
@@ -113,7 +114,10 @@ static void finish_target(struct job *job, int error)
 		finished(job, 0);
 }
 
-/* Drops the job's reference. It goes idle, unless that was the last. */
+/*
+ * Drops the job's reference to its item. If that was the last reference, the job goes on to finish
+ * the item. Otherwise the job becomes idle.
+ */
 static void release(struct job *job)
 {
 	struct item *item = job->item;
@@ -169,7 +173,7 @@ static void chunk_read(struct job *job, int error)
 	if (error) {
 		abandon(job, true);
 	} else if (!reply.length) {
-		/* A hole, which may reach far beyond the chunks that have been asked for. */
+		/* A hole. It may extend far beyond the chunks that have been requested. */
 		const uint64_t end = MIN(reply.next - reply.next % FILE_CHUNK, item->attr.size);
 
 		item->copy->progress.done += end > item->cursor ? end - item->cursor : 0;
@@ -250,7 +254,10 @@ static void add_child(struct item *parent, const char *source, const char *targe
 	parent->refs++;
 }
 
-/* Follows up an entry that failed, or that is more than PUT could make. */
+/*
+ * Handles an entry that PUT did not complete: reports its error, or queues it as a directory or a
+ * large file.
+ */
 static void pursue(struct item *parent, const struct file_entry *entry, int put_error)
 {
 	const struct file_attr *attr = &entry->head.attr;
@@ -293,7 +300,10 @@ static void take_entry(struct item *parent, const struct file_entry *entry, int 
 	}
 }
 
-/* Goes through the batch in the job's buffer. `put` has its statuses, unless only measuring. */
+/*
+ * Handles each entry of the batch in the job's buffer. `put` is the PUT call, which has a status
+ * for each entry, or NULL if there was no PUT.
+ */
 static void take_batch(struct job *job, size_t length, const struct file_call *put)
 {
 	struct file_batch batch = { .wire = job->client->call.buf, .left = length };
@@ -373,7 +383,7 @@ static struct items *next_list(struct copy *copy)
 	return SLIST_EMPTY(&copy->pending) ? NULL : &copy->pending;
 }
 
-/* Gives work to the idle jobs. Returns false once there is none, in hand or waiting. */
+/* Gives work to the idle jobs. Returns false once no work is running or queued. */
 static bool employ(struct copy *copy)
 {
 	bool busy = false;

@@ -1,4 +1,7 @@
-/* Copies files and trees from any end to another, many at a time. The main thread. */
+/*
+ * Copies files and directory trees between two ends (see job.h), several files at a time. Runs on
+ * the main thread.
+ */
 #pragma once
 
 #include <signal.h>
@@ -11,10 +14,10 @@ struct item {
 	SLIST_ENTRY(item) link;
 	struct copy *copy;
 	struct item *parent;
-	unsigned refs; /* from a list, from jobs and from children. The last one finishes it */
+	unsigned refs; /* from a list, jobs and children. Dropping the last finishes the item */
 	struct end *from;
 	struct file_attr attr;
-	uint64_t avoid;  /* the id of the tree's copy, which the walk must not enter */
+	uint64_t avoid;  /* the id of the destination directory, which the walk must not enter */
 	uint64_t cursor; /* where its next LIST or READ starts */
 	uint64_t source_handle, target_handle;
 	bool source_open, target_open, failed;
@@ -27,17 +30,20 @@ SLIST_HEAD(items, item);
 struct copy {
 	struct jobs *jobs;
 	struct end *to;
-	uint64_t patience; /* with a server that is down, in nanoseconds */
+	uint64_t patience; /* how long to wait for a server that is down, in nanoseconds */
 	const volatile sig_atomic_t *interrupted;
 	bool measuring; /* only add up the sizes, for the progress bar */
 	bool stopping;
-	/* Stacks. Going deep first keeps them short; serving open files first keeps those few. */
+	/*
+	 * Two stacks of items. Working depth first keeps them short. `open` is served before
+	 * `pending`, so that few files are open at a time.
+	 */
 	struct items open, pending;
 	struct progress progress;
 	uint64_t files, directories, links, bytes, errors;
 };
 
-/* Returns "directory/name" for free(), or NULL. */
+/* Returns "directory/name", which the caller must free, or NULL if memory has run out. */
 char *path_join(const char *directory, const char *name);
 
 /* Queues a regular file, or a directory whose target exists. Returns NULL after an error. */

@@ -1,4 +1,4 @@
-/* `haul cp`: works out what each operand means, as cp does, and runs the copy. */
+/* `haul cp`: interprets the operands as cp(1) does, and runs the copy, on the main thread. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -11,7 +11,10 @@
 
 #define PATIENCE_DEFAULT (15ull * NS_PER_S)
 #define LINKS_MAX 40
-/* A call may have to wait for a slow disk. A dead server is noticed sooner, by --wait. */
+/*
+ * The time-out is long because a call may wait for a slow disk. --wait detects a dead server
+ * sooner.
+ */
 #define ENGINE_DEFAULTS "workers=1 pin=no timeout=600s log_level=error"
 
 struct cp {
@@ -22,7 +25,7 @@ struct cp {
 	bool into; /* the destination is a directory to put things in */
 };
 
-/* A path in its two parts, with no slash at the end. */
+/* A path with no trailing slash, and its directory and last name. */
 struct place {
 	char path[FILE_PATH_MAX];
 	char directory[FILE_PATH_MAX];
@@ -53,7 +56,7 @@ static int place_set(struct place *place, const char *directory, const char *nam
 	return 0;
 }
 
-/* A link's target in `entry` lasts until the job's next call that has a buffer. */
+/* A link's target in `entry` is valid until the job's next call that uses the buffer. */
 static int stat_path(struct cp *cp, struct end *end, const char *path, bool follow,
 		     struct file_entry *entry)
 {
@@ -71,7 +74,10 @@ static int stat_path(struct cp *cp, struct end *end, const char *path, bool foll
 	return file_client_fail(client, file_error(entry->head.status));
 }
 
-/* Like cp, write to where a link leads. `id` is that of what is there now, or 0. */
+/*
+ * If the target is a symbolic link and `follow` is set, follows it, as cp(1) does. `id` receives
+ * the id of the existing file, or 0 if there is none.
+ */
 static int find_target(struct cp *cp, struct place *target, bool follow, uint64_t *id)
 {
 	for (unsigned i = 0; i < LINKS_MAX; i++) {
@@ -130,7 +136,7 @@ static int choose_target(const struct cp *cp, const char *source, bool is_direct
 	return file_client_fail(cp->job->client, error);
 }
 
-/* A link may not replace the file that it leads to, either. */
+/* Whether the file with this `id` is the source, or the file that a source link points to. */
 static bool is_same(struct cp *cp, struct end *from, const char *source,
 		    const struct file_attr *attr, uint64_t id)
 {
@@ -140,7 +146,7 @@ static bool is_same(struct cp *cp, struct end *from, const char *source,
 				  id == end.head.attr.id);
 }
 
-/* Readies the target, and queues what remains. Returns why it could not, or NULL. */
+/* Prepares the target, and queues the rest of the work. Returns an error message, or NULL. */
 static const char *plan(struct cp *cp, struct end *from, const char *source,
 			struct file_entry *entry, struct place *target)
 {
@@ -226,7 +232,7 @@ static void note_signal(int number)
 	interrupted = number;
 }
 
-/* The first signal lets the copy remove its partial files. A second one kills. */
+/* The first signal lets the copy remove its partial files. A second one kills the process. */
 static void catch_signals(void)
 {
 	static const int numbers[] = { SIGINT, SIGTERM, SIGHUP };

@@ -1,4 +1,4 @@
-/* `haul info`: what this host offers, what haul would use, and what to fix. */
+/* `haul info`: shows this host's RDMA ports and limits, what haul would use, and what to fix. */
 #include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ struct host {
 	size_t kernel_devices, numa_nodes;
 	rlim_t memlock;
 	uint64_t huge_size, huge_total, huge_free;
-	char transparent[16]; /* when the kernel uses huge pages unasked */
+	char transparent[16]; /* the kernel's setting for transparent huge pages */
 	const char *verdict;
 	unsigned advised;
 	const char *advice[ADVICE_MAX];
@@ -53,7 +53,7 @@ static size_t count_paths(const char *pattern)
 	return count;
 }
 
-/* What follows `key` on the first line of a file that has it, or "". */
+/* Finds the first line of a file that contains `key`, and returns the text after it, or "". */
 static const char *find_in(const char *path, const char *key, char line[LINE_MAX_SIZE])
 {
 	FILE *file = fopen(path, "re");

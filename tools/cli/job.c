@@ -1,4 +1,4 @@
-/* Sends each job's call to its end, and brings the answer back. The main thread. */
+/* Sends each job's call to its end, and delivers the reply. Runs on the main thread. */
 #include "cli/job.h"
 
 #include <errno.h>
@@ -86,7 +86,7 @@ struct end *jobs_end(struct jobs *jobs, const char *address)
 	return end;
 }
 
-/* On the main thread or one of the pool. */
+/* Runs on the main thread, or on a thread of the pool. */
 static void run_locally(struct task *task)
 {
 	struct job *job = (struct job *)task;
@@ -110,7 +110,7 @@ void job_call(struct job *job, struct end *end, job_fn *then)
 		if (job->error)
 			STAILQ_INSERT_TAIL(&jobs->ready, &job->task, link);
 	} else if (method == FILE_READ || method == FILE_WRITE) {
-		/* On several threads, chunks of one file would only fight over its lock. */
+		/* Stay on this thread: pool threads would only contend for the file's lock. */
 		STAILQ_INSERT_TAIL(&jobs->ready, &job->task, link);
 	} else {
 		pool_submit(&jobs->pool, &job->task);

@@ -1,6 +1,7 @@
 /*
- * Runs file calls side by side, each on an end: a server, or the local file system. A job makes
- * one call at a time and has a buffer. Everything here is for the main thread.
+ * Runs several file calls concurrently. Each call goes to an "end", which is a server or the local
+ * file system. A job has one buffer, and makes one call at a time. Only the main thread may use
+ * these functions.
  */
 #pragma once
 
@@ -15,14 +16,14 @@ struct end {
 	haul_peer peer; /* 0 for the local end */
 	char address[HAUL_ADDRESS_MAX];
 	uint64_t down_since;
-	bool reached; /* it has answered, and has not been given up */
+	bool reached; /* it has answered, and jobs_give_up() has not closed it */
 };
 
 struct job;
 typedef void job_fn(struct job *job, int error);
 
 struct job {
-	struct task task; /* first, so that a task is its job; it links the job when ready, too */
+	struct task task; /* first, so that a task can be cast to its job; also links `ready` */
 	struct jobs *jobs;
 	struct file_client *client;
 	job_fn *then;
@@ -39,7 +40,7 @@ struct jobs {
 	struct end *ends;
 	struct pool pool;
 	struct inbox inbox;
-	struct tasks ready; /* those whose turn needs no waiting */
+	struct tasks ready; /* jobs that can continue without waiting */
 	struct job job[JOBS];
 };
 
@@ -51,12 +52,15 @@ void jobs_close(struct jobs *jobs);
 /* Starts the call that the job's client has prepared. `then` runs from a later jobs_turn(). */
 void job_call(struct job *job, struct end *end, job_fn *then);
 
-/* Makes that call and waits for it, while no other is in flight. */
+/* Makes the prepared call and waits for it. No other call may be in flight. */
 int job_call_now(struct job *job, struct end *end);
 
-/* Continues the jobs whose calls are over, or waits a moment for one. */
+/* Continues the jobs whose calls have finished. If there are none, waits briefly. */
 void jobs_turn(struct jobs *jobs);
 
-/* Finds a server that has been down for `patience`, closes it, and says why it was. */
+/*
+ * Finds a server that has been down for `patience` nanoseconds, closes its session and returns it.
+ * `info` then says why it was down. Returns NULL if there is no such server.
+ */
 struct end *jobs_give_up(struct jobs *jobs, uint64_t now, uint64_t patience,
 			 struct haul_peer_info *info);

@@ -23,7 +23,10 @@ static int random_hex(char *text, size_t bytes)
 	return 0;
 }
 
-/* Returns an errno. An existing file may be a cluster's only copy of its key, so it is kept. */
+/*
+ * Returns an errno value. Never overwrites a file, because that file may be a cluster's only copy
+ * of its key.
+ */
 static int write_key(const char *path, const char *id)
 {
 	char key[2 * KEY_BYTES + 1];

@@ -11,7 +11,7 @@
 
 struct row {
 	struct file_entry_head head;
-	const char *target; /* of a link; it follows the name */
+	const char *target; /* a link's target, which is stored after the name */
 	char name[];
 };
 
@@ -46,7 +46,10 @@ static int add_row(struct listing *listing, const struct file_entry *entry, cons
 	return 0;
 }
 
-/* Makes the prepared call and adds what it returns, under `name` unless that is NULL. */
+/*
+ * Makes the prepared call, and adds the entries that it returns to the listing. If `name` is not
+ * NULL, it replaces the entry's name.
+ */
 static int fetch(struct listing *listing, const char *name)
 {
 	struct file_entry entry;
@@ -69,7 +72,7 @@ static int collect(struct listing *listing, const char *path)
 		file_client_prepare(client, FILE_LIST, path)->offset = at;
 		error = fetch(listing, NULL);
 	}
-	/* A file, or a link that leads nowhere or out of the served directory. */
+	/* The path may be a file, or a link that dangles or leaves the served directory. */
 	if (error == -ENOTDIR || error == -ENOENT || error == -EXDEV || error == -ELOOP) {
 		file_client_prepare(client, FILE_STAT, path);
 		error = fetch(listing, path);

@@ -1,4 +1,4 @@
-/* The `haul` command: finds the subcommand and runs it. */
+/* The `haul` command: finds the subcommand and runs it, on the main thread. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* `haul ping`: times round trips to any engine, and says how they travel and why. */
+/* `haul ping`: times round trips to any engine, and says which transport they use and why. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ struct ping {
 	uint64_t *times;
 };
 
-/* Every engine answers a lookup, if only to say that it knows no such name. */
+/* Uses a lookup, because every engine answers one, even if only with -ENOENT. */
 static bool round_trip(struct ping *ping)
 {
 	struct haul_ticket ticket;
@@ -54,7 +54,7 @@ static int by_value(const void *a, const void *b)
 
 static void measure(struct ping *ping)
 {
-	/* The first one waits for the handshake and a lane, so it is not timed. */
+	/* The first round trip waits for the handshake and a lane, so it is not timed. */
 	for (bool up = round_trip(ping); up && ping->done < ping->count;) {
 		const uint64_t start = cli_now();
 

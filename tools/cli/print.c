@@ -1,12 +1,12 @@
-/* Prints any bytes safely, for people or as JSON. */
+/* Prints arbitrary bytes safely, as text or as JSON. */
 #include <stdarg.h>
 #include <string.h>
 
 #include "cli/cli.h"
 
-#define LONE_BYTE 0xdc00u /* plus the byte: Python's way to carry what is not UTF-8 */
+#define LONE_BYTE 0xdc00u /* plus the byte: Python's "surrogateescape" for invalid UTF-8 */
 
-/* Decodes one character of UTF-8, or one byte that is not. Returns the bytes used. */
+/* Decodes one UTF-8 character, or one invalid byte. Returns the number of bytes used. */
 static size_t decode(const char *text, size_t length, uint32_t *code)
 {
 	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
@@ -28,7 +28,7 @@ static size_t decode(const char *text, size_t length, uint32_t *code)
 	return size;
 }
 
-/* Controls, line separators, changes of writing direction, and lone bytes. */
+/* Control characters, line separators, changes of writing direction, and invalid bytes. */
 static bool is_unsafe(uint32_t code)
 {
 	return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||

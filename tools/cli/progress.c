@@ -1,4 +1,4 @@
-/* Draws the progress bar: share done, bytes, rate and time left. The main thread. */
+/* Draws the progress bar: percentage, bytes, rate and time left. Runs on the main thread. */
 #include "cli/progress.h"
 
 #include <sys/ioctl.h>

@@ -1,4 +1,4 @@
-/* The progress bar, on the standard error. The main thread. */
+/* The progress bar, which is drawn on the standard error. Runs on the main thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,8 +11,8 @@ struct progress {
 	double rate; /* smoothed, in bytes a second */
 };
 
-/* Draws it, if it is enabled and due. */
+/* Draws the bar, if it is enabled and enough time has passed since it was last drawn. */
 void progress_update(struct progress *progress, uint64_t now);
 
-/* Wipes it, to make way for a message or the prompt. */
+/* Erases the bar, before a message or the shell's prompt is printed. */
 void progress_clear(struct progress *progress);

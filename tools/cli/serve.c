@@ -11,8 +11,8 @@
 #include "file/server.h"
 
 #define LISTEN_MAX 16
-#define CORES_MAX 32 /* by default; each brings buffers of its own */
-/* These bound the requests that wait for a buffer. */
+#define CORES_MAX 32 /* the default limit, because each core needs its own buffers */
+/* These settings limit how many requests can be waiting for a buffer. */
 #define REQUEST_LIMITS "max_peers=1024 credits=32 message_memory=16K"
 
 enum {
@@ -57,7 +57,7 @@ static int serve_store(const struct serve *serve, struct haul_engine *engine, st
 	const char *why;
 	int status = EXIT_SUCCESS, signal_number;
 
-	/* Before listening, so that no early call finds its method unserved. */
+	/* Start the server before listening, so that even the first call has a subscriber. */
 	if (server_start(engine, store, &server, &why))
 		return cli_fail("cannot start the server: %s", why);
 	if (server->cores[0].ring_error)
@@ -74,7 +74,7 @@ static int serve_store(const struct serve *serve, struct haul_engine *engine, st
 	return status;
 }
 
-/* Threads inherit the mask, which leaves these signals to sigwait(). */
+/* Blocks the stop signals. New threads inherit the mask, so only sigwait() receives them. */
 static void prepare_process(struct serve *serve)
 {
 	struct rlimit files;

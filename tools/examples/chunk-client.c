@@ -1,4 +1,7 @@
-/* chunk-client HOST:PORT put|get NUMBER [TIMEOUT_MS] moves a chunk from stdin, or to stdout. */
+/*
+ * Usage: chunk-client HOST:PORT put|get NUMBER [TIMEOUT_MS]
+ * Stores a chunk from the standard input, or fetches one to the standard output.
+ */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +15,7 @@ static const char *const outcomes[] = {
 	[HAUL_UNKNOWN] = "the server may have done it",
 };
 
-/* Returns the chunk's length. Whatever the result, the buffer is the caller's alone afterwards. */
+/* Returns the chunk's length. The buffer is safe to reuse afterwards, even if the call failed. */
 static uint32_t call(struct haul_queue *queue, struct haul_op op, uint32_t number,
 		     struct haul_loan loan)
 {

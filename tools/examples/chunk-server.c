@@ -1,6 +1,7 @@
 /*
- * chunk-server HOST:PORT keeps chunks in memory until it is killed. Each request has a buffer of
- * its own, so a put that fails or is abandoned leaves the old chunk whole.
+ * Usage: chunk-server HOST:PORT
+ * Keeps chunks in memory until it is killed. Each request has a buffer of its own, so a put that
+ * fails or is abandoned leaves the old chunk intact.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -9,7 +10,10 @@
 
 #include "chunk.h"
 
-/* Beyond this many, requests wait. They are small, and credits bound how many a client can send. */
+/*
+ * The most requests that are served at a time. Others wait. A waiting request is small, and credits
+ * limit how many a client can send.
+ */
 #define JOBS_MAX 4
 
 struct chunk {
@@ -43,7 +47,7 @@ static void reply(struct job *job, int error)
 	must(haul_submit(queue, &op, 1));
 }
 
-/* Returns an errno, or 0 once the job has its chunk and a buffer. */
+/* Finds the job's chunk and gets a buffer for it. Returns 0, or an errno value. */
 static int stage(struct job *job)
 {
 	const struct haul_message *request = job->request;
@@ -72,7 +76,7 @@ static void start(struct job *job)
 {
 	const struct haul_message *request = job->request;
 	const int error = stage(job);
-	/* If the client has given up meanwhile, its loan is revoked and this op is refused. */
+	/* If the client has abandoned the call, its loan is revoked and this op fails. */
 	const struct haul_op op = {
 		.kind = request->method == CHUNK_PUT ? HAUL_OP_READ : HAUL_OP_WRITE,
 		.flags = HAUL_FAIL_FAST | HAUL_VISIBLE,

@@ -1,6 +1,6 @@
 /*
- * What chunk-server and chunk-client agree on. A call carries a chunk's number and lends one
- * buffer. The server moves the bytes when it is ready, and replies with an errno, or 0.
+ * The protocol between chunk-client and chunk-server. A call carries a chunk's number and lends one
+ * buffer. The server moves the data when it is ready, and replies with an errno value, or 0.
  */
 #pragma once
 

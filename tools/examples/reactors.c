@@ -1,6 +1,7 @@
 /*
- * A reactor per core: each thread drives one of haul's workers from its own event loop, with no
- * hand-off between threads. The engine dials itself, and every reactor both calls and serves.
+ * One reactor per core: each thread drives one of haul's workers from its own event loop, so no op
+ * passes between threads. The engine connects to itself, and every reactor both makes and serves
+ * calls.
  */
 #include <err.h>
 #include <haul.h>
@@ -50,7 +51,7 @@ static void ask(struct reactor *reactor)
 	must(haul_submit(reactor->queue, &op, 1));
 }
 
-/* A request's memory lasts until its reply has a result, so the reply can be made in place. */
+/* A request's memory is valid until its reply has a result, so the reply can reuse it. */
 static void serve(struct reactor *reactor, struct haul_message *request)
 {
 	const struct haul_op op = {
@@ -102,7 +103,7 @@ static void *run_reactor(void *arg)
 	return NULL;
 }
 
-/* Gives each of the allowed CPUs a reactor, up to the most. Returns how many. */
+/* Assigns a reactor to each allowed CPU, up to the maximum. Returns the number of reactors. */
 static unsigned choose_cpus(struct reactor *reactors)
 {
 	unsigned count = 0;

@@ -1,10 +1,11 @@
 /*
- * Write aside, sync, rename. Any thread.
+ * Writes a file under a hidden name, then syncs and renames it. Any thread.
  *
- * The hidden name follows from the real one, so a rerun finds its leftovers without a search. Two
- * copies may therefore meet on it, and the later one takes it over. Neither can publish the other's
- * half-written file, because the name is only renamed or removed by whoever holds the lock of the
- * file that it names, and has checked that it still does.
+ * The hidden name is derived from the final name, so a repeated copy finds the leftover file
+ * without a search. Two copies to one name therefore use the same hidden name, and the later copy
+ * takes it over. Neither can publish the other's half-written file, because a copy renames or
+ * removes the hidden name only after it has locked the file, and checked that the name still refers
+ * to that file.
  */
 #include "file/aside.h"
 
@@ -38,7 +39,7 @@ static bool claim(int dir, const char *hidden, int fd)
 {
 	struct stat held, named;
 
-	/* A file system without locks leaves only the comparison. */
+	/* On a file system without locks, only the comparison below protects the file. */
 	if (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
 		return false;
 	return !fstat(fd, &held) && !fstatat(dir, hidden, &named, AT_SYMLINK_NOFOLLOW) &&
@@ -52,7 +53,7 @@ static int evict(int dir, const char *hidden)
 
 	if (fd < 0 && errno != EACCES && errno != ELOOP)
 		return errno == ENOENT ? 0 : -errno;
-	/* A leftover that already has its final mode may be unreadable, and must still go. */
+	/* A leftover file may be unreadable because of its final mode. Remove it anyway. */
 	if ((fd < 0 || claim(dir, hidden, fd)) && unlinkat(dir, hidden, 0))
 		error = -errno;
 	if (fd >= 0)
@@ -60,7 +61,7 @@ static int evict(int dir, const char *hidden)
 	return error;
 }
 
-/* A rename would as happily replace /dev/null. */
+/* Refuses to replace special files. Without this check, rename() could replace /dev/null. */
 static int check_replaceable(int dir, const char *name)
 {
 	struct stat st;
@@ -109,7 +110,7 @@ void aside_close(struct aside *aside)
 	close(aside->fd);
 }
 
-/* A link is whole from the start, so it needs no lock. */
+/* A link is created complete in one step, so it needs no lock. */
 int aside_symlink(int dir, const char *name, const char *target)
 {
 	char hidden[ASIDE_NAME_SIZE];

@@ -1,4 +1,7 @@
-/* A file that is written under a hidden name, and takes its real one when it is whole. */
+/*
+ * A file that is written under a hidden name ("aside"), and renamed when it is complete. Any
+ * thread.
+ */
 #pragma once
 
 #include "file/protocol.h"
@@ -6,7 +9,7 @@
 #define ASIDE_NAME_SIZE sizeof(".haul-0123456789abcdef.part")
 
 struct aside {
-	int dir; /* the caller's */
+	int dir; /* owned by the caller */
 	int fd;
 	bool published;
 	char hidden[ASIDE_NAME_SIZE];
@@ -15,7 +18,10 @@ struct aside {
 
 bool aside_is_hidden_name(const char *name);
 
-/* Removes what an earlier copy to the same name left, even one that is still running. */
+/*
+ * Creates the hidden file. First removes the hidden file of any earlier copy to the same name, even
+ * if that copy is still running.
+ */
 int aside_create(struct aside *aside, int dir, const char *name);
 
 /* Syncs the file and renames it. Syncing the directory is left to the caller. */

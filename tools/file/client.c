@@ -1,11 +1,14 @@
-/* Turns file calls into haul's ops, and results back into answers. The queue's thread. */
+/* Turns file calls into haul ops, and their results into replies. Runs on the queue's thread. */
 #include "file/client.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-/* A server that lost its link while fetching or filling the buffer asks for the call again. */
+/*
+ * If a server loses its connection while it reads or fills the buffer, it asks the client to send
+ * the call again. This limits the number of attempts.
+ */
 #define TRIES_MAX 8
 
 int file_url_parse(const char *text, struct file_url *url)

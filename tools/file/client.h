@@ -1,4 +1,4 @@
-/* Calls a file server. A client belongs to the thread that has its queue. */
+/* Makes calls to a file server. Only the thread that uses a client's queue may use the client. */
 #pragma once
 
 #include "file/protocol.h"
@@ -13,7 +13,7 @@ struct file_url {
 /* Splits "haul://HOST:PORT/PATH". Any other text is a local path. */
 int file_url_parse(const char *text, struct file_url *url);
 
-/* Carries one call at a time. It lives in the arena, and so does call.buf. */
+/* A client makes one call at a time. The struct and call.buf are allocated in the arena. */
 struct file_client {
 	struct file_call call;
 	struct haul_engine *engine;
@@ -32,19 +32,24 @@ struct file_client {
 struct file_client *file_client_new(struct haul_engine *engine, struct haul_queue *queue);
 void file_client_free(struct file_client *client);
 
-/* Starts a new call, keeping the buffer. A method that fills the buffer is lent all of it. */
+/*
+ * Prepares a new call, without changing the buffer's contents. If the method fills the buffer, the
+ * whole buffer is lent.
+ */
 struct file_request *file_client_prepare(struct file_client *client, enum file_method method,
 					 const char *path);
 
 int file_client_submit(struct file_client *client);
 
-/* Takes the op's result. Returns the call's error or 0, or -EINPROGRESS if it was sent again. */
+/*
+ * Handles the op's result. Returns 0, the call's error, or -EINPROGRESS if the call was sent again.
+ */
 int file_client_complete(struct file_client *client, const struct haul_result *result);
 
-/* Both steps, on a queue that has nothing else in flight. */
+/* Submits the call and waits for it. The queue must have no other op in flight. */
 int file_client_call(struct file_client *client);
 
-/* Notes why the call failed, and returns `error`. */
+/* Records why the call failed, and returns `error`. */
 int file_client_fail(struct file_client *client, int error);
 
 /* Checks what STAT or LIST put in the buffer, and starts reading it. */

@@ -12,11 +12,11 @@
 #include "file/wait.h"
 
 #define REAP_MAX 64
-/* A client that is frozen keeps a buffer no longer than this at a time. */
+/* The longest time for which one request of a frozen client can hold a buffer of the server. */
 #define LOAN_TIMEOUT_MS 10000
 
 struct request {
-	struct task task; /* first, so that a task is its request */
+	struct task task; /* first, so that a task can be cast to its request */
 	TAILQ_ENTRY(request) link;
 	struct core *core;
 	haul_peer peer;
@@ -92,7 +92,10 @@ static void reply(struct request *request, int error)
 		drop(request);
 }
 
-/* It fails at once if the client is down, which then asks again, or holds nothing if it is dead. */
+/*
+ * Reads or fills the client's buffer. The op fails at once if the client is down, so that a dead
+ * client holds no buffer of the server. A client that comes back sends the call again.
+ */
 static void move_loan(struct request *request, enum haul_kind kind, uint64_t length)
 {
 	const struct haul_op op = {
@@ -138,7 +141,7 @@ static void ring_step(struct request *request)
 	core->on_disk++;
 }
 
-/* On a thread of the pool. */
+/* Runs on a thread of the pool. */
 static void run_blocking(struct task *task)
 {
 	struct request *request = (struct request *)task;
@@ -187,7 +190,10 @@ static bool peer_is_full(const struct core *core, haul_peer peer)
 	return held >= PEER_BUFFERS;
 }
 
-/* A core that gets no buffer holds some, so the return of one of those brings it back here. */
+/*
+ * Gives buffers to waiting requests. If no buffer is available, this core already holds some. It
+ * runs this function again when it frees one, so no other core needs to wake it.
+ */
 static unsigned admit(struct core *core)
 {
 	unsigned count = 0;
@@ -229,7 +235,10 @@ static int check(struct request *request)
 	return 0;
 }
 
-/* Takes a call, or with no message the news that a peer's files will never be closed. */
+/*
+ * Accepts a call. A NULL `message` means that the peer has gone, and the server must close its
+ * files.
+ */
 static void arrive(struct core *core, haul_peer peer, struct haul_message *message)
 {
 	struct request *request = malloc(sizeof(*request));
@@ -260,7 +269,10 @@ static void replied(struct request *request, int status)
 {
 	const struct file_call *call = &request->call;
 
-	/* Nobody closes a file whose number never arrived, and its peer's clean-up may be past. */
+	/*
+	 * The client never learned this handle, so it cannot close it. The clean-up for the peer
+	 * may already have run, so close the file here.
+	 */
 	if (status && (call->method == FILE_OPEN || call->method == FILE_CREATE) &&
 	    !call->reply.status)
 		handle_close(request->core->server->store, request->peer, call->reply.handle);
@@ -314,7 +326,7 @@ static unsigned drain_ring(struct core *core)
 
 	if (core->ring_error)
 		return 0;
-	/* What the kernel refuses stays in the ring, and counts as work so that it is retried. */
+	/* Entries that the kernel refuses stay in the ring. Count them as work, to retry. */
 	if (io_uring_sq_ready(&core->ring)) {
 		io_uring_submit(&core->ring);
 		count++;
@@ -376,7 +388,7 @@ void *core_run(void *arg)
 		if (!work)
 			wait_for_work(core->queue, core->worker, core->inbox.fd, ring_fd, -1);
 	}
-	/* Those that hold a buffer have an op that names them, but its result is now ignored. */
+	/* Ops still point to the requests that hold buffers, but their results are ignored. */
 	drop_all(&core->waiting);
 	drop_all(&core->holding);
 	haul_queue_close(core->queue, forget, NULL);

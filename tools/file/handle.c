@@ -1,4 +1,4 @@
-/* Open files, by number and owner. Any thread; the store's lock guards the table. */
+/* The table of open files, by handle number and owner. Any thread; the store's lock guards it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -39,7 +39,7 @@ static bool insert(struct store *store, struct handle *handle)
 	return room;
 }
 
-/* Enters a copy of `opened` in the table, or closes it. */
+/* Adds a copy of `opened` to the table. On failure, closes the file. */
 static int admit(struct store *store, struct handle *opened, struct file_call *call)
 {
 	struct handle *handle = malloc(sizeof(*handle));
@@ -61,7 +61,7 @@ static int admit(struct store *store, struct handle *opened, struct file_call *c
 	return inserted ? 0 : -EMFILE;
 }
 
-/* Gives the caller a reference: a new one, or with `remove` the table's own. */
+/* Returns a new reference. With `remove`, removes the handle and returns the table's reference. */
 static struct handle *find(struct store *store, haul_peer owner, uint64_t number, bool remove)
 {
 	pthread_mutex_lock(&store->lock);
@@ -96,7 +96,10 @@ void handle_put(struct store *store, struct handle *handle)
 	}
 }
 
-/* Also clears O_NONBLOCK, which io_uring would take as a wish never to wait for the disk. */
+/*
+ * Turns on O_DIRECT if possible. Also clears O_NONBLOCK, because with that flag io_uring would fail
+ * instead of waiting for the disk.
+ */
 static bool go_direct(const struct store *store, int fd, bool aligned)
 {
 	if (aligned && store->root != AT_FDCWD && !fcntl(fd, F_SETFL, O_DIRECT))
@@ -139,7 +142,7 @@ int handle_open(struct store *store, haul_peer owner, struct file_call *call)
 	}
 	store_describe(store, &st, &call->reply.attr);
 
-	/* A last part of a block can be read directly, but not written in place. */
+	/* With O_DIRECT, a partial last block can be read, but not written in place. */
 	const bool aligned =
 		(call->request.flags & FILE_ALIGNED) && (!writable || st.st_size % FILE_BLOCK == 0);
 	struct handle handle = {

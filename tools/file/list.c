@@ -7,7 +7,7 @@
 
 #include "file/store.h"
 
-/* The room that an entry's content needs, with a byte more to see where it ends. */
+/* The space that an entry's content needs, plus one byte to detect that the content has grown. */
 static size_t content_room(const struct stat *st, bool with_files)
 {
 	if (S_ISLNK(st->st_mode))
@@ -17,7 +17,7 @@ static size_t content_room(const struct stat *st, bool with_files)
 	return 0;
 }
 
-/* Reads until the file ends or the room is full. */
+/* Reads until the end of the file, or until `room` bytes have been read. */
 static ssize_t read_small(int dir, const char *name, uint8_t *content, size_t room)
 {
 	const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -26,7 +26,7 @@ static ssize_t read_small(int dir, const char *name, uint8_t *content, size_t ro
 
 	if (fd < 0)
 		return -errno;
-	/* Getting just the size that was seen, with room to spare, saves asking again. */
+	/* A short read that reaches the size from stat() is the end: skip the extra read(). */
 	do {
 		got = read(fd, content + length, room - length);
 		length += got > 0 ? (size_t)got : 0;
@@ -85,7 +85,7 @@ int batch_stat(const struct store *store, struct file_call *call)
 	return error;
 }
 
-/* Returns false if the batch has no room for it. */
+/* Adds an entry to the batch. Returns false if it does not fit. */
 static bool add(const struct store *store, struct file_call *call, int dir, const char *name)
 {
 	uint8_t *wire = call->buf + call->reply.length;

@@ -1,4 +1,7 @@
-/* Threads for work that blocks, so that a queue's thread never does and syncs overlap. */
+/*
+ * A pool of threads for work that blocks. It keeps a queue's thread from blocking, and lets several
+ * syncs run at once.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +13,7 @@
 struct task {
 	STAILQ_ENTRY(task) link;
 	void (*run)(struct task *task);
-	struct inbox *inbox; /* where it goes once it has run */
+	struct inbox *inbox; /* where the task is delivered after it has run */
 };
 
 STAILQ_HEAD(tasks, task);
@@ -34,11 +37,11 @@ struct pool {
 int pool_start(struct pool *pool, unsigned threads);
 void pool_submit(struct pool *pool, struct task *task);
 
-/* Runs what is still queued first. */
+/* Runs the tasks that are still queued, and then stops the threads. */
 void pool_stop(struct pool *pool);
 
 int inbox_open(struct inbox *inbox);
 void inbox_close(struct inbox *inbox);
 
-/* Returns NULL if it is empty. */
+/* Returns NULL if the inbox is empty. */
 struct task *inbox_take(struct inbox *inbox);

@@ -36,7 +36,7 @@ static const struct file_rule rules[] = {
 
 #define STATUS_OTHER 1
 
-/* A status is an index here, so this only ever grows at its end. */
+/* A status is an index into this table, so add new entries only at the end. */
 static const struct {
 	int number;
 	const char *text;
@@ -127,7 +127,7 @@ static size_t encode(uint8_t *wire, const void *words, size_t size, size_t tail)
 	return FILE_PREFIX + size;
 }
 
-/* Words that the sender lacks read as 0, and those that it has beyond ours are skipped. */
+/* Words that the sender omitted read as 0. Words that this version does not know are skipped. */
 static int decode(const uint8_t *wire, size_t length, void *words, size_t size, struct tail *tail)
 {
 	struct prefix prefix;

@@ -1,4 +1,4 @@
-/* The file protocol's messages, as docs/file-protocol.md gives them. Any thread. */
+/* The file protocol's messages, which docs/file-protocol.md specifies. Any thread. */
 #pragma once
 
 #include <haul.h>
@@ -16,7 +16,7 @@
 #define FILE_PATH_MAX 4096u     /* bytes in a path or a link's target, with the NUL */
 #define FILE_NAME_MAX 256u      /* bytes in a name, with the NUL */
 #define FILE_REQUEST_MAX 8192u  /* bytes in a request of any version */
-#define FILE_REPLY_MAX 4096u    /* and in a reply */
+#define FILE_REPLY_MAX 4096u    /* bytes in a reply of any version */
 #define FILE_END UINT64_MAX     /* as `next`: nothing follows */
 
 enum file_method {
@@ -46,16 +46,19 @@ enum file_flags {
 };
 
 struct file_rule {
-	uint64_t flags; /* those that the method takes */
+	uint64_t flags; /* the flags that the method accepts */
 	uint32_t loan;  /* the server's right to the lent buffer; 0 if none is lent */
 	bool path;      /* it names a path, not a handle */
 	bool changes;   /* a read-only server refuses it */
 };
 
-/* The next four hold only 64-bit words, in wire order. A message grows at its very end. */
+/*
+ * The next four structs hold only 64-bit words, in wire order. Add new words only at the very end
+ * of a message.
+ */
 
 struct file_attr {
-	uint64_t id; /* equal for the same file, whichever program on its host reports it */
+	uint64_t id; /* identifies the file on its host, whichever program reports it */
 	uint64_t mode;
 	uint64_t size;
 	uint64_t sparse;
@@ -78,7 +81,7 @@ struct file_entry_head {
 	struct file_attr attr;
 };
 
-/* One item of a batch. Its pointers lead into the batch. */
+/* One entry of a batch. Its pointers point into the batch. */
 struct file_entry {
 	struct file_entry_head head;
 	const char *name;
@@ -104,7 +107,10 @@ struct file_call {
 
 const struct file_rule *file_rule(enum file_method method);
 
-/* Errors are negative errnos in memory and statuses on the wire, where hosts must agree. */
+/*
+ * In memory, errors are negative errno values. On the wire they are statuses, because errno values
+ * differ between hosts.
+ */
 uint8_t file_status(int error);
 int file_error(uint64_t status);
 const char *file_strerror(int error);
@@ -117,10 +123,10 @@ int file_request_decode(struct file_call *call, const uint8_t *wire, size_t leng
 size_t file_reply_encode(const struct file_call *call, uint8_t wire[FILE_REPLY_SIZE]);
 int file_reply_decode(struct file_call *call, const uint8_t *wire, size_t length);
 
-/* Whether a name stands for one thing inside its directory. */
+/* Whether `name` is valid as the name of one entry in a directory. */
 bool file_name_valid(const char *name);
 
-/* Where an entry's content will lie, so that it can be read straight into the batch. */
+/* Returns where an entry's content belongs, so that a file can be read straight into the batch. */
 uint8_t *file_entry_content(uint8_t *wire, const char *name);
 size_t file_entry_encode(const struct file_entry *entry, uint8_t *wire);
 

@@ -1,7 +1,8 @@
 /*
- * Makes a batch's small files, links and subdirectories in one directory. Any thread.
- * A group of files is written and sent on its way to the disk before the first is synced, so that
- * they share the wait for the disk and its journal.
+ * Creates a batch's small files, links and subdirectories in one directory. Any thread.
+ *
+ * Files are handled in groups. Writeback is started for the whole group before the first file is
+ * synced, so that the files share one wait for the disk and its journal.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -88,7 +89,7 @@ static int put_link(int dir, const struct file_entry *entry)
 	return error;
 }
 
-/* It is private and writable while it fills. SEAL gives it its own mode. */
+/* The directory is private and writable while it is filled. SEAL sets its final mode. */
 static int put_directory(int dir, const char *name)
 {
 	struct stat st;
@@ -102,7 +103,7 @@ static int put_directory(int dir, const char *name)
 
 	if (fd < 0)
 		return -errno;
-	/* If this fails, so will whatever needed it, with a better error. */
+	/* Ignore errors: a later step that needs the permissions will report a clearer one. */
 	if (!fstat(fd, &st) && (st.st_mode & S_IRWXU) != S_IRWXU)
 		fchmod(fd, (st.st_mode & ALLPERMS) | S_IRWXU);
 	close(fd);

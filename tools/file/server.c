@@ -1,4 +1,4 @@
-/* Starts and stops the file server's threads. The main thread. */
+/* Starts and stops the file server's threads. Runs on the main thread. */
 #include "file/server.h"
 
 #include <errno.h>

@@ -1,4 +1,7 @@
-/* Serves a store: a thread, a queue and an io_uring for each of the engine's workers. */
+/*
+ * The file server. For each of the engine's workers it has a "core": a thread, a queue and an
+ * io_uring.
+ */
 #pragma once
 
 #include <liburing.h>
@@ -6,10 +9,13 @@
 #include "file/pool.h"
 #include "file/store.h"
 
-/* Buffers of FILE_CHUNK bytes. They, and not the number of clients, set the server's memory. */
-#define CORE_BUFFERS 2    /* that a core can always have */
-#define SHARED_BUFFERS 48 /* that go to whichever cores ask first */
-#define PEER_BUFFERS 16   /* that one client may hold on a core */
+/*
+ * Numbers of buffers, each of FILE_CHUNK bytes. They determine the server's memory use, however
+ * many clients it has.
+ */
+#define CORE_BUFFERS 2    /* reserved for each core */
+#define SHARED_BUFFERS 48 /* shared by all cores, first come first served */
+#define PEER_BUFFERS 16   /* the most that one client may hold on one core */
 
 struct request;
 TAILQ_HEAD(requests, request);
@@ -22,10 +28,10 @@ struct core {
 	struct inbox inbox;
 	struct io_uring ring;
 	int ring_error;          /* why there is no ring; the pool then does its work */
-	struct requests waiting; /* for a buffer */
-	struct requests holding; /* one */
+	struct requests waiting; /* requests that wait for a buffer */
+	struct requests holding; /* requests that hold a buffer */
 	unsigned held;
-	unsigned on_disk; /* in the ring or the pool */
+	unsigned on_disk; /* requests that are in the ring or the pool */
 };
 
 struct server {
@@ -34,7 +40,7 @@ struct server {
 	struct pool pool;
 	_Atomic bool stopping;
 	pthread_mutex_t lock; /* guards the next three */
-	uint8_t **buffers;    /* a stack, so that the warmest is used next */
+	uint8_t **buffers;    /* a stack, so that the next buffer is likely to be cached */
 	unsigned spare, shared;
 	uint8_t *memory;
 	unsigned opened, running;

@@ -1,4 +1,4 @@
-/* Confines paths to the root, and hands each call to the part that does it. Any thread. */
+/* Keeps paths inside the root, and dispatches each call to its handler. Any thread. */
 #include "file/store.h"
 
 #include <errno.h>
@@ -11,7 +11,10 @@
 
 #include "file/transfer.h"
 
-/* A rename anywhere on the host makes the kernel give up a confined walk through "..". */
+/*
+ * With RESOLVE_BENEATH, the kernel fails a path that contains ".." if anything on the host is
+ * renamed at the same moment. Retry this many times.
+ */
 #define RESOLVE_TRIES 64
 #define STAT_BLOCK 512
 #define NS_PER_S 1000000000u
@@ -75,7 +78,7 @@ int store_set_attr(int fd, const struct file_attr *attr, bool directory)
 	return fchmod(fd, (mode_t)attr->mode & kept) || futimens(fd, times) ? -errno : 0;
 }
 
-/* Without /proc this is 0, and two hosts' files may be taken for the same one. */
+/* Returns 0 without /proc. Files on two hosts may then be mistaken for the same file. */
 static uint64_t boot_hash(void)
 {
 	char text[64];
@@ -113,7 +116,7 @@ int store_open(const char *root, bool writable, struct store **out)
 	store->root = AT_FDCWD;
 	store->writable = writable;
 	store->boot = boot_hash();
-	/* A handle from before a restart must not name a file that was opened since. */
+	/* Start at random, so that a handle from before a restart matches no new file. */
 	if (getrandom(&store->serial, sizeof(store->serial), 0) < 0)
 		error = -errno;
 	else if (root)

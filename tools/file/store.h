@@ -28,9 +28,9 @@ struct handle {
 };
 
 struct store {
-	int root; /* AT_FDCWD for a local store, which confines nothing and keeps the page cache */
+	int root; /* AT_FDCWD for a local store, which allows any path and never uses O_DIRECT */
 	bool writable;
-	uint64_t boot; /* tells this host's files from those of another */
+	uint64_t boot; /* distinguishes this host's file ids from those of other hosts */
 	pthread_mutex_t lock;
 	uint64_t serial;
 	struct handle *handles[STORE_HANDLES];

@@ -24,7 +24,10 @@ size_t transfer_skip_zeros(const uint8_t *data, size_t length, size_t *at)
 	return end - *at;
 }
 
-/* Only SEEK_DATA: on some file systems SEEK_HOLE costs as much as the data that it passes. */
+/*
+ * Uses only SEEK_DATA. On some file systems, the time for SEEK_HOLE grows with the amount of data
+ * that it skips.
+ */
 static void begin_read(struct transfer *transfer)
 {
 	struct file_call *call = transfer->call;
@@ -109,7 +112,7 @@ void transfer_advance(struct transfer *transfer, ssize_t result)
 	if (result > 0) {
 		transfer->done += (size_t)result;
 	} else if (result == -EINVAL && !transfer->retried) {
-		/* The disk wants a coarser alignment than it was given. */
+		/* The disk needs a larger alignment. Retry without O_DIRECT. */
 		transfer->retried = true;
 		transfer->handle->direct = false;
 		fcntl(transfer->handle->fd, F_SETFL, 0);
@@ -152,7 +155,7 @@ int transfer_run(struct store *store, haul_peer owner, struct file_call *call)
 
 		transfer_advance(&transfer, result < 0 ? -errno : result);
 	}
-	/* Start the disk now, so that the final sync finds little left to do. */
+	/* Start writeback now, so that the final sync has little left to do. */
 	if (call->method == FILE_WRITE && transfer.handle->is_aside)
 		sync_file_range(fd, (off_t)call->request.offset, (off_t)transfer.wanted,
 				SYNC_FILE_RANGE_WRITE);

@@ -11,7 +11,7 @@ struct transfer {
 	struct file_call *call;
 	size_t done;
 	size_t wanted; /* what the caller asked for */
-	size_t padded; /* the same, to the end of a block where the I/O is direct */
+	size_t padded; /* `wanted`, rounded up to a whole block for direct I/O */
 	bool retried;
 	int error;
 	/* The next operation, on handle->fd. */
@@ -20,14 +20,17 @@ struct transfer {
 	int flags; /* RWF_* */
 };
 
-/* After a begin that succeeds: while there is a next, do it and advance by its result; then end. */
+/*
+ * Call transfer_begin(). If it succeeds, loop while transfer_next() is true: do the next operation,
+ * and pass its result to transfer_advance(). Then call transfer_end().
+ */
 int transfer_begin(struct transfer *transfer, struct store *store, haul_peer owner,
 		   struct file_call *call);
 bool transfer_next(struct transfer *transfer);
 void transfer_advance(struct transfer *transfer, ssize_t result);
 int transfer_end(struct transfer *transfer);
 
-/* All of that, blocking. */
+/* Runs that whole sequence with blocking system calls. */
 int transfer_run(struct store *store, haul_peer owner, struct file_call *call);
 
 /* Moves `*at` past blocks of zeros, and returns the length of the data that starts there. */

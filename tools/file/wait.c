@@ -1,4 +1,4 @@
-/* The idle step of a loop that has just reaped nothing. The queue's thread. */
+/* Puts an event loop to sleep after it has found no results. Runs on the queue's thread. */
 #include "file/wait.h"
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 void wait_for_work(struct haul_queue *queue, struct haul_worker *worker, int fd, int other_fd,
 		   int timeout_ms)
 {
-	/* Arming fails for good on a worker that has a thread of its own. */
+	/* Without reactor=yes, arming always fails, and the worker needs no polling. */
 	const int error = haul_worker_arm(worker);
 
 	if (error == -EAGAIN)

@@ -1,4 +1,7 @@
-/* An nbdkit plugin that presents a served file as a block device. nbdkit's threads, in parallel. */
+/*
+ * An nbdkit plugin that presents a served file as a block device. Runs on nbdkit's threads, in
+ * parallel.
+ */
 #define NBDKIT_API_VERSION 2
 #define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
 
@@ -30,7 +33,10 @@ static struct {
 	bool direct;
 	struct haul_engine *engine;
 	haul_peer peer;
-	/* A write went unanswered. It could still land over a newer one, so none is allowed. */
+	/*
+	 * Set when a write got no answer. That write could still overwrite a newer one, so all
+	 * further writes are refused.
+	 */
 	_Atomic bool in_doubt;
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t returned;
@@ -107,7 +113,7 @@ static int check_config(void)
 	return -1;
 }
 
-/* An engine would not survive nbdkit's fork into the background. */
+/* Runs after nbdkit has forked into the background, because an engine does not survive fork(). */
 static int start(void)
 {
 	if (haul_engine_open(state.config, &state.engine) ||
@@ -166,12 +172,15 @@ static struct file_client *take_client(void)
 	return client;
 }
 
-/* Reports the client's last call, if it failed. Returns what nbdkit expects. */
+/*
+ * Returns a client to the pool, and reports its last call if that failed. Returns 0 or -1, as
+ * nbdkit expects.
+ */
 static int return_client(struct file_client *client, int error)
 {
 	if (error) {
 		nbdkit_error("%s/%s: %s", state.url.address, state.url.path, client->reason);
-		/* NBD has few errors, and nbdkit makes EINVAL of the rest. */
+		/* NBD has few error codes, and nbdkit turns all others into EINVAL. */
 		nbdkit_set_error(error == -ENOSPC || error == -EDQUOT ? ENOSPC : EIO);
 	}
 	pthread_mutex_lock(&state.lock);
