@@ -379,13 +379,14 @@ const struct command cp_command = {
 	.name = "cp",
 	.summary = "copy files and trees; any operand may be haul://HOST:PORT/PATH",
 	.usage = "[-r] SOURCE... DESTINATION\n\n"
-		 "  -r, -R, -a, --recursive copy directories, and links as links\n"
+		 "  -r, -R, -a, --recursive copy directories, and copy symbolic links as links\n"
 		 "  -T, --no-target-directory\n"
-		 "                          copy onto DESTINATION, never into it\n"
+		 "                          use DESTINATION as the name of the copy, even if it\n"
+		 "                          is an existing directory\n"
 		 "  -q, --quiet             show no progress bar\n"
-		 "      --wait TIME         give up on a server that is down for this long "
-		 "(default: 15s)\n"
-		 "  -p, -f                  accepted; modes and times are always kept, and files "
-		 "replaced\n",
+		 "      --wait TIME         give up on a server that has been down for this long\n"
+		 "                          (default: 15s)\n"
+		 "  -p, -f                  ignored: modes and times are always kept, and\n"
+		 "                          existing files are always replaced\n",
 	.run = run,
 };

@@ -202,6 +202,6 @@ const struct command ls_command = {
 	.name = "ls",
 	.summary = "list a served directory",
 	.usage = "[-l] haul://HOST:PORT/PATH\n\n"
-		 "  -l, --long              show modes, sizes, times and links' targets\n",
+		 "  -l, --long              show modes, sizes, times and the targets of links\n",
 	.run = run,
 };

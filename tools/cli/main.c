@@ -32,9 +32,9 @@ void cli_help(const struct cli *cli)
 			printf("  %-8s %s\n", (*command)->name, (*command)->summary);
 		putchar('\n');
 	}
-	puts("  -o, --option KEY=VALUE  configure the engine; `haul keys` lists the keys\n"
-	     "      --json              print JSON, one object to a line\n"
-	     "  -h, --help              print this\n"
+	puts("  -o, --option KEY=VALUE  set a configuration key; `haul keys` lists them\n"
+	     "      --json              print JSON, one object per line\n"
+	     "  -h, --help              print this help\n"
 	     "      --version           print the version\n\n"
 	     "See haul(1).");
 }

@@ -199,6 +199,6 @@ const struct command ping_command = {
 	.name = "ping",
 	.summary = "time round trips to an engine, and say which transport they take and why",
 	.usage = "HOST:PORT\n\n"
-		 "  -c, --count N           how many round trips (default: 100)\n",
+		 "  -c, --count N           make N round trips (default: 100)\n",
 	.run = run,
 };

@@ -145,8 +145,8 @@ const struct command serve_command = {
 	.name = "serve",
 	.summary = "serve a directory to haul cp, haul ls and the nbdkit plugin",
 	.usage = "DIR --listen HOST:PORT [--writable]\n\n"
-		 "      --listen HOST:PORT  where to accept clients; port 0 picks one; may be "
-		 "repeated\n"
+		 "      --listen HOST:PORT  accept clients at this address; may be repeated;\n"
+		 "                          port 0 picks a free port\n"
 		 "      --writable          let clients create and change files\n",
 	.run = run,
 };

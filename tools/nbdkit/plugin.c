@@ -351,8 +351,8 @@ static struct nbdkit_plugin plugin = {
 	.version = PACKAGE_VERSION,
 	.config = configure,
 	.config_complete = check_config,
-	.config_help = "[url=]haul://HOST:PORT/PATH  (required) A file under `haul serve`.\n"
-		       "option=KEY=VALUE             Configure the engine; see `haul keys`.\n"
+	.config_help = "[url=]haul://HOST:PORT/PATH  (required) A file on a `haul serve` server.\n"
+		       "option=KEY=VALUE             Set a configuration key; see `haul keys`.\n"
 		       "direct=true                  Bypass the server's page cache.",
 	.magic_config_key = "url",
 	.after_fork = start,
