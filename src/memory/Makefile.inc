@@ -12,9 +12,9 @@ libhaul_sources += \
 	src/memory/mapping.h \
 	src/memory/memory.c \
 	src/memory/memory.h \
+	src/memory/pages.c \
 	src/memory/region.c \
 	src/memory/region.h \
 	src/memory/registrations.c \
-	src/memory/run.c \
 	src/memory/share.c \
 	src/memory/share.h

@@ -38,7 +38,7 @@ static _Atomic uint8_t *mark_of(const struct chunk *chunk, const void *block)
 
 static size_t *run_length_of(const struct chunk *chunk, const void *block)
 {
-	return &chunk->run_lengths[chunk_offset(chunk, block) / CHUNK_PAGE];
+	return &chunk->large_lengths[chunk_offset(chunk, block) / CHUNK_PAGE];
 }
 
 static int flags_for(const struct arena *arena, const struct cache *cache)
@@ -63,7 +63,7 @@ static __attribute__((noinline)) void *take_large(struct memory *memory, size_t 
 						  size_t size)
 {
 	const size_t length = round_up(size, CHUNK_PAGE);
-	void *block = run_take(&memory->chunks, length, alignment);
+	void *block = pages_take(&memory->chunks, length, alignment);
 
 	if (!block)
 		return NULL;
@@ -173,7 +173,7 @@ int arena_free(struct memory *memory, void *block)
 	store_relaxed(mark_of(chunk, block), MARK_NONE);
 	if (unlikely(mark == MARK_LARGE)) {
 		caches_count(arena->caches, -(uint64_t)size);
-		run_give(&memory->chunks, block, size);
+		pages_give(&memory->chunks, block, size);
 		return 0;
 	}
 	struct cache *cache = cache_get(arena->caches);
@@ -192,9 +192,9 @@ static int reserve(struct memory *memory, size_t size)
 	struct chunks *chunks = &memory->chunks;
 	const uint64_t most = chunk_length_max(memory);
 	const uint64_t room = memory->arena_limit - load_relaxed(&chunks->mapped);
-	const uint64_t spare = runs_free_bytes(chunks);
+	const uint64_t spare = pages_free_bytes(chunks);
 	const uint64_t wish = size + size / 4 + RESERVE_SLACK;
-	const bool fits = size <= most ? run_is_free(chunks, size) : spare >= size;
+	const bool fits = size <= most ? pages_available(chunks, size) : spare >= size;
 	int error = 0;
 
 	if (fits && (spare >= wish || room < page_size()))
@@ -204,9 +204,9 @@ static int reserve(struct memory *memory, size_t size)
 	if (!fits && size - spare > room)
 		return fail(-ENOMEM, "cannot reserve %zu bytes: arena_limit is %ju", size,
 			    (uintmax_t)memory->arena_limit);
-	for (uint64_t have = spare; have < wish && !error; have = runs_free_bytes(chunks))
+	for (uint64_t have = spare; have < wish && !error; have = pages_free_bytes(chunks))
 		error = chunk_add(memory, 1, wish - have, 0);
-	return runs_free_bytes(chunks) >= size ? 0 : error;
+	return pages_free_bytes(chunks) >= size ? 0 : error;
 }
 
 int arena_reserve(struct memory *memory, size_t size)

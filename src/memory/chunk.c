@@ -70,8 +70,8 @@ static int map_tables(struct chunk *chunk)
 	chunk->free_pages = length / CHUNK_PAGE;
 	chunk->marks = tables;
 	chunk->taken = (void *)(chunk->marks + length / BLOCK_UNIT);
-	chunk->run_lengths = (void *)(chunk->taken + bitmap_words(length));
-	chunk->region.share_starts = (void *)(chunk->run_lengths + chunk->free_pages);
+	chunk->large_lengths = (void *)(chunk->taken + bitmap_words(length));
+	chunk->region.share_starts = (void *)(chunk->large_lengths + chunk->free_pages);
 	return 0;
 }
 

@@ -16,7 +16,7 @@ struct chunk {
 	struct haul_region region;
 	/* The arena's: what starts at each BLOCK_UNIT, and a run's length by its first page. */
 	_Atomic uint8_t *marks;
-	size_t *run_lengths;
+	size_t *large_lengths;
 	/* Under the lock, on a line of their own. */
 	_Alignas(CACHE_LINE) uint64_t *taken; /* a bit for each page */
 	size_t free_pages;
@@ -62,7 +62,7 @@ bool chunks_overlap(struct chunks *chunks, const void *base, size_t length);
 void chunks_close(struct memory *memory);
 
 /* Runs lie in one chunk, and their lengths are multiples of CHUNK_PAGE. NULL if none is free. */
-void *run_take(struct chunks *chunks, size_t length, size_t alignment);
-void run_give(struct chunks *chunks, void *base, size_t length);
-bool run_is_free(struct chunks *chunks, size_t length);
-uint64_t runs_free_bytes(struct chunks *chunks);
+void *pages_take(struct chunks *chunks, size_t length, size_t alignment);
+void pages_give(struct chunks *chunks, void *base, size_t length);
+bool pages_available(struct chunks *chunks, size_t length);
+uint64_t pages_free_bytes(struct chunks *chunks);

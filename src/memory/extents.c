@@ -27,9 +27,9 @@ static void *extent_alloc(extent_hooks_t *hooks, void *at, size_t size, size_t a
 	 */
 	if (at || !*commit)
 		return NULL;
-	void *run = run_take(chunks_of(hooks), size, alignment);
+	void *base = pages_take(chunks_of(hooks), size, alignment);
 
-	return run && *zero ? memset(run, 0, size) : run;
+	return base && *zero ? memset(base, 0, size) : base;
 }
 
 /* These return false for success. */
@@ -37,7 +37,7 @@ static bool extent_dalloc(extent_hooks_t *hooks, void *base, size_t size, bool c
 			  unsigned index)
 {
 	(void)committed, (void)index;
-	run_give(chunks_of(hooks), base, size);
+	pages_give(chunks_of(hooks), base, size);
 	return false;
 }
 

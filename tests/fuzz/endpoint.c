@@ -7,12 +7,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const struct config config = { .slice_size = 256 * KIB };
 	static struct verbs verbs = { .config = &config };
 	static struct adapter adapter = { .verbs = &verbs };
-	static struct station station = { .adapter = &adapter };
+	static struct worker_device worker_device = { .adapter = &adapter };
 
 	if (!size || size - 1 > ENDPOINT_MAX)
 		return 0;
 	/* The first byte describes this end. */
-	struct verbs_lane lane = { .station = &station,
+	struct verbs_lane lane = { .worker_device = &worker_device,
 				   .local = { .bringup = data[0] >> 1,
 					      .infiniband = data[0] & 1,
 					      .max_message = 1U << 30 } };

@@ -167,12 +167,12 @@ static void post(struct wire *script)
 static void feed(const uint8_t *bytes, size_t length)
 {
 	const struct iovec landing = stream_landing(&run.stream);
-	const size_t maybe_applied = length % 2 ? MIN(length, landing.iov_len) : 0;
+	const size_t landed = length % 2 ? MIN(length, landing.iov_len) : 0;
 
-	if (maybe_applied)
-		memcpy(landing.iov_base, bytes, maybe_applied);
-	stream_landed(&run.stream, maybe_applied);
-	stream_input(&run.stream, bytes + maybe_applied, length - maybe_applied);
+	if (landed)
+		memcpy(landing.iov_base, bytes, landed);
+	stream_landed(&run.stream, landed);
+	stream_input(&run.stream, bytes + landed, length - landed);
 	stream_end_input(&run.stream);
 	require(run.stream.answers_tail - run.stream.answers_head <= WINDOW);
 }

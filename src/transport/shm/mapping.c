@@ -21,15 +21,15 @@ static int open_memfd(pid_t owner, uint32_t number, int access)
 	int fd = -1;
 
 	text_format(path, sizeof(path), "/proc/%d/fd/%u", owner, number);
-	const int handle = open(path, O_PATH | O_CLOEXEC);
+	const int path_fd = open(path, O_PATH | O_CLOEXEC);
 
-	if (handle < 0)
+	if (path_fd < 0)
 		return -1;
-	text_format(path, sizeof(path), "/proc/thread-self/fd/%d", handle);
+	text_format(path, sizeof(path), "/proc/thread-self/fd/%d", path_fd);
 	if (readlink(path, name, sizeof(name)) == sizeof(name) &&
 	    !memcmp(name, prefix, sizeof(name)))
 		fd = open(path, access | O_CLOEXEC | O_NONBLOCK);
-	close(handle);
+	close(path_fd);
 	return fd;
 }
 

@@ -234,9 +234,9 @@ static bool shm_arm(struct transport *transport, unsigned index)
 	return true;
 }
 
-static int shm_attach(struct lane *base)
+static int shm_attach(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 
 	lane->state = SHM_AWAKE;
 	list_append(&lane->worker->awake, &lane->awake);
@@ -264,26 +264,26 @@ static const struct mapping *usable_mapping(struct shm_lane *lane, const struct 
 	return mapping && may_copy(lane) ? mapping : NULL;
 }
 
-static int shm_post(struct lane *base, const struct work *work)
+static int shm_post(struct lane *generic, const struct work *work)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 	const struct mapping *mapping = usable_mapping(lane, work->ticket);
 	const struct burst_slice slice = { .buf = work->slice.buf,
 					   .offset = work->offset,
 					   .length = work->slice.length };
 
 	if (!mapping)
-		return stream_post(base, work);
+		return stream_post(generic, work);
 	return mapping_copy(mapping, &lane->worker->copier, work->slice.kind, &slice);
 }
 
-static unsigned shm_post_burst(struct lane *base, struct burst *burst)
+static unsigned shm_post_burst(struct lane *generic, struct burst *burst)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 	const struct mapping *mapping = usable_mapping(lane, burst->ticket);
 
 	if (!mapping)
-		return stream_post_burst(base, burst);
+		return stream_post_burst(generic, burst);
 	burst->done = true;
 	for (unsigned i = 0; i < burst->count; i++) {
 		const int result = mapping_copy(mapping, &lane->worker->copier, burst->kind,
@@ -297,9 +297,9 @@ static unsigned shm_post_burst(struct lane *base, struct burst *burst)
 	return burst->count;
 }
 
-static void shm_flush(struct lane *base)
+static void shm_flush(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 
 	if (!stream_has_output(&lane->stream))
 		return;
@@ -307,9 +307,9 @@ static void shm_flush(struct lane *base)
 	stream_flush(&lane->stream);
 }
 
-static void shm_stop(struct lane *base)
+static void shm_stop(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 
 	lane->stream.ended = true;
 	if (lane->state == SHM_DOZING)
@@ -322,25 +322,25 @@ static void shm_stop(struct lane *base)
 	(void)shutdown(lane->watch.fd, SHUT_WR);
 }
 
-static bool shm_detach(struct lane *base)
+static bool shm_detach(struct lane *generic)
 {
-	mappings_clear(&lane_of(base)->mappings);
+	mappings_clear(&lane_of(generic)->mappings);
 	return true;
 }
 
 /* ---- On the control thread ---- */
 
-static bool shm_settled(struct lane *base)
+static bool shm_settled(struct lane *generic)
 {
-	const struct shm_lane *lane = lane_of(base);
+	const struct shm_lane *lane = lane_of(generic);
 	struct pollfd socket = { .fd = lane->watch.fd, .events = POLLRDHUP };
 
 	return !lane->rings || !atomic_load(&lane->in.ring->mapped) || poll(&socket, 1, 0) > 0;
 }
 
-static void shm_destroy(struct lane *base)
+static void shm_destroy(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 
 	if (lane->state == SHM_OPENING)
 		poller_remove(lane->host->control, &lane->watch);
@@ -401,9 +401,9 @@ static void rings_arrived(struct watch *watch, uint32_t events)
 	lane->host->opened(lane->host, &lane->stream.lane, error);
 }
 
-static int shm_connect(struct lane *base, const struct endpoint *remote, int socket)
+static int shm_connect(struct lane *generic, const struct endpoint *remote, int socket)
 {
-	struct shm_lane *lane = lane_of(base);
+	struct shm_lane *lane = lane_of(generic);
 
 	lane->watch = (struct watch){ socket, rings_arrived };
 	if (fcntl(socket, F_SETFD, FD_CLOEXEC))
@@ -414,7 +414,7 @@ static int shm_connect(struct lane *base, const struct endpoint *remote, int soc
 		error = handover_check_peer(socket, &lane->mappings.owner);
 	if (!error)
 		error = get_rings(lane);
-	if (error != -EAGAIN || base->spec.dials)
+	if (error != -EAGAIN || generic->spec.dials)
 		return error ? error : 1;
 	lane->state = SHM_OPENING;
 	return poller_add(lane->host->control, &lane->watch, EPOLLIN);

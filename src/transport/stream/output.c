@@ -26,7 +26,7 @@ static uint8_t *append(struct output *out, uint32_t length)
 static uint32_t copied_length(const struct stream *stream, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD)
-		return PACKET_WORD + CACHE_LINE;
+		return PACKET_PREFIX + CACHE_LINE;
 	return payload <= stream->pipe->copied_max ? payload : 0;
 }
 
@@ -37,9 +37,9 @@ static uint32_t copied_length(const struct stream *stream, uint32_t payload)
 static uint8_t *append_header(struct output *out, uint32_t header, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD) {
-		const uint32_t skipped = -(out->used + PACKET_WORD + header) % CACHE_LINE;
+		const uint32_t skipped = -(out->used + PACKET_PREFIX + header) % CACHE_LINE;
 
-		packet_put(append(out, PACKET_WORD), PACKET_SKIP, skipped);
+		packet_put(append(out, PACKET_PREFIX), PACKET_SKIP, skipped);
 		memset(append(out, skipped), 0, skipped);
 	}
 	return append(out, header);
@@ -122,14 +122,14 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 	struct stream *stream = stream_of(lane);
 	const uint32_t length = header_length + payload_length;
 
-	if (!admit(stream, PACKET_WORD + length, 0))
+	if (!admit(stream, PACKET_PREFIX + length, 0))
 		return -EAGAIN;
-	uint8_t *packet = append(&stream->out, PACKET_WORD + length);
+	uint8_t *packet = append(&stream->out, PACKET_PREFIX + length);
 
 	packet_put(packet, PACKET_FRAME, length);
-	memcpy(packet + PACKET_WORD, header, header_length);
+	memcpy(packet + PACKET_PREFIX, header, header_length);
 	if (payload_length)
-		memcpy(packet + PACKET_WORD + header_length, payload, payload_length);
+		memcpy(packet + PACKET_PREFIX + header_length, payload, payload_length);
 	return 0;
 }
 
@@ -141,13 +141,13 @@ static void append_data(struct stream *stream, const struct answer *read)
 		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
 
 	if (error) {
-		packet_put(append(out, PACKET_WORD), PACKET_REFUSED, packet_refusal(error, true));
+		packet_put(append(out, PACKET_PREFIX), PACKET_REFUSED, packet_refusal(error, true));
 		return;
 	}
-	packet_put(append_header(out, PACKET_WORD, read->value), PACKET_DATA, read->value);
+	packet_put(append_header(out, PACKET_PREFIX, read->value), PACKET_DATA, read->value);
 	append_payload(stream,
 		       (struct reference){ bytes, .share = read->share, .length = read->value });
-	packet_put(append(out, PACKET_WORD), PACKET_DONE, 1);
+	packet_put(append(out, PACKET_PREFIX), PACKET_DONE, 1);
 }
 
 /* Answers get the first of a fresh output, but leave half of it if this end's own work waits. */
@@ -159,12 +159,13 @@ static void append_answers(struct stream *stream)
 		const struct answer *answer = stream_answer(stream, stream->answers_head);
 		const bool data = answer->type == PACKET_DATA;
 
-		if (!fits(stream, 2 * PACKET_WORD, data ? answer->value : 0, parts))
+		if (!fits(stream, 2 * PACKET_PREFIX, data ? answer->value : 0, parts))
 			break;
 		if (data)
 			append_data(stream, answer);
 		else
-			packet_put(append(&stream->out, PACKET_WORD), answer->type, answer->value);
+			packet_put(append(&stream->out, PACKET_PREFIX), answer->type,
+				   answer->value);
 		stream->owed -= answer->type == PACKET_DONE ? answer->value : 1;
 	}
 	stream_leave(stream);

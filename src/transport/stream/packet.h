@@ -16,8 +16,8 @@ enum packet_type {
 	PACKET_SKIP       /* value: length. Then that many bytes, which mean nothing */
 };
 
-#define PACKET_WORD 4U
-#define PACKET_SHARE_AT PACKET_WORD
+#define PACKET_PREFIX 4U
+#define PACKET_SHARE_AT PACKET_PREFIX
 #define PACKET_OFFSET_AT (PACKET_SHARE_AT + 8U)
 #define PACKET_REQUEST (PACKET_OFFSET_AT + 8U) /* the longest header */
 #define PACKET_TYPE_BITS 8
@@ -35,7 +35,7 @@ static inline uint32_t packet_value(const uint8_t *header)
 
 static inline size_t packet_header_size(uint8_t type)
 {
-	return type == PACKET_WRITE || type == PACKET_READ ? PACKET_REQUEST : PACKET_WORD;
+	return type == PACKET_WRITE || type == PACKET_READ ? PACKET_REQUEST : PACKET_PREFIX;
 }
 
 static inline uint32_t packet_refusal(int error, bool untouched)

@@ -24,8 +24,8 @@
 
 struct tcp_worker {
 	_Alignas(CACHE_LINE) struct list ready;
-	struct tcp_lane *pending; /* the last to get anywhere, which is read without an event */
-	unsigned direct_turns;    /* left until the poller is dispatched */
+	struct tcp_lane *hot;  /* the last to get anywhere, which is read without an event */
+	unsigned direct_turns; /* left until the poller is dispatched */
 	unsigned lanes;
 	uint8_t *input; /* serves all lanes, since a stream takes in everything that is read */
 };
@@ -108,11 +108,11 @@ static size_t socket_read(struct tcp_lane *lane, bool *more)
 			stream_broke(stream, got ? -errno : -ECONNRESET);
 		return 0;
 	}
-	const size_t maybe_applied = MIN((size_t)got, parts[0].iov_len);
+	const size_t landed = MIN((size_t)got, parts[0].iov_len);
 
 	note_moved(lane, (size_t)got);
-	stream_landed(stream, maybe_applied);
-	stream_input(stream, input, (size_t)got - maybe_applied);
+	stream_landed(stream, landed);
+	stream_input(stream, input, (size_t)got - landed);
 	return (size_t)got;
 }
 
@@ -148,14 +148,14 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 
 	if (!worker->lanes)
 		return 0;
-	if (worker->pending && worker->direct_turns) {
+	if (worker->hot && worker->direct_turns) {
 		worker->direct_turns--;
 	} else {
 		worker->direct_turns = DIRECT_TURNS;
 		poller_dispatch(tcp->host->workers[index], 0);
 	}
-	if (worker->pending)
-		list_enlist(&worker->ready, &worker->pending->ready);
+	if (worker->hot)
+		list_enlist(&worker->ready, &worker->hot->ready);
 
 	for (list_take(&turn, &worker->ready); !list_empty(&turn);) {
 		struct tcp_lane *lane = list_first(&turn, struct tcp_lane, ready);
@@ -167,7 +167,7 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 		worker->direct_turns = 0; /* that took a while, so others may be waiting */
 		if (!lane->stream.ended) {
 			list_enlist(&worker->ready, &lane->ready);
-			worker->pending = lane->bulk ? NULL : lane;
+			worker->hot = lane->bulk ? NULL : lane;
 		}
 	}
 	return served;
@@ -178,9 +178,9 @@ static bool tcp_arm(struct transport *transport, unsigned index)
 	return list_empty(&tcp_of(transport)->workers[index].ready);
 }
 
-static int tcp_attach(struct lane *base)
+static int tcp_attach(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(base);
+	struct tcp_lane *lane = lane_of(generic);
 	struct tcp_worker *worker = lane->worker;
 
 	worker->lanes++;
@@ -191,9 +191,9 @@ static int tcp_attach(struct lane *base)
 	return poller_add(lane->poller, &lane->watch, EPOLLIN | EPOLLOUT | EPOLLET);
 }
 
-static void tcp_flush(struct lane *base)
+static void tcp_flush(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(base);
+	struct tcp_lane *lane = lane_of(generic);
 
 	stream_flush(&lane->stream);
 	if (stream_has_output(&lane->stream) && !lane->full)
@@ -216,27 +216,27 @@ static void hang_up(struct tcp_lane *lane)
 	lane->watch.fd = -1;
 }
 
-static void tcp_stop(struct lane *base)
+static void tcp_stop(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(base);
+	struct tcp_lane *lane = lane_of(generic);
 
 	lane->stream.ended = true;
 	list_remove(&lane->ready);
-	if (lane->worker->pending == lane)
-		lane->worker->pending = NULL;
+	if (lane->worker->hot == lane)
+		lane->worker->hot = NULL;
 	poller_remove(lane->poller, &lane->watch);
 	hang_up(lane);
 }
 
-static bool tcp_detach(struct lane *base)
+static bool tcp_detach(struct lane *generic)
 {
-	lane_of(base)->worker->lanes--;
+	lane_of(generic)->worker->lanes--;
 	return true;
 }
 
-static void tcp_destroy(struct lane *base)
+static void tcp_destroy(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(base);
+	struct tcp_lane *lane = lane_of(generic);
 
 	hang_up(lane);
 	stream_fini(&lane->stream);
@@ -265,9 +265,9 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 	return error;
 }
 
-static int tcp_connect(struct lane *base, const struct endpoint *remote, int socket)
+static int tcp_connect(struct lane *generic, const struct endpoint *remote, int socket)
 {
-	struct tcp_lane *lane = lane_of(base);
+	struct tcp_lane *lane = lane_of(generic);
 	/* So that the kernel does not go on sending a dead process's writes. */
 	const struct linger abortive = { .l_onoff = 1 };
 	const int yes = 1;

@@ -7,11 +7,11 @@ libhaul_sources += \
 	src/transport/verbs/hotplug.c \
 	src/transport/verbs/lane.c \
 	src/transport/verbs/limits.c \
-	src/transport/verbs/pin.c \
 	src/transport/verbs/port.c \
 	src/transport/verbs/post.c \
 	src/transport/verbs/qp.c \
-	src/transport/verbs/station.c \
+	src/transport/verbs/registration.c \
 	src/transport/verbs/transport.c \
 	src/transport/verbs/verbs.h \
-	src/transport/verbs/window.c
+	src/transport/verbs/window.c \
+	src/transport/verbs/worker_device.c

@@ -9,8 +9,8 @@
 #define WINDOW_MAX (2 * GIB) /* mlx5's limit, which no attribute gives */
 
 static const struct device_ops device_ops = {
-	.register_memory = verbs_pin,
-	.deregister_memory = verbs_unpin,
+	.register_memory = verbs_register_memory,
+	.deregister_memory = verbs_deregister_memory,
 	.window_take = verbs_window_take,
 	.window_bind = verbs_window_bind,
 	.window_return = verbs_window_return,
@@ -55,7 +55,7 @@ struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
 		    ibv_get_device_name(device));
 	pthread_rwlock_init(&adapter->open, NULL);
 	pthread_mutex_init(&adapter->lock, NULL);
-	list_init(&adapter->pins);
+	list_init(&adapter->registrations);
 	pthread_mutex_lock(&verbs->lock);
 	list_append(&verbs->adapters, &adapter->node);
 	pthread_mutex_unlock(&verbs->lock);
@@ -64,8 +64,8 @@ struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
 
 void adapter_free(struct adapter *adapter)
 {
-	list_for_each (pin, &adapter->pins, struct pin, node)
-		free(pin);
+	list_for_each (entry, &adapter->registrations, struct verbs_registration, node)
+		free(entry);
 	pthread_mutex_destroy(&adapter->lock);
 	pthread_rwlock_destroy(&adapter->open);
 	free(adapter->ports);
@@ -188,12 +188,13 @@ static int open_buffers(struct adapter *adapter)
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && verb_failed(ibv_fork_init()))
 		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,
 			 "fork() is not safe with this kernel; set RDMAV_FORK_SAFE=1");
-	const int error = buffer_open(&adapter->sink, adapter,
+	const int error = buffer_open(&adapter->dummy_sink, adapter,
 				      adapter->verbs->config->workers * CACHE_LINE, 0);
 
 	if (error)
 		return error;
-	return buffer_open(&adapter->word, adapter, WORD_SIZE, IBV_ACCESS_REMOTE_READ | binds);
+	return buffer_open(&adapter->dummy_source, adapter, DUMMY_READ_SIZE,
+			   IBV_ACCESS_REMOTE_READ | binds);
 }
 
 /*
@@ -216,17 +217,17 @@ int adapter_open(struct adapter *adapter, struct ibv_device *device)
 	return 0;
 }
 
-/* Its stations are closed already. The handles of registrations stay valid. */
+/* Its worker devices are closed already. The handles of registrations stay valid. */
 void adapter_close(struct adapter *adapter)
 {
 	pthread_rwlock_wrlock(&adapter->open);
-	list_for_each (pin, &adapter->pins, struct pin, node) {
-		if (pin->mr)
-			(void)ibv_dereg_mr(pin->mr);
-		pin->mr = NULL;
+	list_for_each (entry, &adapter->registrations, struct verbs_registration, node) {
+		if (entry->mr)
+			(void)ibv_dereg_mr(entry->mr);
+		entry->mr = NULL;
 	}
-	buffer_close(&adapter->word);
-	buffer_close(&adapter->sink);
+	buffer_close(&adapter->dummy_source);
+	buffer_close(&adapter->dummy_sink);
 	if (adapter->pd)
 		(void)ibv_dealloc_pd(adapter->pd);
 	if (adapter->context)

@@ -23,9 +23,9 @@ struct cm_event {
 	uint8_t request[REQUEST_SIZE];
 };
 
-struct parked_id {
+struct deferred_id {
 	struct rdma_cm_id *id;
-	struct parked_id *next;
+	struct deferred_id *next;
 };
 
 static bool is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
@@ -55,24 +55,24 @@ static struct rdma_conn_param connection(const struct verbs_lane *lane)
 	return (struct rdma_conn_param){
 		.responder_resources = MIN(lane->local.reads_in, lane->remote.reads_out),
 		.initiator_depth = MIN(lane->local.reads_out, lane->remote.reads_in),
-		.srq = lane->station->adapter->srq,
+		.srq = lane->worker_device->adapter->srq,
 		.qp_num = lane->local.qp_num,
 	};
 }
 
 static int resolve_timeout_ms(const struct verbs_lane *lane)
 {
-	return clock_timeout_ms(0, lane_verbs(lane)->config->connect_timeout);
+	return clock_timeout_ms(0, verbs_of_lane(lane)->config->connect_timeout);
 }
 
 static int resolve_address(struct verbs_lane *lane)
 {
-	const struct config *config = lane_verbs(lane)->config;
+	const struct config *config = verbs_of_lane(lane)->config;
 	struct address source = address_from_ip(&lane->port->port.ip, 0);
 	struct address target = address_from_ip(&lane->lane.spec.remote.ip, lane->remote.cm_port);
 	uint8_t tos = (uint8_t)config->traffic_class;
 
-	if (rdma_create_id(lane_verbs(lane)->cm, &lane->id, lane, RDMA_PS_TCP))
+	if (rdma_create_id(verbs_of_lane(lane)->cm, &lane->id, lane, RDMA_PS_TCP))
 		return fail_errno("cannot create an rdma_cm id");
 	if (config->traffic_class != CONFIG_AUTO &&
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
@@ -139,7 +139,7 @@ static void requested(struct verbs *verbs, const struct cm_event *event)
 		list_remove(&lane->accepting);
 		lane->id = event->id;
 		lane->id->context = lane;
-		const int error = lane->stage == LANE_CONNECTING ? accept_request(lane) : 0;
+		const int error = lane->stage == VERBS_LANE_CONNECTING ? accept_request(lane) : 0;
 
 		if (error)
 			verbs_lane_lost(lane, error);
@@ -162,7 +162,7 @@ static void lane_event(struct verbs_lane *lane, const struct cm_event *event)
 {
 	int error = 0;
 
-	if (lane->stage == LANE_FAILED)
+	if (lane->stage == VERBS_LANE_FAILED)
 		return;
 	switch (event->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -194,7 +194,7 @@ static void listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
 		for (unsigned i = 0; i < adapter->port_count; i++)
 			if (adapter->ports[i].bringup.listener == id)
-				cm_unlisten(&adapter->ports[i]);
+				port_stop_listening(&adapter->ports[i]);
 }
 
 static void handle_event(struct verbs *verbs, const struct cm_event *event)
@@ -270,7 +270,7 @@ static int listen_on(struct verbs *verbs, struct adapter_port *port)
 	return 0;
 }
 
-void cm_unlisten(struct adapter_port *port)
+void port_stop_listening(struct adapter_port *port)
 {
 	if (port->bringup.listener)
 		(void)rdma_destroy_id(port->bringup.listener);
@@ -280,7 +280,7 @@ void cm_unlisten(struct adapter_port *port)
 /* Makes a new lane ready for rdma_cm, or says why it cannot use it. */
 int cm_prepare(struct verbs_lane *lane)
 {
-	struct verbs *verbs = lane_verbs(lane);
+	struct verbs *verbs = verbs_of_lane(lane);
 
 	if (ip_is_none(&lane->port->port.ip) || ip_is_none(&lane->lane.spec.remote.ip))
 		return fail(-EADDRNOTAVAIL, "rdma_cm needs an IP address on both ports");
@@ -306,7 +306,7 @@ int cm_connect(struct verbs_lane *lane)
  */
 static bool park(struct verbs_lane *lane)
 {
-	const struct adapter *adapter = lane->station->adapter;
+	const struct adapter *adapter = lane->worker_device->adapter;
 	struct port_bringup *bringup = &lane->port->bringup;
 	struct ibv_port_attr attr;
 
@@ -314,33 +314,33 @@ static bool park(struct verbs_lane *lane)
 	    ibv_query_port(adapter->context, lane->port->port.number, &attr) ||
 	    attr.state == IBV_PORT_ACTIVE)
 		return false;
-	struct parked_id *parked = malloc(sizeof(*parked));
+	struct deferred_id *deferred = malloc(sizeof(*deferred));
 
-	if (!parked)
+	if (!deferred)
 		return false;
-	*parked = (struct parked_id){ lane->id, bringup->parked };
-	bringup->parked = parked;
+	*deferred = (struct deferred_id){ lane->id, bringup->deferred };
+	bringup->deferred = deferred;
 	lane->id->context = NULL;
 	return true;
 }
 
-void cm_unpark(struct adapter_port *port)
+void port_destroy_deferred_ids(struct adapter_port *port)
 {
-	while (port->bringup.parked) {
-		struct parked_id *parked = port->bringup.parked;
+	while (port->bringup.deferred) {
+		struct deferred_id *deferred = port->bringup.deferred;
 
-		port->bringup.parked = parked->next;
-		(void)rdma_destroy_id(parked->id);
-		free(parked);
+		port->bringup.deferred = deferred->next;
+		(void)rdma_destroy_id(deferred->id);
+		free(deferred);
 	}
 }
 
 /* Destroys those of an adapter's ids that no lane has. */
-void cm_leave(struct adapter *adapter)
+void ports_destroy_ids(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->port_count; i++) {
-		cm_unlisten(&adapter->ports[i]);
-		cm_unpark(&adapter->ports[i]);
+		port_stop_listening(&adapter->ports[i]);
+		port_destroy_deferred_ids(&adapter->ports[i]);
 	}
 }
 

@@ -3,11 +3,11 @@
 
 #define POLL_BATCH 32
 
-static struct verbs_lane *find_lane(const struct station *station, uint32_t handle)
+static struct verbs_lane *find_lane(const struct worker_device *worker_device, uint32_t tag)
 {
-	struct verbs_lane *lane = station->lanes[handle_slot(handle)];
+	struct verbs_lane *lane = worker_device->lanes[tag_slot(tag)];
 
-	return lane && lane->handle == handle ? lane : NULL;
+	return lane && lane->tag == tag ? lane : NULL;
 }
 
 static void lane_failed(struct verbs_lane *lane, int error, bool path, const char *why)
@@ -29,17 +29,17 @@ static COLD void lane_erred(struct verbs_lane *lane, enum ibv_wc_status status)
 /* Frees a slice's part of the ring. False if it has a result there that may not be copied out. */
 static bool release_ring(struct verbs_lane *lane, const struct slice *slice)
 {
-	const uint32_t end = slice->scratch & ~(RING_ALIGN - 1);
+	const uint32_t end = slice->scratch & ~(BOUNCE_ALIGN - 1);
 
-	if (slice->scratch & RING_RESULT) {
-		const uint32_t length = slice->kind == SLICE_READ ? slice->length : WORD_SIZE;
-		const uint32_t start = end - (uint32_t)round_up(length, RING_ALIGN);
+	if (slice->scratch & BOUNCE_RESULT) {
+		const uint32_t length = slice->kind == SLICE_READ ? slice->length : ATOMIC_SIZE;
+		const uint32_t start = end - (uint32_t)round_up(length, BOUNCE_ALIGN);
 
 		if (lane->stopped)
 			return false;
-		memcpy(slice->buf, lane->ring.bytes + start % RING_SIZE, length);
+		memcpy(slice->buf, lane->bounce.bytes + start % BOUNCE_SIZE, length);
 	}
-	lane->ring_head = end;
+	lane->bounce_head = end;
 	return true;
 }
 
@@ -48,10 +48,10 @@ static void advance(struct verbs_lane *lane, uint32_t end)
 	struct ledger *ledger = &lane->lane.ledger;
 	uint32_t done = ledger->done;
 
-	for (; done != end && lane->ring_head != lane->ring_tail; done++) {
+	for (; done != end && lane->bounce_head != lane->bounce_tail; done++) {
 		const struct slice *slice = ledger_at(ledger, done);
 
-		if ((slice->scratch & RING_HELD) && !release_ring(lane, slice)) {
+		if ((slice->scratch & BOUNCE_HELD) && !release_ring(lane, slice)) {
 			lane->stuck = true;
 			end = done;
 			break;
@@ -90,7 +90,7 @@ static COLD void slice_erred(struct verbs_lane *lane, uint32_t number, enum ibv_
 	if (!lane->stuck) {
 		uint32_t end = ledger->done;
 
-		while (end != number && !needs_read_behind(lane, ledger_at(ledger, end)))
+		while (end != number && !needs_trailing_read(lane, ledger_at(ledger, end)))
 			end++;
 		advance(lane, end);
 	}
@@ -103,10 +103,10 @@ static void slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 {
 	const uint32_t number = (uint32_t)wc->wr_id;
 
-	if (unlikely(number - lane->reaped >= lane->lane.ledger.tail - lane->reaped))
+	if (unlikely(number - lane->polled >= lane->lane.ledger.tail - lane->polled))
 		return;
-	lane->station->room += number + 1 - lane->reaped;
-	lane->reaped = number + 1;
+	lane->worker_device->room += number + 1 - lane->polled;
+	lane->polled = number + 1;
 	count(&lane->lane.counters->completions, 1);
 	if (unlikely(wc->status != IBV_WC_SUCCESS))
 		slice_erred(lane, number, wc->status);
@@ -115,10 +115,10 @@ static void slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 }
 
 /* Only the QP's number says whose fault a bad frame is. */
-static COLD void refuse_frame(const struct station *station, const struct ibv_wc *wc)
+static COLD void refuse_frame(const struct worker_device *worker_device, const struct ibv_wc *wc)
 {
-	for (uint32_t slot = 0; slot < STATION_LANES; slot++) {
-		struct verbs_lane *lane = station->lanes[slot];
+	for (uint32_t slot = 0; slot < WORKER_DEVICE_LANES; slot++) {
+		struct verbs_lane *lane = worker_device->lanes[slot];
 
 		if (!lane || lane->local.qp_num != wc->qp_num)
 			continue;
@@ -130,26 +130,27 @@ static COLD void refuse_frame(const struct station *station, const struct ibv_wc
 	}
 }
 
-static void deliver(const struct station *station, const struct ibv_wc *wc, const uint8_t *frame)
+static void deliver(const struct worker_device *worker_device, const struct ibv_wc *wc,
+		    const uint8_t *frame)
 {
 	struct verbs_lane *lane = NULL;
 
 	if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV &&
 	    (wc->wc_flags & IBV_WC_WITH_IMM))
-		lane = find_lane(station, be32toh(wc->imm_data));
+		lane = find_lane(worker_device, be32toh(wc->imm_data));
 	if (likely(lane && lane->local.qp_num == wc->qp_num && lane->attached))
 		lane->lane.user->received(&lane->lane, frame, wc->byte_len);
 	else
-		refuse_frame(station, wc);
+		refuse_frame(worker_device, wc);
 }
 
-static void shared_receive_completed(struct station *station, const struct ibv_wc *wc)
+static void shared_receive_completed(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
 	const uint32_t index = (uint32_t)wc->wr_id;
 
-	deliver(station, wc, station_frame(station, NULL, index));
+	deliver(worker_device, wc, worker_device_frame(worker_device, NULL, index));
 	/* This fails only on a dead SRQ, whose event removes the adapter. */
-	(void)station_post_receive(station, NULL, index);
+	(void)worker_device_post_receive(worker_device, NULL, index);
 }
 
 static void own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
@@ -160,30 +161,31 @@ static void own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *
 		lane_erred(lane, wc->status);
 		return;
 	}
-	deliver(lane->station, wc, station_frame(lane->station, lane, index));
-	const int error = lane->stopped ? 0 : station_post_receive(lane->station, lane, index);
+	deliver(lane->worker_device, wc, worker_device_frame(lane->worker_device, lane, index));
+	const int error =
+		lane->stopped ? 0 : worker_device_post_receive(lane->worker_device, lane, index);
 
 	if (unlikely(error))
 		lane_failed(lane, error, false, "the device refused a lane's receive");
 }
 
-static void handle_completion(struct station *station, const struct ibv_wc *wc)
+static void handle_completion(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
-	const enum purpose purpose = (enum purpose)(wc->wr_id >> PURPOSE_SHIFT);
-	const uint32_t handle = (uint32_t)(wc->wr_id >> HANDLE_SHIFT) & HANDLE_MASK;
-	struct verbs_lane *lane = find_lane(station, handle);
+	const enum wr_kind kind = (enum wr_kind)(wc->wr_id >> WR_KIND_SHIFT);
+	const uint32_t tag = (uint32_t)(wc->wr_id >> TAG_SHIFT) & TAG_MASK;
+	struct verbs_lane *lane = find_lane(worker_device, tag);
 
-	if (purpose == FOR_SLICE && lane) {
+	if (kind == WR_SLICE && lane) {
 		slice_completed(lane, wc);
-	} else if (purpose == FOR_RECEIVE && !handle) {
-		shared_receive_completed(station, wc);
-	} else if (purpose == FOR_RECEIVE && lane) {
+	} else if (kind == WR_RECEIVE && !tag) {
+		shared_receive_completed(worker_device, wc);
+	} else if (kind == WR_RECEIVE && lane) {
 		own_receive_completed(lane, wc);
-	} else if (purpose == FOR_BIND) {
-		binder_completed(station, wc);
-	} else if (purpose == FOR_PROBE && lane) {
+	} else if (kind == WR_BIND) {
+		binder_completed(worker_device, wc);
+	} else if (kind == WR_PROBE && lane) {
 		lane->probing = false;
-		station->room++;
+		worker_device->room++;
 		verbs_lane_probed(lane, wc->status);
 	}
 }
@@ -193,7 +195,7 @@ static void read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 {
 	wc->wr_id = cq->wr_id;
 	wc->status = cq->status;
-	if (wc->wr_id >> PURPOSE_SHIFT != FOR_RECEIVE)
+	if (wc->wr_id >> WR_KIND_SHIFT != WR_RECEIVE)
 		return;
 	wc->qp_num = ibv_wc_read_qp_num(cq);
 	if (wc->status != IBV_WC_SUCCESS)
@@ -218,30 +220,30 @@ static int reap_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
 }
 
 /* A CQ that fails counts as empty: its event removes the adapter. */
-static int reap(const struct station *station, struct ibv_wc *wcs, int max)
+static int reap(const struct worker_device *worker_device, struct ibv_wc *wcs, int max)
 {
-	const int count = station->cq_ex ? reap_extended(station->cq_ex, wcs, max)
-					 : ibv_poll_cq(station->cq, max, wcs);
+	const int count = worker_device->cq_ex ? reap_extended(worker_device->cq_ex, wcs, max)
+					       : ibv_poll_cq(worker_device->cq, max, wcs);
 
 	return MAX(count, 0);
 }
 
-static void found_empty(struct station *station)
+static void found_empty(struct worker_device *worker_device)
 {
-	station->emptied++;
-	station->room += station->room_due;
-	station->receive_room += station->receive_room_due;
-	station->room_due = 0;
-	station->receive_room_due = 0;
-	station->binder.stale = false;
+	worker_device->emptied++;
+	worker_device->room += worker_device->room_due;
+	worker_device->receive_room += worker_device->receive_room_due;
+	worker_device->room_due = 0;
+	worker_device->receive_room_due = 0;
+	worker_device->binder.stale = false;
 }
 
-static unsigned feed_starved(struct station *station)
+static unsigned feed_starved(struct worker_device *worker_device)
 {
 	struct list batch;
 	unsigned count = 0;
 
-	list_take(&batch, &station->starved);
+	list_take(&batch, &worker_device->starved);
 	for (; !list_empty(&batch); count++) {
 		struct verbs_lane *lane = list_first(&batch, struct verbs_lane, starved);
 
@@ -256,25 +258,25 @@ static bool is_binding(const struct binder *binder)
 	return !list_empty(&binder->posted) || !list_empty(&binder->waiting);
 }
 
-static unsigned station_poll(struct station *station)
+static unsigned worker_device_poll(struct worker_device *worker_device)
 {
 	struct ibv_wc wcs[POLL_BATCH];
-	const bool had_due = station->room_due != 0;
+	const bool had_due = worker_device->room_due != 0;
 	int count = 0;
 
-	if (unlikely(station->peeked))
-		wcs[count++] = station->peek;
-	station->peeked = false;
-	count += reap(station, wcs + count, POLL_BATCH - count);
-	station->reaped += (uint32_t)count;
+	if (unlikely(worker_device->peeked))
+		wcs[count++] = worker_device->peek;
+	worker_device->peeked = false;
+	count += reap(worker_device, wcs + count, POLL_BATCH - count);
+	worker_device->polled += (uint32_t)count;
 	if (count < POLL_BATCH)
-		found_empty(station);
+		found_empty(worker_device);
 	for (int i = 0; i < count; i++)
-		handle_completion(station, &wcs[i]);
-	if (unlikely(is_binding(&station->binder)))
-		binder_poll(station, count < POLL_BATCH);
-	if (unlikely(!list_empty(&station->starved)) && (count || had_due))
-		return (unsigned)count + feed_starved(station);
+		handle_completion(worker_device, &wcs[i]);
+	if (unlikely(is_binding(&worker_device->binder)))
+		binder_poll(worker_device, count < POLL_BATCH);
+	if (unlikely(!list_empty(&worker_device->starved)) && (count || had_due))
+		return (unsigned)count + feed_starved(worker_device);
 	return (unsigned)count;
 }
 
@@ -287,30 +289,30 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 		mailbox_deliver(&worker->mailbox);
 		count++;
 	}
-	list_for_each (station, &worker->stations, struct station, node)
-		count += station_poll(station);
+	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
+		count += worker_device_poll(worker_device);
 	if (unlikely(!list_empty(&worker->closing)))
 		count += windows_finish(worker);
 	return count;
 }
 
 /* Binds take microseconds, and their deadline needs a worker that is awake. */
-static bool station_arm(struct station *station)
+static bool worker_device_arm(struct worker_device *worker_device)
 {
-	if (station->peeked || station->room_due || is_binding(&station->binder))
+	if (worker_device->peeked || worker_device->room_due || is_binding(&worker_device->binder))
 		return false;
-	if (!station->armed)
-		station->armed = ibv_req_notify_cq(station->cq, 0) == 0;
-	station->peeked = reap(station, &station->peek, 1) > 0;
-	return !station->peeked;
+	if (!worker_device->armed)
+		worker_device->armed = ibv_req_notify_cq(worker_device->cq, 0) == 0;
+	worker_device->peeked = reap(worker_device, &worker_device->peek, 1) > 0;
+	return !worker_device->peeked;
 }
 
 bool verbs_arm(struct transport *transport, unsigned index)
 {
 	struct verbs_worker *worker = &verbs_of(transport)->workers[index];
 
-	list_for_each (station, &worker->stations, struct station, node)
-		if (!station_arm(station))
+	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
+		if (!worker_device_arm(worker_device))
 			return false;
 	return list_empty(&worker->closing) && !mailbox_has_mail(&worker->mailbox);
 }

@@ -37,7 +37,8 @@ static void connected(struct mail *mail, uint32_t bits)
 	else if (connecting->error)
 		verbs_lane_lost(lane, fail(connecting->error, "%s", connecting->why));
 	else if (lane->lane.spec.dials)
-		mailbox_post(&station_worker(lane->station)->mailbox, &lane->to_worker, LANE_PROBE);
+		mailbox_post(&verbs_worker_of(lane->worker_device)->mailbox, &lane->to_worker,
+			     LANE_PROBE);
 	else
 		verbs_lane_opened(lane);
 	free(connecting);
@@ -45,7 +46,7 @@ static void connected(struct mail *mail, uint32_t bits)
 
 int direct_connect(struct verbs_lane *lane)
 {
-	struct verbs *verbs = lane_verbs(lane);
+	struct verbs *verbs = verbs_of_lane(lane);
 	struct connecting *connecting = calloc(1, sizeof(*connecting));
 
 	if (!connecting)
@@ -70,7 +71,7 @@ bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;
 
-	if (connecting && !job_thread_withdraw(&lane_verbs(lane)->connector, &connecting->job)) {
+	if (connecting && !job_thread_withdraw(&verbs_of_lane(lane)->connector, &connecting->job)) {
 		connecting->abandoned = true;
 		return false;
 	}

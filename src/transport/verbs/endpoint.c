@@ -20,9 +20,9 @@ static void wire_lane_end(struct wire *wire, struct lane_end *end)
 	wire_u8(wire, &end->reads_in);
 	wire_u32(wire, &end->max_message);
 	wire_u32(wire, &end->max_frames);
-	wire_u32(wire, &end->handle);
-	wire_u64(wire, &end->word_address);
-	wire_u32(wire, &end->word_key);
+	wire_u32(wire, &end->tag);
+	wire_u64(wire, &end->dummy_address);
+	wire_u32(wire, &end->dummy_rkey);
 }
 
 /* A key that was set, and that rdma_cm would take from the route instead. Otherwise NULL. */
@@ -43,7 +43,7 @@ const char *endpoint_direct_key(const struct config *config)
 
 static int offer_bringup(struct verbs_lane *lane)
 {
-	const struct config *config = lane_verbs(lane)->config;
+	const struct config *config = verbs_of_lane(lane)->config;
 	uint8_t *bringup = &lane->local.bringup;
 
 	if (config->bringup != BRINGUP_CM)
@@ -66,7 +66,7 @@ static enum ibv_mtu choose_mtu(const struct config *config, enum ibv_mtu mtu)
 
 int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 {
-	const struct adapter *adapter = lane->station->adapter;
+	const struct adapter *adapter = lane->worker_device->adapter;
 	const struct config *config = adapter->verbs->config;
 	const struct adapter_port *port = lane->port;
 	const uint32_t receives = adapter->limits.receive_depth;
@@ -86,9 +86,9 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 		.max_message = (uint32_t)port->info.max_message,
 		/* The rest is for bare acknowledgements, and in an SRQ for other lanes. */
 		.max_frames = receives - receives / (adapter->srq ? 2 : 4),
-		.handle = lane->handle,
-		.word_address = (uintptr_t)adapter->word.bytes,
-		.word_key = adapter->word.mr->rkey,
+		.tag = lane->tag,
+		.dummy_address = (uintptr_t)adapter->dummy_source.bytes,
+		.dummy_rkey = adapter->dummy_source.mr->rkey,
 	};
 	int error = random_fill(&lane->local.psn, sizeof(lane->local.psn));
 
@@ -104,7 +104,7 @@ static bool is_sound(const struct lane_end *end)
 {
 	return end->qp_num <= NUMBER_MASK && end->psn <= NUMBER_MASK && end->mtu >= IBV_MTU_256 &&
 	       end->mtu <= IBV_MTU_4096 && end->reads_out && end->reads_in &&
-	       end->max_message >= WORD_SIZE && end->max_frames;
+	       end->max_message >= DUMMY_READ_SIZE && end->max_frames;
 }
 
 /* Symmetric, so that both ends choose alike. */
@@ -121,7 +121,7 @@ static int choose_bringup(struct verbs_lane *lane)
 
 int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint)
 {
-	const struct config *config = lane_verbs(lane)->config;
+	const struct config *config = verbs_of_lane(lane)->config;
 	struct wire wire = wire_decoder(endpoint->bytes, MIN(endpoint->length, ENDPOINT_MAX));
 	struct lane_end *remote = &lane->remote;
 

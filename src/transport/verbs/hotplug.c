@@ -16,22 +16,22 @@ static void ports_changed(struct verbs *verbs)
 	verbs->host->ports_changed(verbs->host);
 }
 
-static bool has_stations(const struct adapter *adapter)
+static bool has_worker_devices(const struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
-		if (load_acquire(&adapter->stations[i]))
+		if (load_acquire(&adapter->worker_devices[i]))
 			return true;
 	return false;
 }
 
-/* Each station's worker clears its own entry, and only after this mail has reached it. */
-static void dismiss_stations(struct adapter *adapter)
+/* Each worker device's worker clears its own entry, and only after this mail has reached it. */
+static void dismiss_worker_devices(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
-		struct station *station = load_acquire(&adapter->stations[i]);
+		struct worker_device *worker_device = load_acquire(&adapter->worker_devices[i]);
 
-		if (station)
-			mailbox_post(&adapter->verbs->workers[i].mailbox, &station->leave, 0);
+		if (worker_device)
+			mailbox_post(&adapter->verbs->workers[i].mailbox, &worker_device->leave, 0);
 	}
 }
 
@@ -54,9 +54,9 @@ void adapter_advance(struct adapter *adapter)
 		return;
 	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
 		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
-		dismiss_stations(adapter);
+		dismiss_worker_devices(adapter);
 	}
-	if (adapter->state == ADAPTER_LEAVING && !has_stations(adapter)) {
+	if (adapter->state == ADAPTER_LEAVING && !has_worker_devices(adapter)) {
 		adapter->job.run = run_release;
 		adapter->cm_was_used = adapter->verbs->cm != NULL;
 		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
@@ -64,10 +64,10 @@ void adapter_advance(struct adapter *adapter)
 	}
 }
 
-static void station_closed(struct mail *mail, uint32_t bits)
+static void worker_device_closed(struct mail *mail, uint32_t bits)
 {
 	(void)bits;
-	adapter_advance(container_of(mail, struct adapter, station_closed));
+	adapter_advance(container_of(mail, struct adapter, worker_device_closed));
 }
 
 static void mark_removed(struct adapter *adapter, const char *why)
@@ -87,7 +87,7 @@ void adapter_remove(struct adapter *adapter, const char *why)
 	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
 	poller_remove(verbs->host->control, &adapter->events);
 	mark_removed(adapter, why);
-	cm_leave(adapter);
+	ports_destroy_ids(adapter);
 	ports_changed(verbs);
 	adapter_advance(adapter);
 }
@@ -98,7 +98,7 @@ static void qp_event(struct ibv_async_event *event)
 	struct verbs_lane *lane = event->element.qp->qp_context;
 	const enum ibv_event_type type = event->event_type;
 	const bool lost =
-		lane && lane->stage != LANE_FAILED && type != IBV_EVENT_QP_LAST_WQE_REACHED;
+		lane && lane->stage != VERBS_LANE_FAILED && type != IBV_EVENT_QP_LAST_WQE_REACHED;
 
 	if (lane && type == IBV_EVENT_QP_LAST_WQE_REACHED)
 		store_release(&lane->last_wqe, true);
@@ -208,7 +208,7 @@ static int join(struct adapter *adapter, struct ibv_device *device, bool may_blo
 	const bool first_try = !adapter->unopened;
 	int error = adapter_open(adapter, device);
 
-	mail_init(&adapter->station_closed, station_closed);
+	mail_init(&adapter->worker_device_closed, worker_device_closed);
 	mail_init(&adapter->job.done, job_done);
 	adapter->job.reply_to = &verbs->mailbox;
 	adapter->job.run = run_join;

@@ -6,7 +6,7 @@
 
 static void lane_free(struct verbs_lane *lane)
 {
-	buffer_close(&lane->ring);
+	buffer_close(&lane->bounce);
 	ledger_fini(&lane->lane.ledger);
 	free(lane->chain);
 	free(lane->sges);
@@ -15,39 +15,39 @@ static void lane_free(struct verbs_lane *lane)
 
 /* ---- On the worker ---- */
 
-static void enter_station(struct verbs_lane *lane)
+static void enter_worker_device(struct verbs_lane *lane)
 {
-	struct station *station = lane->station;
+	struct worker_device *worker_device = lane->worker_device;
 
-	list_enlist(&station_worker(station)->stations, &station->node);
-	station->lanes[handle_slot(lane->handle)] = lane;
+	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
+	worker_device->lanes[tag_slot(lane->tag)] = lane;
 }
 
-int verbs_attach(struct lane *handle)
+int verbs_attach(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
-	struct station *station = lane->station;
-	const struct adapter *adapter = station->adapter;
+	struct verbs_lane *lane = verbs_lane_of(generic);
+	struct worker_device *worker_device = lane->worker_device;
+	const struct adapter *adapter = worker_device->adapter;
 	const uint32_t receives = adapter->srq ? 0 : adapter->limits.receive_depth;
 	int error = 0;
 
-	enter_station(lane);
+	enter_worker_device(lane);
 	lane->attached = true;
-	if (receives > station->receive_room)
+	if (receives > worker_device->receive_room)
 		return fail(-ENOBUFS,
 			    "a worker's CQ on %s has no room for more lanes; raise cq_depth",
 			    adapter->device.name);
-	station->receive_room -= receives;
+	worker_device->receive_room -= receives;
 	lane->receives = receives;
 	for (uint32_t i = 0; i < receives && !error; i++)
-		error = station_post_receive(station, lane, i);
+		error = worker_device_post_receive(worker_device, lane, i);
 	lane->depth = error ? 0 : adapter->limits.send_depth;
 	return error;
 }
 
-void verbs_stop(struct lane *handle)
+void verbs_stop(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 	const uint32_t unposted = (uint32_t)(lane->next_wr - lane->chain);
 
 	if (lane->stopped)
@@ -57,7 +57,7 @@ void verbs_stop(struct lane *handle)
 	lane->stopped_at = clock_now();
 	lane->depth = 0;
 	lane->next_wr = lane->chain;
-	lane->expected = handle->ledger.tail - unposted;
+	lane->expected = generic->ledger.tail - unposted;
 	list_remove(&lane->starved);
 }
 
@@ -67,26 +67,27 @@ void verbs_stop(struct lane *handle)
  */
 static bool receives_are_in(struct verbs_lane *lane)
 {
-	const struct station *station = lane->station;
+	const struct worker_device *worker_device = lane->worker_device;
 
-	if (!station->adapter->srq || !lane->attached || load_relaxed(&lane->lane.device->removed))
+	if (!worker_device->adapter->srq || !lane->attached ||
+	    load_relaxed(&lane->lane.device->removed))
 		return true;
 	if (!lane->quiet) {
 		lane->quiet = load_acquire(&lane->last_wqe) ||
 			      clock_now() - lane->stopped_at > LAST_WQE_WAIT;
-		lane->quiet_since = station->emptied;
-		lane->quiet_reaped = station->reaped;
+		lane->quiet_emptied = worker_device->emptied;
+		lane->quiet_polled = worker_device->polled;
 	}
-	return lane->quiet_since != station->emptied ||
-	       station->reaped - lane->quiet_reaped >= (uint32_t)station->cq->cqe;
+	return lane->quiet_emptied != worker_device->emptied ||
+	       worker_device->polled - lane->quiet_polled >= (uint32_t)worker_device->cq->cqe;
 }
 
-bool verbs_drained(struct lane *handle)
+bool verbs_drained(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 	/* After a failed post, there is no knowing which WRs will complete. */
-	const bool flushed = lane->reaped == lane->expected || lane->post_error ||
-			     load_relaxed(&handle->device->removed);
+	const bool flushed = lane->polled == lane->expected || lane->post_error ||
+			     load_relaxed(&generic->device->removed);
 
 	return receives_are_in(lane) && flushed;
 }
@@ -99,7 +100,7 @@ static bool end_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
 
-	if (lane->attached && is_soft_roce(lane->station->adapter) &&
+	if (lane->attached && is_soft_roce(lane->worker_device->adapter) &&
 	    !verb_failed(ibv_modify_qp(lane->qp, &reset, IBV_QP_STATE)))
 		return true;
 	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
@@ -108,39 +109,40 @@ static bool end_qp(struct verbs_lane *lane)
 	return true;
 }
 
-bool verbs_detach(struct lane *handle)
+bool verbs_detach(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
-	struct station *station = lane->station;
-	struct verbs_lane **slot = &station->lanes[handle_slot(lane->handle)];
+	struct verbs_lane *lane = verbs_lane_of(generic);
+	struct worker_device *worker_device = lane->worker_device;
+	struct verbs_lane **slot = &worker_device->lanes[tag_slot(lane->tag)];
 
 	if (!receives_are_in(lane) || !end_qp(lane))
 		return false;
 	if (*slot == lane)
 		*slot = NULL;
 	list_remove(&lane->starved);
-	station->room_due += handle->ledger.tail - lane->reaped + lane->owes_read + lane->probing;
-	station->receive_room_due += lane->receives;
+	worker_device->room_due +=
+		generic->ledger.tail - lane->polled + lane->owes_read + lane->probing;
+	worker_device->receive_room_due += lane->receives;
 	return true;
 }
 
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status)
 {
 	lane->probe_status = status;
-	mailbox_post(&lane_verbs(lane)->mailbox, &lane->to_control, 0);
+	mailbox_post(&verbs_of_lane(lane)->mailbox, &lane->to_control, 0);
 }
 
 static void worker_mail(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_worker);
 
-	if (bits & LANE_BURY) {
+	if (bits & LANE_DESTROY) {
 		/* A QP that will not be destroyed still points to its lane. */
 		if (verbs_detach(&lane->lane))
 			lane_free(lane);
 		return;
 	}
-	enter_station(lane);
+	enter_worker_device(lane);
 	if (verbs_post_probe(lane))
 		verbs_lane_probed(lane, IBV_WC_GENERAL_ERR);
 }
@@ -149,11 +151,11 @@ static void worker_mail(struct mail *mail, uint32_t bits)
 
 void verbs_lane_opened(struct verbs_lane *lane)
 {
-	struct transport_host *host = lane_verbs(lane)->host;
+	struct transport_host *host = verbs_of_lane(lane)->host;
 
-	if (lane->stage != LANE_CONNECTING)
+	if (lane->stage != VERBS_LANE_CONNECTING)
 		return;
-	lane->stage = LANE_OPEN;
+	lane->stage = VERBS_LANE_OPEN;
 	lane->port->bringup.direct_works |= lane->direct;
 	host->opened(host, &lane->lane, 0);
 }
@@ -163,24 +165,24 @@ static void give_up(struct verbs_lane *lane)
 {
 	struct port_bringup *bringup = &lane->port->bringup;
 
-	if (lane->stage == LANE_CONNECTING && lane->lane.spec.dials &&
+	if (lane->stage == VERBS_LANE_CONNECTING && lane->lane.spec.dials &&
 	    !(lane->direct && bringup->direct_works))
 		bringup->prefers_direct = !lane->direct;
-	lane->stage = LANE_FAILED;
+	lane->stage = VERBS_LANE_FAILED;
 }
 
 /* The words are in error_text(). The lane may be destroyed by the time that this returns. */
 void verbs_lane_lost(struct verbs_lane *lane, int error)
 {
-	struct transport_host *host = lane_verbs(lane)->host;
-	const enum lane_stage stage = lane->stage;
+	struct transport_host *host = verbs_of_lane(lane)->host;
+	const enum verbs_lane_stage stage = lane->stage;
 	char why[HAUL_TEXT_MAX];
 
 	give_up(lane);
 	text_format(why, sizeof(why), "%s", error_text());
-	if (stage == LANE_CONNECTING)
+	if (stage == VERBS_LANE_CONNECTING)
 		host->opened(host, &lane->lane, error);
-	else if (stage == LANE_OPEN)
+	else if (stage == VERBS_LANE_OPEN)
 		host->lost(host, &lane->lane, why);
 }
 
@@ -198,29 +200,29 @@ static void control_mail(struct mail *mail, uint32_t bits)
 
 static int take_handle(struct verbs_lane *lane)
 {
-	uint16_t *generations = lane->station->generations;
+	uint16_t *generations = lane->worker_device->generations;
 
-	for (uint32_t slot = 0; slot < STATION_LANES; slot++) {
+	for (uint32_t slot = 0; slot < WORKER_DEVICE_LANES; slot++) {
 		if (generations[slot] % 2 == 0) {
-			lane->handle = (uint32_t)++generations[slot] << SLOT_BITS | slot;
+			lane->tag = (uint32_t)++generations[slot] << TAG_SLOT_BITS | slot;
 			return 0;
 		}
 	}
 	return fail(-EUSERS, "a worker has at most %u lanes on a device; use more workers",
-		    STATION_LANES);
+		    WORKER_DEVICE_LANES);
 }
 
 static int open_qp(struct verbs_lane *lane)
 {
-	struct station *station = lane->station;
-	struct adapter *adapter = station->adapter;
+	struct worker_device *worker_device = lane->worker_device;
+	struct adapter *adapter = worker_device->adapter;
 	const struct limits *limits = &adapter->limits;
 	const uint32_t receives = adapter->srq ? 0 : limits->receive_depth;
 	struct ibv_qp_init_attr init = {
 		.qp_context = lane,
-		.send_cq = station->cq,
-		.recv_cq = station->cq,
-		.srq = station->srq,
+		.send_cq = worker_device->cq,
+		.recv_cq = worker_device->cq,
+		.srq = worker_device->srq,
 		.cap = { .max_send_wr = limits->send_depth,
 			 .max_recv_wr = receives,
 			 .max_send_sge = limits->sges[SLICE_WRITE],
@@ -231,20 +233,21 @@ static int open_qp(struct verbs_lane *lane)
 	if (ledger_init(&lane->lane.ledger, limits->send_depth) || chain_init(lane))
 		return fail(-ENOMEM, "no memory for a lane");
 	const int error =
-		buffer_open(&lane->ring, adapter, RING_SIZE + (size_t)receives * FRAME_MAX, 0);
+		buffer_open(&lane->bounce, adapter, BOUNCE_SIZE + (size_t)receives * FRAME_MAX, 0);
 
 	if (error)
 		return error;
-	lane->qp = qp_create(adapter, station->pd, &init, adapter->wr_api);
+	lane->qp = qp_create(adapter, worker_device->pd, &init, adapter->wr_api);
 	if (!lane->qp)
 		return fail_pinning(adapter, "a queue pair");
 	lane->qp_ex = adapter->wr_api ? ibv_qp_to_qp_ex(lane->qp) : NULL;
 	return 0;
 }
 
-static struct verbs_lane *lane_new(struct station *station, const struct lane_spec *spec)
+static struct verbs_lane *lane_new(struct worker_device *worker_device,
+				   const struct lane_spec *spec)
 {
-	struct adapter *adapter = station->adapter;
+	struct adapter *adapter = worker_device->adapter;
 	struct verbs_lane *lane = calloc_lines(sizeof(*lane));
 
 	if (!lane)
@@ -253,7 +256,7 @@ static struct verbs_lane *lane_new(struct station *station, const struct lane_sp
 	lane->lane.device = &adapter->device;
 	lane->lane.spec = *spec;
 	memcpy(lane->lane.max_sges, adapter->limits.sges, sizeof(lane->lane.max_sges));
-	lane->station = station;
+	lane->worker_device = worker_device;
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
 	lane->doubts_reads = is_soft_roce(adapter);
@@ -274,22 +277,22 @@ static bool port_is_up(const struct adapter *adapter, const struct port *port)
 	       adapter->ports[port->number - 1].port.up;
 }
 
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **handle,
+int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **created,
 		 struct endpoint *local)
 {
 	struct adapter *adapter = adapter_find(verbs_of(transport), spec->local.device);
-	struct station *station;
+	struct worker_device *worker_device;
 
 	if (!port_is_up(adapter, &spec->local))
 		return fail(-ENETDOWN, "%s:%u is down or gone", spec->local.device,
 			    spec->local.number);
 	if (spec->remote.slot >= DEVICES_MAX)
 		return fail(-EPROTO, "the peer's device has no valid slot");
-	int error = station_get(adapter, spec->worker, &station);
+	int error = worker_device_get(adapter, spec->worker, &worker_device);
 
-	if (error || (error = station_open_srq(station)))
+	if (error || (error = worker_device_open_srq(worker_device)))
 		return error;
-	struct verbs_lane *lane = lane_new(station, spec);
+	struct verbs_lane *lane = lane_new(worker_device, spec);
 
 	if (!lane)
 		return fail(-ENOMEM, "no memory for a lane");
@@ -298,29 +301,30 @@ int verbs_create(struct transport *transport, const struct lane_spec *spec, stru
 		verbs_destroy(&lane->lane);
 		return error;
 	}
-	*handle = &lane->lane;
+	*created = &lane->lane;
 	return 0;
 }
 
-int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket)
+int verbs_connect(struct lane *generic, const struct endpoint *remote, int socket)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 
 	(void)socket;
-	if (lane->stage != LANE_CREATED || lane->station->adapter->state != ADAPTER_LIVE)
+	if (lane->stage != VERBS_LANE_CREATED ||
+	    lane->worker_device->adapter->state != ADAPTER_LIVE)
 		return fail(-ECONNRESET, "the lane was lost before it could connect");
 	const int error = endpoint_agree(lane, remote);
 
 	if (error)
 		return error;
-	lane->stage = LANE_CONNECTING;
+	lane->stage = VERBS_LANE_CONNECTING;
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
 /* On the job thread. */
 static void destroy_reset_qp(struct job *job)
 {
-	struct verbs_lane *lane = container_of(job, struct verbs_lane, burial);
+	struct verbs_lane *lane = container_of(job, struct verbs_lane, destroy_job);
 
 	if (verb_destroyed(ibv_destroy_qp(lane->qp)))
 		lane->qp = NULL;
@@ -328,8 +332,8 @@ static void destroy_reset_qp(struct job *job)
 
 static void buried(struct mail *mail, uint32_t bits)
 {
-	struct verbs_lane *lane = container_of(mail, struct verbs_lane, burial.done);
-	struct adapter *adapter = lane->station->adapter;
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, destroy_job.done);
+	struct adapter *adapter = lane->worker_device->adapter;
 
 	(void)bits;
 	if (!lane->qp)
@@ -340,29 +344,29 @@ static void buried(struct mail *mail, uint32_t bits)
 
 static void bury_slowly(struct verbs_lane *lane)
 {
-	struct verbs *verbs = lane_verbs(lane);
+	struct verbs *verbs = verbs_of_lane(lane);
 
-	lane->burial = (struct job){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
-	mail_init(&lane->burial.done, buried);
-	if (job_thread_add(&verbs->job_thread, &lane->burial)) {
-		destroy_reset_qp(&lane->burial);
-		buried(&lane->burial.done, 0);
+	lane->destroy_job = (struct job){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
+	mail_init(&lane->destroy_job.done, buried);
+	if (job_thread_add(&verbs->job_thread, &lane->destroy_job)) {
+		destroy_reset_qp(&lane->destroy_job);
+		buried(&lane->destroy_job.done, 0);
 	}
 }
 
-void verbs_destroy(struct lane *handle)
+void verbs_destroy(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
-	struct station *station = lane->station;
-	struct adapter *adapter = station->adapter;
+	struct verbs_lane *lane = verbs_lane_of(generic);
+	struct worker_device *worker_device = lane->worker_device;
+	struct adapter *adapter = worker_device->adapter;
 
 	give_up(lane);
 	if (!direct_withdraw(lane))
 		return;
 	cm_forget(lane);
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
-	if (lane->handle)
-		station->generations[handle_slot(lane->handle)]++;
+	if (lane->tag)
+		worker_device->generations[tag_slot(lane->tag)]++;
 	if (lane->qp && lane->attached) {
 		bury_slowly(lane);
 		return;
@@ -370,7 +374,8 @@ void verbs_destroy(struct lane *handle)
 	if (lane->qp) {
 		/* It was never attached. This stops it now, and the worker destroys it. */
 		qp_stop(lane->qp);
-		mailbox_post(&station_worker(station)->mailbox, &lane->to_worker, LANE_BURY);
+		mailbox_post(&verbs_worker_of(worker_device)->mailbox, &lane->to_worker,
+			     LANE_DESTROY);
 	} else {
 		lane_free(lane);
 	}

@@ -312,9 +312,9 @@ static bool refresh_port(struct adapter *adapter, uint8_t number)
 	*port = now;
 	pthread_mutex_unlock(&adapter->verbs->lock);
 	if (changed)
-		cm_unlisten(port);
+		port_stop_listening(port);
 	if (port->port.up)
-		cm_unpark(port);
+		port_destroy_deferred_ids(port);
 	return changed && port->allowed;
 }
 

@@ -9,13 +9,13 @@
 
 /* A chain ends here: its doorbell is cheap beside the bytes, and the lane's window keeps moving. */
 #define SIGNAL_BYTES (64 * KIB)
-#define RING_WEIGHT (SIGNAL_BYTES / (RING_SIZE / 2)) /* so that the ring keeps moving too */
-#define FRAME_KEY UINT64_MAX                         /* for switch_key(), and unlike any rkey */
-#define CHAIN_SGES (4 * SGES_MAX)                    /* beyond one for each WR */
+#define BOUNCE_WEIGHT (SIGNAL_BYTES / (BOUNCE_SIZE / 2)) /* so that the ring keeps moving too */
+#define FRAME_KEY UINT64_MAX                             /* for switch_key(), and unlike any rkey */
+#define CHAIN_SGES (4 * SGES_MAX)                        /* beyond one for each WR */
 
 int chain_init(struct verbs_lane *lane)
 {
-	const struct limits *limits = &lane->station->adapter->limits;
+	const struct limits *limits = &lane->worker_device->adapter->limits;
 	const uint32_t length = MIN(limits->chain_length, limits->send_depth);
 
 	/* The WR that fills a chain may have all its pieces, and a READ behind it. */
@@ -40,7 +40,7 @@ static inline struct ibv_send_wr *add_wr(struct verbs_lane *lane, const struct s
 	struct ledger *ledger = &lane->lane.ledger;
 	struct ibv_send_wr *wr = lane->next_wr++;
 
-	wr->wr_id = wr_id_make(FOR_SLICE, lane->handle, ledger->tail);
+	wr->wr_id = wr_id_make(WR_SLICE, lane->tag, ledger->tail);
 	wr->opcode = opcode;
 	wr->send_flags = 0;
 	wr->sg_list = lane->next_sge;
@@ -62,20 +62,20 @@ static inline uint32_t rkey_of(const struct verbs_lane *lane, const struct ticke
 
 static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
-	const struct buffer *sink = &lane->station->adapter->sink;
+	const struct buffer *sink = &lane->worker_device->adapter->dummy_sink;
 
 	*sge = (struct ibv_sge){ (uintptr_t)sink->bytes +
-					 (size_t)lane->station->worker * CACHE_LINE,
-				 WORD_SIZE, sink->mr->lkey };
+					 (size_t)lane->worker_device->worker * CACHE_LINE,
+				 DUMMY_READ_SIZE, sink->mr->lkey };
 	wr->sg_list = sge;
 	wr->num_sge = 1;
-	wr->wr.rdma.remote_addr = lane->remote.word_address;
-	wr->wr.rdma.rkey = lane->remote.word_key;
+	wr->wr.rdma.remote_addr = lane->remote.dummy_address;
+	wr->wr.rdma.rkey = lane->remote.dummy_rkey;
 }
 
 static inline void owe_read(struct verbs_lane *lane)
 {
-	lane->station->room -= !lane->owes_read;
+	lane->worker_device->room -= !lane->owes_read;
 	lane->owes_read = true;
 }
 
@@ -89,7 +89,7 @@ static void signal_tail(struct verbs_lane *lane)
 		aim_at_word(lane, add_wr(lane, &own, IBV_WR_RDMA_READ, 0), lane->next_sge++);
 	lane->owes_read = false;
 	lane->next_wr[-1].send_flags |= IBV_SEND_SIGNALED;
-	lane->until_signal = lane->station->adapter->limits.signal_interval;
+	lane->until_signal = lane->worker_device->adapter->limits.signal_interval;
 	lane->unsignaled_bytes = 0;
 }
 
@@ -162,15 +162,15 @@ static void ring_doorbell(struct verbs_lane *lane)
 	}
 }
 
-void verbs_flush(struct lane *handle)
+void verbs_flush(struct lane *generic)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 
 	if (lane->next_wr != lane->chain)
 		ring_doorbell(lane);
 	if (unlikely(lane->post_error) && !lane->stopped)
-		handle->user->failed(handle, lane->post_error, false,
-				     "the device refused a lane's post");
+		generic->user->failed(generic, lane->post_error, false,
+				      "the device refused a lane's post");
 }
 
 /*
@@ -194,9 +194,9 @@ static COLD bool has_last_room(struct verbs_lane *lane, bool and_read)
 
 	if (needed > lane->depth)
 		return false;
-	if (needed <= lane->station->room)
+	if (needed <= lane->worker_device->room)
 		return true;
-	list_enlist(&lane->station->starved, &lane->starved);
+	list_enlist(&lane->worker_device->starved, &lane->starved);
 	return false;
 }
 
@@ -208,13 +208,13 @@ static inline bool has_room(struct verbs_lane *lane, bool and_read)
 {
 	const uint32_t at_most = ledger_count(&lane->lane.ledger) + 2;
 
-	return likely(at_most <= lane->depth && at_most <= lane->station->room) ||
+	return likely(at_most <= lane->depth && at_most <= lane->worker_device->room) ||
 	       has_last_room(lane, and_read);
 }
 
 static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 {
-	lane->station->room -= wrs;
+	lane->worker_device->room -= wrs;
 	lane->until_signal -= wrs;
 	lane->unsignaled_bytes += length;
 	if (unlikely(lane->unsignaled_bytes >= SIGNAL_BYTES || lane->next_wr >= lane->chain_full ||
@@ -225,18 +225,18 @@ static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 	return 0;
 }
 
-/* Bytes that do not wrap, or NULL. They are free again once the ledger has passed ring_tail. */
+/* Bytes that do not wrap, or NULL. They are free again once the ledger has passed bounce_tail. */
 static uint8_t *ring_take(struct verbs_lane *lane, uint32_t length)
 {
-	const uint32_t size = (uint32_t)round_up(length, RING_ALIGN);
-	const uint32_t to_end = RING_SIZE - lane->ring_tail % RING_SIZE;
-	const uint32_t start = lane->ring_tail + (size > to_end ? to_end : 0);
+	const uint32_t size = (uint32_t)round_up(length, BOUNCE_ALIGN);
+	const uint32_t to_end = BOUNCE_SIZE - lane->bounce_tail % BOUNCE_SIZE;
+	const uint32_t start = lane->bounce_tail + (size > to_end ? to_end : 0);
 
-	if (start + size - lane->ring_head > RING_SIZE)
+	if (start + size - lane->bounce_head > BOUNCE_SIZE)
 		return NULL;
-	lane->ring_tail = start + size;
-	lane->unsignaled_bytes += size * RING_WEIGHT;
-	return lane->ring.bytes + start % RING_SIZE;
+	lane->bounce_tail = start + size;
+	lane->unsignaled_bytes += size * BOUNCE_WEIGHT;
+	return lane->bounce.bytes + start % BOUNCE_SIZE;
 }
 
 static int post_atomic(struct verbs_lane *lane, const struct work *work)
@@ -245,20 +245,20 @@ static int post_atomic(struct verbs_lane *lane, const struct work *work)
 
 	if (!lane->lane.device->atomics)
 		return fail(-EOPNOTSUPP, "%s has no atomics", lane->lane.device->name);
-	const uint8_t *result = ring_take(lane, WORD_SIZE);
+	const uint8_t *result = ring_take(lane, ATOMIC_SIZE);
 
 	if (!result)
 		return -EAGAIN;
 	struct ibv_send_wr *wr = add_wr(
 		lane, &work->slice, swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
-		lane->ring_tail | RING_HELD | RING_RESULT);
+		lane->bounce_tail | BOUNCE_HELD | BOUNCE_RESULT);
 
-	set_sge(lane, wr, result, WORD_SIZE, lane->ring.mr->lkey);
+	set_sge(lane, wr, result, ATOMIC_SIZE, lane->bounce.mr->lkey);
 	wr->wr.atomic.remote_addr = work->ticket->address + work->offset;
 	wr->wr.atomic.rkey = rkey_of(lane, work->ticket);
 	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
 	wr->wr.atomic.swap = work->operand;
-	return added(lane, 1, WORD_SIZE);
+	return added(lane, 1, ATOMIC_SIZE);
 }
 
 static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const struct work *work,
@@ -284,12 +284,13 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 
 		if (!bounce)
 			return -EAGAIN;
-		const uint32_t scratch = lane->ring_tail | RING_HELD | (write ? 0 : RING_RESULT);
+		const uint32_t scratch =
+			lane->bounce_tail | BOUNCE_HELD | (write ? 0 : BOUNCE_RESULT);
 
 		if (write)
 			memcpy(bounce, slice->buf, slice->length);
 		set_sge(lane, add_transfer(lane, work, opcode, scratch), bounce, slice->length,
-			lane->ring.mr->lkey);
+			lane->bounce.mr->lkey);
 	} else {
 		struct ibv_send_wr *wr = add_transfer(lane, work, opcode, 0);
 
@@ -298,17 +299,17 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 		wr->num_sge = (int)work->count;
 		wr->send_flags = goes_inline ? IBV_SEND_INLINE : 0;
 	}
-	if (needs_read_behind(lane, slice))
+	if (needs_trailing_read(lane, slice))
 		owe_read(lane);
 	return added(lane, 1, slice->length);
 }
 
-int verbs_post(struct lane *handle, const struct work *work)
+int verbs_post(struct lane *generic, const struct work *work)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 
 	switch_key(lane, rkey_of(lane, work->ticket));
-	if (!has_room(lane, needs_read_behind(lane, &work->slice)))
+	if (!has_room(lane, needs_trailing_read(lane, &work->slice)))
 		return -EAGAIN;
 	return work->slice.kind > SLICE_WRITE ? post_atomic(lane, work) : post_transfer(lane, work);
 }
@@ -318,7 +319,8 @@ static uint32_t clear_stretch(const struct verbs_lane *lane)
 {
 	const uint32_t held = ledger_count(&lane->lane.ledger) + 1;
 	const uint32_t in_queue = lane->depth - MIN(lane->depth, held);
-	const uint32_t in_cq = (lane->station->room - MIN(lane->station->room, held)) / 2;
+	const uint32_t in_cq =
+		(lane->worker_device->room - MIN(lane->worker_device->room, held)) / 2;
 	const uint32_t in_chain =
 		(uint32_t)MIN(lane->chain_full - lane->next_wr, lane->sges_full - lane->next_sge);
 
@@ -337,7 +339,7 @@ static const struct burst_slice *add_stretch(struct verbs_lane *lane, const stru
 	const uint32_t lkey = burst->lkey;
 	const uint32_t rkey = rkey_of(lane, burst->ticket);
 	const uint64_t address = burst->ticket->address;
-	const uint64_t id = wr_id_make(FOR_SLICE, lane->handle, 0);
+	const uint64_t id = wr_id_make(WR_SLICE, lane->tag, 0);
 	struct ledger ledger = lane->lane.ledger;
 	struct ibv_send_wr *wr = lane->next_wr;
 	struct ibv_sge *sge = lane->next_sge;
@@ -368,9 +370,9 @@ static const struct burst_slice *add_stretch(struct verbs_lane *lane, const stru
 	return next;
 }
 
-unsigned verbs_post_burst(struct lane *handle, struct burst *burst)
+unsigned verbs_post_burst(struct lane *generic, struct burst *burst)
 {
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 	const struct burst_slice *const end = burst->slices + burst->count;
 	const struct burst_slice *next = burst->slices;
 
@@ -381,11 +383,11 @@ unsigned verbs_post_burst(struct lane *handle, struct burst *burst)
 }
 
 /* Even an inline frame waits in the ring, since the device copies it only at the doorbell. */
-int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
-	       uint32_t payload_length)
+int verbs_send(struct lane *generic, const void *header, uint32_t header_length,
+	       const void *payload, uint32_t payload_length)
 {
 	static const struct slice own = { .kind = SLICE_OWN };
-	struct verbs_lane *lane = lane_of(handle);
+	struct verbs_lane *lane = verbs_lane_of(generic);
 	const uint32_t length = header_length + payload_length;
 
 	switch_key(lane, FRAME_KEY);
@@ -397,10 +399,10 @@ int verbs_send(struct lane *handle, const void *header, uint32_t header_length, 
 	if (payload_length)
 		memcpy(frame + header_length, payload, payload_length);
 	struct ibv_send_wr *wr =
-		add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->ring_tail | RING_HELD);
+		add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->bounce_tail | BOUNCE_HELD);
 
-	set_sge(lane, wr, frame, length, lane->ring.mr->lkey);
-	wr->imm_data = htobe32(lane->remote.handle);
+	set_sge(lane, wr, frame, length, lane->bounce.mr->lkey);
+	wr->imm_data = htobe32(lane->remote.tag);
 	if (length <= lane->inline_size)
 		wr->send_flags = IBV_SEND_INLINE;
 	return added(lane, 1, length);
@@ -411,14 +413,14 @@ int verbs_post_probe(struct verbs_lane *lane)
 {
 	struct ibv_sge sge;
 	struct ibv_send_wr wr = {
-		.wr_id = wr_id_make(FOR_PROBE, lane->handle, 0),
+		.wr_id = wr_id_make(WR_PROBE, lane->tag, 0),
 		.opcode = IBV_WR_RDMA_READ,
 		.send_flags = IBV_SEND_SIGNALED,
 	};
 
-	if (lane->station->room == 0)
+	if (lane->worker_device->room == 0)
 		return ENOBUFS;
-	lane->station->room--;
+	lane->worker_device->room--;
 	lane->probing = true;
 	aim_at_word(lane, &wr, &sge);
 	return post_chain(lane, &wr, &wr);

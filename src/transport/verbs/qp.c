@@ -82,7 +82,7 @@ static int bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv
 /* `route` has the port, P_Key, address vector, MTU and PSNs. */
 int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 {
-	const struct adapter *adapter = lane->station->adapter;
+	const struct adapter *adapter = lane->worker_device->adapter;
 	const struct lane_end *local = &lane->local;
 	const struct lane_end *remote = &lane->remote;
 	struct ibv_qp_attr attr = *route;
@@ -137,8 +137,8 @@ struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 	const struct lane_end *remote = &lane->remote;
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
-	struct ibv_qp_attr route =
-		route_to(lane_verbs(lane)->config, lane->port, remote->lid, &remote->gid, global);
+	struct ibv_qp_attr route = route_to(verbs_of_lane(lane)->config, lane->port, remote->lid,
+					    &remote->gid, global);
 
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;
@@ -168,10 +168,10 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 	return bring_up(adapter, qp, &attr);
 }
 
-void verbs_settings(struct lane *handle, struct config *settings)
+void verbs_settings(struct lane *generic, struct config *settings)
 {
-	const struct verbs_lane *lane = lane_of(handle);
-	const struct limits *limits = &lane->station->adapter->limits;
+	const struct verbs_lane *lane = verbs_lane_of(generic);
+	const struct limits *limits = &lane->worker_device->adapter->limits;
 	const struct ibv_qp_attr *attr = &lane->attr;
 	const struct ibv_ah_attr *path = &attr->ah_attr;
 
@@ -199,5 +199,5 @@ void verbs_settings(struct lane *handle, struct config *settings)
 	settings->receive_depth = limits->receive_depth;
 	settings->signal_interval = limits->signal_interval;
 	settings->chain_length = limits->chain_length;
-	settings->slice_size = handle->max_slice;
+	settings->slice_size = generic->max_slice;
 }

@@ -4,20 +4,20 @@
 
 static void bell_rang(struct watch *watch, uint32_t events)
 {
-	struct verbs *verbs = container_of(watch, struct verbs, bell_watch);
+	struct verbs *verbs = container_of(watch, struct verbs, mail_watch);
 
 	(void)events;
-	poller_dispatch(&verbs->bell, 0);
+	poller_dispatch(&verbs->mail_poller, 0);
 	mailbox_deliver(&verbs->mailbox);
 }
 
-static void close_stations(struct adapter *adapter)
+static void close_worker_devices(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
-		struct station *station = load_relaxed(&adapter->stations[i]);
+		struct worker_device *worker_device = load_relaxed(&adapter->worker_devices[i]);
 
-		if (station)
-			station_close(station);
+		if (worker_device)
+			worker_device_close(worker_device);
 	}
 }
 
@@ -42,10 +42,10 @@ static void verbs_close(struct transport *transport)
 	for (unsigned i = 0; i < verbs->config->workers; i++)
 		mailbox_deliver(&verbs->workers[i].mailbox);
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
-		cm_leave(adapter);
+		ports_destroy_ids(adapter);
 		if (adapter->state == ADAPTER_LIVE)
 			poller_remove(verbs->host->control, &adapter->events);
-		close_stations(adapter);
+		close_worker_devices(adapter);
 		adapter_close(adapter);
 	}
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
@@ -58,8 +58,8 @@ static void verbs_close(struct transport *transport)
 		poller_remove(verbs->host->control, &verbs->cm_watch);
 		rdma_destroy_event_channel(verbs->cm);
 	}
-	poller_remove(verbs->host->control, &verbs->bell_watch);
-	poller_fini(&verbs->bell);
+	poller_remove(verbs->host->control, &verbs->mail_watch);
+	poller_fini(&verbs->mail_poller);
 	mailbox_fini(&verbs->mailbox);
 	pthread_mutex_destroy(&verbs->lock);
 	free(verbs);
@@ -70,18 +70,18 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	verbs->transport.ops = &verbs_transport;
 	verbs->host = host;
 	verbs->config = host->config;
-	verbs->bell_watch = (struct watch){ verbs->bell.fd, bell_rang };
+	verbs->mail_watch = (struct watch){ verbs->mail_poller.fd, bell_rang };
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
 	list_init(&verbs->accepting);
 	job_thread_init(&verbs->job_thread, "haul-devices");
 	job_thread_init(&verbs->connector, "haul-connect");
-	mailbox_init(&verbs->mailbox, &verbs->bell);
+	mailbox_init(&verbs->mailbox, &verbs->mail_poller);
 	for (unsigned i = 0; i < host->config->workers; i++) {
 		struct verbs_worker *worker = &verbs->workers[i];
 
 		mailbox_init(&worker->mailbox, host->workers[i]);
-		list_init(&worker->stations);
+		list_init(&worker->worker_devices);
 		list_init(&worker->windows);
 		list_init(&worker->closing);
 	}
@@ -99,14 +99,14 @@ static int verbs_open(struct transport_host *host, struct transport **transport)
 
 	if (!verbs)
 		return fail(-ENOMEM, "no memory for the verbs transport");
-	int error = poller_init(&verbs->bell);
+	int error = poller_init(&verbs->mail_poller);
 
 	if (error) {
 		free(verbs);
 		return error;
 	}
 	verbs_init(verbs, host);
-	error = poller_add(host->control, &verbs->bell_watch, EPOLLIN);
+	error = poller_add(host->control, &verbs->mail_watch, EPOLLIN);
 	if (!error)
 		error = hotplug_open(verbs);
 	if (error) {

@@ -1,10 +1,10 @@
 /*
  * The verbs transport's own objects. Each field belongs to the thread that its comment names.
  *
- *   verbs ── adapter (a device) ── station (what one worker has on it) ── lanes and windows
+ *   verbs ── adapter (a device) ── worker device (what one worker has on it) ── lanes and windows
  *
- * The control thread makes and connects QPs. A station's CQ may have no lock, so only its worker
- * posts, polls or destroys a QP, which cleans the CQ. The two talk by mail.
+ * The control thread makes and connects QPs. A worker device's CQ may have no lock, so only its
+ * worker posts, polls or destroys a QP, which cleans the CQ. The two talk by mail.
  */
 #pragma once
 
@@ -16,37 +16,38 @@
 #include "base/job.h"
 #include "lane/transport.h"
 
-#define SLOT_BITS 13
-#define STATION_LANES (1U << SLOT_BITS)
+#define TAG_SLOT_BITS 13
+#define WORKER_DEVICE_LANES (1U << TAG_SLOT_BITS)
 #define VENDOR_SOFT_ROCE 0xffffff
 #define VENDOR_MELLANOX 0x02c9
-#define RING_SIZE ((uint32_t)(32 * KIB))
-#define RING_ALIGN 64U
-#define WORD_SIZE 8U /* of an atomic's operand, and of the READs that flush and probe */
+#define BOUNCE_SIZE ((uint32_t)(32 * KIB))
+#define BOUNCE_ALIGN 64U
+#define ATOMIC_SIZE 8U
+#define DUMMY_READ_SIZE 8U
 
 /*
  * A wr_id is a purpose, a lane's handle (its generation above its slot), and a number: a slice's
  * in the ledger, or a receive buffer's.
  */
-enum purpose {
-	FOR_SLICE,
-	FOR_RECEIVE,
-	FOR_PROBE,
-	FOR_BIND
+enum wr_kind {
+	WR_SLICE,
+	WR_RECEIVE,
+	WR_PROBE,
+	WR_BIND
 };
 
-#define HANDLE_SHIFT 32
-#define PURPOSE_SHIFT 62
-#define HANDLE_MASK ((1U << (PURPOSE_SHIFT - HANDLE_SHIFT)) - 1)
+#define TAG_SHIFT 32
+#define WR_KIND_SHIFT 62
+#define TAG_MASK ((1U << (WR_KIND_SHIFT - TAG_SHIFT)) - 1)
 
-static inline uint64_t wr_id_make(enum purpose purpose, uint32_t handle, uint32_t number)
+static inline uint64_t wr_id_make(enum wr_kind kind, uint32_t tag, uint32_t number)
 {
-	return (uint64_t)purpose << PURPOSE_SHIFT | (uint64_t)handle << HANDLE_SHIFT | number;
+	return (uint64_t)kind << WR_KIND_SHIFT | (uint64_t)tag << TAG_SHIFT | number;
 }
 
-static inline uint32_t handle_slot(uint32_t handle)
+static inline uint32_t tag_slot(uint32_t tag)
 {
-	return handle & (STATION_LANES - 1);
+	return tag & (WORKER_DEVICE_LANES - 1);
 }
 
 /* Registered memory of the transport's own. */
@@ -58,9 +59,9 @@ struct buffer {
 
 struct verbs_worker {
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
-	struct list stations; /* those that it polls */
-	struct list windows;  /* all of them, which may outlive their station */
-	struct list closing;  /* windows whose bind failed, and that are owed done() */
+	struct list worker_devices; /* those that it polls */
+	struct list windows;        /* all of them, which may outlive their worker device */
+	struct list closing;        /* windows whose bind failed, and that are owed done() */
 };
 
 /* The control thread's, but for `workers`. */
@@ -77,8 +78,8 @@ struct verbs {
 		job_thread; /* adds and releases devices, and destroys QPs that take long */
 	struct job_thread connector; /* takes QPs to RTS, for direct bring-up */
 	bool closing;
-	struct poller bell; /* the mailbox's, nested in the control thread's poller */
-	struct watch bell_watch;
+	struct poller mail_poller; /* the mailbox's, nested in the control thread's poller */
+	struct watch mail_watch;
 	struct mailbox mailbox;
 
 	struct rdma_event_channel *cm;
@@ -91,7 +92,7 @@ struct verbs {
 /* What a port keeps however it changes. */
 struct port_bringup {
 	struct rdma_cm_id *listener;
-	struct parked_id *parked;
+	struct deferred_id *deferred;
 	bool prefers_direct; /* because rdma_cm has failed here */
 	bool direct_works;
 };
@@ -119,7 +120,7 @@ enum adapter_state {
 	ADAPTER_JOINING,   /* the job thread is registering the engine's memory */
 	ADAPTER_LIVE,      /* in use */
 	ADAPTER_REMOVED,   /* waiting for its lanes to be destroyed */
-	ADAPTER_LEAVING,   /* waiting for the workers to close its stations */
+	ADAPTER_LEAVING,   /* waiting for the workers to close its worker devices */
 	ADAPTER_RELEASING, /* the job thread is closing it */
 	ADAPTER_GONE
 };
@@ -132,8 +133,9 @@ struct adapter {
 	struct ibv_device_attr_ex attr;
 	struct limits limits;
 	bool srq, odp, wr_api, has_windows;
-	struct buffer word; /* what peers read to flush their writes, and to prove a lane */
-	struct buffer sink; /* where this side's such reads land, a cache line for each worker */
+	struct buffer dummy_source; /* what peers read to flush their writes, and to prove a lane */
+	struct buffer
+		dummy_sink; /* where this side's such reads land, a cache line for each worker */
 
 	/* The control thread's. */
 	struct list node;
@@ -147,15 +149,15 @@ struct adapter {
 	struct job job;
 	char join_failure[HAUL_TEXT_MAX]; /* the job thread's, until the job is done */
 	bool cm_was_used;                 /* likewise */
-	struct mail station_closed;
+	struct mail worker_device_closed;
 
 	pthread_rwlock_t open; /* read-locked by registrations, to keep the context from closing */
-	pthread_mutex_t lock;  /* for `pins`, and so that no station is made after a removal */
-	struct list pins;
-	struct station *_Atomic stations[WORKERS_MAX];
+	pthread_mutex_t lock; /* for `pins`, and so that no worker device is made after a removal */
+	struct list registrations;
+	struct worker_device *_Atomic worker_devices[WORKERS_MAX];
 };
 
-struct pin {
+struct verbs_registration {
 	struct registration registration;
 	struct ibv_mr *mr; /* NULL once the adapter is closed */
 	bool bindable;
@@ -173,7 +175,7 @@ struct binder {
 };
 
 /* The worker's, except where it says otherwise. */
-struct station {
+struct worker_device {
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *cq_ex; /* the same one, where it can be polled that way */
 	uint32_t room;           /* CQ entries that no WR has a claim on */
@@ -181,7 +183,7 @@ struct station {
 	uint32_t receive_room;   /* without an SRQ: entries for the lanes' own receives */
 	uint32_t receive_room_due;
 	uint32_t emptied; /* how often the CQ has been found empty */
-	uint32_t reaped;  /* entries taken from it */
+	uint32_t polled;  /* entries taken from it */
 	bool armed, peeked;
 	struct ibv_wc peek; /* taken by arm(), which may not call back */
 	struct list node;
@@ -200,10 +202,10 @@ struct station {
 	struct ibv_srq *srq;
 	struct buffer frames;
 
-	struct verbs_lane *lanes[STATION_LANES];
+	struct verbs_lane *lanes[WORKER_DEVICE_LANES];
 
 	/* The control thread's. Odd while the slot is taken. */
-	uint16_t generations[STATION_LANES];
+	uint16_t generations[WORKER_DEVICE_LANES];
 };
 
 enum bringup_bits {
@@ -223,41 +225,41 @@ struct lane_end {
 	uint8_t mtu; /* enum ibv_mtu */
 	uint8_t reads_out, reads_in;
 	uint32_t max_message, max_frames;
-	uint32_t handle;
-	uint64_t word_address;
-	uint32_t word_key;
+	uint32_t tag;
+	uint64_t dummy_address;
+	uint32_t dummy_rkey;
 };
 
 /* The bits of a lane's `to_worker`. */
 enum lane_request {
 	LANE_PROBE = 1 << 0,
-	LANE_BURY = 1 << 1
+	LANE_DESTROY = 1 << 1
 };
 
-enum lane_stage {
-	LANE_CREATED,
-	LANE_CONNECTING,
-	LANE_OPEN,
-	LANE_FAILED
+enum verbs_lane_stage {
+	VERBS_LANE_CREATED,
+	VERBS_LANE_CONNECTING,
+	VERBS_LANE_OPEN,
+	VERBS_LANE_FAILED
 };
 
 /* In a slice's scratch, below where its bytes end in the ring. */
 enum scratch_bits {
-	RING_HELD = 1 << 0,
-	RING_RESULT = 1 << 1, /* they are to be copied to the slice's buf */
-	ENDS_GROUP = 1 << 2   /* no later slice shares its completion */
+	BOUNCE_HELD = 1 << 0,
+	BOUNCE_RESULT = 1 << 1, /* they are to be copied to the slice's buf */
+	ENDS_GROUP = 1 << 2     /* no later slice shares its completion */
 };
 
 /* Each ledger entry is one WR. The worker's, down to the comment that says otherwise. */
 struct verbs_lane {
 	struct lane lane;
-	struct station *station;
+	struct worker_device *worker_device;
 	struct ibv_qp *qp;
 	struct ibv_qp_ex *qp_ex; /* the same one, where it takes ibv_wr_*() */
-	uint32_t handle;
+	uint32_t tag;
 	uint32_t depth; /* 0 once nothing more may be posted */
 	uint32_t inline_size;
-	bool doubts_reads; /* see needs_read_behind() */
+	bool doubts_reads; /* see needs_trailing_read() */
 	bool vague_errors; /* see switch_key() */
 	uint64_t key;      /* of the last WR, if so */
 
@@ -268,19 +270,19 @@ struct verbs_lane {
 	bool owes_read; /* its room in the CQ is taken already */
 	int post_error; /* for flush() to report */
 
-	uint32_t reaped; /* as ledger.done, but errors advance it too */
+	uint32_t polled; /* as ledger.done, but errors advance it too */
 	bool stuck;      /* ledger.done goes no further */
 	bool probing, attached, stopped;
 	struct list starved;
 
-	struct buffer ring; /* RING_SIZE, then its own receives */
-	uint32_t ring_head, ring_tail;
+	struct buffer bounce; /* BOUNCE_SIZE, then its own receives */
+	uint32_t bounce_head, bounce_tail;
 	uint32_t receives; /* its own, where there is no SRQ */
 
 	uint64_t stopped_at;
-	uint32_t expected;     /* where `reaped` ends, once every WR has been flushed */
-	uint32_t quiet_since;  /* station.emptied, when no more could be added to the CQ */
-	uint32_t quiet_reaped; /* and station.reaped */
+	uint32_t expected;      /* where `reaped` ends, once every WR has been flushed */
+	uint32_t quiet_emptied; /* worker device.emptied, when no more could be added to the CQ */
+	uint32_t quiet_polled;  /* and worker device.reaped */
 	bool quiet;
 	_Atomic bool last_wqe;
 
@@ -290,12 +292,12 @@ struct verbs_lane {
 	/* The control thread's. The ends are fixed before the worker sees them. */
 	struct adapter_port *port;
 	struct lane_end local, remote;
-	enum lane_stage stage;
+	enum verbs_lane_stage stage;
 	bool direct;
 	struct rdma_cm_id *id;
 	struct list accepting;
 	struct connecting *connecting; /* while the connector has the QP */
-	struct job burial;             /* of a QP that its worker has only reset */
+	struct job destroy_job;        /* of a QP that its worker has only reset */
 	struct ibv_qp_attr attr;       /* read back from the connected QP */
 };
 
@@ -309,19 +311,19 @@ static inline struct adapter *adapter_of(struct device *device)
 	return container_of(device, struct adapter, device);
 }
 
-static inline struct verbs_lane *lane_of(struct lane *lane)
+static inline struct verbs_lane *verbs_lane_of(struct lane *lane)
 {
 	return container_of(lane, struct verbs_lane, lane);
 }
 
-static inline struct verbs *lane_verbs(const struct verbs_lane *lane)
+static inline struct verbs *verbs_of_lane(const struct verbs_lane *lane)
 {
-	return lane->station->adapter->verbs;
+	return lane->worker_device->adapter->verbs;
 }
 
-static inline struct verbs_worker *station_worker(const struct station *station)
+static inline struct verbs_worker *verbs_worker_of(const struct worker_device *worker_device)
 {
-	return &station->adapter->verbs->workers[station->worker];
+	return &worker_device->adapter->verbs->workers[worker_device->worker];
 }
 
 static inline bool is_soft_roce(const struct adapter *adapter)
@@ -334,7 +336,7 @@ static inline bool is_soft_roce(const struct adapter *adapter)
  * visible. And Soft-RoCE reports success for a READ that it abandons, as when the first packet of
  * the response could not be sent. The only sign is that it then flushes the next WR.
  */
-static inline bool needs_read_behind(const struct verbs_lane *lane, const struct slice *slice)
+static inline bool needs_trailing_read(const struct verbs_lane *lane, const struct slice *slice)
 {
 	return slice->kind == SLICE_READ ? lane->doubts_reads : slice->flags & SLICE_VISIBLE;
 }
@@ -391,29 +393,31 @@ void adapter_remove(struct adapter *adapter, const char *why);
 void adapter_advance(struct adapter *adapter);
 
 /* pin.c */
-int verbs_pin(struct device *device, const struct registration_request *request,
-	      struct registration **registration);
-int verbs_unpin(struct registration *registration);
+int verbs_register_memory(struct device *device, const struct registration_request *request,
+			  struct registration **registration);
+int verbs_deregister_memory(struct registration *registration);
 int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, unsigned access);
 void buffer_close(struct buffer *buffer);
 int fail_pinning(const struct adapter *adapter, const char *what);
 
-/* station.c */
-int station_get(struct adapter *adapter, unsigned worker, struct station **station);
-int station_open_srq(struct station *station);
-void station_close(struct station *station);
-int station_post_receive(struct station *station, struct verbs_lane *lane, uint32_t index);
-uint8_t *station_frame(const struct station *station, const struct verbs_lane *lane,
-		       uint32_t index);
+/* worker device.c */
+int worker_device_get(struct adapter *adapter, unsigned worker,
+		      struct worker_device **worker_device);
+int worker_device_open_srq(struct worker_device *worker_device);
+void worker_device_close(struct worker_device *worker_device);
+int worker_device_post_receive(struct worker_device *worker_device, struct verbs_lane *lane,
+			       uint32_t index);
+uint8_t *worker_device_frame(const struct worker_device *worker_device,
+			     const struct verbs_lane *lane, uint32_t index);
 
 /* window.c */
 struct window *verbs_window_take(struct device *device, unsigned worker);
-void verbs_window_bind(struct window *handle, const struct registration *over, void *base,
+void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights);
-void verbs_window_return(struct window *handle);
-void binder_completed(struct station *station, const struct ibv_wc *wc);
-void binder_poll(struct station *station, bool emptied);
-void binder_close(struct station *station);
+void verbs_window_return(struct window *generic);
+void binder_completed(struct worker_device *worker_device, const struct ibv_wc *wc);
+void binder_poll(struct worker_device *worker_device, bool emptied);
+void binder_close(struct worker_device *worker_device);
 unsigned windows_finish(struct verbs_worker *worker);
 void windows_free(struct verbs_worker *worker);
 
@@ -424,7 +428,7 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route);
 struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane);
 int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp);
 void qp_stop(struct ibv_qp *qp);
-void verbs_settings(struct lane *handle, struct config *settings);
+void verbs_settings(struct lane *generic, struct config *settings);
 
 /* endpoint.c */
 int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint);
@@ -435,34 +439,34 @@ const char *endpoint_direct_key(const struct config *config);
 int cm_prepare(struct verbs_lane *lane);
 int cm_connect(struct verbs_lane *lane);
 void cm_forget(struct verbs_lane *lane);
-void cm_unlisten(struct adapter_port *port);
-void cm_unpark(struct adapter_port *port);
-void cm_leave(struct adapter *adapter);
+void port_stop_listening(struct adapter_port *port);
+void port_destroy_deferred_ids(struct adapter_port *port);
+void ports_destroy_ids(struct adapter *adapter);
 
 /* direct.c */
 int direct_connect(struct verbs_lane *lane);
 bool direct_withdraw(struct verbs_lane *lane);
 
 /* lane.c */
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **handle,
+int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **created,
 		 struct endpoint *local);
-int verbs_connect(struct lane *handle, const struct endpoint *remote, int socket);
-void verbs_destroy(struct lane *handle);
-int verbs_attach(struct lane *handle);
-void verbs_stop(struct lane *handle);
-bool verbs_drained(struct lane *handle);
-bool verbs_detach(struct lane *handle);
+int verbs_connect(struct lane *generic, const struct endpoint *remote, int socket);
+void verbs_destroy(struct lane *generic);
+int verbs_attach(struct lane *generic);
+void verbs_stop(struct lane *generic);
+bool verbs_drained(struct lane *generic);
+bool verbs_detach(struct lane *generic);
 void verbs_lane_opened(struct verbs_lane *lane);
 void verbs_lane_lost(struct verbs_lane *lane, int error);
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
 
 /* post.c */
 int chain_init(struct verbs_lane *lane);
-int verbs_post(struct lane *handle, const struct work *work);
-unsigned verbs_post_burst(struct lane *handle, struct burst *burst);
-int verbs_send(struct lane *handle, const void *header, uint32_t header_length, const void *payload,
-	       uint32_t payload_length);
-void verbs_flush(struct lane *handle);
+int verbs_post(struct lane *generic, const struct work *work);
+unsigned verbs_post_burst(struct lane *generic, struct burst *burst);
+int verbs_send(struct lane *generic, const void *header, uint32_t header_length,
+	       const void *payload, uint32_t payload_length);
+void verbs_flush(struct lane *generic);
 int verbs_post_probe(struct verbs_lane *lane);
 
 /* complete.c */

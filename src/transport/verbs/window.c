@@ -12,7 +12,7 @@
 struct verbs_window {
 	struct window window;
 	struct verbs_worker *worker;
-	struct station *station; /* NULL once it has been deallocated */
+	struct worker_device *worker_device; /* NULL once it has been deallocated */
 	struct ibv_mw *mw;
 	struct ibv_mw_bind_info bind;
 	uint64_t deadline;
@@ -33,9 +33,9 @@ static void window_free(struct verbs_window *window)
 
 static bool window_deallocate(struct verbs_window *window)
 {
-	if (window->station && !verb_destroyed(ibv_dealloc_mw(window->mw)))
+	if (window->worker_device && !verb_destroyed(ibv_dealloc_mw(window->mw)))
 		return false;
-	window->station = NULL;
+	window->worker_device = NULL;
 	return true;
 }
 
@@ -45,31 +45,31 @@ static void window_fail(struct verbs_window *window)
 	list_append(&window->worker->closing, &window->node);
 }
 
-static bool binder_open(struct station *station)
+static bool binder_open(struct worker_device *worker_device)
 {
-	struct adapter *adapter = station->adapter;
+	struct adapter *adapter = worker_device->adapter;
 	struct ibv_qp_init_attr init = {
-		.send_cq = station->cq,
-		.recv_cq = station->cq,
+		.send_cq = worker_device->cq,
+		.recv_cq = worker_device->cq,
 		.cap = { .max_send_wr = adapter->limits.bind_depth,
 			 .max_recv_wr = 1,
 			 .max_send_sge = 1,
 			 .max_recv_sge = 1 },
 	};
 
-	if (station->binder.qp)
+	if (worker_device->binder.qp)
 		return true;
-	if (clock_now() < station->binder.retry_at)
+	if (clock_now() < worker_device->binder.retry_at)
 		return false;
-	struct ibv_qp *qp = qp_create(adapter, station->pd, &init, false);
+	struct ibv_qp *qp = qp_create(adapter, worker_device->pd, &init, false);
 
 	if (qp && qp_connect_loopback(adapter, qp) == 0)
-		station->binder.qp = qp;
+		worker_device->binder.qp = qp;
 	else if (qp)
 		(void)ibv_destroy_qp(qp);
-	if (!station->binder.qp)
-		station->binder.retry_at = clock_now() + BINDER_RETRY;
-	return station->binder.qp != NULL;
+	if (!worker_device->binder.qp)
+		worker_device->binder.retry_at = clock_now() + BINDER_RETRY;
+	return worker_device->binder.qp != NULL;
 }
 
 /* Gives up the QP, and every bind that it has or that waits for it. */
@@ -89,21 +89,21 @@ static void binder_break(struct binder *binder)
 		window_fail(window);
 }
 
-static void binder_post(struct station *station)
+static void binder_post(struct worker_device *worker_device)
 {
-	struct binder *binder = &station->binder;
+	struct binder *binder = &worker_device->binder;
 
 	while (!list_empty(&binder->waiting) && !binder->stale &&
-	       binder->posted_count < station->adapter->limits.bind_depth) {
+	       binder->posted_count < worker_device->adapter->limits.bind_depth) {
 		struct verbs_window *window =
 			list_first(&binder->waiting, struct verbs_window, node);
 		struct ibv_mw_bind bind = {
-			.wr_id = wr_id_make(FOR_BIND, 0, binder->generation),
+			.wr_id = wr_id_make(WR_BIND, 0, binder->generation),
 			.send_flags = IBV_SEND_SIGNALED,
 			.bind_info = window->bind,
 		};
 
-		if (!binder_open(station) || ibv_bind_mw(binder->qp, window->mw, &bind)) {
+		if (!binder_open(worker_device) || ibv_bind_mw(binder->qp, window->mw, &bind)) {
 			binder_break(binder);
 			return;
 		}
@@ -114,9 +114,9 @@ static void binder_post(struct station *station)
 	}
 }
 
-void binder_completed(struct station *station, const struct ibv_wc *wc)
+void binder_completed(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
-	struct binder *binder = &station->binder;
+	struct binder *binder = &worker_device->binder;
 
 	if ((uint32_t)wc->wr_id != binder->generation)
 		return;
@@ -132,25 +132,25 @@ void binder_completed(struct station *station, const struct ibv_wc *wc)
 }
 
 /* A bind is late only if the CQ is empty, or a worker that was held up would blame the device. */
-void binder_poll(struct station *station, bool emptied)
+void binder_poll(struct worker_device *worker_device, bool emptied)
 {
-	struct binder *binder = &station->binder;
+	struct binder *binder = &worker_device->binder;
 
 	if (emptied && !list_empty(&binder->posted) &&
 	    clock_now() > list_first(&binder->posted, struct verbs_window, node)->deadline)
 		binder_break(binder);
-	binder_post(station);
+	binder_post(worker_device);
 }
 
-void binder_close(struct station *station)
+void binder_close(struct worker_device *worker_device)
 {
-	binder_break(&station->binder);
-	list_for_each (window, &station_worker(station)->windows, struct verbs_window, all) {
+	binder_break(&worker_device->binder);
+	list_for_each (window, &verbs_worker_of(worker_device)->windows, struct verbs_window, all) {
 		/* If that fails, closing the context does it. */
-		if (window->station == station && !window_deallocate(window))
-			window->station = NULL;
+		if (window->worker_device == worker_device && !window_deallocate(window))
+			window->worker_device = NULL;
 	}
-	list_for_each (window, &station->binder.free, struct verbs_window, node)
+	list_for_each (window, &worker_device->binder.free, struct verbs_window, node)
 		window_free(window);
 }
 
@@ -179,36 +179,37 @@ void windows_free(struct verbs_worker *worker)
 		window_free(window);
 }
 
-static bool pool_grow(struct station *station)
+static bool pool_grow(struct worker_device *worker_device)
 {
 	struct verbs_window *window = calloc(1, sizeof(*window));
 
 	if (window)
-		window->mw = ibv_alloc_mw(station->adapter->pd, IBV_MW_TYPE_1);
+		window->mw = ibv_alloc_mw(worker_device->adapter->pd, IBV_MW_TYPE_1);
 	if (!window || !window->mw) {
 		free(window);
 		return false;
 	}
-	window->window.device = &station->adapter->device;
-	window->worker = station_worker(station);
-	window->station = station;
+	window->window.device = &worker_device->adapter->device;
+	window->worker = verbs_worker_of(worker_device);
+	window->worker_device = worker_device;
 	list_append(&window->worker->windows, &window->all);
-	list_append(&station->binder.free, &window->node);
+	list_append(&worker_device->binder.free, &window->node);
 	return true;
 }
 
 struct window *verbs_window_take(struct device *device, unsigned worker)
 {
-	struct station *station;
+	struct worker_device *worker_device;
 
 	if (!device->max_window || load_relaxed(&device->removed) ||
-	    station_get(adapter_of(device), worker, &station) || !binder_open(station))
+	    worker_device_get(adapter_of(device), worker, &worker_device) ||
+	    !binder_open(worker_device))
 		return NULL;
-	struct list *pool = &station->binder.free;
+	struct list *pool = &worker_device->binder.free;
 
-	list_enlist(&station_worker(station)->stations, &station->node);
+	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
 	if (list_empty(pool))
-		for (unsigned i = 0; i < WINDOW_BATCH && pool_grow(station); i++)
+		for (unsigned i = 0; i < WINDOW_BATCH && pool_grow(worker_device); i++)
 			continue;
 	if (list_empty(pool))
 		return NULL;
@@ -218,41 +219,42 @@ struct window *verbs_window_take(struct device *device, unsigned worker)
 	return &window->window;
 }
 
-void verbs_window_bind(struct window *handle, const struct registration *over, void *base,
+void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights)
 {
-	struct verbs_window *window = window_of(handle);
-	struct station *station = window->station;
-	const struct pin *pin = over ? container_of(over, struct pin, registration) : NULL;
+	struct verbs_window *window = window_of(generic);
+	struct worker_device *worker_device = window->worker_device;
+	const struct verbs_registration *entry =
+		over ? container_of(over, struct verbs_registration, registration) : NULL;
 
 	window->bind = (struct ibv_mw_bind_info){ .length = over ? length : 0 };
-	if (!station || (pin && !pin->bindable)) {
+	if (!worker_device || (entry && !entry->bindable)) {
 		window_fail(window);
 		return;
 	}
-	const struct adapter *adapter = station->adapter;
+	const struct adapter *adapter = worker_device->adapter;
 
-	if (pin) {
-		window->bind.mr = pin->mr;
+	if (entry) {
+		window->bind.mr = entry->mr;
 		window->bind.addr = (uintptr_t)base;
 		window->bind.mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 					       (rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
 	} else {
 		/* No length is what unbinds, but Soft-RoCE still wants an MR. */
-		window->bind.mr = adapter->word.mr;
-		window->bind.addr = (uintptr_t)adapter->word.bytes;
+		window->bind.mr = adapter->dummy_source.mr;
+		window->bind.addr = (uintptr_t)adapter->dummy_source.bytes;
 	}
 	window->deadline = clock_now() + adapter->verbs->config->stop_time / 2;
-	list_append(&station->binder.waiting, &window->node);
-	binder_post(station);
+	list_append(&worker_device->binder.waiting, &window->node);
+	binder_post(worker_device);
 }
 
-void verbs_window_return(struct window *handle)
+void verbs_window_return(struct window *generic)
 {
-	struct verbs_window *window = window_of(handle);
+	struct verbs_window *window = window_of(generic);
 
-	if (window->station)
-		list_append(&window->station->binder.free, &window->node);
+	if (window->worker_device)
+		list_append(&window->worker_device->binder.free, &window->node);
 	else
 		window_free(window);
 }

@@ -70,7 +70,7 @@ static void notice_removal(struct adapter *adapter)
 }
 
 static int register_range(struct adapter *adapter, const struct registration_request *request,
-			  struct pin *pin)
+			  struct verbs_registration *entry)
 {
 	const unsigned access = access_for(adapter, request);
 	const char *name = adapter->device.name;
@@ -78,12 +78,12 @@ static int register_range(struct adapter *adapter, const struct registration_req
 	if (!adapter->context)
 		return fail(-ENODEV, "%s has been removed", name);
 	if (request->dmabuf < 0)
-		pin->mr = ibv_reg_mr_iova2(adapter->pd, request->base, request->length,
-					   request->iova, access);
+		entry->mr = ibv_reg_mr_iova2(adapter->pd, request->base, request->length,
+					     request->iova, access);
 	else
-		pin->mr = ibv_reg_dmabuf_mr(adapter->pd, request->dmabuf_offset, request->length,
-					    request->iova, request->dmabuf, (int)access);
-	if (!pin->mr) {
+		entry->mr = ibv_reg_dmabuf_mr(adapter->pd, request->dmabuf_offset, request->length,
+					      request->iova, request->dmabuf, (int)access);
+	if (!entry->mr) {
 		const int error = request->dmabuf < 0
 					  ? fail_registering(adapter, request->length)
 					  : fail_errno("cannot register a dmabuf with %s", name);
@@ -92,47 +92,49 @@ static int register_range(struct adapter *adapter, const struct registration_req
 			notice_removal(adapter);
 		return error;
 	}
-	pin->registration = (struct registration){ &adapter->device, pin->mr->lkey, pin->mr->rkey };
-	pin->bindable = access & IBV_ACCESS_MW_BIND;
+	entry->registration =
+		(struct registration){ &adapter->device, entry->mr->lkey, entry->mr->rkey };
+	entry->bindable = access & IBV_ACCESS_MW_BIND;
 	pthread_mutex_lock(&adapter->lock);
-	list_append(&adapter->pins, &pin->node);
+	list_append(&adapter->registrations, &entry->node);
 	pthread_mutex_unlock(&adapter->lock);
 	return 0;
 }
 
-int verbs_pin(struct device *device, const struct registration_request *request,
-	      struct registration **registration)
+int verbs_register_memory(struct device *device, const struct registration_request *request,
+			  struct registration **registration)
 {
 	struct adapter *adapter = adapter_of(device);
-	struct pin *pin = calloc(1, sizeof(*pin));
+	struct verbs_registration *entry = calloc(1, sizeof(*entry));
 
-	if (!pin)
+	if (!entry)
 		return fail(-ENOMEM, "no memory for a registration");
 	pthread_rwlock_rdlock(&adapter->open);
-	const int error = register_range(adapter, request, pin);
+	const int error = register_range(adapter, request, entry);
 
 	pthread_rwlock_unlock(&adapter->open);
 	if (error)
-		free(pin);
+		free(entry);
 	else
-		*registration = &pin->registration;
+		*registration = &entry->registration;
 	return error;
 }
 
-int verbs_unpin(struct registration *registration)
+int verbs_deregister_memory(struct registration *registration)
 {
-	struct pin *pin = container_of(registration, struct pin, registration);
+	struct verbs_registration *entry =
+		container_of(registration, struct verbs_registration, registration);
 	struct adapter *adapter = adapter_of(registration->device);
 	int error = 0;
 
 	pthread_rwlock_rdlock(&adapter->open);
-	if (pin->mr && !verb_destroyed(ibv_dereg_mr(pin->mr))) {
+	if (entry->mr && !verb_destroyed(ibv_dereg_mr(entry->mr))) {
 		error = fail_errno("cannot deregister memory from %s", adapter->device.name);
 	} else {
 		pthread_mutex_lock(&adapter->lock);
-		list_remove(&pin->node);
+		list_remove(&entry->node);
 		pthread_mutex_unlock(&adapter->lock);
-		free(pin);
+		free(entry);
 	}
 	pthread_rwlock_unlock(&adapter->open);
 	return error;

@@ -49,30 +49,30 @@ static char *find_in(const struct chunk *chunk, size_t pages, size_t alignment)
 
 static char *find_run(const struct chunks *chunks, size_t length, size_t alignment)
 {
-	char *run = NULL;
+	char *base = NULL;
 
-	for (const struct chunk *chunk = chunks->first; chunk && !run; chunk = chunk->next)
-		run = find_in(chunk, length / CHUNK_PAGE, MAX(alignment, CHUNK_PAGE));
-	return run;
+	for (const struct chunk *chunk = chunks->first; chunk && !base; chunk = chunk->next)
+		base = find_in(chunk, length / CHUNK_PAGE, MAX(alignment, CHUNK_PAGE));
+	return base;
 }
 
-void *run_take(struct chunks *chunks, size_t length, size_t alignment)
+void *pages_take(struct chunks *chunks, size_t length, size_t alignment)
 {
 	pthread_mutex_lock(&chunks->lock);
-	char *run = find_run(chunks, length, alignment);
+	char *base = find_run(chunks, length, alignment);
 
-	if (run) {
-		struct chunk *chunk = chunk_find(chunks, run);
+	if (base) {
+		struct chunk *chunk = chunk_find(chunks, base);
 
-		flip_pages(chunk, run, length);
+		flip_pages(chunk, base, length);
 		chunk->free_pages -= length / CHUNK_PAGE;
 		atomic_fetch_add(&chunks->carvings, 1);
 	}
 	pthread_mutex_unlock(&chunks->lock);
-	return run;
+	return base;
 }
 
-void run_give(struct chunks *chunks, void *base, size_t length)
+void pages_give(struct chunks *chunks, void *base, size_t length)
 {
 	struct chunk *chunk = chunk_find(chunks, base);
 
@@ -82,7 +82,7 @@ void run_give(struct chunks *chunks, void *base, size_t length)
 	pthread_mutex_unlock(&chunks->lock);
 }
 
-bool run_is_free(struct chunks *chunks, size_t length)
+bool pages_available(struct chunks *chunks, size_t length)
 {
 	pthread_mutex_lock(&chunks->lock);
 	const bool found = find_run(chunks, length, CHUNK_PAGE);
@@ -91,7 +91,7 @@ bool run_is_free(struct chunks *chunks, size_t length)
 	return found;
 }
 
-uint64_t runs_free_bytes(struct chunks *chunks)
+uint64_t pages_free_bytes(struct chunks *chunks)
 {
 	uint64_t pages = 0;
 

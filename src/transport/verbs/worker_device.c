@@ -1,0 +1,229 @@
+/*
+ * What one worker has on one device: a CQ, and an SRQ with its buffers. Whichever thread first
+ * needs a worker device makes it, and its worker closes it.
+ */
+#include <unistd.h>
+
+#include "transport/verbs/verbs.h"
+
+static void cq_woke(struct watch *watch, uint32_t events)
+{
+	struct worker_device *worker_device = container_of(watch, struct worker_device, watch);
+	struct ibv_cq *cq;
+	void *context;
+
+	(void)events;
+	if (ibv_get_cq_event(worker_device->channel, &cq, &context) == 0) {
+		ibv_ack_cq_events(cq, 1);
+		worker_device->armed = false;
+	} else if (errno != EAGAIN && errno != EINTR) {
+		/* The device is gone, and its descriptor would keep the worker awake. */
+		poller_remove(worker_device->adapter->verbs->host->workers[worker_device->worker],
+			      watch);
+	}
+}
+
+/* A thread domain takes the locks out of posting. Without one, the adapter's PD serves. */
+static void open_domain(struct worker_device *worker_device)
+{
+	const struct adapter *adapter = worker_device->adapter;
+	struct ibv_td_init_attr td = { 0 };
+
+	worker_device->pd = adapter->pd;
+	if (adapter->verbs->config->fast_paths)
+		worker_device->td = ibv_alloc_td(adapter->context, &td);
+	if (!worker_device->td)
+		return;
+	struct ibv_parent_domain_init_attr attr = { .pd = adapter->pd, .td = worker_device->td };
+	struct ibv_pd *parent = ibv_alloc_parent_domain(adapter->context, &attr);
+
+	if (parent)
+		worker_device->pd = parent;
+}
+
+static int open_cq(struct worker_device *worker_device)
+{
+	const struct adapter *adapter = worker_device->adapter;
+	struct ibv_context *context = adapter->context;
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = adapter->limits.cq_depth,
+		.channel = worker_device->channel,
+		.comp_vector = worker_device->worker % (uint32_t)MAX(context->num_comp_vectors, 1),
+		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM,
+	};
+
+	if (worker_device->pd != adapter->pd) {
+		attr.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
+		attr.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+		attr.parent_domain = worker_device->pd;
+	}
+	/* Not on irdma, which has no ibv_wr_*(), and whose extended CQ calls a receive a send. */
+	if (adapter->wr_api)
+		worker_device->cq_ex = ibv_create_cq_ex(context, &attr);
+	worker_device->cq = worker_device->cq_ex
+				    ? ibv_cq_ex_to_cq(worker_device->cq_ex)
+				    : ibv_create_cq(context, (int)attr.cqe, NULL, attr.channel,
+						    (int)attr.comp_vector);
+	return worker_device->cq ? 0 : fail_pinning(adapter, "a completion queue");
+}
+
+static void worker_device_free(struct worker_device *worker_device)
+{
+	if (worker_device->srq)
+		(void)ibv_destroy_srq(worker_device->srq);
+	buffer_close(&worker_device->frames);
+	if (worker_device->cq)
+		(void)ibv_destroy_cq(worker_device->cq);
+	/* The CQ of a device that was taken away cannot be destroyed, and holds its channel. */
+	if (worker_device->channel && ibv_destroy_comp_channel(worker_device->channel))
+		close(worker_device->channel->fd);
+	if (worker_device->pd != worker_device->adapter->pd)
+		(void)ibv_dealloc_pd(worker_device->pd);
+	if (worker_device->td)
+		(void)ibv_dealloc_td(worker_device->td);
+	free(worker_device);
+}
+
+/* Its lanes are gone. */
+void worker_device_close(struct worker_device *worker_device)
+{
+	struct adapter *adapter = worker_device->adapter;
+	const unsigned worker = worker_device->worker;
+
+	list_remove(&worker_device->node);
+	poller_remove(adapter->verbs->host->workers[worker], &worker_device->watch);
+	binder_close(worker_device);
+	worker_device_free(worker_device);
+	store_release(&adapter->worker_devices[worker], NULL);
+}
+
+static void leave(struct mail *mail, uint32_t bits)
+{
+	struct worker_device *worker_device = container_of(mail, struct worker_device, leave);
+	struct adapter *adapter = worker_device->adapter;
+
+	(void)bits;
+	worker_device_close(worker_device);
+	mailbox_post(&adapter->verbs->mailbox, &adapter->worker_device_closed, 0);
+}
+
+static void worker_device_init(struct worker_device *worker_device, struct adapter *adapter,
+			       unsigned worker)
+{
+	const struct limits *limits = &adapter->limits;
+
+	worker_device->adapter = adapter;
+	worker_device->worker = worker;
+	worker_device->receive_room = adapter->srq ? limits->receive_depth : limits->cq_depth / 2;
+	worker_device->room = limits->cq_depth - worker_device->receive_room - limits->bind_depth;
+	list_init(&worker_device->node);
+	list_init(&worker_device->starved);
+	list_init(&worker_device->binder.free);
+	list_init(&worker_device->binder.waiting);
+	list_init(&worker_device->binder.posted);
+	mail_init(&worker_device->leave, leave);
+}
+
+static int open_queues(struct worker_device *worker_device)
+{
+	const struct adapter *adapter = worker_device->adapter;
+
+	open_domain(worker_device);
+	worker_device->channel = ibv_create_comp_channel(adapter->context);
+	if (!worker_device->channel)
+		return fail_errno("cannot create a completion channel on %s", adapter->device.name);
+	const int error = open_cq(worker_device);
+
+	if (error)
+		return error;
+	worker_device->watch = (struct watch){ worker_device->channel->fd, cq_woke };
+	return verbs_watch(adapter->verbs->host->workers[worker_device->worker],
+			   &worker_device->watch);
+}
+
+static int worker_device_open(struct adapter *adapter, unsigned worker)
+{
+	if (load_relaxed(&adapter->device.removed))
+		return fail(-ENODEV, "%s has been removed", adapter->device.name);
+	struct worker_device *worker_device = calloc_lines(sizeof(*worker_device));
+
+	if (!worker_device)
+		return fail(-ENOMEM, "no memory for a worker's queues");
+	worker_device_init(worker_device, adapter, worker);
+	const int error = open_queues(worker_device);
+
+	if (error)
+		worker_device_free(worker_device);
+	else
+		store_release(&adapter->worker_devices[worker], worker_device);
+	return error;
+}
+
+int worker_device_get(struct adapter *adapter, unsigned worker,
+		      struct worker_device **worker_device)
+{
+	int error = 0;
+
+	*worker_device = load_acquire(&adapter->worker_devices[worker]);
+	if (*worker_device)
+		return 0;
+	pthread_mutex_lock(&adapter->lock);
+	if (!load_relaxed(&adapter->worker_devices[worker]))
+		error = worker_device_open(adapter, worker);
+	*worker_device = load_relaxed(&adapter->worker_devices[worker]);
+	pthread_mutex_unlock(&adapter->lock);
+	return error;
+}
+
+/* For these two, `lane` is NULL for a buffer of the SRQ. */
+uint8_t *worker_device_frame(const struct worker_device *worker_device,
+			     const struct verbs_lane *lane, uint32_t index)
+{
+	uint8_t *first = lane ? lane->bounce.bytes + BOUNCE_SIZE : worker_device->frames.bytes;
+
+	return first + (size_t)index * FRAME_MAX;
+}
+
+int worker_device_post_receive(struct worker_device *worker_device, struct verbs_lane *lane,
+			       uint32_t index)
+{
+	const struct buffer *buffer = lane ? &lane->bounce : &worker_device->frames;
+	struct ibv_sge sge = { (uintptr_t)worker_device_frame(worker_device, lane, index),
+			       FRAME_MAX, buffer->mr->lkey };
+	struct ibv_recv_wr wr = {
+		.wr_id = wr_id_make(WR_RECEIVE, lane ? lane->tag : 0, index),
+		.sg_list = &sge,
+		.num_sge = 1,
+	};
+	struct ibv_recv_wr *bad;
+
+	if (verb_failed(lane ? ibv_post_recv(lane->qp, &wr, &bad)
+			     : ibv_post_srq_recv(worker_device->srq, &wr, &bad)))
+		return fail_errno("cannot post a receive on %s",
+				  worker_device->adapter->device.name);
+	return 0;
+}
+
+/* On the control thread. The worker has no use for the SRQ until a lane reaches it. */
+int worker_device_open_srq(struct worker_device *worker_device)
+{
+	struct adapter *adapter = worker_device->adapter;
+	const uint32_t depth = adapter->limits.receive_depth;
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = depth, .max_sge = 1 } };
+
+	if (worker_device->srq || !adapter->srq)
+		return 0;
+	worker_device->srq = ibv_create_srq(worker_device->pd, &attr);
+	if (!worker_device->srq)
+		return fail_pinning(adapter, "a shared receive queue");
+	int error = buffer_open(&worker_device->frames, adapter, (size_t)depth * FRAME_MAX, 0);
+
+	for (uint32_t i = 0; i < depth && !error; i++)
+		error = worker_device_post_receive(worker_device, NULL, i);
+	if (error) {
+		(void)ibv_destroy_srq(worker_device->srq);
+		worker_device->srq = NULL;
+		buffer_close(&worker_device->frames);
+	}
+	return error;
+}
