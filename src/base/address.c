@@ -12,12 +12,12 @@
 
 static const struct ip v4_wildcard = { .bytes = { [10] = 0xff, [11] = 0xff } };
 
-static int refuse(const char *text, const char *why)
+static int address_refuse(const char *text, const char *why)
 {
 	return fail(-EINVAL, "\"%.100s\" is not HOST:PORT or [IPv6]:PORT: %s", text, why);
 }
 
-static bool is_host(struct span host)
+static bool address_is_host(struct span host)
 {
 	for (size_t i = 0; i < host.length; i++)
 		if ((uint8_t)host.at[i] <= ' ' || strchr("[]/\x7f", host.at[i]))
@@ -34,28 +34,28 @@ int address_parse(const char *text, struct host_port *where)
 	uint64_t port;
 
 	if (!colon || all.at[all.length - 1] == ']')
-		return refuse(text, "it has no port");
+		return address_refuse(text, "it has no port");
 	struct span host = { all.at, (size_t)(colon - all.at) };
 
 	if (host.length > 2 && host.at[0] == '[' && colon[-1] == ']')
 		host = (struct span){ host.at + 1, host.length - 2 };
-	else if (memchr(host.at, ':', host.length) && is_host(host))
-		return refuse(text, "an IPv6 address needs its brackets");
+	else if (memchr(host.at, ':', host.length) && address_is_host(host))
+		return address_refuse(text, "an IPv6 address needs its brackets");
 	else if (span_choice(host, "*") == 0)
 		host.length = 0;
-	if (!is_host(host))
-		return refuse(text, "the host has a character that no host has");
+	if (!address_is_host(host))
+		return address_refuse(text, "the host has a character that no host has");
 	if (host.length >= sizeof(where->host))
-		return refuse(text, "the host is longer than 255 bytes");
+		return address_refuse(text, "the host is longer than 255 bytes");
 	if (colon + 1 + strspn(colon + 1, DIGITS) != all.at + all.length ||
 	    parse_count(colon + 1, &port) || port > UINT16_MAX)
-		return refuse(text, "the port must be a number from 0 to 65535");
+		return address_refuse(text, "the port must be a number from 0 to 65535");
 	*where = (struct host_port){ .port = (uint16_t)port };
 	memcpy(where->host, host.at, host.length);
 	return 0;
 }
 
-static struct address from_sockaddr(const struct sockaddr *from)
+static struct address address_from_sockaddr(const struct sockaddr *from)
 {
 	struct address address = { .length = from->sa_family == AF_INET ? sizeof(address.v4)
 									: sizeof(address.v6) };
@@ -64,13 +64,13 @@ static struct address from_sockaddr(const struct sockaddr *from)
 	return address;
 }
 
-static bool is_ip(const struct sockaddr *address)
+static bool address_is_ip(const struct sockaddr *address)
 {
 	return address && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
 }
 
 /* /etc/hosts may give an address twice, and it can be listened at only once. */
-static size_t add_once(struct address *found, size_t count, const struct address *address)
+static size_t address_add_once(struct address *found, size_t count, const struct address *address)
 {
 	for (size_t i = 0; i < count; i++)
 		if (!memcmp(&found[i].v6, &address->v6, address->length))
@@ -79,7 +79,7 @@ static size_t add_once(struct address *found, size_t count, const struct address
 	return count + 1;
 }
 
-static int resolve_failed(const char *host, int code)
+static int address_resolve_failed(const char *host, int code)
 {
 	if (code == EAI_SYSTEM)
 		return fail_errno("cannot resolve %s", host);
@@ -110,16 +110,16 @@ int address_resolve(const struct host_port *where, bool may_block, struct addres
 	if (code == EAI_NONAME && !may_block)
 		return fail(-EWOULDBLOCK, "%s is a name, and has to be resolved", where->host);
 	if (code)
-		return resolve_failed(where->host, code);
+		return address_resolve_failed(where->host, code);
 	for (const struct addrinfo *entry = list; entry && count < max; entry = entry->ai_next) {
-		if (!is_ip(entry->ai_addr))
+		if (!address_is_ip(entry->ai_addr))
 			continue;
-		const struct address address = from_sockaddr(entry->ai_addr);
+		const struct address address = address_from_sockaddr(entry->ai_addr);
 
-		count = add_once(found, count, &address);
+		count = address_add_once(found, count, &address);
 	}
 	freeaddrinfo(list);
-	return count ? (int)count : resolve_failed(where->host, EAI_NONAME);
+	return count ? (int)count : address_resolve_failed(where->host, EAI_NONAME);
 }
 
 void address_format(const struct address *address, char text[HAUL_ADDRESS_MAX])
@@ -128,7 +128,7 @@ void address_format(const struct address *address, char text[HAUL_ADDRESS_MAX])
 	const unsigned port = address_port(address);
 	char host[INET6_ADDRSTRLEN];
 
-	if (!is_ip(&address->any))
+	if (!address_is_ip(&address->any))
 		text_format(text, HAUL_ADDRESS_MAX, "%s",
 			    address->any.sa_family == AF_UNIX ? "local" : "none");
 	else if (ip_is_v4(&ip))
@@ -156,7 +156,8 @@ bool address_is_wildcard(const struct address *address)
 {
 	const struct ip ip = address_ip(address);
 
-	return is_ip(&address->any) && (ip_is_none(&ip) || !memcmp(&ip, &v4_wildcard, sizeof(ip)));
+	return address_is_ip(&address->any) &&
+	       (ip_is_none(&ip) || !memcmp(&ip, &v4_wildcard, sizeof(ip)));
 }
 
 uint16_t address_port(const struct address *address)
@@ -218,21 +219,21 @@ unsigned ip_common_bits(const struct ip *a, const struct ip *b)
 	return bits;
 }
 
-static bool is_link_local(const struct ip *ip)
+static bool ip_is_link_local(const struct ip *ip)
 {
 	if (ip_is_v4(ip))
 		return ip->bytes[V4_AT] == 169 && ip->bytes[V4_AT + 1] == 254;
 	return ip->bytes[0] == 0xfe && (ip->bytes[1] & 0xc0) == 0x80;
 }
 
-static uint8_t prefix_of(const struct sockaddr *netmask)
+static uint8_t ip_prefix_of(const struct sockaddr *netmask)
 {
 	struct ip ones;
 
 	memset(&ones, 0xff, sizeof(ones));
-	if (!is_ip(netmask))
+	if (!address_is_ip(netmask))
 		return 8 * sizeof(ones);
-	const struct address address = from_sockaddr(netmask);
+	const struct address address = address_from_sockaddr(netmask);
 	struct ip mask = address_ip(&address);
 
 	if (netmask->sa_family == AF_INET)
@@ -248,13 +249,13 @@ size_t ip_list_host(struct host_ip *found, size_t max)
 	if (getifaddrs(&list))
 		return 0;
 	for (const struct ifaddrs *entry = list; entry && count < max; entry = entry->ifa_next) {
-		if (!is_ip(entry->ifa_addr))
+		if (!address_is_ip(entry->ifa_addr))
 			continue;
-		const struct address address = from_sockaddr(entry->ifa_addr);
+		const struct address address = address_from_sockaddr(entry->ifa_addr);
 		const struct ip ip = address_ip(&address);
 
-		if (!address_is_loopback(&address) && !is_link_local(&ip))
-			found[count++] = (struct host_ip){ ip, prefix_of(entry->ifa_netmask) };
+		if (!address_is_loopback(&address) && !ip_is_link_local(&ip))
+			found[count++] = (struct host_ip){ ip, ip_prefix_of(entry->ifa_netmask) };
 	}
 	freeifaddrs(list);
 	return count;

@@ -15,7 +15,7 @@ struct haul_config {
 	struct config values;
 };
 
-static int set_defaults(struct config *config)
+static int config_set_defaults(struct config *config)
 {
 	int error = 0;
 
@@ -28,7 +28,7 @@ static int set_defaults(struct config *config)
 	return error;
 }
 
-static int set(struct config *config, struct span key, struct span value)
+static int config_set(struct config *config, struct span key, struct span value)
 {
 	const struct setting *setting = setting_find(key);
 
@@ -36,7 +36,7 @@ static int set(struct config *config, struct span key, struct span value)
 }
 
 /* Where the value starts if the text starts with "KEY=", or NULL. */
-static const char *after_key(const char *text)
+static const char *config_after_key(const char *text)
 {
 	const char *end = text + strspn(text, KEY_CHARACTERS);
 	const char *sign = end + strspn(end, " \t");
@@ -48,7 +48,7 @@ static const char *after_key(const char *text)
  * A value may have blanks in it, so it runs until the next "KEY=". Quotes protect one that has a
  * semicolon, or something like a key. Returns what follows it, or NULL for an unclosed quote.
  */
-static const char *take_value(const char *text, struct span *value)
+static const char *config_take_value(const char *text, struct span *value)
 {
 	const char *first = text + strspn(text, " \t");
 	const char *end = text;
@@ -60,27 +60,27 @@ static const char *take_value(const char *text, struct span *value)
 		*value = (struct span){ first + 1, (size_t)(end - first - 1) };
 		return end + 1;
 	}
-	while (*end && !strchr(ENDS, *end) && !(is_blank(*end) && after_key(end + 1)))
+	while (*end && !strchr(ENDS, *end) && !(is_blank(*end) && config_after_key(end + 1)))
 		end++;
 	*value = span_trim(text, (size_t)(end - text));
 	return end;
 }
 
-static int parse(struct config *config, const char *text)
+static int config_parse(struct config *config, const char *text)
 {
 	while (*(text += strspn(text, BLANKS ENDS))) {
 		const struct span key = { text, strspn(text, KEY_CHARACTERS) };
 		const struct span item = { text, strcspn(text, ENDS) };
 		struct span value;
 
-		text = after_key(text);
+		text = config_after_key(text);
 		if (!text)
 			return fail(-EINVAL, "\"%.*s\" is not KEY=VALUE", SPAN_ARGS(item));
-		text = take_value(text, &value);
+		text = config_take_value(text, &value);
 		if (!text)
 			return fail(-EINVAL, "the value of %.*s lacks its closing quote",
 				    SPAN_ARGS(key));
-		const int error = set(config, key, value);
+		const int error = config_set(config, key, value);
 
 		if (error)
 			return error;
@@ -93,8 +93,8 @@ int haul_config_new(struct haul_config **config)
 	if (!config)
 		return fail(-EINVAL, "haul_config_new() was given NULL");
 	struct haul_config *made = malloc(sizeof(*made));
-	const int error =
-		made ? set_defaults(&made->values) : fail(-ENOMEM, "no memory for a configuration");
+	const int error = made ? config_set_defaults(&made->values)
+			       : fail(-ENOMEM, "no memory for a configuration");
 
 	if (error)
 		free(made);
@@ -112,8 +112,8 @@ int haul_config_set(struct haul_config *config, const char *key, const char *val
 {
 	if (!config || !key || !value)
 		return fail(-EINVAL, "haul_config_set() was given NULL");
-	return set(&config->values, span_trim(key, strlen(key)),
-		   (struct span){ value, strlen(value) });
+	return config_set(&config->values, span_trim(key, strlen(key)),
+			  (struct span){ value, strlen(value) });
 }
 
 int haul_config_parse(struct haul_config *config, const char *text)
@@ -121,7 +121,7 @@ int haul_config_parse(struct haul_config *config, const char *text)
 	if (!config || !text)
 		return fail(-EINVAL, "haul_config_parse() was given NULL");
 	struct config draft = config->values;
-	const int error = parse(&draft, text);
+	const int error = config_parse(&draft, text);
 
 	if (!error)
 		config->values = draft;
@@ -146,7 +146,7 @@ void haul_config_set_log(struct haul_config *config, haul_log_fn *log, void *arg
 	config->values.log_arg = arg;
 }
 
-static int fit_to_cpus(struct config *config)
+static int config_fit_to_cpus(struct config *config)
 {
 	cpu_set_t allowed;
 
@@ -175,10 +175,10 @@ int config_load(struct config *config, const struct haul_config *given)
 	if (given)
 		*config = given->values;
 	else
-		error = set_defaults(config);
+		error = config_set_defaults(config);
 	if (error)
 		return error;
-	error = options ? parse(config, options) : 0;
+	error = options ? config_parse(config, options) : 0;
 	if (error)
 		return fail(error, "HAUL_OPTIONS: %s", error_text());
 	if (config->peer_timeout < 2 * config->keepalive)
@@ -188,7 +188,7 @@ int config_load(struct config *config, const struct haul_config *given)
 			    (uintmax_t)(config->keepalive / MILLISECOND));
 	if (config->auth == AUTH_KEY && !config->key_file[0])
 		return fail(-EINVAL, "auth=key needs key_file; `haul keygen PATH` makes one");
-	return fit_to_cpus(config);
+	return config_fit_to_cpus(config);
 }
 
 int config_number(const struct config *config, const char *key, uint64_t *value)

@@ -7,31 +7,31 @@
 
 _Static_assert(sizeof(enum config_auth) == sizeof(int), "choices are stored as ints");
 
-static int parse_number(enum setting_type type, const char *text, uint64_t *value)
+static int setting_parse_number(enum setting_type type, const char *text, uint64_t *value)
 {
 	if (type == SETTING_COUNT)
 		return parse_count(text, value);
 	return type == SETTING_TIME ? haul_time_parse(text, value) : haul_size_parse(text, value);
 }
 
-static struct span whole(const char *text)
+static struct span span_of(const char *text)
 {
 	return span_trim(text, strlen(text));
 }
 
-static bool read_number(const struct setting *setting, const char *text, uint64_t *field)
+static bool setting_read_number(const struct setting *setting, const char *text, uint64_t *field)
 {
 	uint64_t value;
 	uint64_t least;
 	uint64_t most;
 
-	if (setting->words && span_choice(whole(text), setting->words) == 0) {
+	if (setting->words && span_choice(span_of(text), setting->words) == 0) {
 		*field = CONFIG_AUTO;
 		return true;
 	}
-	if (parse_number(setting->type, text, &value) ||
-	    parse_number(setting->type, setting->least, &least) ||
-	    parse_number(setting->type, setting->most, &most))
+	if (setting_parse_number(setting->type, text, &value) ||
+	    setting_parse_number(setting->type, setting->least, &least) ||
+	    setting_parse_number(setting->type, setting->most, &most))
 		return false;
 	if (value < least || value > most || (setting->type == SETTING_MTU && !powerof2(value)))
 		return false;
@@ -39,7 +39,7 @@ static bool read_number(const struct setting *setting, const char *text, uint64_
 	return true;
 }
 
-static bool read_flag(struct span value, bool *field)
+static bool setting_read_flag(struct span value, bool *field)
 {
 	const int place = span_choice(value, "no|yes|false|true|off|on|0|1");
 
@@ -48,7 +48,7 @@ static bool read_flag(struct span value, bool *field)
 	return place >= 0;
 }
 
-static bool read_choice(struct span value, const char *words, void *field)
+static bool setting_read_choice(struct span value, const char *words, void *field)
 {
 	const int place = span_choice(value, words);
 
@@ -57,17 +57,17 @@ static bool read_choice(struct span value, const char *words, void *field)
 	return place >= 0;
 }
 
-static bool means_all(const char *text)
+static bool setting_means_all(const char *text)
 {
-	return span_choice(whole(text), "|auto|all") >= 0;
+	return span_choice(span_of(text), "|auto|all") >= 0;
 }
 
-static bool read_cpus(char *text, cpu_set_t *field)
+static bool setting_read_cpus(char *text, cpu_set_t *field)
 {
 	cpu_set_t cpus;
 
 	CPU_ZERO(&cpus);
-	for (char *rest = means_all(text) ? NULL : text; rest;) {
+	for (char *rest = setting_means_all(text) ? NULL : text; rest;) {
 		char *to = strsep(&rest, ",");
 		const char *from = strsep(&to, "-");
 		uint64_t first;
@@ -83,7 +83,7 @@ static bool read_cpus(char *text, cpu_set_t *field)
 	return true;
 }
 
-static bool read_transports(char *text, uint32_t *field)
+static bool setting_read_transports(char *text, uint32_t *field)
 {
 	const uint32_t all =
 		1U << HAUL_TRANSPORT_SHM | 1U << HAUL_TRANSPORT_VERBS | 1U << HAUL_TRANSPORT_TCP;
@@ -91,7 +91,7 @@ static bool read_transports(char *text, uint32_t *field)
 
 	while (text) {
 		/* In the order of enum haul_transport. */
-		const int place = span_choice(whole(strsep(&text, ",")), "auto|shm|verbs|tcp");
+		const int place = span_choice(span_of(strsep(&text, ",")), "auto|shm|verbs|tcp");
 
 		if (place < 0)
 			return false;
@@ -102,13 +102,13 @@ static bool read_transports(char *text, uint32_t *field)
 }
 
 /* Stores the list with no blanks and with ports in decimal, so that its reader can be simple. */
-static bool read_devices(char *text, struct config *config)
+static bool setting_read_devices(char *text, struct config *config)
 {
 	char list[sizeof(config->devices)] = "";
 
-	for (char *rest = means_all(text) ? NULL : text; rest;) {
+	for (char *rest = setting_means_all(text) ? NULL : text; rest;) {
 		char *port_text = strsep(&rest, ",");
-		const struct span name = whole(strsep(&port_text, ":"));
+		const struct span name = span_of(strsep(&port_text, ":"));
 		const size_t used = strlen(list);
 		char suffix[sizeof(":255")] = "";
 		uint64_t port;
@@ -128,26 +128,26 @@ static bool read_devices(char *text, struct config *config)
 	return true;
 }
 
-static bool read_value(const struct setting *setting, struct config *config, char *text)
+static bool setting_read_value(const struct setting *setting, struct config *config, char *text)
 {
 	void *field = (char *)config + setting->offset;
 
 	switch (setting->type) {
 	case SETTING_FLAG:
-		return read_flag(whole(text), field);
+		return setting_read_flag(span_of(text), field);
 	case SETTING_CHOICE:
-		return read_choice(whole(text), setting->words, field);
+		return setting_read_choice(span_of(text), setting->words, field);
 	case SETTING_CPUS:
-		return read_cpus(text, field);
+		return setting_read_cpus(text, field);
 	case SETTING_TRANSPORTS:
-		return read_transports(text, field);
+		return setting_read_transports(text, field);
 	case SETTING_DEVICES:
-		return read_devices(text, config);
+		return setting_read_devices(text, config);
 	case SETTING_PATH:
 		memcpy(field, text, strlen(text) + 1);
 		return true;
 	default:
-		return read_number(setting, text, field);
+		return setting_read_number(setting, text, field);
 	}
 }
 
@@ -160,7 +160,7 @@ int setting_store(const struct setting *setting, struct config *config, struct s
 			    sizeof(text) - 1);
 	memcpy(text, value.at, value.length);
 	text[value.length] = '\0';
-	if (read_value(setting, config, text))
+	if (setting_read_value(setting, config, text))
 		return 0;
 	return fail(-EINVAL, "%s cannot be \"%.*s\": it takes %s%s", setting->key.name,
 		    SPAN_ARGS(value), setting->key.allowed,

@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 
-static void *run_jobs(void *arg)
+static void *job_thread_main(void *arg)
 {
 	struct job_thread *job_thread = arg;
 
@@ -53,7 +53,7 @@ int job_thread_start(struct job_thread *job_thread)
 
 	pthread_mutex_lock(&job_thread->lock);
 	if (!job_thread->started)
-		error = thread_start(&job_thread->thread, job_thread->name, -1, run_jobs,
+		error = thread_start(&job_thread->thread, job_thread->name, -1, job_thread_main,
 				     job_thread);
 	job_thread->started = !error;
 	pthread_mutex_unlock(&job_thread->lock);

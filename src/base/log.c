@@ -21,7 +21,7 @@ void log_init(struct log *log, const struct config *config)
 			     .window_start = clock_now() };
 }
 
-static void report_dropped(struct log *log)
+static void log_report_dropped(struct log *log)
 {
 	char line[HAUL_TEXT_MAX];
 
@@ -36,16 +36,16 @@ static void report_dropped(struct log *log)
 
 void log_fini(struct log *log)
 {
-	report_dropped(log);
+	log_report_dropped(log);
 	pthread_mutex_destroy(&log->lock);
 }
 
-static bool admit(struct log *log)
+static bool log_admit(struct log *log)
 {
 	const uint64_t now = clock_now();
 
 	if (now - log->window_start >= SECOND) {
-		report_dropped(log);
+		log_report_dropped(log);
 		log->window_start = now;
 		log->lines = 0;
 	}
@@ -57,7 +57,7 @@ static bool admit(struct log *log)
 	return true;
 }
 
-static void escape(char *to, size_t size, const char *from)
+static void log_escape(char *to, size_t size, const char *from)
 {
 	size_t used = 0;
 
@@ -81,11 +81,11 @@ void log_line(struct log *log, enum haul_log_level level, const char *format, ..
 	if (!log->hook || level > log->level)
 		return;
 	pthread_mutex_lock(&log->lock);
-	if (admit(log)) {
+	if (log_admit(log)) {
 		va_start(args, format);
 		(void)vsnprintf(raw, sizeof(raw), format, args);
 		va_end(args);
-		escape(line, sizeof(line), raw);
+		log_escape(line, sizeof(line), raw);
 		log->hook(log->arg, level, line);
 	}
 	pthread_mutex_unlock(&log->lock);

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-static void bell_rang(struct watch *bell, uint32_t events)
+static void poller_bell_rang(struct watch *bell, uint32_t events)
 {
 	eventfd_t rings;
 
@@ -17,7 +17,8 @@ static void bell_rang(struct watch *bell, uint32_t events)
 
 int poller_init(struct poller *poller)
 {
-	*poller = (struct poller){ .fd = epoll_create1(EPOLL_CLOEXEC), .bell = { -1, bell_rang } };
+	*poller = (struct poller){ .fd = epoll_create1(EPOLL_CLOEXEC),
+				   .bell = { -1, poller_bell_rang } };
 	if (poller->fd < 0)
 		return fail_errno("cannot create an epoll set");
 	poller->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -35,7 +36,7 @@ void poller_fini(struct poller *poller)
 	close(poller->fd);
 }
 
-static int control(struct poller *poller, int verb, struct watch *watch, uint32_t events)
+static int poller_control(struct poller *poller, int verb, struct watch *watch, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = watch };
 
@@ -45,12 +46,12 @@ static int control(struct poller *poller, int verb, struct watch *watch, uint32_
 
 int poller_add(struct poller *poller, struct watch *watch, uint32_t events)
 {
-	return control(poller, EPOLL_CTL_ADD, watch, events);
+	return poller_control(poller, EPOLL_CTL_ADD, watch, events);
 }
 
 int poller_change(struct poller *poller, struct watch *watch, uint32_t events)
 {
-	return control(poller, EPOLL_CTL_MOD, watch, events);
+	return poller_control(poller, EPOLL_CTL_MOD, watch, events);
 }
 
 void poller_remove(struct poller *poller, struct watch *watch)

@@ -53,7 +53,7 @@ int span_choice(struct span span, const char *words)
 	}
 }
 
-static int read_digits(struct span digits, int radix, uint64_t *value)
+static int units_read_digits(struct span digits, int radix, uint64_t *value)
 {
 	*value = 0;
 	for (size_t i = 0; i < digits.length; i++) {
@@ -69,7 +69,7 @@ static int read_digits(struct span digits, int radix, uint64_t *value)
 }
 
 /* Reads "WHOLE[.FRACTION] UNIT" in integers, so that it is exact but for rounding down. */
-static int read_scaled(const char *text, const struct unit *unit, uint64_t *value)
+static int units_read_scaled(const char *text, const struct unit *unit, uint64_t *value)
 {
 	const char *start = text + strspn(text, BLANKS);
 	const struct span whole = { start, strspn(start, DIGITS) };
@@ -81,7 +81,7 @@ static int read_scaled(const char *text, const struct unit *unit, uint64_t *valu
 
 	if (!whole.length && !places)
 		return -EINVAL;
-	if (read_digits(whole, 10, value))
+	if (units_read_digits(whole, 10, value))
 		return -ERANGE;
 	if (!*value && integral && !name.length)
 		return 0;
@@ -97,7 +97,8 @@ static int read_scaled(const char *text, const struct unit *unit, uint64_t *valu
 	return 0;
 }
 
-static int conclude(int error, const char *text, const char *wanted, uint64_t value, uint64_t *out)
+static int units_conclude(int error, const char *text, const char *wanted, uint64_t value,
+			  uint64_t *out)
 {
 	if (error == -ERANGE)
 		return fail(error, "\"%.100s\" is too large for 64 bits", text);
@@ -115,9 +116,10 @@ int parse_count(const char *text, uint64_t *count)
 
 	if (hex)
 		digits = (struct span){ digits.at + 2, digits.length - 2 };
-	const int error = digits.length ? read_digits(digits, hex ? 16 : 10, &value) : -EINVAL;
+	const int error =
+		digits.length ? units_read_digits(digits, hex ? 16 : 10, &value) : -EINVAL;
 
-	return conclude(error, text, "a whole number", value, count);
+	return units_conclude(error, text, "a whole number", value, count);
 }
 
 int haul_size_parse(const char *text, uint64_t *bytes)
@@ -126,9 +128,9 @@ int haul_size_parse(const char *text, uint64_t *bytes)
 
 	if (!text || !bytes)
 		return fail(-EINVAL, "haul_size_parse() was given NULL");
-	const int error = read_scaled(text, size_units, &value);
+	const int error = units_read_scaled(text, size_units, &value);
 
-	return conclude(error, text, "a size, such as 4096, 64K or 1.5GiB", value, bytes);
+	return units_conclude(error, text, "a size, such as 4096, 64K or 1.5GiB", value, bytes);
 }
 
 int haul_time_parse(const char *text, uint64_t *nanoseconds)
@@ -137,8 +139,9 @@ int haul_time_parse(const char *text, uint64_t *nanoseconds)
 
 	if (!text || !nanoseconds)
 		return fail(-EINVAL, "haul_time_parse() was given NULL");
-	const int error = read_scaled(text, time_units, &value);
+	const int error = units_read_scaled(text, time_units, &value);
 
-	return conclude(error, text, "a time with a unit (ns, us, ms, s, min or h), such as 200ms",
-			value, nanoseconds);
+	return units_conclude(error, text,
+			      "a time with a unit (ns, us, ms, s, min or h), such as 200ms", value,
+			      nanoseconds);
 }

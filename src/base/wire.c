@@ -17,7 +17,7 @@ struct wire wire_decoder(const void *bytes, size_t size)
 }
 
 /* Moves past `size` bytes and returns where they are, or NULL if there are not that many. */
-static uint8_t *advance(struct wire *wire, size_t size)
+static uint8_t *wire_advance(struct wire *wire, size_t size)
 {
 	uint8_t *at = wire->at;
 
@@ -30,7 +30,7 @@ static uint8_t *advance(struct wire *wire, size_t size)
 
 void wire_bytes(struct wire *wire, void *bytes, size_t size)
 {
-	uint8_t *at = advance(wire, size);
+	uint8_t *at = wire_advance(wire, size);
 
 	if (at && wire->decoding)
 		memcpy(bytes, at, size);
@@ -75,7 +75,7 @@ void wire_text(struct wire *wire, char *text, size_t size)
 		wire_bytes(wire, text, length);
 		return;
 	}
-	const uint8_t *at = advance(wire, length);
+	const uint8_t *at = wire_advance(wire, length);
 	const size_t kept = at ? MIN(length, size - 1) : 0;
 
 	for (size_t i = 0; i < kept; i++)
@@ -90,7 +90,7 @@ struct wire wire_begin(struct wire *outer)
 	wire_u16(outer, &length);
 	struct wire inner = *outer;
 
-	if (outer->decoding && advance(outer, length))
+	if (outer->decoding && wire_advance(outer, length))
 		inner.end = outer->at;
 	inner.bad = outer->bad;
 	return inner;

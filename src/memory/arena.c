@@ -18,7 +18,7 @@
 #define MARK_LARGE UINT8_MAX
 #define MARK_SHIFT_AT 4
 
-static uint8_t class_of(size_t size)
+static uint8_t arena_class_of(size_t size)
 {
 	const unsigned last_unit = (unsigned)((size - 1) / BLOCK_UNIT);
 	const unsigned shift = 31 - (unsigned)__builtin_clz(last_unit >> 2 | 1);
@@ -26,27 +26,27 @@ static uint8_t class_of(size_t size)
 	return (uint8_t)(shift << MARK_SHIFT_AT | ((last_unit >> shift) + 1));
 }
 
-static size_t class_size(uint8_t mark)
+static size_t arena_class_size(uint8_t mark)
 {
 	return mark % (1U << MARK_SHIFT_AT) * BLOCK_UNIT << (mark >> MARK_SHIFT_AT);
 }
 
-static _Atomic uint8_t *mark_of(const struct chunk *chunk, const void *block)
+static _Atomic uint8_t *arena_mark_of(const struct chunk *chunk, const void *block)
 {
 	return &chunk->marks[chunk_offset(chunk, block) / BLOCK_UNIT];
 }
 
-static size_t *run_length_of(const struct chunk *chunk, const void *block)
+static size_t *arena_large_length_of(const struct chunk *chunk, const void *block)
 {
 	return &chunk->large_lengths[chunk_offset(chunk, block) / CHUNK_PAGE];
 }
 
-static int flags_for(const struct arena *arena, const struct cache *cache)
+static int arena_flags(const struct arena *arena, const struct cache *cache)
 {
 	return MALLOCX_ARENA(arena->index) | (cache ? cache->flags : MALLOCX_TCACHE_NONE);
 }
 
-static void count_used(struct arena *arena, struct cache *cache, uint64_t more)
+static void arena_count_used(struct arena *arena, struct cache *cache, uint64_t more)
 {
 	if (likely(cache))
 		count(&cache->used, more);
@@ -54,13 +54,13 @@ static void count_used(struct arena *arena, struct cache *cache, uint64_t more)
 		caches_count(arena->caches, more);
 }
 
-static bool is_large(size_t alignment, size_t size)
+static bool arena_is_large(size_t alignment, size_t size)
 {
 	return size >= LARGE_BLOCK || alignment >= LARGE_BLOCK;
 }
 
-static __attribute__((noinline)) void *take_large(struct memory *memory, size_t alignment,
-						  size_t size)
+static __attribute__((noinline)) void *arena_take_large(struct memory *memory, size_t alignment,
+							size_t size)
 {
 	const size_t length = round_up(size, CHUNK_PAGE);
 	void *block = pages_take(&memory->chunks, length, alignment);
@@ -69,51 +69,54 @@ static __attribute__((noinline)) void *take_large(struct memory *memory, size_t 
 		return NULL;
 	const struct chunk *chunk = chunk_find(&memory->chunks, block);
 
-	*run_length_of(chunk, block) = length;
-	store_relaxed(mark_of(chunk, block), MARK_LARGE);
+	*arena_large_length_of(chunk, block) = length;
+	store_relaxed(arena_mark_of(chunk, block), MARK_LARGE);
 	caches_count(memory->arena.caches, length);
 	return block;
 }
 
 /* Every class is a multiple of BLOCK_UNIT, so jemalloc aligns its blocks to that unasked. */
-static inline void *take_small(struct memory *memory, size_t alignment, size_t size)
+static inline void *arena_take_small(struct memory *memory, size_t alignment, size_t size)
 {
 	struct arena *arena = &memory->arena;
 	struct cache *cache = cache_get(arena->caches);
 	const int aligned = alignment > BLOCK_UNIT ? MALLOCX_ALIGN(alignment) : 0;
-	const uint8_t mark = class_of(size);
-	void *block = mallocx(class_size(mark), flags_for(arena, cache) | aligned);
+	const uint8_t mark = arena_class_of(size);
+	void *block = mallocx(arena_class_size(mark), arena_flags(arena, cache) | aligned);
 
 	if (unlikely(!block))
 		return NULL;
-	store_relaxed(mark_of(chunk_find(&memory->chunks, block), block), mark);
-	count_used(arena, cache, class_size(mark));
+	store_relaxed(arena_mark_of(chunk_find(&memory->chunks, block), block), mark);
+	arena_count_used(arena, cache, arena_class_size(mark));
 	return block;
 }
 
-static inline void *take(struct memory *memory, size_t alignment, size_t size)
+static inline void *arena_take_block(struct memory *memory, size_t alignment, size_t size)
 {
-	return unlikely(is_large(alignment, size)) ? take_large(memory, alignment, size)
-						   : take_small(memory, alignment, size);
+	return unlikely(arena_is_large(alignment, size))
+		       ? arena_take_large(memory, alignment, size)
+		       : arena_take_small(memory, alignment, size);
 }
 
-static COLD int grow_and_take(struct memory *memory, size_t alignment, size_t size, void **block)
+static COLD int arena_grow_and_take(struct memory *memory, size_t alignment, size_t size,
+				    void **block)
 {
-	const size_t need = is_large(alignment, size) ? size
-						      : class_size(class_of(size)) + alignment +
-								SLAB_PAGES * memory->arena.page;
+	const size_t need = arena_is_large(alignment, size)
+				    ? size
+				    : arena_class_size(arena_class_of(size)) + alignment +
+					      SLAB_PAGES * memory->arena.page;
 	int error = 0;
 
 	pthread_mutex_lock(&memory->arena.growing);
 	extents_reclaim(&memory->arena);
-	void *taken = take(memory, alignment, size);
+	void *taken = arena_take_block(memory, alignment, size);
 
 	/* Other threads may use up a new chunk first. If none did, more chunks would not help. */
 	while (!taken && !error) {
 		const uint64_t carvings = atomic_load(&memory->chunks.carvings);
 
 		error = chunk_add(memory, need, need, alignment);
-		taken = take(memory, alignment, size);
+		taken = arena_take_block(memory, alignment, size);
 		if (!taken && !error && carvings == atomic_load(&memory->chunks.carvings))
 			error = fail(-ENOMEM, "jemalloc has no memory for its own records");
 	}
@@ -132,20 +135,21 @@ int arena_alloc(struct memory *memory, size_t alignment, size_t size, void **blo
 		return fail(-ENOMEM, "no address space has room for %zu bytes aligned to %zu", size,
 			    MAX(alignment, BLOCK_UNIT));
 	size = MAX(size, 1);
-	void *taken = take(memory, alignment, size);
+	void *taken = arena_take_block(memory, alignment, size);
 
 	if (unlikely(!taken))
-		return grow_and_take(memory, alignment, size, block);
+		return arena_grow_and_take(memory, alignment, size, block);
 	*block = taken;
 	return 0;
 }
 
 void *arena_take(struct memory *memory, size_t alignment, size_t size)
 {
-	return size <= LENGTH_MAX ? take(memory, alignment, size) : NULL;
+	return size <= LENGTH_MAX ? arena_take_block(memory, alignment, size) : NULL;
 }
 
-static bool is_shared(struct memory *memory, const struct chunk *chunk, void *block, size_t size)
+static bool arena_is_shared(struct memory *memory, const struct chunk *chunk, void *block,
+			    size_t size)
 {
 	const size_t offset = chunk_offset(chunk, block);
 
@@ -162,15 +166,16 @@ int arena_free(struct memory *memory, void *block)
 
 	if (unlikely(!chunk))
 		return block ? fail(-EINVAL, "%p is not from this engine's arena", block) : 0;
-	const uint8_t mark = load_relaxed(mark_of(chunk, block));
+	const uint8_t mark = load_relaxed(arena_mark_of(chunk, block));
 
 	if (unlikely(mark == MARK_NONE || (uintptr_t)block % BLOCK_UNIT))
 		return fail(-EINVAL, "%p is not the start of a block, or is already free", block);
-	const size_t size = mark == MARK_LARGE ? *run_length_of(chunk, block) : class_size(mark);
+	const size_t size =
+		mark == MARK_LARGE ? *arena_large_length_of(chunk, block) : arena_class_size(mark);
 
-	if (is_shared(memory, chunk, block, size))
+	if (arena_is_shared(memory, chunk, block, size))
 		return fail(-EBUSY, "the block at %p is still exposed or granted", block);
-	store_relaxed(mark_of(chunk, block), MARK_NONE);
+	store_relaxed(arena_mark_of(chunk, block), MARK_NONE);
 	if (unlikely(mark == MARK_LARGE)) {
 		caches_count(arena->caches, -(uint64_t)size);
 		pages_give(&memory->chunks, block, size);
@@ -178,8 +183,8 @@ int arena_free(struct memory *memory, void *block)
 	}
 	struct cache *cache = cache_get(arena->caches);
 
-	count_used(arena, cache, -(uint64_t)size);
-	dallocx(block, flags_for(arena, cache));
+	arena_count_used(arena, cache, -(uint64_t)size);
+	dallocx(block, arena_flags(arena, cache));
 	return 0;
 }
 
@@ -187,7 +192,7 @@ int arena_free(struct memory *memory, void *block)
  * The bytes may be wanted as one block or as many. Those count as in arena_used, each rounded up to
  * its size class, and jemalloc pads them by up to a quarter more.
  */
-static int reserve(struct memory *memory, size_t size)
+static int arena_reserve_locked(struct memory *memory, size_t size)
 {
 	struct chunks *chunks = &memory->chunks;
 	const uint64_t most = chunk_length_max(memory);
@@ -217,7 +222,7 @@ int arena_reserve(struct memory *memory, size_t size)
 		return 0;
 	pthread_mutex_lock(&memory->arena.growing);
 	extents_reclaim(&memory->arena);
-	const int error = reserve(memory, round_up(size, CHUNK_PAGE));
+	const int error = arena_reserve_locked(memory, round_up(size, CHUNK_PAGE));
 
 	pthread_mutex_unlock(&memory->arena.growing);
 	return error;

@@ -42,7 +42,7 @@ struct caches *caches_open(void)
 	return caches;
 }
 
-static void unlock_and_release(struct caches *caches)
+static void caches_unlock_and_release(struct caches *caches)
 {
 	const bool last = --caches->references == 0;
 
@@ -53,7 +53,7 @@ static void unlock_and_release(struct caches *caches)
 	}
 }
 
-static void retire(struct cache *cache)
+static void cache_retire(struct cache *cache)
 {
 	(void)mallctl("tcache.destroy", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
 	caches_count(cache->owner, load_relaxed(&cache->used));
@@ -61,7 +61,7 @@ static void retire(struct cache *cache)
 }
 
 /* Frees the calling thread's caches of closed engines; or all of them, when it is exiting. */
-static void prune(void)
+static void caches_prune(void)
 {
 	for (struct cache **link = &thread_caches.first, *cache; (cache = *link);) {
 		struct caches *owner = cache->owner;
@@ -75,27 +75,27 @@ static void prune(void)
 		*link = cache->next;
 		pthread_mutex_lock(&owner->lock);
 		if (!list_empty(&cache->node))
-			retire(cache);
-		unlock_and_release(owner);
+			cache_retire(cache);
+		caches_unlock_and_release(owner);
 		free(cache);
 	}
 }
 
-static void thread_exits(void *unused)
+static void caches_thread_exits(void *unused)
 {
 	(void)unused;
 	thread_caches.exiting = true;
-	prune();
+	caches_prune();
 }
 
 void caches_close(struct caches *caches)
 {
 	pthread_mutex_lock(&caches->lock);
 	list_for_each (cache, &caches->all, struct cache, node)
-		retire(cache);
+		cache_retire(cache);
 	store_relaxed(&caches->closed, true);
-	unlock_and_release(caches);
-	prune();
+	caches_unlock_and_release(caches);
+	caches_prune();
 }
 
 static struct cache *cache_new(struct caches *caches)
@@ -104,10 +104,10 @@ static struct cache *cache_new(struct caches *caches)
 
 	if (!thread_caches.watched)
 		thread_caches.watched =
-			!__cxa_thread_atexit_impl(thread_exits, NULL, &__dso_handle);
+			!__cxa_thread_atexit_impl(caches_thread_exits, NULL, &__dso_handle);
 	if (!thread_caches.watched || thread_caches.exiting)
 		return NULL;
-	prune();
+	caches_prune();
 	struct cache *cache = calloc_lines(sizeof(*cache));
 
 	if (!cache || mallctl("tcache.create", &cache->tcache, &size, NULL, 0)) {

@@ -3,7 +3,7 @@
 #include "memory/internal.h"
 
 /* The node that all devices are on, or -1. */
-static int node_of_devices(const struct memory *memory)
+static int chunk_node_of_devices(const struct memory *memory)
 {
 	int node = -1;
 
@@ -20,10 +20,10 @@ static int node_of_devices(const struct memory *memory)
 }
 
 /* Containers often forbid mbind(), so only a node that the caller got wrong is an error. */
-static int place(struct memory *memory, void *base, size_t length)
+static int chunk_place(struct memory *memory, void *base, size_t length)
 {
 	const bool chosen = memory->numa_node != CONFIG_AUTO;
-	const int node = chosen ? (int)memory->numa_node : node_of_devices(memory);
+	const int node = chosen ? (int)memory->numa_node : chunk_node_of_devices(memory);
 	const int error = node < 0 ? 0 : map_prefer_node(base, length, (unsigned)node);
 
 	if (error == -EINVAL && chosen)
@@ -34,7 +34,7 @@ static int place(struct memory *memory, void *base, size_t length)
 	return 0;
 }
 
-static void *map_pages(const struct memory *memory, size_t length, size_t alignment)
+static void *chunk_map_pages(const struct memory *memory, size_t length, size_t alignment)
 {
 	const bool huge = memory->huge_pages && length % HUGE_PAGE == 0 && alignment <= HUGE_PAGE;
 	void *base = huge ? map_huge(length) : NULL;
@@ -47,22 +47,22 @@ static void *map_pages(const struct memory *memory, size_t length, size_t alignm
 	return base;
 }
 
-static size_t bitmap_words(size_t length)
+static size_t chunk_bitmap_words(size_t length)
 {
 	return (length / CHUNK_PAGE + 63) / 64;
 }
 
 /* A chunk's tables share a mapping, so that they cost only the pages that get touched. */
-static size_t tables_size(size_t length)
+static size_t chunk_tables_size(size_t length)
 {
-	return bitmap_words(length) * sizeof(uint64_t) +
+	return chunk_bitmap_words(length) * sizeof(uint64_t) +
 	       length / CHUNK_PAGE * (sizeof(size_t) + sizeof(uint32_t)) + length / BLOCK_UNIT;
 }
 
-static int map_tables(struct chunk *chunk)
+static int chunk_map_tables(struct chunk *chunk)
 {
 	const size_t length = chunk->region.length;
-	void *tables = mmap(NULL, tables_size(length), PROT_READ | PROT_WRITE,
+	void *tables = mmap(NULL, chunk_tables_size(length), PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	if (tables == MAP_FAILED)
@@ -70,7 +70,7 @@ static int map_tables(struct chunk *chunk)
 	chunk->free_pages = length / CHUNK_PAGE;
 	chunk->marks = tables;
 	chunk->taken = (void *)(chunk->marks + length / BLOCK_UNIT);
-	chunk->large_lengths = (void *)(chunk->taken + bitmap_words(length));
+	chunk->large_lengths = (void *)(chunk->taken + chunk_bitmap_words(length));
 	chunk->region.share_starts = (void *)(chunk->large_lengths + chunk->free_pages);
 	return 0;
 }
@@ -78,28 +78,28 @@ static int map_tables(struct chunk *chunk)
 static void chunk_free(struct chunk *chunk)
 {
 	if (chunk->marks)
-		munmap((void *)chunk->marks, tables_size(chunk->region.length));
+		munmap((void *)chunk->marks, chunk_tables_size(chunk->region.length));
 	munmap(chunk->region.base, chunk->region.length);
 	free(chunk);
 }
 
-static uint64_t first_huge_page(const struct chunk *chunk)
+static uint64_t chunk_first_huge_page(const struct chunk *chunk)
 {
 	return (uintptr_t)chunk->region.base >> HUGE_PAGE_BITS;
 }
 
-static uint64_t last_huge_page(const struct chunk *chunk)
+static uint64_t chunk_last_huge_page(const struct chunk *chunk)
 {
 	return ((uintptr_t)chunk->region.base + chunk->region.length - 1) >> HUGE_PAGE_BITS;
 }
 
-static int add_leaves(struct chunks *chunks, const struct chunk *chunk)
+static int chunk_add_leaves(struct chunks *chunks, const struct chunk *chunk)
 {
-	const uint64_t last = last_huge_page(chunk) / LEAF_SIZE;
+	const uint64_t last = chunk_last_huge_page(chunk) / LEAF_SIZE;
 
 	if (last >= ROOT_SIZE)
 		return fail(-ENOMEM, "the arena cannot lie above 2^%d", ADDRESS_BITS);
-	for (uint64_t i = first_huge_page(chunk) / LEAF_SIZE; i <= last; i++) {
+	for (uint64_t i = chunk_first_huge_page(chunk) / LEAF_SIZE; i <= last; i++) {
 		if (load_relaxed(&chunks->leaves[i]))
 			continue;
 		struct chunk_leaf *leaf = calloc(1, sizeof(*leaf));
@@ -111,11 +111,11 @@ static int add_leaves(struct chunks *chunks, const struct chunk *chunk)
 	return 0;
 }
 
-static void publish(struct chunks *chunks, struct chunk *chunk)
+static void chunk_publish(struct chunks *chunks, struct chunk *chunk)
 {
 	struct chunk **link = &chunks->first;
 
-	for (uint64_t i = first_huge_page(chunk); i <= last_huge_page(chunk); i++) {
+	for (uint64_t i = chunk_first_huge_page(chunk); i <= chunk_last_huge_page(chunk); i++) {
 		struct chunk_leaf *leaf = load_relaxed(&chunks->leaves[i / LEAF_SIZE]);
 
 		store_release(&leaf->chunks[i % LEAF_SIZE], chunk);
@@ -128,10 +128,10 @@ static void publish(struct chunks *chunks, struct chunk *chunk)
 	pthread_mutex_unlock(&chunks->lock);
 }
 
-static int add_exactly(struct memory *memory, size_t length, size_t alignment)
+static int chunk_add_exactly(struct memory *memory, size_t length, size_t alignment)
 {
 	struct chunk *chunk = calloc_lines(sizeof(*chunk));
-	void *base = chunk ? map_pages(memory, length, alignment) : NULL;
+	void *base = chunk ? chunk_map_pages(memory, length, alignment) : NULL;
 
 	if (!base) {
 		const int error = fail_errno("cannot map %zu bytes for the arena", length);
@@ -140,18 +140,18 @@ static int add_exactly(struct memory *memory, size_t length, size_t alignment)
 		return error;
 	}
 	region_init(&chunk->region, memory, REGION_CHUNK, base, length);
-	int error = place(memory, base, length);
+	int error = chunk_place(memory, base, length);
 
 	if (!error)
-		error = map_tables(chunk);
+		error = chunk_map_tables(chunk);
 	if (!error)
-		error = add_leaves(&memory->chunks, chunk);
+		error = chunk_add_leaves(&memory->chunks, chunk);
 	if (!error)
 		error = registration_set_add(memory, &chunk->region.registered);
 	if (error)
 		chunk_free(chunk);
 	else
-		publish(&memory->chunks, chunk);
+		chunk_publish(&memory->chunks, chunk);
 	return error;
 }
 
@@ -191,7 +191,7 @@ int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 	/* When memory or the right to lock it runs short, less will do. */
 	for (uint64_t length = MIN(round_up(MAX(wish, step), unit), MIN(room, most));;
 	     length = MAX(need, round_up(length / 2, page))) {
-		const int error = add_exactly(memory, length, alignment);
+		const int error = chunk_add_exactly(memory, length, alignment);
 
 		if (error != -ENOMEM || length == need)
 			return error;

@@ -16,8 +16,8 @@ struct exposure {
 };
 
 /* Finds a name's entry and the link to it, or NULL and the link at the end of its chain. */
-static struct exposure *find(struct exposures *exposures, const char *name,
-			     struct exposure *_Atomic **link)
+static struct exposure *exposure_lookup(struct exposures *exposures, const char *name,
+					struct exposure *_Atomic **link)
 {
 	uint32_t hash = FNV_BASIS;
 	struct exposure *entry;
@@ -35,7 +35,7 @@ int exposure_find(struct memory *memory, const char *name, struct ticket *ticket
 	struct exposure *_Atomic *link;
 
 	rcu_enter();
-	const struct exposure *entry = find(&memory->exposures, name, &link);
+	const struct exposure *entry = exposure_lookup(&memory->exposures, name, &link);
 
 	if (entry)
 		share_ticket(entry->share, ticket);
@@ -43,12 +43,12 @@ int exposure_find(struct memory *memory, const char *name, struct ticket *ticket
 	return entry ? 0 : -ENOENT;
 }
 
-static int name_taken(const char *name)
+static int exposure_name_taken(const char *name)
 {
 	return fail(-EEXIST, "\"%s\" is already exposed", name);
 }
 
-static int publish(struct haul_share *share, const char *name)
+static int exposure_publish(struct haul_share *share, const char *name)
 {
 	struct exposures *exposures = &share->memory->exposures;
 	struct exposure *entry = calloc(1, sizeof(*entry) + strlen(name) + 1);
@@ -59,7 +59,7 @@ static int publish(struct haul_share *share, const char *name)
 	entry->share = share;
 	memcpy(entry->name, name, strlen(name) + 1);
 	pthread_mutex_lock(&exposures->lock);
-	const bool vacant = !find(exposures, name, &link);
+	const bool vacant = !exposure_lookup(exposures, name, &link);
 
 	if (vacant) {
 		share->exposure = entry;
@@ -69,17 +69,17 @@ static int publish(struct haul_share *share, const char *name)
 	if (vacant)
 		return 0;
 	free(entry);
-	return name_taken(name);
+	return exposure_name_taken(name);
 }
 
-static void withdraw(struct haul_share *share)
+static void exposure_withdraw(struct haul_share *share)
 {
 	struct exposures *exposures = &share->memory->exposures;
 	struct exposure *entry = share->exposure;
 	struct exposure *_Atomic *link;
 
 	pthread_mutex_lock(&exposures->lock);
-	find(exposures, entry->name, &link);
+	exposure_lookup(exposures, entry->name, &link);
 	store_release(link, load_relaxed(&entry->next));
 	pthread_mutex_unlock(&exposures->lock);
 	rcu_wait(&exposures->readers);
@@ -92,7 +92,7 @@ static size_t mappable_size(size_t length)
 	return MAPPABLE_OFFSET + round_up(length, page_size());
 }
 
-static void unmap(char *base, size_t length, int memfd)
+static void mappable_unmap(char *base, size_t length, int memfd)
 {
 	if (memfd < 0)
 		return;
@@ -110,7 +110,7 @@ int exposure_remove(struct haul_share *share)
 	if (!base)
 		return fail(-EINVAL, "the share is no longer exposed");
 	if (share->exposure)
-		withdraw(share);
+		exposure_withdraw(share);
 	share_close(share);
 	while (!share_is_quiet(share))
 		sched_yield();
@@ -119,13 +119,14 @@ int exposure_remove(struct haul_share *share)
 	if (error)
 		return error;
 	share_clear(share);
-	unmap(base, share->length, share->memfd);
+	mappable_unmap(base, share->length, share->memfd);
 	share->memfd = -1;
 	share_delete(share);
 	return 0;
 }
 
-static int check(struct memory *memory, const char *name, const void *base, uint32_t rights)
+static int exposure_check(struct memory *memory, const char *name, const void *base,
+			  uint32_t rights)
 {
 	struct ticket ticket;
 
@@ -136,11 +137,11 @@ static int check(struct memory *memory, const char *name, const void *base, uint
 
 	if (error)
 		return error;
-	return exposure_find(memory, name, &ticket) ? 0 : name_taken(name);
+	return exposure_find(memory, name, &ticket) ? 0 : exposure_name_taken(name);
 }
 
-static int open_new(struct memory *memory, void *base, size_t length, uint32_t rights,
-		    struct haul_share **share)
+static int exposure_open_share(struct memory *memory, void *base, size_t length, uint32_t rights,
+			       struct haul_share **share)
 {
 	int error = share_new(memory, share);
 
@@ -153,12 +154,13 @@ static int open_new(struct memory *memory, void *base, size_t length, uint32_t r
 }
 
 /* Finishes an exposure that has been opened; or removes it, if that or an earlier step failed. */
-static int finish(int error, struct haul_share *made, const char *name, struct haul_share **share)
+static int exposure_finish(int error, struct haul_share *made, const char *name,
+			   struct haul_share **share)
 {
 	if (!error)
 		error = share_register(made);
 	if (!error)
-		error = publish(made, name);
+		error = exposure_publish(made, name);
 	if (error)
 		(void)exposure_remove(made);
 	else
@@ -167,7 +169,7 @@ static int finish(int error, struct haul_share *made, const char *name, struct h
 }
 
 /* Otherwise a peer's op over TCP would be the first to find out, with a fault in a worker. */
-static int check_access(const struct haul_share *share)
+static int exposure_check_access(const struct haul_share *share)
 {
 	bool writable = true;
 	const int error = share->region ? 0 : range_probe(share->base, share->length, &writable);
@@ -185,14 +187,14 @@ int exposure_add(struct memory *memory, const char *name, void *base, size_t len
 	int error = range_check(base, length);
 
 	if (!error)
-		error = check(memory, name, base, rights);
+		error = exposure_check(memory, name, base, rights);
 	if (!error)
-		error = open_new(memory, base, length, rights, &made);
-	return error ? error : finish(check_access(made), made, name, share);
+		error = exposure_open_share(memory, base, length, rights, &made);
+	return error ? error : exposure_finish(exposure_check_access(made), made, name, share);
 }
 
 /* Sealed, so that no peer can cut the file short under the others' mappings. */
-static int map_fresh(const struct memory *memory, size_t length, char **base)
+static int mappable_create(const struct memory *memory, size_t length, char **base)
 {
 	const size_t size = mappable_size(length);
 	const int memfd = memfd_create("haul-mappable", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -224,14 +226,14 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 		return fail(-EINVAL, "the range's length is 0");
 	if (length > LENGTH_MAX)
 		return fail(-ENOMEM, "no address space has room for %zu bytes", length);
-	int error = check(memory, name, NULL, rights);
-	const int memfd = error ? error : map_fresh(memory, length, &base);
+	int error = exposure_check(memory, name, NULL, rights);
+	const int memfd = error ? error : mappable_create(memory, length, &base);
 
 	if (!base)
 		return memfd;
-	error = open_new(memory, base, length, rights, &made);
+	error = exposure_open_share(memory, base, length, rights, &made);
 	if (error) {
-		unmap(base, length, memfd);
+		mappable_unmap(base, length, memfd);
 		return error;
 	}
 	made->memfd = memfd;
@@ -242,7 +244,7 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 		.live = 1,
 		.rights = rights,
 	};
-	return finish(0, made, name, share);
+	return exposure_finish(0, made, name, share);
 }
 
 /* No lookups are left by now, so there is no grace period to wait for. */

@@ -12,7 +12,7 @@ struct arena_config {
 	bool metadata_use_hooks;
 };
 
-static struct chunks *chunks_of(extent_hooks_t *hooks)
+static struct chunks *extent_chunks(extent_hooks_t *hooks)
 {
 	return &container_of(hooks, struct memory, arena.hooks)->chunks;
 }
@@ -27,7 +27,7 @@ static void *extent_alloc(extent_hooks_t *hooks, void *at, size_t size, size_t a
 	 */
 	if (at || !*commit)
 		return NULL;
-	void *base = pages_take(chunks_of(hooks), size, alignment);
+	void *base = pages_take(extent_chunks(hooks), size, alignment);
 
 	return base && *zero ? memset(base, 0, size) : base;
 }
@@ -37,7 +37,7 @@ static bool extent_dalloc(extent_hooks_t *hooks, void *base, size_t size, bool c
 			  unsigned index)
 {
 	(void)committed, (void)index;
-	pages_give(chunks_of(hooks), base, size);
+	pages_give(extent_chunks(hooks), base, size);
 	return false;
 }
 
@@ -54,10 +54,10 @@ static bool extent_merge(extent_hooks_t *hooks, void *first, size_t first_size, 
 			 size_t second_size, bool committed, unsigned index)
 {
 	(void)first_size, (void)second_size, (void)committed, (void)index;
-	return chunk_find(chunks_of(hooks), first) != chunk_find(chunks_of(hooks), second);
+	return chunk_find(extent_chunks(hooks), first) != chunk_find(extent_chunks(hooks), second);
 }
 
-static void control(const struct arena *arena, const char *what, void *value, size_t size)
+static void extents_mallctl(const struct arena *arena, const char *what, void *value, size_t size)
 {
 	char name[64];
 
@@ -84,17 +84,17 @@ int extents_open(struct arena *arena)
 		return fail(-ENOMEM, "jemalloc has no memory for another arena, or has too many");
 	size = sizeof(arena->page);
 	(void)mallctl("arenas.page", &arena->page, &size, NULL, 0);
-	control(arena, "dirty_decay_ms", &never, sizeof(never));
+	extents_mallctl(arena, "dirty_decay_ms", &never, sizeof(never));
 	return 0;
 }
 
 void extents_reclaim(struct arena *arena)
 {
 	cache_flush(cache_get(arena->caches));
-	control(arena, "purge", NULL, 0);
+	extents_mallctl(arena, "purge", NULL, 0);
 }
 
 void extents_close(struct arena *arena)
 {
-	control(arena, "destroy", NULL, 0);
+	extents_mallctl(arena, "destroy", NULL, 0);
 }

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "memory/internal.h"
 
-static void for_each_lock(struct memory *memory, int (*apply)(pthread_mutex_t *lock))
+static void memory_for_each_lock(struct memory *memory, int (*apply)(pthread_mutex_t *lock))
 {
 	pthread_mutex_t *const locks[] = {
 		&memory->regions.lock,   &memory->chunks.lock,  &memory->arena.growing,
@@ -14,7 +14,7 @@ static void for_each_lock(struct memory *memory, int (*apply)(pthread_mutex_t *l
 		apply(locks[i]);
 }
 
-static int lock_init(pthread_mutex_t *lock)
+static int memory_lock_init(pthread_mutex_t *lock)
 {
 	return pthread_mutex_init(lock, NULL);
 }
@@ -41,7 +41,7 @@ int memory_open(const struct config *config, struct log *log, uint64_t instance,
 	made->huge_pages = config->huge_pages;
 	made->arena.caches = caches;
 	list_init(&made->devices.registered);
-	for_each_lock(made, lock_init);
+	memory_for_each_lock(made, memory_lock_init);
 	*memory = made;
 	return 0;
 }
@@ -54,7 +54,7 @@ void memory_close(struct memory *memory)
 	caches_close(memory->arena.caches);
 	extents_close(&memory->arena);
 	chunks_close(memory);
-	for_each_lock(memory, pthread_mutex_destroy);
+	memory_for_each_lock(memory, pthread_mutex_destroy);
 	free(memory);
 }
 

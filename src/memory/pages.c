@@ -4,7 +4,7 @@
 #define WORD_BITS 64
 
 /* The first page in [from, to) that is taken, or that is not. `to` if there is none. */
-static size_t find_page(const struct chunk *chunk, size_t from, size_t to, bool taken)
+static size_t pages_scan(const struct chunk *chunk, size_t from, size_t to, bool taken)
 {
 	while (from < to) {
 		const uint64_t word = chunk->taken[from / WORD_BITS];
@@ -17,7 +17,7 @@ static size_t find_page(const struct chunk *chunk, size_t from, size_t to, bool 
 	return to;
 }
 
-static void flip_pages(struct chunk *chunk, const void *base, size_t length)
+static void pages_flip(struct chunk *chunk, const void *base, size_t length)
 {
 	size_t page = chunk_offset(chunk, base) / CHUNK_PAGE;
 
@@ -28,17 +28,17 @@ static void flip_pages(struct chunk *chunk, const void *base, size_t length)
 	}
 }
 
-static char *find_in(const struct chunk *chunk, size_t pages, size_t alignment)
+static char *pages_find_in_chunk(const struct chunk *chunk, size_t pages, size_t alignment)
 {
 	const size_t total = chunk->region.length / CHUNK_PAGE;
 	const uintptr_t base = (uintptr_t)chunk->region.base;
 
 	for (size_t page = 0; pages <= chunk->free_pages;) {
-		page = find_page(chunk, page, total, false);
+		page = pages_scan(chunk, page, total, false);
 		page = (round_up(base + page * CHUNK_PAGE, alignment) - base) / CHUNK_PAGE;
 		if (!range_fits(page, pages, total))
 			break;
-		const size_t obstacle = find_page(chunk, page, page + pages, true);
+		const size_t obstacle = pages_scan(chunk, page, page + pages, true);
 
 		if (obstacle == page + pages)
 			return chunk->region.base + page * CHUNK_PAGE;
@@ -47,24 +47,24 @@ static char *find_in(const struct chunk *chunk, size_t pages, size_t alignment)
 	return NULL;
 }
 
-static char *find_run(const struct chunks *chunks, size_t length, size_t alignment)
+static char *pages_find(const struct chunks *chunks, size_t length, size_t alignment)
 {
 	char *base = NULL;
 
 	for (const struct chunk *chunk = chunks->first; chunk && !base; chunk = chunk->next)
-		base = find_in(chunk, length / CHUNK_PAGE, MAX(alignment, CHUNK_PAGE));
+		base = pages_find_in_chunk(chunk, length / CHUNK_PAGE, MAX(alignment, CHUNK_PAGE));
 	return base;
 }
 
 void *pages_take(struct chunks *chunks, size_t length, size_t alignment)
 {
 	pthread_mutex_lock(&chunks->lock);
-	char *base = find_run(chunks, length, alignment);
+	char *base = pages_find(chunks, length, alignment);
 
 	if (base) {
 		struct chunk *chunk = chunk_find(chunks, base);
 
-		flip_pages(chunk, base, length);
+		pages_flip(chunk, base, length);
 		chunk->free_pages -= length / CHUNK_PAGE;
 		atomic_fetch_add(&chunks->carvings, 1);
 	}
@@ -77,7 +77,7 @@ void pages_give(struct chunks *chunks, void *base, size_t length)
 	struct chunk *chunk = chunk_find(chunks, base);
 
 	pthread_mutex_lock(&chunks->lock);
-	flip_pages(chunk, base, length);
+	pages_flip(chunk, base, length);
 	chunk->free_pages += length / CHUNK_PAGE;
 	pthread_mutex_unlock(&chunks->lock);
 }
@@ -85,7 +85,7 @@ void pages_give(struct chunks *chunks, void *base, size_t length)
 bool pages_available(struct chunks *chunks, size_t length)
 {
 	pthread_mutex_lock(&chunks->lock);
-	const bool found = find_run(chunks, length, CHUNK_PAGE);
+	const bool found = pages_find(chunks, length, CHUNK_PAGE);
 
 	pthread_mutex_unlock(&chunks->lock);
 	return found;

@@ -16,7 +16,7 @@ struct region_table {
 };
 
 /* The place of the first region that ends above an address. */
-static size_t search(const struct region_table *table, const void *address)
+static size_t region_search(const struct region_table *table, const void *address)
 {
 	size_t low = 0;
 
@@ -32,9 +32,9 @@ static size_t search(const struct region_table *table, const void *address)
 	return low;
 }
 
-/* The region at a place no lower than search() gave, if the range reaches it. */
-static struct haul_region *reached(const struct region_table *table, size_t place, const void *buf,
-				   uint64_t length)
+/* The region at a place no lower than region_search() gave, if the range reaches it. */
+static struct haul_region *region_overlapping(const struct region_table *table, size_t place,
+					      const void *buf, uint64_t length)
 {
 	if (!table || place == table->count)
 		return NULL;
@@ -44,7 +44,7 @@ static struct haul_region *reached(const struct region_table *table, size_t plac
 									: NULL;
 }
 
-static bool hold(struct haul_region *region, unsigned stripe)
+static bool region_hold(struct haul_region *region, unsigned stripe)
 {
 	atomic_fetch_add(&region->users[stripe].count, 1);
 	if (likely(!atomic_load(&region->closing)))
@@ -53,13 +53,14 @@ static bool hold(struct haul_region *region, unsigned stripe)
 	return false;
 }
 
-static int get_from(const struct region_table *table, const void *buf, uint64_t length,
-		    unsigned stripe, struct haul_region **found)
+static int region_get_from(const struct region_table *table, const void *buf, uint64_t length,
+			   unsigned stripe, struct haul_region **found)
 {
 	struct haul_region *region;
 
-	for (size_t i = search(table, buf); (region = reached(table, i, buf, length)); i++) {
-		if (region_contains(region, buf, length) && hold(region, stripe)) {
+	for (size_t i = region_search(table, buf);
+	     (region = region_overlapping(table, i, buf, length)); i++) {
+		if (region_contains(region, buf, length) && region_hold(region, stripe)) {
 			*found = region;
 			break;
 		}
@@ -84,18 +85,18 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 		return 0;
 	rcu_enter();
 	const int error =
-		get_from(load_acquire(&memory->regions.table), buf, length, stripe, region);
+		region_get_from(load_acquire(&memory->regions.table), buf, length, stripe, region);
 
 	rcu_leave(&memory->regions.readers);
 	return error;
 }
 
 /* Under the lock. Publishes a table with the region added, or taken out if it was there. */
-static int toggle(struct regions *regions, struct haul_region *region)
+static int region_toggle(struct regions *regions, struct haul_region *region)
 {
 	struct region_table *old = load_relaxed(&regions->table);
 	const size_t count = old ? old->count : 0;
-	const size_t place = search(old, region->base);
+	const size_t place = region_search(old, region->base);
 	struct region_table *table = malloc(sizeof(*table) + (count + 1) * sizeof(void *));
 
 	if (!table)
@@ -121,11 +122,11 @@ static int toggle(struct regions *regions, struct haul_region *region)
 }
 
 /* Under the lock. */
-static int check_vacant(struct memory *memory, const struct haul_region *region)
+static int region_check_vacant(struct memory *memory, const struct haul_region *region)
 {
 	const struct region_table *table = load_relaxed(&memory->regions.table);
-	const struct haul_region *other =
-		reached(table, search(table, region->base), region->base, region->length);
+	const struct haul_region *other = region_overlapping(
+		table, region_search(table, region->base), region->base, region->length);
 
 	if (other)
 		return fail(-EEXIST, "the %zu bytes at %p overlap the region of %zu bytes at %p",
@@ -172,12 +173,12 @@ static void region_free(struct haul_region *region)
 	free(region);
 }
 
-static int insert(struct haul_region *region)
+static int region_insert(struct haul_region *region)
 {
 	struct memory *memory = region->memory;
 
 	pthread_mutex_lock(&memory->regions.lock);
-	int error = check_vacant(memory, region);
+	int error = region_check_vacant(memory, region);
 
 	pthread_mutex_unlock(&memory->regions.lock);
 	if (!error)
@@ -187,16 +188,16 @@ static int insert(struct haul_region *region)
 
 	/* Another thread may have taken the range during the registration. */
 	pthread_mutex_lock(&memory->regions.lock);
-	error = check_vacant(memory, region);
+	error = region_check_vacant(memory, region);
 	if (!error)
-		error = toggle(&memory->regions, region);
+		error = region_toggle(&memory->regions, region);
 	pthread_mutex_unlock(&memory->regions.lock);
 	if (error)
 		registration_set_drop(memory, &region->registered);
 	return error;
 }
 
-static int hand_over(int error, struct haul_region *made, struct haul_region **region)
+static int region_hand_over(int error, struct haul_region *made, struct haul_region **region)
 {
 	if (error)
 		region_free(made);
@@ -219,7 +220,7 @@ int region_register(struct memory *memory, void *base, size_t length, struct hau
 	if (!made)
 		return -ENOMEM;
 	made->registered.request.read_only = !writable;
-	return hand_over(insert(made), made, region);
+	return region_hand_over(region_insert(made), made, region);
 }
 
 int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
@@ -245,12 +246,12 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	made->registered.request.dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	made->registered.request.dmabuf_offset = offset;
 	if (made->registered.request.dmabuf < 0)
-		return hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd), made,
-				 region);
-	return hand_over(insert(made), made, region);
+		return region_hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd),
+					made, region);
+	return region_hand_over(region_insert(made), made, region);
 }
 
-static bool in_use(const struct haul_region *region)
+static bool region_in_use(const struct haul_region *region)
 {
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
 		if (atomic_load(&region->users[stripe].count))
@@ -259,14 +260,14 @@ static bool in_use(const struct haul_region *region)
 }
 
 /* It looks before it sets `closing` too, so that a refusal does not disturb the region's users. */
-static bool try_close(struct haul_region *region)
+static bool region_try_close(struct haul_region *region)
 {
 	if (atomic_load(&region->closing))
 		return true;
-	if (in_use(region))
+	if (region_in_use(region))
 		return false;
 	atomic_store(&region->closing, true);
-	if (!in_use(region))
+	if (!region_in_use(region))
 		return true;
 	atomic_store(&region->closing, false);
 	return false;
@@ -276,7 +277,7 @@ int region_deregister(struct haul_region *region)
 {
 	struct memory *memory = region->memory;
 
-	if (!try_close(region))
+	if (!region_try_close(region))
 		return fail(-EBUSY,
 			    "the region at %p is shared, or an op in it has not been reaped",
 			    (void *)region->base);
@@ -285,7 +286,7 @@ int region_deregister(struct haul_region *region)
 	if (error)
 		return error;
 	pthread_mutex_lock(&memory->regions.lock);
-	error = toggle(&memory->regions, region);
+	error = region_toggle(&memory->regions, region);
 	pthread_mutex_unlock(&memory->regions.lock);
 	if (!error)
 		region_free(region);
@@ -304,7 +305,7 @@ int region_register_temporary(struct memory *memory, void *base, size_t length, 
 	if (!made)
 		return -ENOMEM;
 	made->registered.request.read_only = read_only;
-	return hand_over(registration_set_add(memory, &made->registered), made, temporary);
+	return region_hand_over(registration_set_add(memory, &made->registered), made, temporary);
 }
 
 void region_deregister_temporary(struct haul_region *temporary)

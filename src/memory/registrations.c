@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "memory/internal.h"
 
-static bool is_gone(const struct device *device)
+static bool device_is_gone(const struct device *device)
 {
 	return !device || load_acquire(&device->removed);
 }
@@ -24,11 +24,11 @@ struct device *device_in_use(const struct memory *memory, unsigned slot)
 {
 	struct device *device = memory_device(memory, slot);
 
-	return is_gone(device) ? NULL : device;
+	return device_is_gone(device) ? NULL : device;
 }
 
-static struct registration_request request_for(const struct registration_set *registered,
-					       const struct device *device)
+static struct registration_request
+registration_set_request(const struct registration_set *registered, const struct device *device)
 {
 	struct registration_request request = registered->request;
 
@@ -38,12 +38,12 @@ static struct registration_request request_for(const struct registration_set *re
 }
 
 /* Leaves `made` alone where there is no device, or it goes meanwhile. */
-static int pin(struct memory *memory, struct device *device,
-	       const struct registration_request *request, struct registration **made)
+static int device_register(struct memory *memory, struct device *device,
+			   const struct registration_request *request, struct registration **made)
 {
 	struct registration *registration;
 
-	if (is_gone(device))
+	if (device_is_gone(device))
 		return 0;
 	if (request->length > device->max_registration)
 		return fail(-E2BIG,
@@ -53,26 +53,26 @@ static int pin(struct memory *memory, struct device *device,
 	const int error = device->ops->register_memory(device, request, &registration);
 
 	if (error)
-		return is_gone(device) ? 0 : error;
+		return device_is_gone(device) ? 0 : error;
 	atomic_fetch_add_explicit(&memory->devices.registrations, 1, memory_order_relaxed);
 	*made = registration;
 	return 0;
 }
 
-static void log_leak(struct memory *memory)
+static void registration_log_leak(struct memory *memory)
 {
 	log_line(memory->log, HAUL_LOG_ERROR, "memory stays registered: %s", error_text());
 }
 
-static void discard(struct memory *memory, struct registration *registration)
+static void registration_discard(struct memory *memory, struct registration *registration)
 {
 	if (registration && registration->device->ops->deregister_memory(registration))
-		log_leak(memory);
+		registration_log_leak(memory);
 }
 
 /* Returns what was in the slot. */
-static struct registration *install(struct registration_set *registered, unsigned slot,
-				    struct registration *made)
+static struct registration *registration_set_install(struct registration_set *registered,
+						     unsigned slot, struct registration *made)
 {
 	store_relaxed(&registered->lkeys[slot], made ? made->lkey : 0);
 	store_relaxed(&registered->rkeys[slot], made ? made->rkey : 0);
@@ -80,8 +80,8 @@ static struct registration *install(struct registration_set *registered, unsigne
 }
 
 /* Joins the list and returns true, or else brings `seen` up to date. */
-static bool join(struct devices *devices, struct registration_set *registered,
-		 struct device *seen[DEVICES_MAX])
+static bool registration_set_join(struct devices *devices, struct registration_set *registered,
+				  struct device *seen[DEVICES_MAX])
 {
 	pthread_mutex_lock(&devices->lock);
 	const bool current = !memcmp(seen, devices->wanted, sizeof(devices->wanted));
@@ -93,18 +93,18 @@ static bool join(struct devices *devices, struct registration_set *registered,
 	return current;
 }
 
-static int catch_up(struct memory *memory, struct registration_set *registered, unsigned slot,
-		    struct device *device)
+static int registration_set_catch_up(struct memory *memory, struct registration_set *registered,
+				     unsigned slot, struct device *device)
 {
 	const struct registration *present = load_relaxed(&registered->on[slot]);
-	const struct registration_request request = request_for(registered, device);
+	const struct registration_request request = registration_set_request(registered, device);
 	struct registration *made = NULL;
 
 	if ((present ? present->device : NULL) == device)
 		return 0;
-	const int error = pin(memory, device, &request, &made);
+	const int error = device_register(memory, device, &request, &made);
 
-	discard(memory, install(registered, slot, made));
+	registration_discard(memory, registration_set_install(registered, slot, made));
 	return error;
 }
 
@@ -114,11 +114,11 @@ int registration_set_add(struct memory *memory, struct registration_set *registe
 	int error = 0;
 
 	list_init(&registered->node);
-	while (!error && !join(&memory->devices, registered, seen))
+	while (!error && !registration_set_join(&memory->devices, registered, seen))
 		for (unsigned slot = 0; slot < DEVICES_MAX && !error; slot++)
-			error = catch_up(memory, registered, slot, seen[slot]);
+			error = registration_set_catch_up(memory, registered, slot, seen[slot]);
 	for (unsigned slot = 0; slot < DEVICES_MAX && error; slot++)
-		discard(memory, install(registered, slot, NULL));
+		registration_discard(memory, registration_set_install(registered, slot, NULL));
 	return error;
 }
 
@@ -142,7 +142,7 @@ int registration_set_remove(struct memory *memory, struct registration_set *regi
 		if (refused)
 			error = refused;
 		else if (registration)
-			install(registered, slot, NULL);
+			registration_set_install(registered, slot, NULL);
 	}
 	return error;
 }
@@ -150,35 +150,35 @@ int registration_set_remove(struct memory *memory, struct registration_set *regi
 void registration_set_drop(struct memory *memory, struct registration_set *registered)
 {
 	if (registration_set_remove(memory, registered))
-		log_leak(memory);
+		registration_log_leak(memory);
 }
 
 /* Called with the lock, which it lets go of meanwhile. */
-static int visit(struct memory *memory, struct registration_set *registered, unsigned slot,
-		 struct device *device)
+static int registration_set_visit(struct memory *memory, struct registration_set *registered,
+				  unsigned slot, struct device *device)
 {
 	struct devices *devices = &memory->devices;
-	const struct registration_request request = request_for(registered, device);
+	const struct registration_request request = registration_set_request(registered, device);
 	struct registration *spare = NULL;
 
 	devices->visiting = registered;
 	pthread_mutex_unlock(&devices->lock);
-	int error = pin(memory, device, &request, &spare);
+	int error = device_register(memory, device, &request, &spare);
 
 	pthread_mutex_lock(&devices->lock);
 	if (devices->visiting)
-		spare = install(registered, slot, spare);
+		spare = registration_set_install(registered, slot, spare);
 	else
 		error = 0; /* it left, and its memory may have gone with it */
 	devices->visiting = NULL;
 	pthread_mutex_unlock(&devices->lock);
-	discard(memory, spare);
+	registration_discard(memory, spare);
 	pthread_mutex_lock(&devices->lock);
 	return error;
 }
 
 /* Gives a slot to a device, or to none, in every range. */
-static int assign(struct memory *memory, unsigned slot, struct device *device)
+static int devices_assign_slot(struct memory *memory, unsigned slot, struct device *device)
 {
 	struct devices *devices = &memory->devices;
 	struct list waiting;
@@ -194,7 +194,7 @@ static int assign(struct memory *memory, unsigned slot, struct device *device)
 		list_remove(&registered->node);
 		list_append(&devices->registered, &registered->node);
 		if (!error)
-			error = visit(memory, registered, slot, device);
+			error = registration_set_visit(memory, registered, slot, device);
 	}
 	pthread_mutex_unlock(&devices->lock);
 	return error;
@@ -205,10 +205,10 @@ int memory_add_device(struct memory *memory, struct device *device)
 	struct devices *devices = &memory->devices;
 
 	pthread_mutex_lock(&devices->adding);
-	const int error = assign(memory, device->slot, device);
+	const int error = devices_assign_slot(memory, device->slot, device);
 
 	if (error) {
-		assign(memory, device->slot, NULL);
+		devices_assign_slot(memory, device->slot, NULL);
 	} else {
 		store_release(&devices->ready[device->slot], device);
 		/* Pairs with share_ticket(): whoever sees the epoch sees the keys. */

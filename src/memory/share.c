@@ -18,12 +18,12 @@
 #define IOVA_FIRST ((uint64_t)1 << 57)
 #define IOVA_SPACE (((uint64_t)1 << 63) - IOVA_FIRST)
 
-static uint64_t open_state(uint64_t id)
+static uint64_t share_open_state(uint64_t id)
 {
 	return (id - share_slot(id)) | OPEN;
 }
 
-static struct haul_share *slot_at(const struct shares *shares, uint32_t slot)
+static struct haul_share *shares_at(const struct shares *shares, uint32_t slot)
 {
 	struct haul_share *block = load_acquire(&shares->blocks[slot / SHARES_PER_BLOCK]);
 
@@ -31,7 +31,7 @@ static struct haul_share *slot_at(const struct shares *shares, uint32_t slot)
 }
 
 /* Under the lock. */
-static int add_slot(struct memory *memory)
+static int shares_add_slot(struct memory *memory)
 {
 	struct shares *shares = &memory->shares;
 	const uint32_t slot = load_relaxed(&shares->count);
@@ -45,7 +45,7 @@ static int add_slot(struct memory *memory)
 			return fail(-ENOMEM, "no memory for a share");
 		store_release(&shares->blocks[slot / SHARES_PER_BLOCK], block);
 	}
-	shares->free = slot_at(shares, slot);
+	shares->free = shares_at(shares, slot);
 	shares->free->id = slot;
 	shares->free->memory = memory;
 	shares->free->memfd = -1;
@@ -58,7 +58,7 @@ int share_new(struct memory *memory, struct haul_share **share)
 	struct shares *shares = &memory->shares;
 
 	pthread_mutex_lock(&shares->lock);
-	const int error = shares->free ? 0 : add_slot(memory);
+	const int error = shares->free ? 0 : shares_add_slot(memory);
 
 	if (!error) {
 		*share = shares->free;
@@ -93,17 +93,17 @@ int share_check_rights(uint32_t rights, const void *base)
 	return 0;
 }
 
-static unsigned stripe_of(const struct haul_share *share)
+static unsigned share_stripe(const struct haul_share *share)
 {
 	return share_slot(share->id) % REGION_STRIPES;
 }
 
-static _Atomic uint32_t *starts_at(const struct haul_region *chunk, const char *base)
+static _Atomic uint32_t *share_starts_at(const struct haul_region *chunk, const char *base)
 {
 	return &chunk->share_starts[(size_t)(base - chunk->base) / CHUNK_PAGE];
 }
 
-static int check_region(const struct haul_region *region, uint32_t rights)
+static int share_check_region(const struct haul_region *region, uint32_t rights)
 {
 	if (region->registered.request.read_only && rights != HAUL_READ)
 		return fail(-EFAULT, "the region at %p is read-only, so peers may only read it",
@@ -113,22 +113,22 @@ static int check_region(const struct haul_region *region, uint32_t rights)
 	return 0;
 }
 
-static int hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights)
+static int share_hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights)
 {
 	struct haul_region *region = NULL;
 	int error = range_check(base, length);
 
 	if (!error)
-		error = region_get(share->memory, base, length, stripe_of(share), &region);
+		error = region_get(share->memory, base, length, share_stripe(share), &region);
 	if (!region)
 		return error;
-	error = check_region(region, rights);
+	error = share_check_region(region, rights);
 	if (error) {
-		region_put(region, stripe_of(share));
+		region_put(region, share_stripe(share));
 		return error;
 	}
 	if (region->kind == REGION_CHUNK)
-		atomic_fetch_add_explicit(starts_at(region, base), 1, memory_order_relaxed);
+		atomic_fetch_add_explicit(share_starts_at(region, base), 1, memory_order_relaxed);
 	share->region = region;
 	return 0;
 }
@@ -138,7 +138,7 @@ int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t r
 {
 	if (holder && rights & HAUL_ATOMIC_NIC)
 		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
-	const int error = length ? hold_range(share, base, length, rights) : 0;
+	const int error = length ? share_hold_range(share, base, length, rights) : 0;
 
 	if (error)
 		return error;
@@ -148,7 +148,7 @@ int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t r
 	share->atomic_slot = 0;
 	store_relaxed(&share->base, base);
 	store_relaxed(&share->length, length);
-	store_release(&share->state, open_state(share->id)); /* pairs with step_in() */
+	store_release(&share->state, share_open_state(share->id)); /* pairs with share_step_in() */
 	return 0;
 }
 
@@ -177,9 +177,9 @@ void share_clear(struct haul_share *share)
 	store_release(&share->base, NULL);
 	share->region = NULL;
 	if (region && region->kind == REGION_CHUNK)
-		atomic_fetch_sub_explicit(starts_at(region, base), 1, memory_order_release);
+		atomic_fetch_sub_explicit(share_starts_at(region, base), 1, memory_order_release);
 	else if (region)
-		region_put(region, stripe_of(share));
+		region_put(region, share_stripe(share));
 }
 
 bool shares_start_in(struct memory *memory, const void *base, size_t length)
@@ -187,7 +187,7 @@ bool shares_start_in(struct memory *memory, const void *base, size_t length)
 	const uint32_t count = load_acquire(&memory->shares.count);
 
 	for (uint32_t slot = 0; slot < count; slot++) {
-		const struct haul_share *share = slot_at(&memory->shares, slot);
+		const struct haul_share *share = shares_at(&memory->shares, slot);
 
 		if ((uintptr_t)load_acquire(&share->base) - (uintptr_t)base < length)
 			return true;
@@ -196,7 +196,7 @@ bool shares_start_in(struct memory *memory, const void *base, size_t length)
 }
 
 /* It keeps the address's place in a huge page, so that a device can map huge pages as such. */
-static int take_iova(struct shares *shares, struct registration_request *request)
+static int shares_take_iova(struct shares *shares, struct registration_request *request)
 {
 	const uint64_t lead = (uintptr_t)request->base % HUGE_PAGE;
 	const uint64_t span = round_up(lead + MIN(request->length, LENGTH_MAX) + 1, HUGE_PAGE);
@@ -211,7 +211,7 @@ static int take_iova(struct shares *shares, struct registration_request *request
 	return 0;
 }
 
-static int choose_atomic_home(struct haul_share *share)
+static int share_choose_atomic_home(struct haul_share *share)
 {
 	for (uint8_t slot = 0; slot < DEVICES_MAX; slot++) {
 		const struct device *device = device_in_use(share->memory, slot);
@@ -243,10 +243,10 @@ int share_register(struct haul_share *share)
 		request->dmabuf_offset = region->registered.request.dmabuf_offset +
 					 (size_t)(share->base - region->base);
 	}
-	int error = share->rights & HAUL_ATOMIC_NIC ? choose_atomic_home(share) : 0;
+	int error = share->rights & HAUL_ATOMIC_NIC ? share_choose_atomic_home(share) : 0;
 
 	if (!error)
-		error = take_iova(&share->memory->shares, request);
+		error = shares_take_iova(&share->memory->shares, request);
 	if (!error)
 		error = registration_set_add(share->memory, &share->registered);
 	share->is_registered = !error;
@@ -288,11 +288,11 @@ void share_ticket(const struct haul_share *share, struct ticket *ticket)
 	}
 }
 
-static bool step_in(struct haul_share *share, uint64_t id)
+static bool share_step_in(struct haul_share *share, uint64_t id)
 {
 	uint64_t state = load_relaxed(&share->state);
 
-	while ((state & ~INSIDE) == open_state(id))
+	while ((state & ~INSIDE) == share_open_state(id))
 		if (atomic_compare_exchange_weak_explicit(&share->state, &state, state + 1,
 							  memory_order_acquire,
 							  memory_order_relaxed))
@@ -300,8 +300,8 @@ static bool step_in(struct haul_share *share, uint64_t id)
 	return false;
 }
 
-static int admit(const struct haul_share *share, uint64_t session, uint32_t rights, uint64_t offset,
-		 uint64_t length)
+static int share_admit(const struct haul_share *share, uint64_t session, uint32_t rights,
+		       uint64_t offset, uint64_t length)
 {
 	if (share->holder && share->holder != session)
 		return -ESTALE;
@@ -317,11 +317,11 @@ static int admit(const struct haul_share *share, uint64_t session, uint32_t righ
 int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
 		uint64_t offset, uint64_t length, struct haul_share **share)
 {
-	struct haul_share *found = slot_at(&memory->shares, share_slot(id));
+	struct haul_share *found = shares_at(&memory->shares, share_slot(id));
 
-	if (!found || !step_in(found, id))
+	if (!found || !share_step_in(found, id))
 		return -ESTALE;
-	const int error = admit(found, session, rights, offset, length);
+	const int error = share_admit(found, session, rights, offset, length);
 
 	if (error)
 		share_leave(found);
@@ -340,8 +340,8 @@ void shares_close(struct memory *memory)
 	struct shares *shares = &memory->shares;
 
 	for (uint32_t slot = 0; slot < load_relaxed(&shares->count); slot++)
-		if (slot_at(shares, slot)->is_registered)
-			registration_set_drop(memory, &slot_at(shares, slot)->registered);
+		if (shares_at(shares, slot)->is_registered)
+			registration_set_drop(memory, &shares_at(shares, slot)->registered);
 	for (size_t i = 0; i < COUNT_OF(shares->blocks); i++)
 		free(load_relaxed(&shares->blocks[i]));
 }

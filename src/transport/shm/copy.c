@@ -12,7 +12,7 @@
 #define BLOCK_SIZE (32 * KIB)
 #define CACHE_REACH (COPIER_PLACES * BLOCK_SIZE) /* one core's part of a last-level cache */
 
-static bool is_reused(struct copier *copier, const void *to, size_t length)
+static bool copier_is_reused(struct copier *copier, const void *to, size_t length)
 {
 	const uintptr_t block = (uintptr_t)to / BLOCK_SIZE;
 	struct copier_place *place = &copier->places[block % COPIER_PLACES];
@@ -23,7 +23,8 @@ static bool is_reused(struct copier *copier, const void *to, size_t length)
 	return reused;
 }
 
-__attribute__((target("avx"))) static void copy_streaming(char *to, const char *from, size_t length)
+__attribute__((target("avx"))) static void copier_copy_streaming(char *to, const char *from,
+								 size_t length)
 {
 	size_t at = -(uintptr_t)to % CACHE_LINE;
 
@@ -41,8 +42,9 @@ __attribute__((target("avx"))) static void copy_streaming(char *to, const char *
 
 void copier_copy(struct copier *copier, void *to, const void *from, size_t length)
 {
-	if (length >= BLOCK_SIZE && __builtin_cpu_supports("avx") && !is_reused(copier, to, length))
-		copy_streaming(to, from, length);
+	if (length >= BLOCK_SIZE && __builtin_cpu_supports("avx") &&
+	    !copier_is_reused(copier, to, length))
+		copier_copy_streaming(to, from, length);
 	else
 		memcpy(to, from, length);
 }

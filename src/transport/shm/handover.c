@@ -68,7 +68,7 @@ void rings_unmap(struct rings *rings)
 		munmap(rings, sizeof(*rings));
 }
 
-static int seal_and_send(int socket, int memfd)
+static int handover_seal_and_send(int socket, int memfd)
 {
 	struct envelope envelope;
 
@@ -93,7 +93,7 @@ int handover_send(int socket, struct rings **rings)
 
 	if (memfd < 0)
 		return fail_errno("cannot create a memfd for a lane's rings");
-	int error = seal_and_send(socket, memfd);
+	int error = handover_seal_and_send(socket, memfd);
 
 	if (!error)
 		error = rings_map(memfd, rings);
@@ -101,7 +101,7 @@ int handover_send(int socket, struct rings **rings)
 	return error;
 }
 
-static int receive_descriptor(int socket)
+static int handover_receive_descriptor(int socket)
 {
 	struct envelope envelope;
 	int fd;
@@ -128,7 +128,7 @@ static int receive_descriptor(int socket)
 
 int handover_receive(int socket, struct rings **rings)
 {
-	const int memfd = receive_descriptor(socket);
+	const int memfd = handover_receive_descriptor(socket);
 
 	if (memfd < 0)
 		return memfd;

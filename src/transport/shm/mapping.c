@@ -13,7 +13,7 @@
 #define SWEEP_LOOKUPS 4096 /* between sweeps, and for which a used entry is safe from eviction */
 
 /* A ticket may name any descriptor, and merely opening a device or FIFO has effects. */
-static int open_memfd(pid_t owner, uint32_t number, int access)
+static int mapping_open_memfd(pid_t owner, uint32_t number, int access)
 {
 	static const char prefix[] = "/memfd:";
 	char path[PROC_PATH_MAX];
@@ -34,7 +34,7 @@ static int open_memfd(pid_t owner, uint32_t number, int access)
 }
 
 /* The owner may have closed the descriptor and used its number again, so the header decides. */
-static void map_memfd(struct mapping *mapping, int fd, const struct ticket *ticket)
+static void mapping_map_memfd(struct mapping *mapping, int fd, const struct ticket *ticket)
 {
 	const off_t size = sealed_size(fd);
 	struct mappable_header header;
@@ -57,19 +57,19 @@ static void map_memfd(struct mapping *mapping, int fd, const struct ticket *tick
 	mapping->rights = header.rights;
 }
 
-static void map(struct mapping *mapping, pid_t owner, const struct ticket *ticket)
+static void mapping_open(struct mapping *mapping, pid_t owner, const struct ticket *ticket)
 {
 	const int access = ticket->rights & HAUL_WRITE ? O_RDWR : O_RDONLY;
-	const int fd = open_memfd(owner, ticket->map - 1, access);
+	const int fd = mapping_open_memfd(owner, ticket->map - 1, access);
 
 	*mapping = (struct mapping){ .share = ticket->share };
 	if (fd < 0)
 		return;
-	map_memfd(mapping, fd, ticket);
+	mapping_map_memfd(mapping, fd, ticket);
 	close(fd);
 }
 
-static void drop(struct mappings *mappings, struct mapping *mapping)
+static void mappings_drop(struct mappings *mappings, struct mapping *mapping)
 {
 	if (mapping->header)
 		munmap(mapping->header, mapping->size);
@@ -82,20 +82,20 @@ void mappings_sweep(struct mappings *mappings)
 		struct mapping *mapping = &mappings->entries[i];
 
 		if (mapping->header && !load_relaxed(&mapping->header->live))
-			drop(mappings, mapping);
+			mappings_drop(mappings, mapping);
 	}
 }
 
 void mappings_clear(struct mappings *mappings)
 {
 	while (mappings->count)
-		drop(mappings, &mappings->entries[0]);
+		mappings_drop(mappings, &mappings->entries[0]);
 	free(mappings->entries);
 	mappings->entries = NULL;
 }
 
 /* With more exposures in use than entries, the ring is much cheaper than mapping them in turn. */
-static bool make_room(struct mappings *mappings)
+static bool mappings_make_room(struct mappings *mappings)
 {
 	if (!mappings->entries)
 		mappings->entries = calloc(MAPPINGS_MAX, sizeof(struct mapping));
@@ -104,11 +104,11 @@ static bool make_room(struct mappings *mappings)
 	mappings_sweep(mappings);
 	for (uint32_t i = 0; i < MAPPINGS_MAX && mappings->count == MAPPINGS_MAX; i++)
 		if (mappings->lookups - mappings->entries[i].used > SWEEP_LOOKUPS)
-			drop(mappings, &mappings->entries[i]);
+			mappings_drop(mappings, &mappings->entries[i]);
 	return mappings->count < MAPPINGS_MAX;
 }
 
-static uint32_t find(const struct mappings *mappings, uint64_t share)
+static uint32_t mappings_find(const struct mappings *mappings, uint64_t share)
 {
 	uint32_t i = mappings->latest;
 
@@ -123,13 +123,13 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 {
 	if (unlikely(++mappings->lookups % SWEEP_LOOKUPS == 0))
 		mappings_sweep(mappings);
-	uint32_t index = find(mappings, ticket->share);
+	uint32_t index = mappings_find(mappings, ticket->share);
 
 	if (unlikely(index == mappings->count)) {
-		if (!make_room(mappings))
+		if (!mappings_make_room(mappings))
 			return NULL;
 		index = mappings->count++;
-		map(&mappings->entries[index], mappings->owner, ticket);
+		mapping_open(&mappings->entries[index], mappings->owner, ticket);
 	}
 	struct mapping *mapping = &mappings->entries[index];
 

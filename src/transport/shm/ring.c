@@ -14,14 +14,14 @@
  */
 static const char stamps;
 
-static uint32_t free_slots(const struct ring_writer *writer)
+static uint32_t ring_free_slots(const struct ring_writer *writer)
 {
 	return RING_SLOTS - (writer->produced - writer->consumed);
 }
 
 ssize_t ring_room(struct ring_writer *writer)
 {
-	if (free_slots(writer) < RING_SLOTS / 4) {
+	if (ring_free_slots(writer) < RING_SLOTS / 4) {
 		/* Pairs with ring_consume(): the reader has finished with those slots. */
 		const uint32_t consumed = load_acquire(&writer->ring->consumed);
 
@@ -29,7 +29,7 @@ ssize_t ring_room(struct ring_writer *writer)
 			return -EPROTO;
 		writer->consumed = consumed;
 	}
-	return (ssize_t)(free_slots(writer) * SLOT_BYTES);
+	return (ssize_t)(ring_free_slots(writer) * SLOT_BYTES);
 }
 
 size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count)
@@ -38,7 +38,7 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigne
 	size_t total = 0;
 	size_t taken = 0; /* of *parts */
 
-	while (parts < end && free_slots(writer)) {
+	while (parts < end && ring_free_slots(writer)) {
 		struct ring_slot *slot = &writer->ring->slots[writer->produced++ % RING_SLOTS];
 		size_t length = 0;
 

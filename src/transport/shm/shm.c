@@ -66,47 +66,47 @@ static struct shm *shm_of(struct transport *transport)
 	return container_of(transport, struct shm, transport);
 }
 
-static struct shm_lane *lane_of(struct lane *lane)
+static struct shm_lane *shm_lane_of(struct lane *lane)
 {
 	return container_of(lane, struct shm_lane, stream.lane);
 }
 
-static struct poller *poller_of(const struct shm_lane *lane)
+static struct poller *shm_poller_of(const struct shm_lane *lane)
 {
 	return lane->host->workers[lane->stream.lane.spec.worker];
 }
 
 /* ---- On the lane's worker ---- */
 
-static void ring_doorbell_if(const struct shm_lane *lane, _Atomic uint32_t *wanted)
+static void shm_ring_doorbell_if(const struct shm_lane *lane, _Atomic uint32_t *wanted)
 {
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with doze() */
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with shm_doze() */
 	/* If the socket is full, it is ringing already. If it is broken, its watch will say. */
 	if (unlikely(load_relaxed(wanted)) && atomic_exchange(wanted, 0))
 		(void)send(lane->watch.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static size_t pipe_room(struct stream *stream)
+static size_t shm_pipe_room(struct stream *stream)
 {
-	const ssize_t room = ring_room(&lane_of(&stream->lane)->out);
+	const ssize_t room = ring_room(&shm_lane_of(&stream->lane)->out);
 
 	if (room < 0)
 		stream_violated(stream, "its place in the ring is impossible");
 	return (size_t)MAX(room, 0);
 }
 
-static ssize_t pipe_write(struct stream *stream, const struct iovec *parts, unsigned count)
+static ssize_t shm_pipe_write(struct stream *stream, const struct iovec *parts, unsigned count)
 {
-	struct shm_lane *lane = lane_of(&stream->lane);
+	struct shm_lane *lane = shm_lane_of(&stream->lane);
 	const size_t written = ring_write(&lane->out, parts, count);
 
-	ring_doorbell_if(lane, &lane->out.ring->wants_data);
+	shm_ring_doorbell_if(lane, &lane->out.ring->wants_data);
 	return (ssize_t)written;
 }
 
-static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, COPIED_MAX, pipe_room, pipe_write };
+static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, COPIED_MAX, shm_pipe_room, shm_pipe_write };
 
-static void wake(struct shm_lane *lane)
+static void shm_wake(struct shm_lane *lane)
 {
 	lane->quiet_turns = 0;
 	if (lane->state != SHM_DOZING)
@@ -119,7 +119,7 @@ static void wake(struct shm_lane *lane)
 }
 
 /* Returns false, and stays awake, if the lane has work. */
-static bool doze(struct shm_lane *lane)
+static bool shm_doze(struct shm_lane *lane)
 {
 	const bool wants_room = stream_has_output(&lane->stream);
 	const uint8_t *bytes;
@@ -131,32 +131,32 @@ static bool doze(struct shm_lane *lane)
 		return true;
 	store_relaxed(&lane->in.ring->wants_data, 1);
 	store_relaxed(&lane->out.ring->wants_room, wants_room);
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with ring_doorbell_if() */
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with shm_ring_doorbell_if() */
 	if (lane->hung_up || ring_peek(&lane->in, &bytes) ||
 	    (wants_room && ring_room(&lane->out))) {
-		wake(lane);
+		shm_wake(lane);
 		return false;
 	}
 	mappings_sweep(&lane->mappings);
 	return true;
 }
 
-static void doorbell_rang(struct watch *watch, uint32_t events)
+static void shm_doorbell_rang(struct watch *watch, uint32_t events)
 {
 	struct shm_lane *lane = container_of(watch, struct shm_lane, watch);
 	char rings[DOORBELLS_MAX];
 
 	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) {
 		lane->hung_up = true;
-		poller_remove(poller_of(lane), watch);
+		poller_remove(shm_poller_of(lane), watch);
 	} else {
 		(void)recv(watch->fd, rings, sizeof(rings), MSG_DONTWAIT);
 	}
-	wake(lane);
+	shm_wake(lane);
 }
 
 /* Takes in at most a ring's worth, and returns whether there was any. */
-static bool receive(struct shm_lane *lane)
+static bool shm_receive(struct shm_lane *lane)
 {
 	struct stream *stream = &lane->stream;
 	unsigned slots = 0;
@@ -174,19 +174,19 @@ static bool receive(struct shm_lane *lane)
 	}
 	if (!slots)
 		return false;
-	ring_doorbell_if(lane, &lane->in.ring->wants_room);
+	shm_ring_doorbell_if(lane, &lane->in.ring->wants_room);
 	stream_end_input(stream);
 	return true;
 }
 
 /* Returns whether the lane got anywhere. */
-static bool serve(struct shm_lane *lane)
+static bool shm_serve(struct shm_lane *lane)
 {
 	struct stream *stream = &lane->stream;
 
 	if (stream->ended)
 		return false;
-	const bool received = receive(lane);
+	const bool received = shm_receive(lane);
 
 	/* Only after what the other end left in the ring, which may be acknowledgements. */
 	if (unlikely(lane->hung_up))
@@ -194,7 +194,7 @@ static bool serve(struct shm_lane *lane)
 	return stream_flush(stream) || received || stream->ended;
 }
 
-static void look_at_doorbells(struct shm_worker *worker, struct poller *poller)
+static void shm_check_doorbells(struct shm_worker *worker, struct poller *poller)
 {
 	const uint64_t now = clock_now();
 
@@ -211,14 +211,14 @@ static unsigned shm_poll(struct transport *transport, unsigned index)
 	unsigned served = 0;
 
 	if (worker->dozing)
-		look_at_doorbells(worker, shm->host->workers[index]);
+		shm_check_doorbells(worker, shm->host->workers[index]);
 	/* Serving one lane takes no other off the list: a lane is stopped later in the turn. */
 	list_for_each (lane, &worker->awake, struct shm_lane, awake) {
-		if (serve(lane)) {
+		if (shm_serve(lane)) {
 			lane->quiet_turns = 0;
 			served++;
 		} else if (++lane->quiet_turns == QUIET_TURNS) {
-			doze(lane);
+			shm_doze(lane);
 		}
 	}
 	return served;
@@ -229,26 +229,26 @@ static bool shm_arm(struct transport *transport, unsigned index)
 	struct shm_worker *worker = &shm_of(transport)->workers[index];
 
 	while (!list_empty(&worker->awake))
-		if (!doze(list_first(&worker->awake, struct shm_lane, awake)))
+		if (!shm_doze(list_first(&worker->awake, struct shm_lane, awake)))
 			return false;
 	return true;
 }
 
 static int shm_attach(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(generic);
+	struct shm_lane *lane = shm_lane_of(generic);
 
 	lane->state = SHM_AWAKE;
 	list_append(&lane->worker->awake, &lane->awake);
-	lane->watch.ready = doorbell_rang;
-	return poller_add(poller_of(lane), &lane->watch, EPOLLIN | EPOLLRDHUP);
+	lane->watch.ready = shm_doorbell_rang;
+	return poller_add(shm_poller_of(lane), &lane->watch, EPOLLIN | EPOLLRDHUP);
 }
 
 /*
  * Whether this end may copy past the owner's worker. We set `mapped` and then read `stopped`; the
  * owner sets `stopped` and then reads `mapped`. So either we keep out, or it waits for us.
  */
-static bool may_copy(struct shm_lane *lane)
+static bool shm_may_copy(struct shm_lane *lane)
 {
 	if (unlikely(!lane->announced)) {
 		atomic_store(&lane->out.ring->mapped, 1);
@@ -257,17 +257,17 @@ static bool may_copy(struct shm_lane *lane)
 	return !atomic_load(&lane->in.ring->stopped) && !lane->hung_up && !lane->stream.ended;
 }
 
-static const struct mapping *usable_mapping(struct shm_lane *lane, const struct ticket *ticket)
+static const struct mapping *shm_usable_mapping(struct shm_lane *lane, const struct ticket *ticket)
 {
 	const struct mapping *mapping = ticket->map ? mappings_get(&lane->mappings, ticket) : NULL;
 
-	return mapping && may_copy(lane) ? mapping : NULL;
+	return mapping && shm_may_copy(lane) ? mapping : NULL;
 }
 
 static int shm_post(struct lane *generic, const struct work *work)
 {
-	struct shm_lane *lane = lane_of(generic);
-	const struct mapping *mapping = usable_mapping(lane, work->ticket);
+	struct shm_lane *lane = shm_lane_of(generic);
+	const struct mapping *mapping = shm_usable_mapping(lane, work->ticket);
 	const struct burst_slice slice = { .buf = work->slice.buf,
 					   .offset = work->offset,
 					   .length = work->slice.length };
@@ -279,8 +279,8 @@ static int shm_post(struct lane *generic, const struct work *work)
 
 static unsigned shm_post_burst(struct lane *generic, struct burst *burst)
 {
-	struct shm_lane *lane = lane_of(generic);
-	const struct mapping *mapping = usable_mapping(lane, burst->ticket);
+	struct shm_lane *lane = shm_lane_of(generic);
+	const struct mapping *mapping = shm_usable_mapping(lane, burst->ticket);
 
 	if (!mapping)
 		return stream_post_burst(generic, burst);
@@ -299,32 +299,32 @@ static unsigned shm_post_burst(struct lane *generic, struct burst *burst)
 
 static void shm_flush(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(generic);
+	struct shm_lane *lane = shm_lane_of(generic);
 
 	if (!stream_has_output(&lane->stream))
 		return;
-	wake(lane);
+	shm_wake(lane);
 	stream_flush(&lane->stream);
 }
 
 static void shm_stop(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(generic);
+	struct shm_lane *lane = shm_lane_of(generic);
 
 	lane->stream.ended = true;
 	if (lane->state == SHM_DOZING)
 		lane->worker->dozing--;
 	lane->state = SHM_OFF;
 	list_remove(&lane->awake);
-	poller_remove(poller_of(lane), &lane->watch);
-	atomic_store(&lane->out.ring->stopped, 1); /* pairs with may_copy() */
+	poller_remove(shm_poller_of(lane), &lane->watch);
+	atomic_store(&lane->out.ring->stopped, 1); /* pairs with shm_may_copy() */
 	/* Says that we copy no more. Only our half, so that we can see when the other end does. */
 	(void)shutdown(lane->watch.fd, SHUT_WR);
 }
 
 static bool shm_detach(struct lane *generic)
 {
-	mappings_clear(&lane_of(generic)->mappings);
+	mappings_clear(&shm_lane_of(generic)->mappings);
 	return true;
 }
 
@@ -332,7 +332,7 @@ static bool shm_detach(struct lane *generic)
 
 static bool shm_settled(struct lane *generic)
 {
-	const struct shm_lane *lane = lane_of(generic);
+	const struct shm_lane *lane = shm_lane_of(generic);
 	struct pollfd socket = { .fd = lane->watch.fd, .events = POLLRDHUP };
 
 	return !lane->rings || !atomic_load(&lane->in.ring->mapped) || poll(&socket, 1, 0) > 0;
@@ -340,7 +340,7 @@ static bool shm_settled(struct lane *generic)
 
 static void shm_destroy(struct lane *generic)
 {
-	struct shm_lane *lane = lane_of(generic);
+	struct shm_lane *lane = shm_lane_of(generic);
 
 	if (lane->state == SHM_OPENING)
 		poller_remove(lane->host->control, &lane->watch);
@@ -375,7 +375,7 @@ static int shm_create(struct transport *transport, const struct lane_spec *spec,
 	return error;
 }
 
-static int get_rings(struct shm_lane *lane)
+static int shm_get_rings(struct shm_lane *lane)
 {
 	const bool dials = lane->stream.lane.spec.dials;
 	const int error = dials ? handover_send(lane->watch.fd, &lane->rings)
@@ -388,10 +388,10 @@ static int get_rings(struct shm_lane *lane)
 	return 0;
 }
 
-static void rings_arrived(struct watch *watch, uint32_t events)
+static void shm_rings_arrived(struct watch *watch, uint32_t events)
 {
 	struct shm_lane *lane = container_of(watch, struct shm_lane, watch);
-	const int error = get_rings(lane);
+	const int error = shm_get_rings(lane);
 
 	(void)events;
 	if (error == -EAGAIN)
@@ -403,9 +403,9 @@ static void rings_arrived(struct watch *watch, uint32_t events)
 
 static int shm_connect(struct lane *generic, const struct endpoint *remote, int socket)
 {
-	struct shm_lane *lane = lane_of(generic);
+	struct shm_lane *lane = shm_lane_of(generic);
 
-	lane->watch = (struct watch){ socket, rings_arrived };
+	lane->watch = (struct watch){ socket, shm_rings_arrived };
 	if (fcntl(socket, F_SETFD, FD_CLOEXEC))
 		return fail_errno("cannot set up a lane's socket");
 	int error = stream_connect(&lane->stream, remote);
@@ -413,7 +413,7 @@ static int shm_connect(struct lane *generic, const struct endpoint *remote, int 
 	if (!error)
 		error = handover_check_peer(socket, &lane->mappings.owner);
 	if (!error)
-		error = get_rings(lane);
+		error = shm_get_rings(lane);
 	if (error != -EAGAIN || generic->spec.dials)
 		return error ? error : 1;
 	lane->state = SHM_OPENING;

@@ -1,7 +1,7 @@
 /* Takes in a stream's packets, cut anywhere, and trusts none of them. On the lane's worker. */
 #include "transport/stream/stream.h"
 
-static void owe(struct stream *stream, struct answer answer)
+static void stream_owe(struct stream *stream, struct answer answer)
 {
 	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
 
@@ -13,7 +13,7 @@ static void owe(struct stream *stream, struct answer answer)
 }
 
 /* Where the rest of the payload belongs, or NULL if it is to be discarded. */
-static void *destination(struct stream *stream)
+static void *stream_destination(struct stream *stream)
 {
 	struct arrival *in = &stream->in;
 	char *to = NULL;
@@ -29,7 +29,7 @@ static void *destination(struct stream *stream)
 	return to;
 }
 
-static void end_payload(struct stream *stream)
+static void stream_end_payload(struct stream *stream)
 {
 	struct arrival *in = &stream->in;
 
@@ -42,13 +42,14 @@ static void end_payload(struct stream *stream)
 		stream_end_input(stream);
 		stream->lane.user->received(&stream->lane, in->frame, in->length);
 	} else if (in->refusal) {
-		owe(stream, (struct answer){ .type = PACKET_REFUSED, .value = in->refusal });
+		stream_owe(stream, (struct answer){ .type = PACKET_REFUSED, .value = in->refusal });
 	} else {
-		owe(stream, (struct answer){ .type = PACKET_DONE, .value = 1 });
+		stream_owe(stream, (struct answer){ .type = PACKET_DONE, .value = 1 });
 	}
 }
 
-static void begin_payload(struct stream *stream, enum packet_type type, uint32_t length, void *to)
+static void stream_begin_payload(struct stream *stream, enum packet_type type, uint32_t length,
+				 void *to)
 {
 	struct arrival *in = &stream->in;
 
@@ -60,12 +61,12 @@ static void begin_payload(struct stream *stream, enum packet_type type, uint32_t
 	if (type != PACKET_SKIP)
 		in->large = length >= LARGE_PAYLOAD;
 	if (unlikely(!length)) {
-		destination(stream); /* an empty write is checked like any other */
-		end_payload(stream);
+		stream_destination(stream); /* an empty write is checked like any other */
+		stream_end_payload(stream);
 	}
 }
 
-static void got_request(struct stream *stream, enum packet_type type, uint32_t length)
+static void stream_got_request(struct stream *stream, enum packet_type type, uint32_t length)
 {
 	struct arrival *in = &stream->in;
 
@@ -74,22 +75,22 @@ static void got_request(struct stream *stream, enum packet_type type, uint32_t l
 	if (stream->owed == stream->window)
 		stream_violated(stream, "it has more than %u requests outstanding", stream->window);
 	else if (type == PACKET_WRITE)
-		begin_payload(stream, type, length, NULL);
+		stream_begin_payload(stream, type, length, NULL);
 	else
-		owe(stream, (struct answer){ in->share, in->offset, length, PACKET_DATA });
+		stream_owe(stream, (struct answer){ in->share, in->offset, length, PACKET_DATA });
 }
 
-static void got_frame(struct stream *stream, uint32_t length)
+static void stream_got_frame(struct stream *stream, uint32_t length)
 {
 	if (!length || length > FRAME_MAX)
 		stream_violated(stream, "it sent a frame of %u bytes, not 1 to %u", length,
 				FRAME_MAX);
 	else
-		begin_payload(stream, PACKET_FRAME, length, stream->in.frame);
+		stream_begin_payload(stream, PACKET_FRAME, length, stream->in.frame);
 }
 
 /* The slice that an answer is for. One whose buffer the output still needs cannot have one. */
-static struct slice *oldest(struct stream *stream)
+static struct slice *stream_oldest(struct stream *stream)
 {
 	const struct ledger *ledger = &stream->lane.ledger;
 	struct slice *slice = ledger_at(ledger, ledger->done);
@@ -100,15 +101,15 @@ static struct slice *oldest(struct stream *stream)
 	return NULL;
 }
 
-static void retire_oldest(struct stream *stream)
+static void stream_retire_oldest(struct stream *stream)
 {
 	stream->in.has_data = false;
 	stream->lane.ledger.done++;
 }
 
-static void got_data(struct stream *stream, uint32_t length)
+static void stream_got_data(struct stream *stream, uint32_t length)
 {
-	const struct slice *slice = oldest(stream);
+	const struct slice *slice = stream_oldest(stream);
 
 	if (!slice)
 		return;
@@ -117,14 +118,14 @@ static void got_data(struct stream *stream, uint32_t length)
 	else if (length != slice->length)
 		stream_violated(stream, "it sent %u bytes for a read of %u", length, slice->length);
 	else
-		begin_payload(stream, PACKET_DATA, length, slice->buf);
+		stream_begin_payload(stream, PACKET_DATA, length, slice->buf);
 }
 
-static void got_done(struct stream *stream, uint32_t requests)
+static void stream_got_done(struct stream *stream, uint32_t requests)
 {
 	count(&stream->lane.counters->completions, 1);
 	for (; requests; requests--) {
-		const struct slice *slice = oldest(stream);
+		const struct slice *slice = stream_oldest(stream);
 
 		if (!slice)
 			return;
@@ -132,14 +133,14 @@ static void got_done(struct stream *stream, uint32_t requests)
 			stream_violated(stream, "it completed a read without its data");
 			return;
 		}
-		retire_oldest(stream);
+		stream_retire_oldest(stream);
 	}
 }
 
-static void got_refused(struct stream *stream, uint32_t refusal)
+static void stream_got_refused(struct stream *stream, uint32_t refusal)
 {
 	const int error = wire_to_error((uint8_t)refusal);
-	struct slice *slice = oldest(stream);
+	struct slice *slice = stream_oldest(stream);
 
 	if (!slice)
 		return;
@@ -151,10 +152,10 @@ static void got_refused(struct stream *stream, uint32_t refusal)
 	slice->error = (int16_t)error;
 	if (refusal & REFUSED_UNTOUCHED && !stream->in.has_data)
 		slice->flags |= SLICE_UNTOUCHED;
-	retire_oldest(stream);
+	stream_retire_oldest(stream);
 }
 
-static void got_header(struct stream *stream)
+static void stream_got_header(struct stream *stream)
 {
 	const uint8_t type = stream->in.header[0];
 	const uint32_t value = packet_value(stream->in.header);
@@ -162,22 +163,22 @@ static void got_header(struct stream *stream)
 	switch (type) {
 	case PACKET_WRITE:
 	case PACKET_READ:
-		got_request(stream, type, value);
+		stream_got_request(stream, type, value);
 		break;
 	case PACKET_FRAME:
-		got_frame(stream, value);
+		stream_got_frame(stream, value);
 		break;
 	case PACKET_DATA:
-		got_data(stream, value);
+		stream_got_data(stream, value);
 		break;
 	case PACKET_DONE:
-		got_done(stream, value);
+		stream_got_done(stream, value);
 		break;
 	case PACKET_SKIP:
-		begin_payload(stream, PACKET_SKIP, value, NULL);
+		stream_begin_payload(stream, PACKET_SKIP, value, NULL);
 		break;
 	case PACKET_REFUSED:
-		got_refused(stream, value);
+		stream_got_refused(stream, value);
 		break;
 	default:
 		stream_violated(stream, "it sent a packet of unknown type %u", type);
@@ -185,7 +186,7 @@ static void got_header(struct stream *stream)
 }
 
 /* These two return how many of the bytes they took. */
-static size_t take_header(struct stream *stream, const uint8_t *bytes, size_t length)
+static size_t stream_take_header(struct stream *stream, const uint8_t *bytes, size_t length)
 {
 	struct arrival *in = &stream->in;
 	const size_t had = in->header_length;
@@ -202,14 +203,14 @@ static size_t take_header(struct stream *stream, const uint8_t *bytes, size_t le
 		return copied;
 	}
 	in->header_length = 0;
-	got_header(stream);
+	stream_got_header(stream);
 	return size - had;
 }
 
-static size_t take_payload(struct stream *stream, const uint8_t *bytes, size_t length)
+static size_t stream_take_payload(struct stream *stream, const uint8_t *bytes, size_t length)
 {
 	const size_t taken = MIN(length, stream->in.length - stream->in.got);
-	void *to = destination(stream);
+	void *to = stream_destination(stream);
 
 	if (to)
 		memcpy(to, bytes, taken);
@@ -221,16 +222,16 @@ void stream_input(struct stream *stream, const uint8_t *bytes, size_t length)
 {
 	for (size_t at = 0; at < length && !stream->ended;) {
 		if (stream->in.got < stream->in.length)
-			at += take_payload(stream, bytes + at, length - at);
+			at += stream_take_payload(stream, bytes + at, length - at);
 		else
-			at += take_header(stream, bytes + at, length - at);
+			at += stream_take_header(stream, bytes + at, length - at);
 	}
 }
 
 struct iovec stream_landing(struct stream *stream)
 {
 	const size_t left = stream->in.length - stream->in.got;
-	void *to = left ? destination(stream) : NULL;
+	void *to = left ? stream_destination(stream) : NULL;
 
 	return (struct iovec){ to, to ? left : 0 };
 }
@@ -239,5 +240,5 @@ void stream_landed(struct stream *stream, size_t length)
 {
 	stream->in.got += (uint32_t)length;
 	if (length && stream->in.got == stream->in.length)
-		end_payload(stream);
+		stream_end_payload(stream);
 }

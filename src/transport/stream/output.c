@@ -16,14 +16,14 @@ struct gather {
 
 static const char padding[4 * KIB];
 
-static uint8_t *append(struct output *out, uint32_t length)
+static uint8_t *output_append(struct output *out, uint32_t length)
 {
 	out->used += length;
 	return out->bytes + out->used - length;
 }
 
 /* The most of the output's own bytes that a payload takes, or that align it. */
-static uint32_t copied_length(const struct stream *stream, uint32_t payload)
+static uint32_t output_copied_length(const struct stream *stream, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD)
 		return PACKET_PREFIX + CACHE_LINE;
@@ -34,18 +34,18 @@ static uint32_t copied_length(const struct stream *stream, uint32_t payload)
  * Starts a packet so that a long payload begins on a cache line of what is written. Some CPUs copy
  * many times slower to a place that is a few bytes further into its page than the source.
  */
-static uint8_t *append_header(struct output *out, uint32_t header, uint32_t payload)
+static uint8_t *output_append_header(struct output *out, uint32_t header, uint32_t payload)
 {
 	if (payload >= LARGE_PAYLOAD) {
 		const uint32_t skipped = -(out->used + PACKET_PREFIX + header) % CACHE_LINE;
 
-		packet_put(append(out, PACKET_PREFIX), PACKET_SKIP, skipped);
-		memset(append(out, skipped), 0, skipped);
+		packet_put(output_append(out, PACKET_PREFIX), PACKET_SKIP, skipped);
+		memset(output_append(out, skipped), 0, skipped);
 	}
-	return append(out, header);
+	return output_append(out, header);
 }
 
-static void append_payload(struct stream *stream, struct reference payload)
+static void output_append_payload(struct stream *stream, struct reference payload)
 {
 	struct output *out = &stream->out;
 
@@ -53,23 +53,24 @@ static void append_payload(struct stream *stream, struct reference payload)
 		payload.at = out->used;
 		out->references[out->references_used++] = payload;
 	} else if (payload.length) {
-		memcpy(append(out, payload.length), payload.bytes, payload.length);
+		memcpy(output_append(out, payload.length), payload.bytes, payload.length);
 	}
 }
 
 /* Whether a packet fits within one of `parts` equal parts of the output, counted from its start. */
-static bool fits(const struct stream *stream, uint32_t header, uint32_t payload, uint32_t parts)
+static bool output_fits(const struct stream *stream, uint32_t header, uint32_t payload,
+			uint32_t parts)
 {
 	const struct output *out = &stream->out;
 
-	return (out->used + header + copied_length(stream, payload)) * parts <=
+	return (out->used + header + output_copied_length(stream, payload)) * parts <=
 		       stream->pipe->output_size &&
 	       out->references_used * parts < STREAM_REFERENCES;
 }
 
-static bool admit(struct stream *stream, uint32_t header, uint32_t payload)
+static bool output_admit(struct stream *stream, uint32_t header, uint32_t payload)
 {
-	if (unlikely(stream->ended || !fits(stream, header, payload, 1))) {
+	if (unlikely(stream->ended || !output_fits(stream, header, payload, 1))) {
 		stream->out.starved = true;
 		return false;
 	}
@@ -77,30 +78,32 @@ static bool admit(struct stream *stream, uint32_t header, uint32_t payload)
 	return true;
 }
 
-static inline int post(struct stream *stream, const struct slice *given, uint64_t share,
-		       uint64_t offset)
+static inline int output_post(struct stream *stream, const struct slice *given, uint64_t share,
+			      uint64_t offset)
 {
 	struct ledger *ledger = &stream->lane.ledger;
 	const bool writes = given->kind == SLICE_WRITE;
 	const uint32_t payload = writes ? given->length : 0;
 
-	if (ledger_count(ledger) >= stream->window || !admit(stream, PACKET_REQUEST, payload))
+	if (ledger_count(ledger) >= stream->window ||
+	    !output_admit(stream, PACKET_REQUEST, payload))
 		return -EAGAIN;
 	struct slice *slice = ledger_push(ledger, given);
-	uint8_t *header = append_header(&stream->out, PACKET_REQUEST, payload);
+	uint8_t *header = output_append_header(&stream->out, PACKET_REQUEST, payload);
 
 	slice->scratch = payload > stream->pipe->copied_max; /* until its reference has been sent */
 	packet_put(header, writes ? PACKET_WRITE : PACKET_READ, given->length);
 	put64(header + PACKET_SHARE_AT, share);
 	put64(header + PACKET_OFFSET_AT, offset);
-	append_payload(stream, (struct reference){
-				       .bytes = given->buf, .slice = slice, .length = payload });
+	output_append_payload(
+		stream,
+		(struct reference){ .bytes = given->buf, .slice = slice, .length = payload });
 	return 0;
 }
 
 int stream_post(struct lane *lane, const struct work *work)
 {
-	return post(stream_of(lane), &work->slice, work->ticket->share, work->offset);
+	return output_post(stream_of(lane), &work->slice, work->ticket->share, work->offset);
 }
 
 unsigned stream_post_burst(struct lane *lane, struct burst *burst)
@@ -110,7 +113,7 @@ unsigned stream_post_burst(struct lane *lane, struct burst *burst)
 	for (; next < burst->slices + burst->count; next++) {
 		const struct slice slice = burst_to_slice(burst->kind, next);
 
-		if (post(stream_of(lane), &slice, burst->ticket->share, next->offset))
+		if (output_post(stream_of(lane), &slice, burst->ticket->share, next->offset))
 			break;
 	}
 	return (unsigned)(next - burst->slices);
@@ -122,9 +125,9 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 	struct stream *stream = stream_of(lane);
 	const uint32_t length = header_length + payload_length;
 
-	if (!admit(stream, PACKET_PREFIX + length, 0))
+	if (!output_admit(stream, PACKET_PREFIX + length, 0))
 		return -EAGAIN;
-	uint8_t *packet = append(&stream->out, PACKET_PREFIX + length);
+	uint8_t *packet = output_append(&stream->out, PACKET_PREFIX + length);
 
 	packet_put(packet, PACKET_FRAME, length);
 	memcpy(packet + PACKET_PREFIX, header, header_length);
@@ -133,7 +136,7 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 	return 0;
 }
 
-static void append_data(struct stream *stream, const struct answer *read)
+static void output_append_data(struct stream *stream, const struct answer *read)
 {
 	struct output *out = &stream->out;
 	char *bytes;
@@ -141,17 +144,18 @@ static void append_data(struct stream *stream, const struct answer *read)
 		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
 
 	if (error) {
-		packet_put(append(out, PACKET_PREFIX), PACKET_REFUSED, packet_refusal(error, true));
+		packet_put(output_append(out, PACKET_PREFIX), PACKET_REFUSED,
+			   packet_refusal(error, true));
 		return;
 	}
-	packet_put(append_header(out, PACKET_PREFIX, read->value), PACKET_DATA, read->value);
-	append_payload(stream,
-		       (struct reference){ bytes, .share = read->share, .length = read->value });
-	packet_put(append(out, PACKET_PREFIX), PACKET_DONE, 1);
+	packet_put(output_append_header(out, PACKET_PREFIX, read->value), PACKET_DATA, read->value);
+	output_append_payload(
+		stream, (struct reference){ bytes, .share = read->share, .length = read->value });
+	packet_put(output_append(out, PACKET_PREFIX), PACKET_DONE, 1);
 }
 
 /* Answers get the first of a fresh output, but leave half of it if this end's own work waits. */
-static void append_answers(struct stream *stream)
+static void output_append_answers(struct stream *stream)
 {
 	const uint32_t parts = stream->out.starved ? 2 : 1;
 
@@ -159,12 +163,12 @@ static void append_answers(struct stream *stream)
 		const struct answer *answer = stream_answer(stream, stream->answers_head);
 		const bool data = answer->type == PACKET_DATA;
 
-		if (!fits(stream, 2 * PACKET_PREFIX, data ? answer->value : 0, parts))
+		if (!output_fits(stream, 2 * PACKET_PREFIX, data ? answer->value : 0, parts))
 			break;
 		if (data)
-			append_data(stream, answer);
+			output_append_data(stream, answer);
 		else
-			packet_put(append(&stream->out, PACKET_PREFIX), answer->type,
+			packet_put(output_append(&stream->out, PACKET_PREFIX), answer->type,
 				   answer->value);
 		stream->owed -= answer->type == PACKET_DONE ? answer->value : 1;
 	}
@@ -222,7 +226,7 @@ static void gather_output(struct stream *stream, struct gather *gather, size_t r
 }
 
 /* Moves past what the pipe took. */
-static void advance(struct output *out, size_t length)
+static void output_advance(struct output *out, size_t length)
 {
 	for (; out->references_sent < out->references_used; out->references_sent++) {
 		struct reference *reference = &out->references[out->references_sent];
@@ -246,7 +250,7 @@ static void advance(struct output *out, size_t length)
 		out->sent = out->used = out->references_sent = out->references_used = 0;
 }
 
-static size_t write_once(struct stream *stream)
+static size_t output_write_once(struct stream *stream)
 {
 	const size_t room = stream->pipe->room(stream);
 	struct gather gather;
@@ -263,7 +267,7 @@ static size_t write_once(struct stream *stream)
 	if (written <= 0)
 		return 0;
 	count(&stream->lane.counters->doorbells, 1);
-	advance(&stream->out, (size_t)written);
+	output_advance(&stream->out, (size_t)written);
 	return (size_t)written;
 }
 
@@ -275,15 +279,15 @@ bool stream_flush(struct stream *stream)
 
 	if (!stream_has_output(stream))
 		return false;
-	append_answers(stream);
+	output_append_answers(stream);
 	while (out->used && total < FLUSH_BUDGET && !relieved) {
-		const size_t written = write_once(stream);
+		const size_t written = output_write_once(stream);
 
 		if (!written)
 			break;
 		total += written;
 		relieved = out->starved && !out->used;
-		append_answers(stream);
+		output_append_answers(stream);
 	}
 	if (relieved) {
 		out->starved = false;

@@ -97,7 +97,8 @@ void stream_end_input(struct stream *stream)
 	lane->user->completed(lane);
 }
 
-static void end(struct stream *stream, int error, bool path, const char *what, const char *detail)
+static void stream_fail(struct stream *stream, int error, bool path, const char *what,
+			const char *detail)
 {
 	char why[HAUL_TEXT_MAX];
 
@@ -116,10 +117,11 @@ void stream_broke(struct stream *stream, int error)
 	char meaning[HAUL_TEXT_MAX];
 
 	if (error == -ECONNRESET || error == -EPIPE)
-		end(stream, -ECONNRESET, false, "the lane broke", "the peer closed it, or died");
+		stream_fail(stream, -ECONNRESET, false, "the lane broke",
+			    "the peer closed it, or died");
 	else
-		end(stream, error, path, "the lane broke",
-		    strerror_r(-error, meaning, sizeof(meaning)));
+		stream_fail(stream, error, path, "the lane broke",
+			    strerror_r(-error, meaning, sizeof(meaning)));
 }
 
 void stream_violated(struct stream *stream, const char *format, ...)
@@ -130,5 +132,5 @@ void stream_violated(struct stream *stream, const char *format, ...)
 	va_start(args, format);
 	(void)vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
-	end(stream, -EPROTO, false, "the peer broke the protocol", detail);
+	stream_fail(stream, -EPROTO, false, "the peer broke the protocol", detail);
 }

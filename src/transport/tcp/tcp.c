@@ -51,13 +51,13 @@ static struct tcp *tcp_of(struct transport *transport)
 	return container_of(transport, struct tcp, transport);
 }
 
-static struct tcp_lane *lane_of(struct lane *lane)
+static struct tcp_lane *tcp_lane_of(struct lane *lane)
 {
 	return container_of(lane, struct tcp_lane, stream.lane);
 }
 
 /* Reading with no event shortens a round trip, but fights a bulk stream for the socket's lock. */
-static void note_moved(struct tcp_lane *lane, size_t length)
+static void tcp_note_moved(struct tcp_lane *lane, size_t length)
 {
 	if (length >= LARGE_PAYLOAD)
 		lane->bulk = BULK_MEMORY;
@@ -65,14 +65,14 @@ static void note_moved(struct tcp_lane *lane, size_t length)
 		lane->bulk--;
 }
 
-static size_t socket_room(struct stream *stream)
+static size_t tcp_room(struct stream *stream)
 {
-	return lane_of(&stream->lane)->full ? 0 : SIZE_MAX;
+	return tcp_lane_of(&stream->lane)->full ? 0 : SIZE_MAX;
 }
 
-static ssize_t socket_write(struct stream *stream, const struct iovec *parts, unsigned count)
+static ssize_t tcp_write(struct stream *stream, const struct iovec *parts, unsigned count)
 {
-	struct tcp_lane *lane = lane_of(&stream->lane);
+	struct tcp_lane *lane = tcp_lane_of(&stream->lane);
 	const struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 	tsan_sending(parts, count);
@@ -82,17 +82,17 @@ static ssize_t socket_write(struct stream *stream, const struct iovec *parts, un
 
 	tsan_sent();
 	if (sent >= 0) {
-		note_moved(lane, (size_t)sent);
+		tcp_note_moved(lane, (size_t)sent);
 		return sent;
 	}
 	lane->full = errno == EAGAIN;
 	return lane->full ? 0 : -errno;
 }
 
-static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, COPIED_MAX, socket_room, socket_write };
+static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, COPIED_MAX, tcp_room, tcp_write };
 
 /* Returns how many bytes came, and sets *more if there was no room for another. */
-static size_t socket_read(struct tcp_lane *lane, bool *more)
+static size_t tcp_read(struct tcp_lane *lane, bool *more)
 {
 	struct stream *stream = &lane->stream;
 	uint8_t *input = lane->worker->input;
@@ -110,14 +110,14 @@ static size_t socket_read(struct tcp_lane *lane, bool *more)
 	}
 	const size_t landed = MIN((size_t)got, parts[0].iov_len);
 
-	note_moved(lane, (size_t)got);
+	tcp_note_moved(lane, (size_t)got);
 	stream_landed(stream, landed);
 	stream_input(stream, input, (size_t)got - landed);
 	return (size_t)got;
 }
 
 /* Returns whether the lane got anywhere. If not, only an event can change that. */
-static bool serve(struct tcp_lane *lane)
+static bool tcp_serve(struct tcp_lane *lane)
 {
 	struct stream *stream = &lane->stream;
 	size_t got = 0;
@@ -125,12 +125,12 @@ static bool serve(struct tcp_lane *lane)
 	if (stream->ended)
 		return false;
 	for (bool more = true; more && got < INPUT_BUDGET && !stream->ended;)
-		got += socket_read(lane, &more);
+		got += tcp_read(lane, &more);
 	stream_end_input(stream);
 	return stream_flush(stream) || got || stream->ended;
 }
 
-static void socket_ready(struct watch *watch, uint32_t events)
+static void tcp_ready(struct watch *watch, uint32_t events)
 {
 	struct tcp_lane *lane = container_of(watch, struct tcp_lane, watch);
 
@@ -161,7 +161,7 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 		struct tcp_lane *lane = list_first(&turn, struct tcp_lane, ready);
 
 		list_remove(&lane->ready);
-		if (!serve(lane))
+		if (!tcp_serve(lane))
 			continue;
 		served++;
 		worker->direct_turns = 0; /* that took a while, so others may be waiting */
@@ -180,7 +180,7 @@ static bool tcp_arm(struct transport *transport, unsigned index)
 
 static int tcp_attach(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(generic);
+	struct tcp_lane *lane = tcp_lane_of(generic);
 	struct tcp_worker *worker = lane->worker;
 
 	worker->lanes++;
@@ -193,7 +193,7 @@ static int tcp_attach(struct lane *generic)
 
 static void tcp_flush(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(generic);
+	struct tcp_lane *lane = tcp_lane_of(generic);
 
 	stream_flush(&lane->stream);
 	if (stream_has_output(&lane->stream) && !lane->full)
@@ -204,7 +204,7 @@ static void tcp_flush(struct lane *generic)
  * Resets the connection and discards what is unsent. close() alone would do neither while a forked
  * child holds the descriptor, but connecting to no address does.
  */
-static void hang_up(struct tcp_lane *lane)
+static void tcp_hang_up(struct tcp_lane *lane)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
 
@@ -218,27 +218,27 @@ static void hang_up(struct tcp_lane *lane)
 
 static void tcp_stop(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(generic);
+	struct tcp_lane *lane = tcp_lane_of(generic);
 
 	lane->stream.ended = true;
 	list_remove(&lane->ready);
 	if (lane->worker->hot == lane)
 		lane->worker->hot = NULL;
 	poller_remove(lane->poller, &lane->watch);
-	hang_up(lane);
+	tcp_hang_up(lane);
 }
 
 static bool tcp_detach(struct lane *generic)
 {
-	lane_of(generic)->worker->lanes--;
+	tcp_lane_of(generic)->worker->lanes--;
 	return true;
 }
 
 static void tcp_destroy(struct lane *generic)
 {
-	struct tcp_lane *lane = lane_of(generic);
+	struct tcp_lane *lane = tcp_lane_of(generic);
 
-	hang_up(lane);
+	tcp_hang_up(lane);
 	stream_fini(&lane->stream);
 	free(lane);
 }
@@ -253,7 +253,7 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 		return fail(-ENOMEM, "no memory for a TCP lane");
 	lane->worker = &tcp->workers[spec->worker];
 	lane->poller = tcp->host->workers[spec->worker];
-	lane->watch = (struct watch){ -1, socket_ready };
+	lane->watch = (struct watch){ -1, tcp_ready };
 	list_init(&lane->ready);
 	lane->stream.lane.ops = &tcp_transport;
 	const int error = stream_init(&lane->stream, &socket_pipe, tcp->host, spec, local);
@@ -267,7 +267,7 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 
 static int tcp_connect(struct lane *generic, const struct endpoint *remote, int socket)
 {
-	struct tcp_lane *lane = lane_of(generic);
+	struct tcp_lane *lane = tcp_lane_of(generic);
 	/* So that the kernel does not go on sending a dead process's writes. */
 	const struct linger abortive = { .l_onoff = 1 };
 	const int yes = 1;

@@ -26,7 +26,7 @@ int verbs_watch(struct poller *poller, struct watch *watch)
 	return poller_add(poller, watch, EPOLLIN);
 }
 
-static int read_numa_node(const struct ibv_device *device)
+static int adapter_read_numa_node(const struct ibv_device *device)
 {
 	char text[PATH_MAX];
 	int node = -1;
@@ -50,7 +50,7 @@ struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
 		return NULL;
 	adapter->verbs = verbs;
 	adapter->device.ops = &device_ops;
-	adapter->device.numa_node = read_numa_node(device);
+	adapter->device.numa_node = adapter_read_numa_node(device);
 	text_format(adapter->device.name, sizeof(adapter->device.name), "%s",
 		    ibv_get_device_name(device));
 	pthread_rwlock_init(&adapter->open, NULL);
@@ -91,7 +91,7 @@ void adapter_set_state(struct adapter *adapter, enum adapter_state state, const 
 }
 
 /* bnxt_re has windows only in the kernel, but its attributes claim them. */
-static bool probe_windows(const struct adapter *adapter)
+static bool adapter_probe_windows(const struct adapter *adapter)
 {
 	if (!(adapter->attr.orig_attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW))
 		return false;
@@ -103,7 +103,7 @@ static bool probe_windows(const struct adapter *adapter)
 	return true;
 }
 
-static void learn_features(struct adapter *adapter)
+static void adapter_learn_features(struct adapter *adapter)
 {
 	const struct config *config = adapter->verbs->config;
 	const struct ibv_device_attr *attr = &adapter->attr.orig_attr;
@@ -111,7 +111,7 @@ static void learn_features(struct adapter *adapter)
 
 	adapter->device.max_registration = attr->max_mr_size;
 	adapter->device.atomics = attr->atomic_cap != IBV_ATOMIC_NONE;
-	adapter->has_windows = probe_windows(adapter);
+	adapter->has_windows = adapter_probe_windows(adapter);
 	if (config->windows && adapter->has_windows)
 		adapter->device.max_window = MIN(WINDOW_MAX, attr->max_mr_size);
 	adapter->srq = config->srq && attr->max_srq > 0;
@@ -119,7 +119,7 @@ static void learn_features(struct adapter *adapter)
 		       (odp->per_transport_caps.rc_odp_caps & ODP_NEEDED) == ODP_NEEDED;
 }
 
-static int open_context(struct adapter *adapter, struct ibv_device *device)
+static int adapter_open_context(struct adapter *adapter, struct ibv_device *device)
 {
 	adapter->context = ibv_open_device(device);
 	if (!adapter->context)
@@ -139,12 +139,12 @@ static int open_context(struct adapter *adapter, struct ibv_device *device)
 	adapter->ports = ports;
 	adapter->port_count = count;
 	pthread_mutex_unlock(&adapter->verbs->lock);
-	learn_features(adapter);
+	adapter_learn_features(adapter);
 	ports_refresh(adapter);
 	return 0;
 }
 
-static int check_wanted(const struct adapter *adapter, const struct ibv_device *device)
+static int adapter_check_wanted(const struct adapter *adapter, const struct ibv_device *device)
 {
 	const char *name = adapter->device.name;
 
@@ -163,7 +163,7 @@ static int check_wanted(const struct adapter *adapter, const struct ibv_device *
 	return fail(-ENODEV, "%s is not among devices=%s", name, adapter->verbs->config->devices);
 }
 
-static int take_slot(struct adapter *adapter)
+static int adapter_take_slot(struct adapter *adapter)
 {
 	uint32_t taken = 0;
 
@@ -180,7 +180,7 @@ static int take_slot(struct adapter *adapter)
 	return 0;
 }
 
-static int open_buffers(struct adapter *adapter)
+static int adapter_open_dummy_buffers(struct adapter *adapter)
 {
 	const unsigned binds = adapter->device.max_window ? IBV_ACCESS_MW_BIND : 0;
 
@@ -203,12 +203,13 @@ static int open_buffers(struct adapter *adapter)
  */
 int adapter_open(struct adapter *adapter, struct ibv_device *device)
 {
-	int error = open_context(adapter, device);
+	int error = adapter_open_context(adapter, device);
 
 	adapter->unopened = error != 0;
-	if (error || (error = check_wanted(adapter, device)) || (error = limits_settle(adapter)) ||
-	    (error = ports_check_settings(adapter)) || (error = take_slot(adapter)) ||
-	    (error = open_buffers(adapter)) || (error = limits_try(adapter)))
+	if (error || (error = adapter_check_wanted(adapter, device)) ||
+	    (error = limits_settle(adapter)) || (error = ports_check_settings(adapter)) ||
+	    (error = adapter_take_slot(adapter)) || (error = adapter_open_dummy_buffers(adapter)) ||
+	    (error = limits_try(adapter)))
 		return error;
 	if (adapter->verbs->config->odp && !adapter->odp)
 		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,

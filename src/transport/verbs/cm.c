@@ -28,13 +28,13 @@ struct deferred_id {
 	struct deferred_id *next;
 };
 
-static bool is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
+static bool cm_is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
 {
 	return id->verbs && id->port_num == lane->port->port.number &&
 	       strcmp(ibv_get_device_name(id->verbs->device), lane->lane.device->name) == 0;
 }
 
-static int connect_qp(struct verbs_lane *lane)
+static int cm_connect_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT };
 	struct ibv_qp_attr route = { .qp_state = IBV_QPS_RTR };
@@ -50,7 +50,7 @@ static int connect_qp(struct verbs_lane *lane)
 	return qp_connect(lane, &route);
 }
 
-static struct rdma_conn_param connection(const struct verbs_lane *lane)
+static struct rdma_conn_param cm_conn_param(const struct verbs_lane *lane)
 {
 	return (struct rdma_conn_param){
 		.responder_resources = MIN(lane->local.reads_in, lane->remote.reads_out),
@@ -60,12 +60,12 @@ static struct rdma_conn_param connection(const struct verbs_lane *lane)
 	};
 }
 
-static int resolve_timeout_ms(const struct verbs_lane *lane)
+static int cm_resolve_timeout_ms(const struct verbs_lane *lane)
 {
 	return clock_timeout_ms(0, verbs_of_lane(lane)->config->connect_timeout);
 }
 
-static int resolve_address(struct verbs_lane *lane)
+static int cm_resolve_address(struct verbs_lane *lane)
 {
 	const struct config *config = verbs_of_lane(lane)->config;
 	struct address source = address_from_ip(&lane->port->port.ip, 0);
@@ -78,23 +78,23 @@ static int resolve_address(struct verbs_lane *lane)
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
 		return fail_errno("rdma_cm refused traffic_class");
 	if (rdma_resolve_addr(lane->id, &source.any, &target.any,
-			      MIN(resolve_timeout_ms(lane), NEIGHBOUR_WAIT_MS)))
+			      MIN(cm_resolve_timeout_ms(lane), NEIGHBOUR_WAIT_MS)))
 		return fail_errno("rdma_cm cannot resolve the peer's address");
 	return 0;
 }
 
-static int resolve_route(struct verbs_lane *lane)
+static int cm_resolve_route(struct verbs_lane *lane)
 {
-	if (!is_on_port(lane, lane->id))
+	if (!cm_is_on_port(lane, lane->id))
 		return fail(-EHOSTUNREACH, "rdma_cm routes to the peer through another port");
-	if (rdma_resolve_route(lane->id, resolve_timeout_ms(lane)))
+	if (rdma_resolve_route(lane->id, cm_resolve_timeout_ms(lane)))
 		return fail_errno("rdma_cm cannot resolve a route to the peer");
 	return 0;
 }
 
-static int send_request(struct verbs_lane *lane)
+static int cm_send_request(struct verbs_lane *lane)
 {
-	struct rdma_conn_param param = connection(lane);
+	struct rdma_conn_param param = cm_conn_param(lane);
 	uint8_t request[REQUEST_SIZE];
 
 	put64(request, lane->lane.spec.id);
@@ -104,19 +104,19 @@ static int send_request(struct verbs_lane *lane)
 	return rdma_connect(lane->id, &param) ? fail_errno("rdma_cm cannot connect") : 0;
 }
 
-static int establish(struct verbs_lane *lane)
+static int cm_establish(struct verbs_lane *lane)
 {
-	const int error = connect_qp(lane);
+	const int error = cm_connect_qp(lane);
 
 	if (error)
 		return error;
 	return rdma_establish(lane->id) ? fail_errno("rdma_cm cannot finish connecting") : 0;
 }
 
-static int accept_request(struct verbs_lane *lane)
+static int cm_accept(struct verbs_lane *lane)
 {
-	struct rdma_conn_param param = connection(lane);
-	const int error = connect_qp(lane);
+	struct rdma_conn_param param = cm_conn_param(lane);
+	const int error = cm_connect_qp(lane);
 
 	if (error)
 		return error;
@@ -124,22 +124,22 @@ static int accept_request(struct verbs_lane *lane)
 }
 
 /* In constant time, so that a stranger learns nothing of the token. */
-static bool admits(const struct verbs_lane *lane, const uint8_t request[REQUEST_SIZE])
+static bool cm_admits(const struct verbs_lane *lane, const uint8_t request[REQUEST_SIZE])
 {
 	return get64(request) == lane->lane.spec.id &&
 	       CRYPTO_memcmp(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE) == 0;
 }
 
-static void requested(struct verbs *verbs, const struct cm_event *event)
+static void cm_request_event(struct verbs *verbs, const struct cm_event *event)
 {
 	list_for_each (lane, &verbs->accepting, struct verbs_lane, accepting) {
-		if (!event->has_request || !admits(lane, event->request) ||
-		    !is_on_port(lane, event->id))
+		if (!event->has_request || !cm_admits(lane, event->request) ||
+		    !cm_is_on_port(lane, event->id))
 			continue;
 		list_remove(&lane->accepting);
 		lane->id = event->id;
 		lane->id->context = lane;
-		const int error = lane->stage == VERBS_LANE_CONNECTING ? accept_request(lane) : 0;
+		const int error = lane->stage == VERBS_LANE_CONNECTING ? cm_accept(lane) : 0;
 
 		if (error)
 			verbs_lane_lost(lane, error);
@@ -149,7 +149,7 @@ static void requested(struct verbs *verbs, const struct cm_event *event)
 	(void)rdma_destroy_id(event->id);
 }
 
-static int fail_event(const struct cm_event *event)
+static int cm_fail_event(const struct cm_event *event)
 {
 	if (event->type == RDMA_CM_EVENT_DISCONNECTED)
 		return fail(-ECONNRESET, "the peer closed the lane");
@@ -158,7 +158,7 @@ static int fail_event(const struct cm_event *event)
 		    event->status);
 }
 
-static void lane_event(struct verbs_lane *lane, const struct cm_event *event)
+static void cm_lane_event(struct verbs_lane *lane, const struct cm_event *event)
 {
 	int error = 0;
 
@@ -166,13 +166,13 @@ static void lane_event(struct verbs_lane *lane, const struct cm_event *event)
 		return;
 	switch (event->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		error = resolve_route(lane);
+		error = cm_resolve_route(lane);
 		break;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		error = send_request(lane);
+		error = cm_send_request(lane);
 		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		error = establish(lane);
+		error = cm_establish(lane);
 		if (!error)
 			verbs_lane_opened(lane);
 		break;
@@ -182,14 +182,14 @@ static void lane_event(struct verbs_lane *lane, const struct cm_event *event)
 	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
 		break;
 	default:
-		error = fail_event(event);
+		error = cm_fail_event(event);
 	}
 	if (error)
 		verbs_lane_lost(lane, error);
 }
 
 /* Whatever befell a listener, the next lane makes another. */
-static void listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
+static void cm_listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
 {
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
 		for (unsigned i = 0; i < adapter->port_count; i++)
@@ -197,18 +197,18 @@ static void listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
 				port_stop_listening(&adapter->ports[i]);
 }
 
-static void handle_event(struct verbs *verbs, const struct cm_event *event)
+static void cm_dispatch(struct verbs *verbs, const struct cm_event *event)
 {
 	struct adapter *removed = NULL;
 
 	if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && event->id->verbs)
 		removed = adapter_find(verbs, ibv_get_device_name(event->id->verbs->device));
 	if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST)
-		requested(verbs, event);
+		cm_request_event(verbs, event);
 	else if (event->id->context)
-		lane_event(event->id->context, event);
+		cm_lane_event(event->id->context, event);
 	else
-		listener_event(verbs, event->id);
+		cm_listener_event(verbs, event->id);
 	if (removed)
 		adapter_remove(removed, "rdma_cm says that it is being removed");
 }
@@ -230,11 +230,11 @@ static void cm_ready(struct watch *watch, uint32_t events)
 		if (event.has_request)
 			memcpy(event.request, raw->param.conn.private_data, REQUEST_SIZE);
 		(void)rdma_ack_cm_event(raw);
-		handle_event(verbs, &event);
+		cm_dispatch(verbs, &event);
 	}
 }
 
-static int open_channel(struct verbs *verbs)
+static int cm_open_channel(struct verbs *verbs)
 {
 	if (verbs->cm)
 		return 0;
@@ -251,7 +251,7 @@ static int open_channel(struct verbs *verbs)
 	return error;
 }
 
-static int listen_on(struct verbs *verbs, struct adapter_port *port)
+static int cm_listen(struct verbs *verbs, struct adapter_port *port)
 {
 	struct address address = address_from_ip(&port->port.ip, 0);
 	struct rdma_cm_id *id;
@@ -284,9 +284,9 @@ int cm_prepare(struct verbs_lane *lane)
 
 	if (ip_is_none(&lane->port->port.ip) || ip_is_none(&lane->lane.spec.remote.ip))
 		return fail(-EADDRNOTAVAIL, "rdma_cm needs an IP address on both ports");
-	int error = open_channel(verbs);
+	int error = cm_open_channel(verbs);
 
-	if (error || lane->lane.spec.dials || (error = listen_on(verbs, lane->port)))
+	if (error || lane->lane.spec.dials || (error = cm_listen(verbs, lane->port)))
 		return error;
 	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->bringup.listener));
 	list_append(&verbs->accepting, &lane->accepting);
@@ -296,15 +296,15 @@ int cm_prepare(struct verbs_lane *lane)
 int cm_connect(struct verbs_lane *lane)
 {
 	if (lane->lane.spec.dials)
-		return resolve_address(lane);
-	return lane->id ? accept_request(lane) : 0;
+		return cm_resolve_address(lane);
+	return lane->id ? cm_accept(lane) : 0;
 }
 
 /*
  * Once Soft-RoCE has been given an rdma_cm message for a link that is down, it sends no more, for
  * any process, until the device is made again. So the id's last word waits for the link.
  */
-static bool park(struct verbs_lane *lane)
+static bool cm_defer_destroy(struct verbs_lane *lane)
 {
 	const struct adapter *adapter = lane->worker_device->adapter;
 	struct port_bringup *bringup = &lane->port->bringup;
@@ -348,7 +348,7 @@ void ports_destroy_ids(struct adapter *adapter)
 void cm_forget(struct verbs_lane *lane)
 {
 	list_remove(&lane->accepting);
-	if (lane->id && !park(lane))
+	if (lane->id && !cm_defer_destroy(lane))
 		(void)rdma_destroy_id(lane->id);
 	lane->id = NULL;
 }

@@ -3,31 +3,31 @@
 
 #define POLL_BATCH 32
 
-static struct verbs_lane *find_lane(const struct worker_device *worker_device, uint32_t tag)
+static struct verbs_lane *cq_find_lane(const struct worker_device *worker_device, uint32_t tag)
 {
 	struct verbs_lane *lane = worker_device->lanes[tag_slot(tag)];
 
 	return lane && lane->tag == tag ? lane : NULL;
 }
 
-static void lane_failed(struct verbs_lane *lane, int error, bool path, const char *why)
+static void cq_fail_lane(struct verbs_lane *lane, int error, bool path, const char *why)
 {
 	lane->depth = 0;
 	if (lane->attached && !lane->stopped)
 		lane->lane.user->failed(&lane->lane, error, path, why);
 }
 
-static COLD void lane_erred(struct verbs_lane *lane, enum ibv_wc_status status)
+static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
 {
 	const bool path = status == IBV_WC_RETRY_EXC_ERR;
 	char why[HAUL_TEXT_MAX];
 
 	text_format(why, sizeof(why), "a lane's queue pair failed: %s", ibv_wc_status_str(status));
-	lane_failed(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
+	cq_fail_lane(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
 }
 
 /* Frees a slice's part of the ring. False if it has a result there that may not be copied out. */
-static bool release_ring(struct verbs_lane *lane, const struct slice *slice)
+static bool bounce_release(struct verbs_lane *lane, const struct slice *slice)
 {
 	const uint32_t end = slice->scratch & ~(BOUNCE_ALIGN - 1);
 
@@ -43,7 +43,7 @@ static bool release_ring(struct verbs_lane *lane, const struct slice *slice)
 	return true;
 }
 
-static void advance(struct verbs_lane *lane, uint32_t end)
+static void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
 {
 	struct ledger *ledger = &lane->lane.ledger;
 	uint32_t done = ledger->done;
@@ -51,7 +51,7 @@ static void advance(struct verbs_lane *lane, uint32_t end)
 	for (; done != end && lane->bounce_head != lane->bounce_tail; done++) {
 		const struct slice *slice = ledger_at(ledger, done);
 
-		if ((slice->scratch & BOUNCE_HELD) && !release_ring(lane, slice)) {
+		if ((slice->scratch & BOUNCE_HELD) && !bounce_release(lane, slice)) {
 			lane->stuck = true;
 			end = done;
 			break;
@@ -63,7 +63,8 @@ static void advance(struct verbs_lane *lane, uint32_t end)
 	lane->lane.user->completed(&lane->lane);
 }
 
-static void blame(const struct verbs_lane *lane, struct slice *slice, enum ibv_wc_status status)
+static void cq_blame_slice(const struct verbs_lane *lane, struct slice *slice,
+			   enum ibv_wc_status status)
 {
 	if (slice->kind == SLICE_OWN)
 		return;
@@ -82,7 +83,8 @@ static void blame(const struct verbs_lane *lane, struct slice *slice, enum ibv_w
  * Completions come in order, so whatever was before the first error succeeded. That is not enough
  * for a slice whose READ behind it is yet to come.
  */
-static COLD void slice_erred(struct verbs_lane *lane, uint32_t number, enum ibv_wc_status status)
+static COLD void cq_slice_failed(struct verbs_lane *lane, uint32_t number,
+				 enum ibv_wc_status status)
 {
 	struct ledger *ledger = &lane->lane.ledger;
 
@@ -92,14 +94,14 @@ static COLD void slice_erred(struct verbs_lane *lane, uint32_t number, enum ibv_
 
 		while (end != number && !needs_trailing_read(lane, ledger_at(ledger, end)))
 			end++;
-		advance(lane, end);
+		cq_advance_ledger(lane, end);
 	}
 	lane->stuck = true;
-	blame(lane, ledger_at(ledger, number), status);
-	lane_erred(lane, status);
+	cq_blame_slice(lane, ledger_at(ledger, number), status);
+	cq_qp_error(lane, status);
 }
 
-static void slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
+static void cq_slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 {
 	const uint32_t number = (uint32_t)wc->wr_id;
 
@@ -109,13 +111,13 @@ static void slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 	lane->polled = number + 1;
 	count(&lane->lane.counters->completions, 1);
 	if (unlikely(wc->status != IBV_WC_SUCCESS))
-		slice_erred(lane, number, wc->status);
+		cq_slice_failed(lane, number, wc->status);
 	else if (likely(!lane->stuck))
-		advance(lane, number + 1);
+		cq_advance_ledger(lane, number + 1);
 }
 
 /* Only the QP's number says whose fault a bad frame is. */
-static COLD void refuse_frame(const struct worker_device *worker_device, const struct ibv_wc *wc)
+static COLD void cq_refuse_frame(const struct worker_device *worker_device, const struct ibv_wc *wc)
 {
 	for (uint32_t slot = 0; slot < WORKER_DEVICE_LANES; slot++) {
 		struct verbs_lane *lane = worker_device->lanes[slot];
@@ -123,64 +125,67 @@ static COLD void refuse_frame(const struct worker_device *worker_device, const s
 		if (!lane || lane->local.qp_num != wc->qp_num)
 			continue;
 		if (wc->status != IBV_WC_SUCCESS)
-			lane_erred(lane, wc->status);
+			cq_qp_error(lane, wc->status);
 		else
-			lane_failed(lane, -EPROTO, false, "the peer sent a frame for another lane");
+			cq_fail_lane(lane, -EPROTO, false,
+				     "the peer sent a frame for another lane");
 		return;
 	}
 }
 
-static void deliver(const struct worker_device *worker_device, const struct ibv_wc *wc,
-		    const uint8_t *frame)
+static void cq_deliver_frame(const struct worker_device *worker_device, const struct ibv_wc *wc,
+			     const uint8_t *frame)
 {
 	struct verbs_lane *lane = NULL;
 
 	if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV &&
 	    (wc->wc_flags & IBV_WC_WITH_IMM))
-		lane = find_lane(worker_device, be32toh(wc->imm_data));
+		lane = cq_find_lane(worker_device, be32toh(wc->imm_data));
 	if (likely(lane && lane->local.qp_num == wc->qp_num && lane->attached))
 		lane->lane.user->received(&lane->lane, frame, wc->byte_len);
 	else
-		refuse_frame(worker_device, wc);
+		cq_refuse_frame(worker_device, wc);
 }
 
-static void shared_receive_completed(struct worker_device *worker_device, const struct ibv_wc *wc)
+static void cq_shared_receive_completed(struct worker_device *worker_device,
+					const struct ibv_wc *wc)
 {
 	const uint32_t index = (uint32_t)wc->wr_id;
 
-	deliver(worker_device, wc, worker_device_frame(worker_device, NULL, index));
+	cq_deliver_frame(worker_device, wc, worker_device_frame(worker_device, NULL, index));
 	/* This fails only on a dead SRQ, whose event removes the adapter. */
 	(void)worker_device_post_receive(worker_device, NULL, index);
 }
 
-static void own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
+static void cq_own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 {
 	const uint32_t index = (uint32_t)wc->wr_id;
 
 	if (unlikely(wc->status != IBV_WC_SUCCESS)) {
-		lane_erred(lane, wc->status);
+		cq_qp_error(lane, wc->status);
 		return;
 	}
-	deliver(lane->worker_device, wc, worker_device_frame(lane->worker_device, lane, index));
+	cq_deliver_frame(lane->worker_device, wc,
+			 worker_device_frame(lane->worker_device, lane, index));
 	const int error =
 		lane->stopped ? 0 : worker_device_post_receive(lane->worker_device, lane, index);
 
 	if (unlikely(error))
-		lane_failed(lane, error, false, "the device refused a lane's receive");
+		cq_fail_lane(lane, error, false, "the device refused a lane's receive");
 }
 
-static void handle_completion(struct worker_device *worker_device, const struct ibv_wc *wc)
+static void cq_dispatch(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
 	const enum wr_kind kind = (enum wr_kind)(wc->wr_id >> WR_KIND_SHIFT);
 	const uint32_t tag = (uint32_t)(wc->wr_id >> TAG_SHIFT) & TAG_MASK;
-	struct verbs_lane *lane = find_lane(worker_device, tag);
+	struct verbs_lane *lane = cq_find_lane(worker_device, tag);
 
 	if (kind == WR_SLICE && lane) {
-		slice_completed(lane, wc);
+		cq_slice_completed(lane, wc);
 	} else if (kind == WR_RECEIVE && !tag) {
-		shared_receive_completed(worker_device, wc);
+		cq_shared_receive_completed(worker_device, wc);
 	} else if (kind == WR_RECEIVE && lane) {
-		own_receive_completed(lane, wc);
+		cq_own_receive_completed(lane, wc);
 	} else if (kind == WR_BIND) {
 		binder_completed(worker_device, wc);
 	} else if (kind == WR_PROBE && lane) {
@@ -191,7 +196,7 @@ static void handle_completion(struct worker_device *worker_device, const struct 
 }
 
 /* A send's completion needs two fields, and reading no more is what makes this faster. */
-static void read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
+static void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 {
 	wc->wr_id = cq->wr_id;
 	wc->status = cq->status;
@@ -207,28 +212,28 @@ static void read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 }
 
 /* No ibv_next_poll(): after one that finds nothing, Soft-RoCE's ibv_end_poll() wrecks the CQ. */
-static int reap_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
+static int cq_poll_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
 {
 	struct ibv_poll_cq_attr attr = { 0 };
 	int count = 0;
 
 	while (count < max && ibv_start_poll(cq, &attr) == 0) {
-		read_extended(cq, &wcs[count++]);
+		cq_read_extended(cq, &wcs[count++]);
 		ibv_end_poll(cq);
 	}
 	return count;
 }
 
 /* A CQ that fails counts as empty: its event removes the adapter. */
-static int reap(const struct worker_device *worker_device, struct ibv_wc *wcs, int max)
+static int cq_poll(const struct worker_device *worker_device, struct ibv_wc *wcs, int max)
 {
-	const int count = worker_device->cq_ex ? reap_extended(worker_device->cq_ex, wcs, max)
+	const int count = worker_device->cq_ex ? cq_poll_extended(worker_device->cq_ex, wcs, max)
 					       : ibv_poll_cq(worker_device->cq, max, wcs);
 
 	return MAX(count, 0);
 }
 
-static void found_empty(struct worker_device *worker_device)
+static void cq_found_empty(struct worker_device *worker_device)
 {
 	worker_device->emptied++;
 	worker_device->room += worker_device->room_due;
@@ -238,7 +243,7 @@ static void found_empty(struct worker_device *worker_device)
 	worker_device->binder.stale = false;
 }
 
-static unsigned feed_starved(struct worker_device *worker_device)
+static unsigned cq_wake_starved(struct worker_device *worker_device)
 {
 	struct list batch;
 	unsigned count = 0;
@@ -253,7 +258,7 @@ static unsigned feed_starved(struct worker_device *worker_device)
 	return count;
 }
 
-static bool is_binding(const struct binder *binder)
+static bool binder_is_busy(const struct binder *binder)
 {
 	return !list_empty(&binder->posted) || !list_empty(&binder->waiting);
 }
@@ -267,16 +272,16 @@ static unsigned worker_device_poll(struct worker_device *worker_device)
 	if (unlikely(worker_device->peeked))
 		wcs[count++] = worker_device->peek;
 	worker_device->peeked = false;
-	count += reap(worker_device, wcs + count, POLL_BATCH - count);
+	count += cq_poll(worker_device, wcs + count, POLL_BATCH - count);
 	worker_device->polled += (uint32_t)count;
 	if (count < POLL_BATCH)
-		found_empty(worker_device);
+		cq_found_empty(worker_device);
 	for (int i = 0; i < count; i++)
-		handle_completion(worker_device, &wcs[i]);
-	if (unlikely(is_binding(&worker_device->binder)))
+		cq_dispatch(worker_device, &wcs[i]);
+	if (unlikely(binder_is_busy(&worker_device->binder)))
 		binder_poll(worker_device, count < POLL_BATCH);
 	if (unlikely(!list_empty(&worker_device->starved)) && (count || had_due))
-		return (unsigned)count + feed_starved(worker_device);
+		return (unsigned)count + cq_wake_starved(worker_device);
 	return (unsigned)count;
 }
 
@@ -299,11 +304,12 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 /* Binds take microseconds, and their deadline needs a worker that is awake. */
 static bool worker_device_arm(struct worker_device *worker_device)
 {
-	if (worker_device->peeked || worker_device->room_due || is_binding(&worker_device->binder))
+	if (worker_device->peeked || worker_device->room_due ||
+	    binder_is_busy(&worker_device->binder))
 		return false;
 	if (!worker_device->armed)
 		worker_device->armed = ibv_req_notify_cq(worker_device->cq, 0) == 0;
-	worker_device->peeked = reap(worker_device, &worker_device->peek, 1) > 0;
+	worker_device->peeked = cq_poll(worker_device, &worker_device->peek, 1) > 0;
 	return !worker_device->peeked;
 }
 

@@ -16,7 +16,7 @@ struct connecting {
 	char why[HAUL_TEXT_MAX];
 };
 
-static void run_connect(struct job *job)
+static void direct_connect_qp(struct job *job)
 {
 	struct connecting *connecting = container_of(job, struct connecting, job);
 
@@ -25,7 +25,7 @@ static void run_connect(struct job *job)
 		text_format(connecting->why, sizeof(connecting->why), "%s", error_text());
 }
 
-static void connected(struct mail *mail, uint32_t bits)
+static void direct_connected(struct mail *mail, uint32_t bits)
 {
 	struct connecting *connecting = container_of(mail, struct connecting, job.done);
 	struct verbs_lane *lane = connecting->lane;
@@ -54,9 +54,9 @@ int direct_connect(struct verbs_lane *lane)
 	cm_forget(lane);
 	connecting->lane = lane;
 	connecting->route = qp_direct_route(lane);
-	connecting->job.run = run_connect;
+	connecting->job.run = direct_connect_qp;
 	connecting->job.reply_to = &verbs->mailbox;
-	mail_init(&connecting->job.done, connected);
+	mail_init(&connecting->job.done, direct_connected);
 	const int error = job_thread_add(&verbs->connector, &connecting->job);
 
 	if (error)

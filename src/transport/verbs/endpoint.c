@@ -5,7 +5,7 @@
 #define NUMBER_MASK 0xffffffU /* QP numbers and PSNs have 24 bits */
 
 /* New fields go at the end, where an older decoder ignores them. */
-static void wire_lane_end(struct wire *wire, struct lane_end *end)
+static void endpoint_wire(struct wire *wire, struct lane_end *end)
 {
 	wire_u8(wire, &end->bringup);
 	wire_u16(wire, &end->cm_port);
@@ -41,7 +41,7 @@ const char *endpoint_direct_key(const struct config *config)
 	return NULL;
 }
 
-static int offer_bringup(struct verbs_lane *lane)
+static int endpoint_offer_bringup(struct verbs_lane *lane)
 {
 	const struct config *config = verbs_of_lane(lane)->config;
 	uint8_t *bringup = &lane->local.bringup;
@@ -57,7 +57,7 @@ static int offer_bringup(struct verbs_lane *lane)
 	return *bringup ? 0 : error;
 }
 
-static enum ibv_mtu choose_mtu(const struct config *config, enum ibv_mtu mtu)
+static enum ibv_mtu endpoint_choose_mtu(const struct config *config, enum ibv_mtu mtu)
 {
 	while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > config->mtu)
 		mtu--;
@@ -80,7 +80,7 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 		.needs_grh = port->needs_grh || config->gid_index != CONFIG_AUTO ||
 			     config->traffic_class != CONFIG_AUTO ||
 			     config->flow_label != CONFIG_AUTO || config->hop_limit != CONFIG_AUTO,
-		.mtu = (uint8_t)choose_mtu(config, port->mtu),
+		.mtu = (uint8_t)endpoint_choose_mtu(config, port->mtu),
 		.reads_out = adapter->limits.reads_out,
 		.reads_in = adapter->limits.reads_in,
 		.max_message = (uint32_t)port->info.max_message,
@@ -92,15 +92,15 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 	};
 	int error = random_fill(&lane->local.psn, sizeof(lane->local.psn));
 
-	if (error || (error = offer_bringup(lane)))
+	if (error || (error = endpoint_offer_bringup(lane)))
 		return error;
 	lane->local.psn &= NUMBER_MASK;
-	wire_lane_end(&wire, &lane->local);
+	endpoint_wire(&wire, &lane->local);
 	endpoint->length = (uint16_t)(wire.at - endpoint->bytes);
 	return 0;
 }
 
-static bool is_sound(const struct lane_end *end)
+static bool endpoint_is_valid(const struct lane_end *end)
 {
 	return end->qp_num <= NUMBER_MASK && end->psn <= NUMBER_MASK && end->mtu >= IBV_MTU_256 &&
 	       end->mtu <= IBV_MTU_4096 && end->reads_out && end->reads_in &&
@@ -108,7 +108,7 @@ static bool is_sound(const struct lane_end *end)
 }
 
 /* Symmetric, so that both ends choose alike. */
-static int choose_bringup(struct verbs_lane *lane)
+static int endpoint_choose_bringup(struct verbs_lane *lane)
 {
 	const unsigned both = lane->local.bringup & lane->remote.bringup;
 	const unsigned either = lane->local.bringup | lane->remote.bringup;
@@ -125,13 +125,13 @@ int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint)
 	struct wire wire = wire_decoder(endpoint->bytes, MIN(endpoint->length, ENDPOINT_MAX));
 	struct lane_end *remote = &lane->remote;
 
-	wire_lane_end(&wire, remote);
-	if (wire.bad || !is_sound(remote))
+	endpoint_wire(&wire, remote);
+	if (wire.bad || !endpoint_is_valid(remote))
 		return fail(-EPROTO, "the peer's verbs endpoint is malformed");
 	if (remote->infiniband != lane->local.infiniband)
 		return fail(-EHOSTUNREACH, "one port is InfiniBand and the other RoCE");
 	lane->lane.max_slice = (uint32_t)MIN(config->slice_size,
 					     MIN(lane->local.max_message, remote->max_message));
 	lane->lane.max_frames = remote->max_frames;
-	return choose_bringup(lane);
+	return endpoint_choose_bringup(lane);
 }

@@ -11,12 +11,12 @@
 #define SCAN_PERIOD (2 * SECOND)
 #define EVENTS_PER_TURN 64
 
-static void ports_changed(struct verbs *verbs)
+static void verbs_ports_changed(struct verbs *verbs)
 {
 	verbs->host->ports_changed(verbs->host);
 }
 
-static bool has_worker_devices(const struct adapter *adapter)
+static bool adapter_has_worker_devices(const struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
 		if (load_acquire(&adapter->worker_devices[i]))
@@ -25,7 +25,7 @@ static bool has_worker_devices(const struct adapter *adapter)
 }
 
 /* Each worker device's worker clears its own entry, and only after this mail has reached it. */
-static void dismiss_worker_devices(struct adapter *adapter)
+static void adapter_dismiss_worker_devices(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
 		struct worker_device *worker_device = load_acquire(&adapter->worker_devices[i]);
@@ -35,7 +35,7 @@ static void dismiss_worker_devices(struct adapter *adapter)
 	}
 }
 
-static void run_release(struct job *job)
+static void adapter_release(struct job *job)
 {
 	struct adapter *adapter = container_of(job, struct adapter, job);
 
@@ -54,23 +54,23 @@ void adapter_advance(struct adapter *adapter)
 		return;
 	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
 		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
-		dismiss_worker_devices(adapter);
+		adapter_dismiss_worker_devices(adapter);
 	}
-	if (adapter->state == ADAPTER_LEAVING && !has_worker_devices(adapter)) {
-		adapter->job.run = run_release;
+	if (adapter->state == ADAPTER_LEAVING && !adapter_has_worker_devices(adapter)) {
+		adapter->job.run = adapter_release;
 		adapter->cm_was_used = adapter->verbs->cm != NULL;
 		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
 			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
 	}
 }
 
-static void worker_device_closed(struct mail *mail, uint32_t bits)
+static void adapter_worker_device_closed(struct mail *mail, uint32_t bits)
 {
 	(void)bits;
 	adapter_advance(container_of(mail, struct adapter, worker_device_closed));
 }
 
-static void mark_removed(struct adapter *adapter, const char *why)
+static void adapter_mark_removed(struct adapter *adapter, const char *why)
 {
 	pthread_mutex_lock(&adapter->lock);
 	atomic_store(&adapter->device.removed, true);
@@ -86,14 +86,14 @@ void adapter_remove(struct adapter *adapter, const char *why)
 		return;
 	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
 	poller_remove(verbs->host->control, &adapter->events);
-	mark_removed(adapter, why);
+	adapter_mark_removed(adapter, why);
 	ports_destroy_ids(adapter);
-	ports_changed(verbs);
+	verbs_ports_changed(verbs);
 	adapter_advance(adapter);
 }
 
 /* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
-static void qp_event(struct ibv_async_event *event)
+static void hotplug_qp_event(struct ibv_async_event *event)
 {
 	struct verbs_lane *lane = event->element.qp->qp_context;
 	const enum ibv_event_type type = event->event_type;
@@ -108,7 +108,7 @@ static void qp_event(struct ibv_async_event *event)
 					   ibv_event_type_str(type)));
 }
 
-static void handle_event(struct adapter *adapter, struct ibv_async_event *event)
+static void hotplug_event(struct adapter *adapter, struct ibv_async_event *event)
 {
 	const enum ibv_event_type type = event->event_type;
 
@@ -117,7 +117,7 @@ static void handle_event(struct adapter *adapter, struct ibv_async_event *event)
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		qp_event(event);
+		hotplug_qp_event(event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:
@@ -133,14 +133,14 @@ static void handle_event(struct adapter *adapter, struct ibv_async_event *event)
 	case IBV_EVENT_CLIENT_REREGISTER:
 		ibv_ack_async_event(event);
 		if (ports_refresh(adapter))
-			ports_changed(adapter->verbs);
+			verbs_ports_changed(adapter->verbs);
 		break;
 	default:
 		ibv_ack_async_event(event);
 	}
 }
 
-static void events_ready(struct watch *watch, uint32_t events)
+static void hotplug_events_ready(struct watch *watch, uint32_t events)
 {
 	struct adapter *adapter = container_of(watch, struct adapter, events);
 	struct ibv_async_event event;
@@ -148,7 +148,7 @@ static void events_ready(struct watch *watch, uint32_t events)
 	(void)events;
 	for (unsigned i = 0; i < EVENTS_PER_TURN && adapter->state == ADAPTER_LIVE; i++) {
 		if (ibv_get_async_event(adapter->context, &event) == 0) {
-			handle_event(adapter, &event);
+			hotplug_event(adapter, &event);
 			continue;
 		}
 		if (errno != EAGAIN && errno != EINTR)
@@ -157,7 +157,7 @@ static void events_ready(struct watch *watch, uint32_t events)
 	}
 }
 
-static void run_join(struct job *job)
+static void hotplug_register_memory(struct job *job)
 {
 	struct adapter *adapter = container_of(job, struct adapter, job);
 
@@ -165,11 +165,11 @@ static void run_join(struct job *job)
 		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
 }
 
-static void finish_join(struct adapter *adapter)
+static void hotplug_finish_join(struct adapter *adapter)
 {
 	struct transport_host *host = adapter->verbs->host;
 
-	adapter->events = (struct watch){ adapter->context->async_fd, events_ready };
+	adapter->events = (struct watch){ adapter->context->async_fd, hotplug_events_ready };
 	if (!*adapter->join_failure && verbs_watch(host->control, &adapter->events))
 		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
 	if (!*adapter->join_failure) {
@@ -177,11 +177,11 @@ static void finish_join(struct adapter *adapter)
 		return;
 	}
 	log_line(host->log, HAUL_LOG_WARNING, "%s", adapter->join_failure);
-	mark_removed(adapter, adapter->join_failure);
+	adapter_mark_removed(adapter, adapter->join_failure);
 	adapter_advance(adapter);
 }
 
-static void job_done(struct mail *mail, uint32_t bits)
+static void hotplug_joined(struct mail *mail, uint32_t bits)
 {
 	struct adapter *adapter = container_of(mail, struct adapter, job.done);
 
@@ -193,25 +193,25 @@ static void job_done(struct mail *mail, uint32_t bits)
 				  NULL);
 		return;
 	}
-	finish_join(adapter);
+	hotplug_finish_join(adapter);
 	if (adapter->state == ADAPTER_LIVE) {
 		log_line(adapter->verbs->host->log, HAUL_LOG_INFO, "%s was added",
 			 adapter->device.name);
-		ports_changed(adapter->verbs);
+		verbs_ports_changed(adapter->verbs);
 	}
 }
 
 /* A device that will not do is declined. Only a setting that it refuses is an error. */
-static int join(struct adapter *adapter, struct ibv_device *device, bool may_block)
+static int hotplug_join(struct adapter *adapter, struct ibv_device *device, bool may_block)
 {
 	struct verbs *verbs = adapter->verbs;
 	const bool first_try = !adapter->unopened;
 	int error = adapter_open(adapter, device);
 
-	mail_init(&adapter->worker_device_closed, worker_device_closed);
-	mail_init(&adapter->job.done, job_done);
+	mail_init(&adapter->worker_device_closed, adapter_worker_device_closed);
+	mail_init(&adapter->job.done, hotplug_joined);
 	adapter->job.reply_to = &verbs->mailbox;
-	adapter->job.run = run_join;
+	adapter->job.run = hotplug_register_memory;
 	if (!error && !may_block)
 		error = job_thread_add(&verbs->job_thread, &adapter->job);
 	if (error) {
@@ -223,13 +223,13 @@ static int join(struct adapter *adapter, struct ibv_device *device, bool may_blo
 	}
 	adapter_set_state(adapter, ADAPTER_JOINING, "it is being added");
 	if (may_block) {
-		run_join(&adapter->job);
-		finish_join(adapter);
+		hotplug_register_memory(&adapter->job);
+		hotplug_finish_join(adapter);
 	}
 	return 0;
 }
 
-static int add_new(struct verbs *verbs, struct ibv_device **devices, bool opening)
+static int hotplug_add_new(struct verbs *verbs, struct ibv_device **devices, bool opening)
 {
 	for (; *devices; devices++) {
 		struct adapter *adapter = adapter_find(verbs, ibv_get_device_name(*devices));
@@ -238,7 +238,7 @@ static int add_new(struct verbs *verbs, struct ibv_device **devices, bool openin
 			continue;
 		if (!adapter)
 			adapter = adapter_new(verbs, *devices);
-		const int error = adapter ? join(adapter, *devices, opening)
+		const int error = adapter ? hotplug_join(adapter, *devices, opening)
 					  : fail(-ENOMEM, "no memory for an RDMA device");
 
 		if (error && opening)
@@ -253,14 +253,14 @@ int hotplug_open(struct verbs *verbs)
 	int error = 0;
 
 	if (devices) {
-		error = add_new(verbs, devices, true);
+		error = hotplug_add_new(verbs, devices, true);
 		ibv_free_device_list(devices);
 	}
 	verbs->next_scan = clock_now() + SCAN_PERIOD;
 	return error ? error : ports_check_names(verbs);
 }
 
-static bool is_listed(struct ibv_device **devices, const struct adapter *adapter)
+static bool hotplug_is_listed(struct ibv_device **devices, const struct adapter *adapter)
 {
 	for (; *devices; devices++)
 		if (strcmp(ibv_get_device_name(*devices), adapter->device.name) == 0)
@@ -269,7 +269,7 @@ static bool is_listed(struct ibv_device **devices, const struct adapter *adapter
 }
 
 /* An IPoIB address raises no event, and some drivers are slow to say that a port is up. */
-static bool awaits_change(const struct adapter *adapter)
+static bool hotplug_awaits_change(const struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->port_count; i++) {
 		const struct adapter_port *port = &adapter->ports[i];
@@ -281,32 +281,32 @@ static bool awaits_change(const struct adapter *adapter)
 }
 
 /* Even a device that haul declined may be open in librdmacm. */
-static void forget(struct adapter *adapter)
+static void hotplug_forget(struct adapter *adapter)
 {
 	adapter->unopened = false;
 	*adapter->join_failure = '\0';
 	adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
 }
 
-static void scan(struct verbs *verbs)
+static void hotplug_scan(struct verbs *verbs)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
 	if (!devices)
 		return;
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
-		const bool listed = is_listed(devices, adapter);
+		const bool listed = hotplug_is_listed(devices, adapter);
 
 		if (!listed && adapter->state == ADAPTER_DECLINED)
-			forget(adapter);
+			hotplug_forget(adapter);
 		else if (!listed)
 			adapter_remove(adapter, "it is no longer listed");
-		else if (adapter->state == ADAPTER_LIVE && awaits_change(adapter) &&
+		else if (adapter->state == ADAPTER_LIVE && hotplug_awaits_change(adapter) &&
 			 ports_refresh(adapter))
-			ports_changed(verbs);
+			verbs_ports_changed(verbs);
 		adapter_advance(adapter);
 	}
-	add_new(verbs, devices, false);
+	hotplug_add_new(verbs, devices, false);
 	ibv_free_device_list(devices);
 }
 
@@ -316,7 +316,7 @@ uint64_t verbs_tick(struct transport *transport, uint64_t now)
 
 	if (now >= verbs->next_scan) {
 		verbs->next_scan = now + SCAN_PERIOD;
-		scan(verbs);
+		hotplug_scan(verbs);
 	}
 	return verbs->next_scan;
 }

@@ -4,7 +4,7 @@
 /* Soft-RoCE never raises LAST_WQE_REACHED, and hardware is done long before this. */
 #define LAST_WQE_WAIT (2 * MILLISECOND)
 
-static void lane_free(struct verbs_lane *lane)
+static void verbs_lane_free(struct verbs_lane *lane)
 {
 	buffer_close(&lane->bounce);
 	ledger_fini(&lane->lane.ledger);
@@ -15,7 +15,7 @@ static void lane_free(struct verbs_lane *lane)
 
 /* ---- On the worker ---- */
 
-static void enter_worker_device(struct verbs_lane *lane)
+static void verbs_lane_enlist(struct verbs_lane *lane)
 {
 	struct worker_device *worker_device = lane->worker_device;
 
@@ -31,7 +31,7 @@ int verbs_attach(struct lane *generic)
 	const uint32_t receives = adapter->srq ? 0 : adapter->limits.receive_depth;
 	int error = 0;
 
-	enter_worker_device(lane);
+	verbs_lane_enlist(lane);
 	lane->attached = true;
 	if (receives > worker_device->receive_room)
 		return fail(-ENOBUFS,
@@ -65,7 +65,7 @@ void verbs_stop(struct lane *generic)
  * Some devices drop a destroyed QP's completions, and with them the SRQ's buffers that it had
  * taken. So all that the QP added to the CQ must have been reaped. A busy CQ may never be empty.
  */
-static bool receives_are_in(struct verbs_lane *lane)
+static bool verbs_lane_receives_drained(struct verbs_lane *lane)
 {
 	const struct worker_device *worker_device = lane->worker_device;
 
@@ -89,14 +89,14 @@ bool verbs_drained(struct lane *generic)
 	const bool flushed = lane->polled == lane->expected || lane->post_error ||
 			     load_relaxed(&generic->device->removed);
 
-	return receives_are_in(lane) && flushed;
+	return verbs_lane_receives_drained(lane) && flushed;
 }
 
 /*
  * Soft-RoCE destroys a QP only once the host has let go of its packets, which takes seconds behind
  * an ARP request that nobody answers. A reset ends its work as surely, and verbs_destroy() follows.
  */
-static bool end_qp(struct verbs_lane *lane)
+static bool verbs_lane_end_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
 
@@ -115,7 +115,7 @@ bool verbs_detach(struct lane *generic)
 	struct worker_device *worker_device = lane->worker_device;
 	struct verbs_lane **slot = &worker_device->lanes[tag_slot(lane->tag)];
 
-	if (!receives_are_in(lane) || !end_qp(lane))
+	if (!verbs_lane_receives_drained(lane) || !verbs_lane_end_qp(lane))
 		return false;
 	if (*slot == lane)
 		*slot = NULL;
@@ -132,17 +132,17 @@ void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status)
 	mailbox_post(&verbs_of_lane(lane)->mailbox, &lane->to_control, 0);
 }
 
-static void worker_mail(struct mail *mail, uint32_t bits)
+static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_worker);
 
 	if (bits & LANE_DESTROY) {
 		/* A QP that will not be destroyed still points to its lane. */
 		if (verbs_detach(&lane->lane))
-			lane_free(lane);
+			verbs_lane_free(lane);
 		return;
 	}
-	enter_worker_device(lane);
+	verbs_lane_enlist(lane);
 	if (verbs_post_probe(lane))
 		verbs_lane_probed(lane, IBV_WC_GENERAL_ERR);
 }
@@ -161,7 +161,7 @@ void verbs_lane_opened(struct verbs_lane *lane)
 }
 
 /* When one way of bringing a lane up does not work, the next lane on the port tries the other. */
-static void give_up(struct verbs_lane *lane)
+static void verbs_lane_give_up(struct verbs_lane *lane)
 {
 	struct port_bringup *bringup = &lane->port->bringup;
 
@@ -178,7 +178,7 @@ void verbs_lane_lost(struct verbs_lane *lane, int error)
 	const enum verbs_lane_stage stage = lane->stage;
 	char why[HAUL_TEXT_MAX];
 
-	give_up(lane);
+	verbs_lane_give_up(lane);
 	text_format(why, sizeof(why), "%s", error_text());
 	if (stage == VERBS_LANE_CONNECTING)
 		host->opened(host, &lane->lane, error);
@@ -186,7 +186,7 @@ void verbs_lane_lost(struct verbs_lane *lane, int error)
 		host->lost(host, &lane->lane, why);
 }
 
-static void control_mail(struct mail *mail, uint32_t bits)
+static void verbs_lane_control_mail(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_control);
 
@@ -198,7 +198,7 @@ static void control_mail(struct mail *mail, uint32_t bits)
 					   ibv_wc_status_str(lane->probe_status)));
 }
 
-static int take_handle(struct verbs_lane *lane)
+static int verbs_lane_take_tag(struct verbs_lane *lane)
 {
 	uint16_t *generations = lane->worker_device->generations;
 
@@ -212,7 +212,7 @@ static int take_handle(struct verbs_lane *lane)
 		    WORKER_DEVICE_LANES);
 }
 
-static int open_qp(struct verbs_lane *lane)
+static int verbs_lane_open_qp(struct verbs_lane *lane)
 {
 	struct worker_device *worker_device = lane->worker_device;
 	struct adapter *adapter = worker_device->adapter;
@@ -244,8 +244,8 @@ static int open_qp(struct verbs_lane *lane)
 	return 0;
 }
 
-static struct verbs_lane *lane_new(struct worker_device *worker_device,
-				   const struct lane_spec *spec)
+static struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
+					 const struct lane_spec *spec)
 {
 	struct adapter *adapter = worker_device->adapter;
 	struct verbs_lane *lane = calloc_lines(sizeof(*lane));
@@ -264,8 +264,8 @@ static struct verbs_lane *lane_new(struct worker_device *worker_device,
 		!is_soft_roce(adapter) && adapter->attr.orig_attr.vendor_id != VENDOR_MELLANOX;
 	list_init(&lane->starved);
 	list_init(&lane->accepting);
-	mail_init(&lane->to_worker, worker_mail);
-	mail_init(&lane->to_control, control_mail);
+	mail_init(&lane->to_worker, verbs_lane_worker_mail);
+	mail_init(&lane->to_control, verbs_lane_control_mail);
 	adapter->lanes++;
 	return lane;
 }
@@ -292,11 +292,11 @@ int verbs_create(struct transport *transport, const struct lane_spec *spec, stru
 
 	if (error || (error = worker_device_open_srq(worker_device)))
 		return error;
-	struct verbs_lane *lane = lane_new(worker_device, spec);
+	struct verbs_lane *lane = verbs_lane_new(worker_device, spec);
 
 	if (!lane)
 		return fail(-ENOMEM, "no memory for a lane");
-	if ((error = take_handle(lane)) || (error = open_qp(lane)) ||
+	if ((error = verbs_lane_take_tag(lane)) || (error = verbs_lane_open_qp(lane)) ||
 	    (error = endpoint_make(lane, local))) {
 		verbs_destroy(&lane->lane);
 		return error;
@@ -322,7 +322,7 @@ int verbs_connect(struct lane *generic, const struct endpoint *remote, int socke
 }
 
 /* On the job thread. */
-static void destroy_reset_qp(struct job *job)
+static void verbs_lane_destroy_qp(struct job *job)
 {
 	struct verbs_lane *lane = container_of(job, struct verbs_lane, destroy_job);
 
@@ -330,27 +330,28 @@ static void destroy_reset_qp(struct job *job)
 		lane->qp = NULL;
 }
 
-static void buried(struct mail *mail, uint32_t bits)
+static void verbs_lane_qp_destroyed(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, destroy_job.done);
 	struct adapter *adapter = lane->worker_device->adapter;
 
 	(void)bits;
 	if (!lane->qp)
-		lane_free(lane);
+		verbs_lane_free(lane);
 	adapter->lanes--;
 	adapter_advance(adapter);
 }
 
-static void bury_slowly(struct verbs_lane *lane)
+static void verbs_lane_destroy_later(struct verbs_lane *lane)
 {
 	struct verbs *verbs = verbs_of_lane(lane);
 
-	lane->destroy_job = (struct job){ .run = destroy_reset_qp, .reply_to = &verbs->mailbox };
-	mail_init(&lane->destroy_job.done, buried);
+	lane->destroy_job =
+		(struct job){ .run = verbs_lane_destroy_qp, .reply_to = &verbs->mailbox };
+	mail_init(&lane->destroy_job.done, verbs_lane_qp_destroyed);
 	if (job_thread_add(&verbs->job_thread, &lane->destroy_job)) {
-		destroy_reset_qp(&lane->destroy_job);
-		buried(&lane->destroy_job.done, 0);
+		verbs_lane_destroy_qp(&lane->destroy_job);
+		verbs_lane_qp_destroyed(&lane->destroy_job.done, 0);
 	}
 }
 
@@ -360,7 +361,7 @@ void verbs_destroy(struct lane *generic)
 	struct worker_device *worker_device = lane->worker_device;
 	struct adapter *adapter = worker_device->adapter;
 
-	give_up(lane);
+	verbs_lane_give_up(lane);
 	if (!direct_withdraw(lane))
 		return;
 	cm_forget(lane);
@@ -368,7 +369,7 @@ void verbs_destroy(struct lane *generic)
 	if (lane->tag)
 		worker_device->generations[tag_slot(lane->tag)]++;
 	if (lane->qp && lane->attached) {
-		bury_slowly(lane);
+		verbs_lane_destroy_later(lane);
 		return;
 	}
 	if (lane->qp) {
@@ -377,7 +378,7 @@ void verbs_destroy(struct lane *generic)
 		mailbox_post(&verbs_worker_of(worker_device)->mailbox, &lane->to_worker,
 			     LANE_DESTROY);
 	} else {
-		lane_free(lane);
+		verbs_lane_free(lane);
 	}
 	adapter->lanes--;
 	adapter_advance(adapter);

@@ -25,8 +25,8 @@ int limits_check(const struct adapter *adapter, const char *key, uint64_t value,
 }
 
 /* A setting that was given must fit, and one that was not is cut to fit. */
-static uint32_t settle(const struct adapter *adapter, int *error, const char *key, uint64_t value,
-		       uint64_t usual, uint64_t most)
+static uint32_t limits_settle_one(const struct adapter *adapter, int *error, const char *key,
+				  uint64_t value, uint64_t usual, uint64_t most)
 {
 	if (!*error)
 		*error = limits_check(adapter, key, value, most);
@@ -42,7 +42,8 @@ int limits_settle(struct adapter *adapter)
 	struct limits *limits = &adapter->limits;
 	int error = 0;
 
-#define SETTLE(key, usual, most) settle(adapter, &error, #key, config->key, usual, (uint64_t)(most))
+#define SETTLE(key, usual, most)                                                                   \
+	limits_settle_one(adapter, &error, #key, config->key, usual, (uint64_t)(most))
 	limits->send_depth = (uint32_t)MIN(config->lane_depth, max_wr);
 	limits->cq_depth = SETTLE(cq_depth, srq ? CQ_DEPTH : CQ_DEPTH_WITHOUT_SRQ, attr->max_cqe);
 	if (!error && limits->cq_depth < CQ_DEPTH_LEAST)
@@ -64,8 +65,8 @@ int limits_settle(struct adapter *adapter)
 	return error;
 }
 
-static bool qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uint32_t inline_size,
-		    bool wr_api)
+static bool limits_qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uint32_t inline_size,
+			   bool wr_api)
 {
 	struct ibv_qp_init_attr init = {
 		.send_cq = cq,
@@ -84,13 +85,14 @@ static bool qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uint32_t i
 }
 
 /* The most, up to `wanted`, that a QP can send inline. 0 is known to fit. */
-static uint32_t find_inline_size(const struct adapter *adapter, struct ibv_cq *cq, uint32_t wanted)
+static uint32_t limits_find_inline_size(const struct adapter *adapter, struct ibv_cq *cq,
+					uint32_t wanted)
 {
 	uint32_t fits = 0;
 	uint32_t too_much = wanted + 1;
 
 	for (uint32_t size = wanted; size > fits; size = fits + (too_much - fits) / 2)
-		*(qp_fits(adapter, cq, size, adapter->wr_api) ? &fits : &too_much) = size;
+		*(limits_qp_fits(adapter, cq, size, adapter->wr_api) ? &fits : &too_much) = size;
 	return fits;
 }
 
@@ -103,11 +105,12 @@ int limits_try(struct adapter *adapter)
 
 	if (!cq)
 		return fail_pinning(adapter, "a completion queue");
-	adapter->wr_api = config->fast_paths && qp_fits(adapter, cq, 0, true);
-	if (adapter->wr_api || qp_fits(adapter, cq, 0, false)) {
+	adapter->wr_api = config->fast_paths && limits_qp_fits(adapter, cq, 0, true);
+	if (adapter->wr_api || limits_qp_fits(adapter, cq, 0, false)) {
 		const uint64_t wanted = MIN(auto_or(config->inline_size, INLINE_SIZE), FRAME_MAX);
 
-		adapter->limits.inline_size = find_inline_size(adapter, cq, (uint32_t)wanted);
+		adapter->limits.inline_size =
+			limits_find_inline_size(adapter, cq, (uint32_t)wanted);
 		error = limits_check(adapter, "inline_size", config->inline_size,
 				     adapter->limits.inline_size);
 	} else {

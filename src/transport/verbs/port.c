@@ -1,4 +1,5 @@
-/* What each port is like now: its state, GID and address. On the control thread, but describe(). */
+/* What each port is like now: its state, GID and address. On the control thread, but
+ * port_describe(). */
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if_arp.h>
@@ -10,7 +11,7 @@
 #define IPOIB_ADDRESS_SIZE 20 /* a QP number, then the port's GID */
 
 /* Whether an item of devices=, which ends at a comma, names a port. */
-static bool item_names(const char *item, const char *device, unsigned number)
+static bool port_item_matches(const char *item, const char *device, unsigned number)
 {
 	const size_t length = strcspn(item, ":,");
 
@@ -19,23 +20,23 @@ static bool item_names(const char *item, const char *device, unsigned number)
 	return item[length] != ':' || strtoul(item + length + 1, NULL, 10) == number;
 }
 
-static const char *next_item(const char *item)
+static const char *port_next_item(const char *item)
 {
 	item += strcspn(item, ",");
 	return item + strspn(item, ", ");
 }
 
-static bool is_allowed(const struct adapter *adapter, unsigned number)
+static bool port_is_allowed(const struct adapter *adapter, unsigned number)
 {
 	const char *devices = adapter->verbs->config->devices;
 
-	for (const char *item = devices; *item; item = next_item(item))
-		if (item_names(item, adapter->device.name, number))
+	for (const char *item = devices; *item; item = port_next_item(item))
+		if (port_item_matches(item, adapter->device.name, number))
 			return true;
 	return !*devices;
 }
 
-static int check_item(struct verbs *verbs, const char *item)
+static int port_check_item(struct verbs *verbs, const char *item)
 {
 	char all[HAUL_TEXT_MAX] = "";
 
@@ -43,7 +44,7 @@ static int check_item(struct verbs *verbs, const char *item)
 		for (unsigned number = 1; number <= MAX(adapter->port_count, 1U); number++) {
 			const size_t used = strlen(all);
 
-			if (item_names(item, adapter->device.name, number))
+			if (port_item_matches(item, adapter->device.name, number))
 				return 0;
 			text_format(all + used, sizeof(all) - used, "%s%s:%u", used ? ", " : "",
 				    adapter->device.name, number);
@@ -57,12 +58,13 @@ int ports_check_names(struct verbs *verbs)
 {
 	int error = 0;
 
-	for (const char *item = verbs->config->devices; *item && !error; item = next_item(item))
-		error = check_item(verbs, item);
+	for (const char *item = verbs->config->devices; *item && !error;
+	     item = port_next_item(item))
+		error = port_check_item(verbs, item);
 	return error;
 }
 
-static int check_settings(const struct adapter *adapter, const struct adapter_port *port)
+static int port_check_settings(const struct adapter *adapter, const struct adapter_port *port)
 {
 	const struct config *config = adapter->verbs->config;
 	struct ibv_port_attr attr;
@@ -90,7 +92,7 @@ int ports_check_settings(const struct adapter *adapter)
 
 	for (unsigned i = 0; i < adapter->port_count && !error; i++)
 		if (adapter->ports[i].allowed)
-			error = check_settings(adapter, &adapter->ports[i]);
+			error = port_check_settings(adapter, &adapter->ports[i]);
 	return error;
 }
 
@@ -118,8 +120,8 @@ static unsigned gid_rank(const struct ibv_gid_entry *entry)
 }
 
 /* One call gives the entries of every port, without the gaps. */
-static bool find_gid(const struct adapter *adapter, uint8_t number, int table_length,
-		     struct ibv_gid_entry *found)
+static bool port_find_gid(const struct adapter *adapter, uint8_t number, int table_length,
+			  struct ibv_gid_entry *found)
 {
 	const uint64_t wanted = adapter->verbs->config->gid_index;
 	const size_t max = (size_t)MAX(table_length, 1) * adapter->port_count;
@@ -141,7 +143,7 @@ static bool find_gid(const struct adapter *adapter, uint8_t number, int table_le
 	return best > 0;
 }
 
-static bool is_ipoib_of(const struct sockaddr *any, const union ibv_gid *gid)
+static bool ipoib_has_gid(const struct sockaddr *any, const union ibv_gid *gid)
 {
 	const struct sockaddr_ll *link = (const void *)any;
 	const size_t guid = sizeof(gid->global.interface_id);
@@ -154,7 +156,7 @@ static bool is_ipoib_of(const struct sockaddr *any, const union ibv_gid *gid)
 		      &gid->global.interface_id, guid) == 0;
 }
 
-static struct ip interface_ip(const struct ifaddrs *all, const char *name)
+static struct ip ipoib_interface_ip(const struct ifaddrs *all, const char *name)
 {
 	struct ip ip = { 0 };
 
@@ -184,13 +186,13 @@ static struct ip ipoib_ip(const union ibv_gid *gid)
 	if (getifaddrs(&all))
 		return ip;
 	for (const struct ifaddrs *one = all; one && ip_is_none(&ip); one = one->ifa_next)
-		if (is_ipoib_of(one->ifa_addr, gid))
-			ip = interface_ip(all, one->ifa_name);
+		if (ipoib_has_gid(one->ifa_addr, gid))
+			ip = ipoib_interface_ip(all, one->ifa_name);
 	freeifaddrs(all);
 	return ip;
 }
 
-static void learn_address(struct adapter_port *port)
+static void port_learn_address(struct adapter_port *port)
 {
 	struct ip *ip = &port->port.ip;
 	struct host_ip host[HOST_IPS_MAX];
@@ -209,7 +211,7 @@ static void learn_address(struct adapter_port *port)
 			port->port.prefix = host[i].prefix;
 }
 
-static const char *link_layer(const struct adapter *adapter, bool infiniband)
+static const char *port_link_layer(const struct adapter *adapter, bool infiniband)
 {
 	switch (adapter->context->device->transport_type) {
 	case IBV_TRANSPORT_IB:
@@ -223,15 +225,15 @@ static const char *link_layer(const struct adapter *adapter, bool infiniband)
 	}
 }
 
-static void describe_port(const struct adapter *adapter, const struct ibv_port_attr *attr,
-			  struct adapter_port *port)
+static void port_fill_info(const struct adapter *adapter, const struct ibv_port_attr *attr,
+			   struct adapter_port *port)
 {
 	static const char *const states[] = { "unknown", "down", "init", "armed", "active" };
 	const struct ibv_device_attr *device = &adapter->attr.orig_attr;
 	struct haul_port_info *info = &port->info;
 
 	text_format(info->link_layer, sizeof(info->link_layer), "%s",
-		    link_layer(adapter, port->port.infiniband));
+		    port_link_layer(adapter, port->port.infiniband));
 	text_format(info->state, sizeof(info->state), "%s",
 		    states[(size_t)attr->state < COUNT_OF(states) ? attr->state : 0]);
 	info->features =
@@ -250,7 +252,7 @@ static void describe_port(const struct adapter *adapter, const struct ibv_port_a
 }
 
 /* Says what keeps a port from use, or "". */
-static void judge_port(const struct adapter *adapter, struct adapter_port *port, bool active)
+static void port_check_usable(const struct adapter *adapter, struct adapter_port *port, bool active)
 {
 	const struct config *config = adapter->verbs->config;
 	char name[sizeof(adapter->device.name) + sizeof(":255")];
@@ -273,7 +275,7 @@ static void judge_port(const struct adapter *adapter, struct adapter_port *port,
 		port->port.up = true;
 }
 
-static void query_port(const struct adapter *adapter, uint8_t number, struct adapter_port *port)
+static void port_query(const struct adapter *adapter, uint8_t number, struct adapter_port *port)
 {
 	struct ibv_port_attr attr = { 0 };
 	struct ibv_gid_entry entry = { 0 };
@@ -282,26 +284,26 @@ static void query_port(const struct adapter *adapter, uint8_t number, struct ada
 		attr = (struct ibv_port_attr){ .state = IBV_PORT_DOWN, .active_mtu = IBV_MTU_256 };
 	port->port.number = number;
 	port->port.infiniband = attr.link_layer != IBV_LINK_LAYER_ETHERNET;
-	port->allowed = is_allowed(adapter, number);
+	port->allowed = port_is_allowed(adapter, number);
 	port->needs_grh = !port->port.infiniband || (attr.flags & IBV_QPF_GRH_REQUIRED);
 	port->mtu = attr.active_mtu;
 	port->info.gid_index = -1;
-	if (find_gid(adapter, number, attr.gid_tbl_len, &entry)) {
+	if (port_find_gid(adapter, number, attr.gid_tbl_len, &entry)) {
 		port->gid = entry.gid;
 		port->info.gid_index = (int32_t)entry.gid_index;
-		learn_address(port);
+		port_learn_address(port);
 	}
-	describe_port(adapter, &attr, port);
-	judge_port(adapter, port, attr.state == IBV_PORT_ACTIVE);
+	port_fill_info(adapter, &attr, port);
+	port_check_usable(adapter, port, attr.state == IBV_PORT_ACTIVE);
 }
 
 /* Returns whether ports() would now answer differently. */
-static bool refresh_port(struct adapter *adapter, uint8_t number)
+static bool port_refresh(struct adapter *adapter, uint8_t number)
 {
 	struct adapter_port *port = &adapter->ports[number - 1];
 	struct adapter_port now = { .bringup = port->bringup };
 
-	query_port(adapter, number, &now);
+	port_query(adapter, number, &now);
 	const bool changed = now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
 			     memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0;
 
@@ -323,11 +325,11 @@ bool ports_refresh(struct adapter *adapter)
 	bool changed = false;
 
 	for (uint8_t i = 0; i < adapter->port_count; i++)
-		changed |= refresh_port(adapter, i + 1);
+		changed |= port_refresh(adapter, i + 1);
 	return changed;
 }
 
-static int by_name(const void *a, const void *b)
+static int port_compare(const void *a, const void *b)
 {
 	const struct port *first = a;
 	const struct port *second = b;
@@ -360,12 +362,13 @@ size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX])
 	}
 	if (count == 0)
 		fail(-ENODEV, "%s", reason);
-	qsort(ports, count, sizeof(*ports), by_name);
+	qsort(ports, count, sizeof(*ports), port_compare);
 	return count;
 }
 
 /* A device that could not be opened shows as one port, with only a name and a reason. */
-static void describe(const struct adapter *adapter, unsigned index, struct haul_port_info *info)
+static void port_describe(const struct adapter *adapter, unsigned index,
+			  struct haul_port_info *info)
 {
 	*info = (struct haul_port_info){ .gid_index = -1 };
 	if (index < adapter->port_count)
@@ -392,7 +395,7 @@ int verbs_describe(struct transport *transport, unsigned index, struct haul_port
 			continue;
 		found = left < count;
 		if (found) {
-			describe(adapter, left, info);
+			port_describe(adapter, left, info);
 			break;
 		}
 		left -= count;

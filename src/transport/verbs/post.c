@@ -10,8 +10,8 @@
 /* A chain ends here: its doorbell is cheap beside the bytes, and the lane's window keeps moving. */
 #define SIGNAL_BYTES (64 * KIB)
 #define BOUNCE_WEIGHT (SIGNAL_BYTES / (BOUNCE_SIZE / 2)) /* so that the ring keeps moving too */
-#define FRAME_KEY UINT64_MAX                             /* for switch_key(), and unlike any rkey */
-#define CHAIN_SGES (4 * SGES_MAX)                        /* beyond one for each WR */
+#define FRAME_KEY UINT64_MAX      /* for chain_switch_key(), and unlike any rkey */
+#define CHAIN_SGES (4 * SGES_MAX) /* beyond one for each WR */
 
 int chain_init(struct verbs_lane *lane)
 {
@@ -34,8 +34,8 @@ int chain_init(struct verbs_lane *lane)
 }
 
 /* Starts the WR for a new ledger entry. */
-static inline struct ibv_send_wr *add_wr(struct verbs_lane *lane, const struct slice *slice,
-					 enum ibv_wr_opcode opcode, uint32_t scratch)
+static inline struct ibv_send_wr *chain_add_wr(struct verbs_lane *lane, const struct slice *slice,
+					       enum ibv_wr_opcode opcode, uint32_t scratch)
 {
 	struct ledger *ledger = &lane->lane.ledger;
 	struct ibv_send_wr *wr = lane->next_wr++;
@@ -48,19 +48,20 @@ static inline struct ibv_send_wr *add_wr(struct verbs_lane *lane, const struct s
 	return wr;
 }
 
-static inline void set_sge(struct verbs_lane *lane, struct ibv_send_wr *wr, const void *buf,
-			   uint32_t length, uint32_t lkey)
+static inline void chain_set_sge(struct verbs_lane *lane, struct ibv_send_wr *wr, const void *buf,
+				 uint32_t length, uint32_t lkey)
 {
 	*lane->next_sge++ = (struct ibv_sge){ (uintptr_t)buf, length, lkey };
 	wr->num_sge = 1;
 }
 
-static inline uint32_t rkey_of(const struct verbs_lane *lane, const struct ticket *ticket)
+static inline uint32_t chain_rkey(const struct verbs_lane *lane, const struct ticket *ticket)
 {
 	return ticket->keys[lane->lane.spec.remote.slot];
 }
 
-static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, struct ibv_sge *sge)
+static void chain_set_dummy_read(const struct verbs_lane *lane, struct ibv_send_wr *wr,
+				 struct ibv_sge *sge)
 {
 	const struct buffer *sink = &lane->worker_device->adapter->dummy_sink;
 
@@ -73,27 +74,28 @@ static void aim_at_word(const struct verbs_lane *lane, struct ibv_send_wr *wr, s
 	wr->wr.rdma.rkey = lane->remote.dummy_rkey;
 }
 
-static inline void owe_read(struct verbs_lane *lane)
+static inline void chain_owe_read(struct verbs_lane *lane)
 {
 	lane->worker_device->room -= !lane->owes_read;
 	lane->owes_read = true;
 }
 
-static void signal_tail(struct verbs_lane *lane)
+static void chain_signal_tail(struct verbs_lane *lane)
 {
 	static const struct slice own = { .kind = SLICE_OWN };
 	struct ledger *ledger = &lane->lane.ledger;
 
 	ledger_at(ledger, ledger->tail - 1)->scratch |= ENDS_GROUP;
 	if (lane->owes_read)
-		aim_at_word(lane, add_wr(lane, &own, IBV_WR_RDMA_READ, 0), lane->next_sge++);
+		chain_set_dummy_read(lane, chain_add_wr(lane, &own, IBV_WR_RDMA_READ, 0),
+				     lane->next_sge++);
 	lane->owes_read = false;
 	lane->next_wr[-1].send_flags |= IBV_SEND_SIGNALED;
 	lane->until_signal = lane->worker_device->adapter->limits.signal_interval;
 	lane->unsignaled_bytes = 0;
 }
 
-static inline void build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+static inline void chain_build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 {
 	const struct ibv_sge *sge = wr->sg_list;
 
@@ -121,7 +123,7 @@ static inline void build_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr
  * ibv_wr_*() wants a WR's flags first, and the tail is not known until now. It gets only chains
  * with one piece to each WR: Soft-RoCE's ibv_wr_set_sge_list() adds the lengths up wrongly.
  */
-static int post_chain(const struct verbs_lane *lane, struct ibv_send_wr *first,
+static int chain_post(const struct verbs_lane *lane, struct ibv_send_wr *first,
 		      struct ibv_send_wr *last)
 {
 	struct ibv_qp_ex *qp = lane->qp_ex;
@@ -129,7 +131,7 @@ static int post_chain(const struct verbs_lane *lane, struct ibv_send_wr *first,
 	if (qp && last->sg_list + last->num_sge - first->sg_list == last + 1 - first) {
 		ibv_wr_start(qp);
 		for (const struct ibv_send_wr *wr = first; wr <= last; wr++)
-			build_extended(qp, wr);
+			chain_build_extended(qp, wr);
 		return ibv_wr_complete(qp);
 	}
 	struct ibv_send_wr *next = last->next;
@@ -146,11 +148,11 @@ static int post_chain(const struct verbs_lane *lane, struct ibv_send_wr *first,
  * The counts leave a device no cause to refuse. If it does, any part of the chain may have been
  * queued, whatever bad_wr says, so the lane ends and all of it is in doubt.
  */
-static void ring_doorbell(struct verbs_lane *lane)
+static void chain_ring_doorbell(struct verbs_lane *lane)
 {
 	if (!(lane->next_wr[-1].send_flags & IBV_SEND_SIGNALED))
-		signal_tail(lane);
-	const int error = post_chain(lane, lane->chain, lane->next_wr - 1);
+		chain_signal_tail(lane);
+	const int error = chain_post(lane, lane->chain, lane->next_wr - 1);
 
 	count(&lane->lane.counters->wrs, (uint64_t)(lane->next_wr - lane->chain));
 	count(&lane->lane.counters->doorbells, 1);
@@ -167,7 +169,7 @@ void verbs_flush(struct lane *generic)
 	struct verbs_lane *lane = verbs_lane_of(generic);
 
 	if (lane->next_wr != lane->chain)
-		ring_doorbell(lane);
+		chain_ring_doorbell(lane);
 	if (unlikely(lane->post_error) && !lane->stopped)
 		generic->user->failed(generic, lane->post_error, false,
 				      "the device refused a lane's post");
@@ -178,16 +180,16 @@ void verbs_flush(struct lane *generic)
  * On devices not known to do better, WRs that share a completion also share a key, so that only a
  * stale ticket is blamed.
  */
-static inline void switch_key(struct verbs_lane *lane, uint64_t key)
+static inline void chain_switch_key(struct verbs_lane *lane, uint64_t key)
 {
 	if (likely(!lane->vague_errors) || key == lane->key)
 		return;
 	lane->key = key;
 	if (lane->next_wr != lane->chain)
-		ring_doorbell(lane);
+		chain_ring_doorbell(lane);
 }
 
-static COLD bool has_last_room(struct verbs_lane *lane, bool and_read)
+static COLD bool chain_has_room_slow(struct verbs_lane *lane, bool and_read)
 {
 	const uint32_t needed =
 		ledger_count(&lane->lane.ledger) + 1 + (and_read || lane->owes_read);
@@ -204,29 +206,29 @@ static COLD bool has_last_room(struct verbs_lane *lane, bool and_read)
  * For one WR, and for the READ behind it if it will need one. A lane holds less of the CQ than it
  * leaves, so that a few stalled ones cannot take it all.
  */
-static inline bool has_room(struct verbs_lane *lane, bool and_read)
+static inline bool chain_has_room(struct verbs_lane *lane, bool and_read)
 {
 	const uint32_t at_most = ledger_count(&lane->lane.ledger) + 2;
 
 	return likely(at_most <= lane->depth && at_most <= lane->worker_device->room) ||
-	       has_last_room(lane, and_read);
+	       chain_has_room_slow(lane, and_read);
 }
 
-static inline int added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
+static inline int chain_added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 {
 	lane->worker_device->room -= wrs;
 	lane->until_signal -= wrs;
 	lane->unsignaled_bytes += length;
 	if (unlikely(lane->unsignaled_bytes >= SIGNAL_BYTES || lane->next_wr >= lane->chain_full ||
 		     lane->next_sge >= lane->sges_full))
-		ring_doorbell(lane);
+		chain_ring_doorbell(lane);
 	else if (unlikely(lane->until_signal == 0))
-		signal_tail(lane);
+		chain_signal_tail(lane);
 	return 0;
 }
 
 /* Bytes that do not wrap, or NULL. They are free again once the ledger has passed bounce_tail. */
-static uint8_t *ring_take(struct verbs_lane *lane, uint32_t length)
+static uint8_t *bounce_take(struct verbs_lane *lane, uint32_t length)
 {
 	const uint32_t size = (uint32_t)round_up(length, BOUNCE_ALIGN);
 	const uint32_t to_end = BOUNCE_SIZE - lane->bounce_tail % BOUNCE_SIZE;
@@ -239,39 +241,40 @@ static uint8_t *ring_take(struct verbs_lane *lane, uint32_t length)
 	return lane->bounce.bytes + start % BOUNCE_SIZE;
 }
 
-static int post_atomic(struct verbs_lane *lane, const struct work *work)
+static int verbs_post_atomic(struct verbs_lane *lane, const struct work *work)
 {
 	const bool swap = work->slice.kind == SLICE_CAS;
 
 	if (!lane->lane.device->atomics)
 		return fail(-EOPNOTSUPP, "%s has no atomics", lane->lane.device->name);
-	const uint8_t *result = ring_take(lane, ATOMIC_SIZE);
+	const uint8_t *result = bounce_take(lane, ATOMIC_SIZE);
 
 	if (!result)
 		return -EAGAIN;
-	struct ibv_send_wr *wr = add_wr(
+	struct ibv_send_wr *wr = chain_add_wr(
 		lane, &work->slice, swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
 		lane->bounce_tail | BOUNCE_HELD | BOUNCE_RESULT);
 
-	set_sge(lane, wr, result, ATOMIC_SIZE, lane->bounce.mr->lkey);
+	chain_set_sge(lane, wr, result, ATOMIC_SIZE, lane->bounce.mr->lkey);
 	wr->wr.atomic.remote_addr = work->ticket->address + work->offset;
-	wr->wr.atomic.rkey = rkey_of(lane, work->ticket);
+	wr->wr.atomic.rkey = chain_rkey(lane, work->ticket);
 	wr->wr.atomic.compare_add = swap ? work->compare : work->operand;
 	wr->wr.atomic.swap = work->operand;
-	return added(lane, 1, ATOMIC_SIZE);
+	return chain_added(lane, 1, ATOMIC_SIZE);
 }
 
-static inline struct ibv_send_wr *add_transfer(struct verbs_lane *lane, const struct work *work,
-					       enum ibv_wr_opcode opcode, uint32_t scratch)
+static inline struct ibv_send_wr *chain_add_transfer(struct verbs_lane *lane,
+						     const struct work *work,
+						     enum ibv_wr_opcode opcode, uint32_t scratch)
 {
-	struct ibv_send_wr *wr = add_wr(lane, &work->slice, opcode, scratch);
+	struct ibv_send_wr *wr = chain_add_wr(lane, &work->slice, opcode, scratch);
 
 	wr->wr.rdma.remote_addr = work->ticket->address + work->offset;
-	wr->wr.rdma.rkey = rkey_of(lane, work->ticket);
+	wr->wr.rdma.rkey = chain_rkey(lane, work->ticket);
 	return wr;
 }
 
-static int post_transfer(struct verbs_lane *lane, const struct work *work)
+static int verbs_post_transfer(struct verbs_lane *lane, const struct work *work)
 {
 	const struct slice *slice = &work->slice;
 	const bool write = slice->kind == SLICE_WRITE;
@@ -280,7 +283,7 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 				 !(slice->flags & SLICE_DEVICE_MEMORY);
 
 	if ((slice->flags & SLICE_UNREGISTERED) && !goes_inline) {
-		uint8_t *bounce = ring_take(lane, slice->length);
+		uint8_t *bounce = bounce_take(lane, slice->length);
 
 		if (!bounce)
 			return -EAGAIN;
@@ -289,33 +292,34 @@ static int post_transfer(struct verbs_lane *lane, const struct work *work)
 
 		if (write)
 			memcpy(bounce, slice->buf, slice->length);
-		set_sge(lane, add_transfer(lane, work, opcode, scratch), bounce, slice->length,
-			lane->bounce.mr->lkey);
+		chain_set_sge(lane, chain_add_transfer(lane, work, opcode, scratch), bounce,
+			      slice->length, lane->bounce.mr->lkey);
 	} else {
-		struct ibv_send_wr *wr = add_transfer(lane, work, opcode, 0);
+		struct ibv_send_wr *wr = chain_add_transfer(lane, work, opcode, 0);
 
 		for (const struct sge *sge = work->sges; sge < work->sges + work->count; sge++)
-			set_sge(lane, wr, sge->buf, sge->length, sge->lkey);
+			chain_set_sge(lane, wr, sge->buf, sge->length, sge->lkey);
 		wr->num_sge = (int)work->count;
 		wr->send_flags = goes_inline ? IBV_SEND_INLINE : 0;
 	}
 	if (needs_trailing_read(lane, slice))
-		owe_read(lane);
-	return added(lane, 1, slice->length);
+		chain_owe_read(lane);
+	return chain_added(lane, 1, slice->length);
 }
 
 int verbs_post(struct lane *generic, const struct work *work)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);
 
-	switch_key(lane, rkey_of(lane, work->ticket));
-	if (!has_room(lane, needs_trailing_read(lane, &work->slice)))
+	chain_switch_key(lane, chain_rkey(lane, work->ticket));
+	if (!chain_has_room(lane, needs_trailing_read(lane, &work->slice)))
 		return -EAGAIN;
-	return work->slice.kind > SLICE_WRITE ? post_atomic(lane, work) : post_transfer(lane, work);
+	return work->slice.kind > SLICE_WRITE ? verbs_post_atomic(lane, work)
+					      : verbs_post_transfer(lane, work);
 }
 
-/* How many WRs may be added before has_room() or added() could have anything to say. */
-static uint32_t clear_stretch(const struct verbs_lane *lane)
+/* How many WRs may be added before chain_has_room() or chain_added() could have anything to say. */
+static uint32_t chain_sure_room(const struct verbs_lane *lane)
 {
 	const uint32_t held = ledger_count(&lane->lane.ledger) + 1;
 	const uint32_t in_queue = lane->depth - MIN(lane->depth, held);
@@ -328,16 +332,16 @@ static uint32_t clear_stretch(const struct verbs_lane *lane)
 }
 
 /* Adds the WRs of such a stretch, with the lane's state in registers. Returns where it ended. */
-static const struct burst_slice *add_stretch(struct verbs_lane *lane, const struct burst *burst,
-					     const struct burst_slice *first,
-					     const struct burst_slice *end)
+static const struct burst_slice *chain_add_burst(struct verbs_lane *lane, const struct burst *burst,
+						 const struct burst_slice *first,
+						 const struct burst_slice *end)
 {
 	const enum slice_kind kind = burst->kind;
 	const enum ibv_wr_opcode opcode =
 		kind == SLICE_WRITE ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
 	const uint32_t inline_size = kind == SLICE_WRITE ? lane->inline_size : 0;
 	const uint32_t lkey = burst->lkey;
-	const uint32_t rkey = rkey_of(lane, burst->ticket);
+	const uint32_t rkey = chain_rkey(lane, burst->ticket);
 	const uint64_t address = burst->ticket->address;
 	const uint64_t id = wr_id_make(WR_SLICE, lane->tag, 0);
 	struct ledger ledger = lane->lane.ledger;
@@ -365,8 +369,8 @@ static const struct burst_slice *add_stretch(struct verbs_lane *lane, const stru
 	lane->next_wr = wr;
 	lane->next_sge = sge;
 	if (kind == SLICE_READ && lane->doubts_reads)
-		owe_read(lane);
-	added(lane, (uint32_t)(next - first), bytes - lane->unsignaled_bytes);
+		chain_owe_read(lane);
+	chain_added(lane, (uint32_t)(next - first), bytes - lane->unsignaled_bytes);
 	return next;
 }
 
@@ -376,9 +380,10 @@ unsigned verbs_post_burst(struct lane *generic, struct burst *burst)
 	const struct burst_slice *const end = burst->slices + burst->count;
 	const struct burst_slice *next = burst->slices;
 
-	switch_key(lane, rkey_of(lane, burst->ticket));
-	for (uint32_t stretch; next < end && (stretch = clear_stretch(lane));)
-		next = add_stretch(lane, burst, next, next + MIN(stretch, (uint32_t)(end - next)));
+	chain_switch_key(lane, chain_rkey(lane, burst->ticket));
+	for (uint32_t stretch; next < end && (stretch = chain_sure_room(lane));)
+		next = chain_add_burst(lane, burst, next,
+				       next + MIN(stretch, (uint32_t)(end - next)));
 	return (unsigned)(next - burst->slices);
 }
 
@@ -390,8 +395,8 @@ int verbs_send(struct lane *generic, const void *header, uint32_t header_length,
 	struct verbs_lane *lane = verbs_lane_of(generic);
 	const uint32_t length = header_length + payload_length;
 
-	switch_key(lane, FRAME_KEY);
-	uint8_t *frame = has_room(lane, false) ? ring_take(lane, length) : NULL;
+	chain_switch_key(lane, FRAME_KEY);
+	uint8_t *frame = chain_has_room(lane, false) ? bounce_take(lane, length) : NULL;
 
 	if (!frame)
 		return -EAGAIN;
@@ -399,13 +404,13 @@ int verbs_send(struct lane *generic, const void *header, uint32_t header_length,
 	if (payload_length)
 		memcpy(frame + header_length, payload, payload_length);
 	struct ibv_send_wr *wr =
-		add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->bounce_tail | BOUNCE_HELD);
+		chain_add_wr(lane, &own, IBV_WR_SEND_WITH_IMM, lane->bounce_tail | BOUNCE_HELD);
 
-	set_sge(lane, wr, frame, length, lane->bounce.mr->lkey);
+	chain_set_sge(lane, wr, frame, length, lane->bounce.mr->lkey);
 	wr->imm_data = htobe32(lane->remote.tag);
 	if (length <= lane->inline_size)
 		wr->send_flags = IBV_SEND_INLINE;
-	return added(lane, 1, length);
+	return chain_added(lane, 1, length);
 }
 
 /* Before the lane is attached, so outside its ledger. */
@@ -422,6 +427,6 @@ int verbs_post_probe(struct verbs_lane *lane)
 		return ENOBUFS;
 	lane->worker_device->room--;
 	lane->probing = true;
-	aim_at_word(lane, &wr, &sge);
-	return post_chain(lane, &wr, &wr);
+	chain_set_dummy_read(lane, &wr, &sge);
+	return chain_post(lane, &wr, &wr);
 }

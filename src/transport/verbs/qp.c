@@ -53,7 +53,7 @@ void qp_stop(struct ibv_qp *qp)
 }
 
 /* `attr` has the path. This adds the timers, which are the same however the path was found. */
-static int bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr)
+static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -95,7 +95,7 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	attr.path_mtu = MIN(attr.path_mtu, (enum ibv_mtu)MIN(local->mtu, remote->mtu));
 	attr.max_rd_atomic = MIN(local->reads_out, remote->reads_in);
 	attr.max_dest_rd_atomic = MIN(local->reads_in, remote->reads_out);
-	const int error = bring_up(adapter, lane->qp, &attr);
+	const int error = qp_bring_up(adapter, lane->qp, &attr);
 
 	if (error)
 		return error;
@@ -106,8 +106,8 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	return 0;
 }
 
-static struct ibv_qp_attr route_to(const struct config *config, const struct adapter_port *port,
-				   uint16_t lid, const union ibv_gid *gid, bool global)
+static struct ibv_qp_attr qp_route_to(const struct config *config, const struct adapter_port *port,
+				      uint16_t lid, const union ibv_gid *gid, bool global)
 {
 	struct ibv_qp_attr route = {
 		.port_num = port->port.number,
@@ -137,8 +137,8 @@ struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 	const struct lane_end *remote = &lane->remote;
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
-	struct ibv_qp_attr route = route_to(verbs_of_lane(lane)->config, lane->port, remote->lid,
-					    &remote->gid, global);
+	struct ibv_qp_attr route = qp_route_to(verbs_of_lane(lane)->config, lane->port, remote->lid,
+					       &remote->gid, global);
 
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;
@@ -156,8 +156,8 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 		const struct adapter_port *port = &adapter->ports[i];
 
 		if (port->allowed && port->info.gid_index >= 0 && (port->port.up || !attr.port_num))
-			attr = route_to(verbs->config, port, (uint16_t)port->info.lid, &port->gid,
-					port->needs_grh);
+			attr = qp_route_to(verbs->config, port, (uint16_t)port->info.lid,
+					   &port->gid, port->needs_grh);
 	}
 	pthread_mutex_unlock(&verbs->lock);
 	if (!attr.port_num)
@@ -165,7 +165,7 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 	attr.dest_qp_num = qp->qp_num;
 	attr.max_rd_atomic = 1;
 	attr.max_dest_rd_atomic = 1;
-	return bring_up(adapter, qp, &attr);
+	return qp_bring_up(adapter, qp, &attr);
 }
 
 void verbs_settings(struct lane *generic, struct config *settings)

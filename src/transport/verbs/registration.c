@@ -24,7 +24,7 @@ int fail_pinning(const struct adapter *adapter, const char *what)
 		    name, what, (uintmax_t)limit.rlim_cur / KIB);
 }
 
-static int fail_registering(const struct adapter *adapter, size_t length)
+static int registration_fail(const struct adapter *adapter, size_t length)
 {
 	const int error = errno;
 	char what[HAUL_TEXT_MAX];
@@ -35,8 +35,8 @@ static int fail_registering(const struct adapter *adapter, size_t length)
 	return fail_pinning(adapter, what);
 }
 
-static unsigned access_for(const struct adapter *adapter,
-			   const struct registration_request *request)
+static unsigned registration_access(const struct adapter *adapter,
+				    const struct registration_request *request)
 {
 	const uint32_t odp_caps = adapter->attr.odp_caps.per_transport_caps.rc_odp_caps;
 	const bool atomic = request->rights & HAUL_ATOMIC_NIC;
@@ -61,7 +61,7 @@ static unsigned access_for(const struct adapter *adapter,
  * The kernel can take a device away before the control thread has heard, and it then fails every
  * command with EIO. Saying so now lets the caller pass the device over.
  */
-static void notice_removal(struct adapter *adapter)
+static void registration_notice_removal(struct adapter *adapter)
 {
 	struct ibv_port_attr attr;
 
@@ -69,10 +69,10 @@ static void notice_removal(struct adapter *adapter)
 		atomic_store(&adapter->device.removed, true);
 }
 
-static int register_range(struct adapter *adapter, const struct registration_request *request,
-			  struct verbs_registration *entry)
+static int registration_open(struct adapter *adapter, const struct registration_request *request,
+			     struct verbs_registration *entry)
 {
-	const unsigned access = access_for(adapter, request);
+	const unsigned access = registration_access(adapter, request);
 	const char *name = adapter->device.name;
 
 	if (!adapter->context)
@@ -85,11 +85,11 @@ static int register_range(struct adapter *adapter, const struct registration_req
 					      request->iova, request->dmabuf, (int)access);
 	if (!entry->mr) {
 		const int error = request->dmabuf < 0
-					  ? fail_registering(adapter, request->length)
+					  ? registration_fail(adapter, request->length)
 					  : fail_errno("cannot register a dmabuf with %s", name);
 
 		if (error == -EIO)
-			notice_removal(adapter);
+			registration_notice_removal(adapter);
 		return error;
 	}
 	entry->registration =
@@ -110,7 +110,7 @@ int verbs_register_memory(struct device *device, const struct registration_reque
 	if (!entry)
 		return fail(-ENOMEM, "no memory for a registration");
 	pthread_rwlock_rdlock(&adapter->open);
-	const int error = register_range(adapter, request, entry);
+	const int error = registration_open(adapter, request, entry);
 
 	pthread_rwlock_unlock(&adapter->open);
 	if (error)
@@ -151,7 +151,7 @@ int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, uns
 					     access | IBV_ACCESS_LOCAL_WRITE);
 
 	if (!mr) {
-		const int error = fail_registering(adapter, size);
+		const int error = registration_fail(adapter, size);
 
 		munmap(bytes, size);
 		return error;

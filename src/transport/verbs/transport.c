@@ -2,7 +2,7 @@
 #include "transport/transports.h"
 #include "transport/verbs/verbs.h"
 
-static void bell_rang(struct watch *watch, uint32_t events)
+static void verbs_mail_ready(struct watch *watch, uint32_t events)
 {
 	struct verbs *verbs = container_of(watch, struct verbs, mail_watch);
 
@@ -11,7 +11,7 @@ static void bell_rang(struct watch *watch, uint32_t events)
 	mailbox_deliver(&verbs->mailbox);
 }
 
-static void close_worker_devices(struct adapter *adapter)
+static void verbs_close_worker_devices(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
 		struct worker_device *worker_device = load_relaxed(&adapter->worker_devices[i]);
@@ -45,7 +45,7 @@ static void verbs_close(struct transport *transport)
 		ports_destroy_ids(adapter);
 		if (adapter->state == ADAPTER_LIVE)
 			poller_remove(verbs->host->control, &adapter->events);
-		close_worker_devices(adapter);
+		verbs_close_worker_devices(adapter);
 		adapter_close(adapter);
 	}
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
@@ -70,7 +70,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	verbs->transport.ops = &verbs_transport;
 	verbs->host = host;
 	verbs->config = host->config;
-	verbs->mail_watch = (struct watch){ verbs->mail_poller.fd, bell_rang };
+	verbs->mail_watch = (struct watch){ verbs->mail_poller.fd, verbs_mail_ready };
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
 	list_init(&verbs->accepting);

@@ -179,7 +179,7 @@ void windows_free(struct verbs_worker *worker)
 		window_free(window);
 }
 
-static bool pool_grow(struct worker_device *worker_device)
+static bool window_allocate(struct worker_device *worker_device)
 {
 	struct verbs_window *window = calloc(1, sizeof(*window));
 
@@ -209,7 +209,7 @@ struct window *verbs_window_take(struct device *device, unsigned worker)
 
 	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
 	if (list_empty(pool))
-		for (unsigned i = 0; i < WINDOW_BATCH && pool_grow(worker_device); i++)
+		for (unsigned i = 0; i < WINDOW_BATCH && window_allocate(worker_device); i++)
 			continue;
 	if (list_empty(pool))
 		return NULL;

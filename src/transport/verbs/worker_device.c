@@ -6,7 +6,7 @@
 
 #include "transport/verbs/verbs.h"
 
-static void cq_woke(struct watch *watch, uint32_t events)
+static void worker_device_cq_event(struct watch *watch, uint32_t events)
 {
 	struct worker_device *worker_device = container_of(watch, struct worker_device, watch);
 	struct ibv_cq *cq;
@@ -24,7 +24,7 @@ static void cq_woke(struct watch *watch, uint32_t events)
 }
 
 /* A thread domain takes the locks out of posting. Without one, the adapter's PD serves. */
-static void open_domain(struct worker_device *worker_device)
+static void worker_device_open_domain(struct worker_device *worker_device)
 {
 	const struct adapter *adapter = worker_device->adapter;
 	struct ibv_td_init_attr td = { 0 };
@@ -41,7 +41,7 @@ static void open_domain(struct worker_device *worker_device)
 		worker_device->pd = parent;
 }
 
-static int open_cq(struct worker_device *worker_device)
+static int worker_device_open_cq(struct worker_device *worker_device)
 {
 	const struct adapter *adapter = worker_device->adapter;
 	struct ibv_context *context = adapter->context;
@@ -97,7 +97,7 @@ void worker_device_close(struct worker_device *worker_device)
 	store_release(&adapter->worker_devices[worker], NULL);
 }
 
-static void leave(struct mail *mail, uint32_t bits)
+static void worker_device_leave(struct mail *mail, uint32_t bits)
 {
 	struct worker_device *worker_device = container_of(mail, struct worker_device, leave);
 	struct adapter *adapter = worker_device->adapter;
@@ -121,22 +121,22 @@ static void worker_device_init(struct worker_device *worker_device, struct adapt
 	list_init(&worker_device->binder.free);
 	list_init(&worker_device->binder.waiting);
 	list_init(&worker_device->binder.posted);
-	mail_init(&worker_device->leave, leave);
+	mail_init(&worker_device->leave, worker_device_leave);
 }
 
-static int open_queues(struct worker_device *worker_device)
+static int worker_device_open_queues(struct worker_device *worker_device)
 {
 	const struct adapter *adapter = worker_device->adapter;
 
-	open_domain(worker_device);
+	worker_device_open_domain(worker_device);
 	worker_device->channel = ibv_create_comp_channel(adapter->context);
 	if (!worker_device->channel)
 		return fail_errno("cannot create a completion channel on %s", adapter->device.name);
-	const int error = open_cq(worker_device);
+	const int error = worker_device_open_cq(worker_device);
 
 	if (error)
 		return error;
-	worker_device->watch = (struct watch){ worker_device->channel->fd, cq_woke };
+	worker_device->watch = (struct watch){ worker_device->channel->fd, worker_device_cq_event };
 	return verbs_watch(adapter->verbs->host->workers[worker_device->worker],
 			   &worker_device->watch);
 }
@@ -150,7 +150,7 @@ static int worker_device_open(struct adapter *adapter, unsigned worker)
 	if (!worker_device)
 		return fail(-ENOMEM, "no memory for a worker's queues");
 	worker_device_init(worker_device, adapter, worker);
-	const int error = open_queues(worker_device);
+	const int error = worker_device_open_queues(worker_device);
 
 	if (error)
 		worker_device_free(worker_device);
