@@ -198,17 +198,6 @@ int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 	}
 }
 
-bool chunks_overlap(struct chunks *chunks, const void *base, size_t length)
-{
-	bool found = chunk_find(chunks, base);
-
-	pthread_mutex_lock(&chunks->lock);
-	for (const struct chunk *chunk = chunks->first; chunk && !found; chunk = chunk->next)
-		found = (uintptr_t)chunk->region.base - (uintptr_t)base < length;
-	pthread_mutex_unlock(&chunks->lock);
-	return found;
-}
-
 int arena_chunk(struct memory *memory, unsigned index, struct haul_chunk_info *info)
 {
 	pthread_mutex_lock(&memory->chunks.lock);

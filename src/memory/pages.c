@@ -101,3 +101,14 @@ uint64_t pages_free_bytes(struct chunks *chunks)
 	pthread_mutex_unlock(&chunks->lock);
 	return pages * CHUNK_PAGE;
 }
+
+bool chunks_overlap(struct chunks *chunks, const void *base, size_t length)
+{
+	bool found = chunk_find(chunks, base);
+
+	pthread_mutex_lock(&chunks->lock);
+	for (const struct chunk *chunk = chunks->first; chunk && !found; chunk = chunk->next)
+		found = (uintptr_t)chunk->region.base - (uintptr_t)base < length;
+	pthread_mutex_unlock(&chunks->lock);
+	return found;
+}

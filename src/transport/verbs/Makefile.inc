@@ -1,5 +1,6 @@
 libhaul_sources += \
 	src/transport/verbs/adapter.c \
+	src/transport/verbs/bringup.c \
 	src/transport/verbs/cm.c \
 	src/transport/verbs/complete.c \
 	src/transport/verbs/direct.c \
@@ -10,6 +11,7 @@ libhaul_sources += \
 	src/transport/verbs/port.c \
 	src/transport/verbs/post.c \
 	src/transport/verbs/qp.c \
+	src/transport/verbs/rdma_core.c \
 	src/transport/verbs/registration.c \
 	src/transport/verbs/transport.c \
 	src/transport/verbs/verbs.h \

@@ -8,23 +8,23 @@
 #define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
 #define WINDOW_MAX (2 * GIB) /* mlx5's limit, which no attribute gives */
 
+static struct window *adapter_take_window(struct device *device, unsigned worker)
+{
+	struct worker_device *worker_device;
+
+	if (!device->max_window || load_relaxed(&device->removed) ||
+	    worker_device_get(adapter_of(device), worker, &worker_device))
+		return NULL;
+	return binder_take_window(worker_device);
+}
+
 static const struct device_ops device_ops = {
 	.register_memory = verbs_register_memory,
 	.deregister_memory = verbs_deregister_memory,
-	.window_take = verbs_window_take,
+	.window_take = adapter_take_window,
 	.window_bind = verbs_window_bind,
 	.window_return = verbs_window_return,
 };
-
-/* rdma-core's descriptors block, and a handler must not. */
-int verbs_watch(struct poller *poller, struct watch *watch)
-{
-	const int flags = fcntl(watch->fd, F_GETFL);
-
-	if (flags < 0 || fcntl(watch->fd, F_SETFL, flags | O_NONBLOCK))
-		return fail_errno("cannot make an RDMA event descriptor non-blocking");
-	return poller_add(poller, watch, EPOLLIN);
-}
 
 static int adapter_read_numa_node(const struct ibv_device *device)
 {
@@ -40,36 +40,6 @@ static int adapter_read_numa_node(const struct ibv_device *device)
 		node = (int)strtol(text, NULL, 10);
 	(void)fclose(file);
 	return node;
-}
-
-struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
-{
-	struct adapter *adapter = calloc_lines(sizeof(*adapter));
-
-	if (!adapter)
-		return NULL;
-	adapter->verbs = verbs;
-	adapter->device.ops = &device_ops;
-	adapter->device.numa_node = adapter_read_numa_node(device);
-	text_format(adapter->device.name, sizeof(adapter->device.name), "%s",
-		    ibv_get_device_name(device));
-	pthread_rwlock_init(&adapter->open, NULL);
-	pthread_mutex_init(&adapter->lock, NULL);
-	list_init(&adapter->registrations);
-	pthread_mutex_lock(&verbs->lock);
-	list_append(&verbs->adapters, &adapter->node);
-	pthread_mutex_unlock(&verbs->lock);
-	return adapter;
-}
-
-void adapter_free(struct adapter *adapter)
-{
-	list_for_each (entry, &adapter->registrations, struct verbs_registration, node)
-		free(entry);
-	pthread_mutex_destroy(&adapter->lock);
-	pthread_rwlock_destroy(&adapter->open);
-	free(adapter->ports);
-	free(adapter);
 }
 
 struct adapter *adapter_find(struct verbs *verbs, const char *name)
@@ -236,4 +206,123 @@ void adapter_close(struct adapter *adapter)
 	adapter->pd = NULL;
 	adapter->context = NULL;
 	pthread_rwlock_unlock(&adapter->open);
+}
+
+static bool adapter_has_worker_devices(const struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
+		if (load_acquire(&adapter->worker_devices[i]))
+			return true;
+	return false;
+}
+
+/* Each worker device's worker clears its own entry, and only after this mail has reached it. */
+static void adapter_dismiss_worker_devices(struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
+		struct worker_device *worker_device = load_acquire(&adapter->worker_devices[i]);
+
+		if (worker_device)
+			mailbox_post(&adapter->verbs->workers[i].mailbox, &worker_device->leave, 0);
+	}
+}
+
+static void adapter_release(struct job *job)
+{
+	struct adapter *adapter = container_of(job, struct adapter, job);
+
+	adapter_close(adapter);
+	/* librdmacm closes its own context on a device only when it next lists them. */
+	struct ibv_context **contexts = adapter->cm_was_used ? rdma_get_devices(NULL) : NULL;
+
+	if (contexts)
+		rdma_free_devices(contexts);
+}
+
+static void adapter_released(struct mail *mail, uint32_t bits)
+{
+	struct adapter *adapter = container_of(mail, struct adapter, job.done);
+
+	(void)bits;
+	if (!adapter->verbs->closing)
+		adapter_set_state(adapter, *adapter->join_failure ? ADAPTER_DECLINED : ADAPTER_GONE,
+				  NULL);
+}
+
+/* Takes a removal as far as it can go now. */
+void adapter_advance(struct adapter *adapter)
+{
+	if (adapter->verbs->closing)
+		return;
+	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
+		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
+		adapter_dismiss_worker_devices(adapter);
+	}
+	if (adapter->state == ADAPTER_LEAVING && !adapter_has_worker_devices(adapter)) {
+		adapter->job.run = adapter_release;
+		mail_init(&adapter->job.done, adapter_released);
+		adapter->cm_was_used = adapter->verbs->cm != NULL;
+		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
+			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
+	}
+}
+
+static void adapter_worker_device_closed(struct mail *mail, uint32_t bits)
+{
+	(void)bits;
+	adapter_advance(container_of(mail, struct adapter, worker_device_closed));
+}
+
+void adapter_mark_removed(struct adapter *adapter, const char *why)
+{
+	pthread_mutex_lock(&adapter->lock);
+	atomic_store(&adapter->device.removed, true);
+	pthread_mutex_unlock(&adapter->lock);
+	adapter_set_state(adapter, ADAPTER_REMOVED, why);
+}
+
+void adapter_remove(struct adapter *adapter, const char *why)
+{
+	struct verbs *verbs = adapter->verbs;
+
+	if (adapter->state != ADAPTER_LIVE)
+		return;
+	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
+	poller_remove(verbs->host->control, &adapter->events);
+	adapter_mark_removed(adapter, why);
+	ports_destroy_ids(adapter);
+	verbs_ports_changed(verbs);
+	adapter_advance(adapter);
+}
+
+struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
+{
+	struct adapter *adapter = calloc_lines(sizeof(*adapter));
+
+	if (!adapter)
+		return NULL;
+	adapter->verbs = verbs;
+	adapter->device.ops = &device_ops;
+	adapter->device.numa_node = adapter_read_numa_node(device);
+	text_format(adapter->device.name, sizeof(adapter->device.name), "%s",
+		    ibv_get_device_name(device));
+	pthread_rwlock_init(&adapter->open, NULL);
+	pthread_mutex_init(&adapter->lock, NULL);
+	list_init(&adapter->registrations);
+	mail_init(&adapter->worker_device_closed, adapter_worker_device_closed);
+	adapter->job.reply_to = &verbs->mailbox;
+	pthread_mutex_lock(&verbs->lock);
+	list_append(&verbs->adapters, &adapter->node);
+	pthread_mutex_unlock(&verbs->lock);
+	return adapter;
+}
+
+void adapter_free(struct adapter *adapter)
+{
+	list_for_each (entry, &adapter->registrations, struct verbs_registration, node)
+		free(entry);
+	pthread_mutex_destroy(&adapter->lock);
+	pthread_rwlock_destroy(&adapter->open);
+	free(adapter->ports);
+	free(adapter);
 }

@@ -23,11 +23,6 @@ struct cm_event {
 	uint8_t request[REQUEST_SIZE];
 };
 
-struct deferred_id {
-	struct rdma_cm_id *id;
-	struct deferred_id *next;
-};
-
 static bool cm_is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id *id)
 {
 	return id->verbs && id->port_num == lane->port->port.number &&
@@ -270,13 +265,6 @@ static int cm_listen(struct verbs *verbs, struct adapter_port *port)
 	return 0;
 }
 
-void port_stop_listening(struct adapter_port *port)
-{
-	if (port->bringup.listener)
-		(void)rdma_destroy_id(port->bringup.listener);
-	port->bringup.listener = NULL;
-}
-
 /* Makes a new lane ready for rdma_cm, or says why it cannot use it. */
 int cm_prepare(struct verbs_lane *lane)
 {
@@ -322,26 +310,6 @@ static bool cm_defer_destroy(struct verbs_lane *lane)
 	bringup->deferred = deferred;
 	lane->id->context = NULL;
 	return true;
-}
-
-void port_destroy_deferred_ids(struct adapter_port *port)
-{
-	while (port->bringup.deferred) {
-		struct deferred_id *deferred = port->bringup.deferred;
-
-		port->bringup.deferred = deferred->next;
-		(void)rdma_destroy_id(deferred->id);
-		free(deferred);
-	}
-}
-
-/* Destroys those of an adapter's ids that no lane has. */
-void ports_destroy_ids(struct adapter *adapter)
-{
-	for (unsigned i = 0; i < adapter->port_count; i++) {
-		port_stop_listening(&adapter->ports[i]);
-		port_destroy_deferred_ids(&adapter->ports[i]);
-	}
 }
 
 /* Destroying a connected id tells the other end. */

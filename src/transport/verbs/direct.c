@@ -33,7 +33,7 @@ static void direct_connected(struct mail *mail, uint32_t bits)
 	(void)bits;
 	lane->connecting = NULL;
 	if (connecting->abandoned)
-		verbs_destroy(&lane->lane);
+		verbs_lane_release(lane);
 	else if (connecting->error)
 		verbs_lane_lost(lane, fail(connecting->error, "%s", connecting->why));
 	else if (lane->lane.spec.dials)

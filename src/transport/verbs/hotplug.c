@@ -11,87 +11,6 @@
 #define SCAN_PERIOD (2 * SECOND)
 #define EVENTS_PER_TURN 64
 
-static void verbs_ports_changed(struct verbs *verbs)
-{
-	verbs->host->ports_changed(verbs->host);
-}
-
-static bool adapter_has_worker_devices(const struct adapter *adapter)
-{
-	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
-		if (load_acquire(&adapter->worker_devices[i]))
-			return true;
-	return false;
-}
-
-/* Each worker device's worker clears its own entry, and only after this mail has reached it. */
-static void adapter_dismiss_worker_devices(struct adapter *adapter)
-{
-	for (unsigned i = 0; i < adapter->verbs->config->workers; i++) {
-		struct worker_device *worker_device = load_acquire(&adapter->worker_devices[i]);
-
-		if (worker_device)
-			mailbox_post(&adapter->verbs->workers[i].mailbox, &worker_device->leave, 0);
-	}
-}
-
-static void adapter_release(struct job *job)
-{
-	struct adapter *adapter = container_of(job, struct adapter, job);
-
-	adapter_close(adapter);
-	/* librdmacm closes its own context on a device only when it next lists them. */
-	struct ibv_context **contexts = adapter->cm_was_used ? rdma_get_devices(NULL) : NULL;
-
-	if (contexts)
-		rdma_free_devices(contexts);
-}
-
-/* Takes a removal as far as it can go now. */
-void adapter_advance(struct adapter *adapter)
-{
-	if (adapter->verbs->closing)
-		return;
-	if (adapter->state == ADAPTER_REMOVED && adapter->lanes == 0) {
-		adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
-		adapter_dismiss_worker_devices(adapter);
-	}
-	if (adapter->state == ADAPTER_LEAVING && !adapter_has_worker_devices(adapter)) {
-		adapter->job.run = adapter_release;
-		adapter->cm_was_used = adapter->verbs->cm != NULL;
-		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
-			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
-	}
-}
-
-static void adapter_worker_device_closed(struct mail *mail, uint32_t bits)
-{
-	(void)bits;
-	adapter_advance(container_of(mail, struct adapter, worker_device_closed));
-}
-
-static void adapter_mark_removed(struct adapter *adapter, const char *why)
-{
-	pthread_mutex_lock(&adapter->lock);
-	atomic_store(&adapter->device.removed, true);
-	pthread_mutex_unlock(&adapter->lock);
-	adapter_set_state(adapter, ADAPTER_REMOVED, why);
-}
-
-void adapter_remove(struct adapter *adapter, const char *why)
-{
-	struct verbs *verbs = adapter->verbs;
-
-	if (adapter->state != ADAPTER_LIVE)
-		return;
-	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
-	poller_remove(verbs->host->control, &adapter->events);
-	adapter_mark_removed(adapter, why);
-	ports_destroy_ids(adapter);
-	verbs_ports_changed(verbs);
-	adapter_advance(adapter);
-}
-
 /* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
 static void hotplug_qp_event(struct ibv_async_event *event)
 {
@@ -188,11 +107,6 @@ static void hotplug_joined(struct mail *mail, uint32_t bits)
 	(void)bits;
 	if (adapter->verbs->closing)
 		return;
-	if (adapter->state == ADAPTER_RELEASING) {
-		adapter_set_state(adapter, *adapter->join_failure ? ADAPTER_DECLINED : ADAPTER_GONE,
-				  NULL);
-		return;
-	}
 	hotplug_finish_join(adapter);
 	if (adapter->state == ADAPTER_LIVE) {
 		log_line(adapter->verbs->host->log, HAUL_LOG_INFO, "%s was added",
@@ -208,9 +122,7 @@ static int hotplug_join(struct adapter *adapter, struct ibv_device *device, bool
 	const bool first_try = !adapter->unopened;
 	int error = adapter_open(adapter, device);
 
-	mail_init(&adapter->worker_device_closed, adapter_worker_device_closed);
 	mail_init(&adapter->job.done, hotplug_joined);
-	adapter->job.reply_to = &verbs->mailbox;
 	adapter->job.run = hotplug_register_memory;
 	if (!error && !may_block)
 		error = job_thread_add(&verbs->job_thread, &adapter->job);

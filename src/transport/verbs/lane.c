@@ -161,7 +161,7 @@ void verbs_lane_opened(struct verbs_lane *lane)
 }
 
 /* When one way of bringing a lane up does not work, the next lane on the port tries the other. */
-static void verbs_lane_give_up(struct verbs_lane *lane)
+void verbs_lane_give_up(struct verbs_lane *lane)
 {
 	struct port_bringup *bringup = &lane->port->bringup;
 
@@ -212,7 +212,7 @@ static int verbs_lane_take_tag(struct verbs_lane *lane)
 		    WORKER_DEVICE_LANES);
 }
 
-static int verbs_lane_open_qp(struct verbs_lane *lane)
+int verbs_lane_create_qp(struct verbs_lane *lane)
 {
 	struct worker_device *worker_device = lane->worker_device;
 	struct adapter *adapter = worker_device->adapter;
@@ -229,12 +229,13 @@ static int verbs_lane_open_qp(struct verbs_lane *lane)
 			 .max_recv_sge = receives ? 1 : 0,
 			 .max_inline_data = limits->inline_size },
 	};
+	int error = verbs_lane_take_tag(lane);
 
+	if (error)
+		return error;
 	if (ledger_init(&lane->lane.ledger, limits->send_depth) || chain_init(lane))
 		return fail(-ENOMEM, "no memory for a lane");
-	const int error =
-		buffer_open(&lane->bounce, adapter, BOUNCE_SIZE + (size_t)receives * FRAME_MAX, 0);
-
+	error = buffer_open(&lane->bounce, adapter, BOUNCE_SIZE + (size_t)receives * FRAME_MAX, 0);
 	if (error)
 		return error;
 	lane->qp = qp_create(adapter, worker_device->pd, &init, adapter->wr_api);
@@ -244,8 +245,7 @@ static int verbs_lane_open_qp(struct verbs_lane *lane)
 	return 0;
 }
 
-static struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
-					 const struct lane_spec *spec)
+struct verbs_lane *verbs_lane_new(struct worker_device *worker_device, const struct lane_spec *spec)
 {
 	struct adapter *adapter = worker_device->adapter;
 	struct verbs_lane *lane = calloc_lines(sizeof(*lane));
@@ -268,57 +268,6 @@ static struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
 	mail_init(&lane->to_control, verbs_lane_control_mail);
 	adapter->lanes++;
 	return lane;
-}
-
-static bool port_is_up(const struct adapter *adapter, const struct port *port)
-{
-	return adapter && adapter->state == ADAPTER_LIVE && adapter->device.epoch == port->epoch &&
-	       port->number >= 1 && port->number <= adapter->port_count &&
-	       adapter->ports[port->number - 1].port.up;
-}
-
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **created,
-		 struct endpoint *local)
-{
-	struct adapter *adapter = adapter_find(verbs_of(transport), spec->local.device);
-	struct worker_device *worker_device;
-
-	if (!port_is_up(adapter, &spec->local))
-		return fail(-ENETDOWN, "%s:%u is down or gone", spec->local.device,
-			    spec->local.number);
-	if (spec->remote.slot >= DEVICES_MAX)
-		return fail(-EPROTO, "the peer's device has no valid slot");
-	int error = worker_device_get(adapter, spec->worker, &worker_device);
-
-	if (error || (error = worker_device_open_srq(worker_device)))
-		return error;
-	struct verbs_lane *lane = verbs_lane_new(worker_device, spec);
-
-	if (!lane)
-		return fail(-ENOMEM, "no memory for a lane");
-	if ((error = verbs_lane_take_tag(lane)) || (error = verbs_lane_open_qp(lane)) ||
-	    (error = endpoint_make(lane, local))) {
-		verbs_destroy(&lane->lane);
-		return error;
-	}
-	*created = &lane->lane;
-	return 0;
-}
-
-int verbs_connect(struct lane *generic, const struct endpoint *remote, int socket)
-{
-	struct verbs_lane *lane = verbs_lane_of(generic);
-
-	(void)socket;
-	if (lane->stage != VERBS_LANE_CREATED ||
-	    lane->worker_device->adapter->state != ADAPTER_LIVE)
-		return fail(-ECONNRESET, "the lane was lost before it could connect");
-	const int error = endpoint_agree(lane, remote);
-
-	if (error)
-		return error;
-	lane->stage = VERBS_LANE_CONNECTING;
-	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
 /* On the job thread. */
@@ -355,16 +304,11 @@ static void verbs_lane_destroy_later(struct verbs_lane *lane)
 	}
 }
 
-void verbs_destroy(struct lane *generic)
+void verbs_lane_release(struct verbs_lane *lane)
 {
-	struct verbs_lane *lane = verbs_lane_of(generic);
 	struct worker_device *worker_device = lane->worker_device;
 	struct adapter *adapter = worker_device->adapter;
 
-	verbs_lane_give_up(lane);
-	if (!direct_withdraw(lane))
-		return;
-	cm_forget(lane);
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->tag)
 		worker_device->generations[tag_slot(lane->tag)]++;

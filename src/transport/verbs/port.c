@@ -297,6 +297,33 @@ static void port_query(const struct adapter *adapter, uint8_t number, struct ada
 	port_check_usable(adapter, port, attr.state == IBV_PORT_ACTIVE);
 }
 
+void port_stop_listening(struct adapter_port *port)
+{
+	if (port->bringup.listener)
+		(void)rdma_destroy_id(port->bringup.listener);
+	port->bringup.listener = NULL;
+}
+
+static void port_destroy_deferred_ids(struct adapter_port *port)
+{
+	while (port->bringup.deferred) {
+		struct deferred_id *deferred = port->bringup.deferred;
+
+		port->bringup.deferred = deferred->next;
+		(void)rdma_destroy_id(deferred->id);
+		free(deferred);
+	}
+}
+
+/* Destroys those of an adapter's ids that no lane has. */
+void ports_destroy_ids(struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->port_count; i++) {
+		port_stop_listening(&adapter->ports[i]);
+		port_destroy_deferred_ids(&adapter->ports[i]);
+	}
+}
+
 /* Returns whether ports() would now answer differently. */
 static bool port_refresh(struct adapter *adapter, uint8_t number)
 {
@@ -327,6 +354,11 @@ bool ports_refresh(struct adapter *adapter)
 	for (uint8_t i = 0; i < adapter->port_count; i++)
 		changed |= port_refresh(adapter, i + 1);
 	return changed;
+}
+
+void verbs_ports_changed(struct verbs *verbs)
+{
+	verbs->host->ports_changed(verbs->host);
 }
 
 static int port_compare(const void *a, const void *b)

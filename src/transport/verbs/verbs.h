@@ -89,6 +89,11 @@ struct verbs {
 	struct verbs_worker workers[];
 };
 
+struct deferred_id {
+	struct rdma_cm_id *id;
+	struct deferred_id *next;
+};
+
 /* What a port keeps however it changes. */
 struct port_bringup {
 	struct rdma_cm_id *listener;
@@ -411,7 +416,7 @@ uint8_t *worker_device_frame(const struct worker_device *worker_device,
 			     const struct verbs_lane *lane, uint32_t index);
 
 /* window.c */
-struct window *verbs_window_take(struct device *device, unsigned worker);
+struct window *binder_take_window(struct worker_device *worker_device);
 void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights);
 void verbs_window_return(struct window *generic);
@@ -440,7 +445,8 @@ int cm_prepare(struct verbs_lane *lane);
 int cm_connect(struct verbs_lane *lane);
 void cm_forget(struct verbs_lane *lane);
 void port_stop_listening(struct adapter_port *port);
-void port_destroy_deferred_ids(struct adapter_port *port);
+void adapter_mark_removed(struct adapter *adapter, const char *why);
+void verbs_ports_changed(struct verbs *verbs);
 void ports_destroy_ids(struct adapter *adapter);
 
 /* direct.c */
@@ -456,6 +462,11 @@ int verbs_attach(struct lane *generic);
 void verbs_stop(struct lane *generic);
 bool verbs_drained(struct lane *generic);
 bool verbs_detach(struct lane *generic);
+struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
+				  const struct lane_spec *spec);
+int verbs_lane_create_qp(struct verbs_lane *lane);
+void verbs_lane_give_up(struct verbs_lane *lane);
+void verbs_lane_release(struct verbs_lane *lane);
 void verbs_lane_opened(struct verbs_lane *lane);
 void verbs_lane_lost(struct verbs_lane *lane, int error);
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);

@@ -197,16 +197,12 @@ static bool window_allocate(struct worker_device *worker_device)
 	return true;
 }
 
-struct window *verbs_window_take(struct device *device, unsigned worker)
+struct window *binder_take_window(struct worker_device *worker_device)
 {
-	struct worker_device *worker_device;
-
-	if (!device->max_window || load_relaxed(&device->removed) ||
-	    worker_device_get(adapter_of(device), worker, &worker_device) ||
-	    !binder_open(worker_device))
-		return NULL;
 	struct list *pool = &worker_device->binder.free;
 
+	if (!binder_open(worker_device))
+		return NULL;
 	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
 	if (list_empty(pool))
 		for (unsigned i = 0; i < WINDOW_BATCH && window_allocate(worker_device); i++)
