@@ -1,6 +1,6 @@
 /* The other end of a verbs lane. What is agreed to must be fit to give to a QP. */
 #include "fuzz.h"
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/lane.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

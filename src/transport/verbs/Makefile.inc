@@ -1,19 +1,38 @@
 libhaul_sources += \
 	src/transport/verbs/adapter.c \
+	src/transport/verbs/adapter.h \
 	src/transport/verbs/bringup.c \
+	src/transport/verbs/bringup.h \
 	src/transport/verbs/cm.c \
+	src/transport/verbs/cm.h \
 	src/transport/verbs/complete.c \
+	src/transport/verbs/complete.h \
 	src/transport/verbs/direct.c \
+	src/transport/verbs/direct.h \
 	src/transport/verbs/endpoint.c \
+	src/transport/verbs/endpoint.h \
 	src/transport/verbs/hotplug.c \
+	src/transport/verbs/hotplug.h \
 	src/transport/verbs/lane.c \
+	src/transport/verbs/lane.h \
 	src/transport/verbs/limits.c \
+	src/transport/verbs/limits.h \
 	src/transport/verbs/port.c \
+	src/transport/verbs/port.h \
 	src/transport/verbs/post.c \
+	src/transport/verbs/post.h \
 	src/transport/verbs/qp.c \
+	src/transport/verbs/qp.h \
+	src/transport/verbs/quirks.c \
+	src/transport/verbs/quirks.h \
 	src/transport/verbs/rdma_core.c \
+	src/transport/verbs/rdma_core.h \
 	src/transport/verbs/registration.c \
+	src/transport/verbs/registration.h \
 	src/transport/verbs/transport.c \
-	src/transport/verbs/verbs.h \
+	src/transport/verbs/transport.h \
 	src/transport/verbs/window.c \
-	src/transport/verbs/worker_device.c
+	src/transport/verbs/window.h \
+	src/transport/verbs/worker_device.c \
+	src/transport/verbs/worker_device.h \
+	src/transport/verbs/wr_id.h

@@ -1,12 +1,15 @@
 /* Opens and closes one device, on a context of its own. On the control thread, or its job thread.
  */
+#include "transport/verbs/adapter.h"
+
 #include <fcntl.h>
+#include <rdma/rdma_cma.h>
 #include <stdio.h>
 
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/worker_device.h"
 
 #define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
-#define WINDOW_MAX (2 * GIB) /* mlx5's limit, which no attribute gives */
+#define WINDOW_MAX (2 * GIB) /* for QUIRK_WINDOW_LIMIT */
 
 static struct window *adapter_take_window(struct device *device, unsigned worker)
 {
@@ -50,7 +53,6 @@ struct adapter *adapter_find(struct verbs *verbs, const char *name)
 	return NULL;
 }
 
-/* A NULL reason keeps the last one. */
 void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason)
 {
 	pthread_mutex_lock(&adapter->verbs->lock);
@@ -60,7 +62,7 @@ void adapter_set_state(struct adapter *adapter, enum adapter_state state, const 
 	pthread_mutex_unlock(&adapter->verbs->lock);
 }
 
-/* bnxt_re has windows only in the kernel, but its attributes claim them. */
+/* Allocates a window to find out whether the device has them: see QUIRK_CLAIMS_WINDOWS. */
 static bool adapter_probe_windows(const struct adapter *adapter)
 {
 	if (!(adapter->attr.orig_attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW))
@@ -79,6 +81,7 @@ static void adapter_learn_features(struct adapter *adapter)
 	const struct ibv_device_attr *attr = &adapter->attr.orig_attr;
 	const struct ibv_odp_caps *odp = &adapter->attr.odp_caps;
 
+	adapter->quirks = quirks_of_vendor(attr->vendor_id);
 	adapter->device.max_registration = attr->max_mr_size;
 	adapter->device.atomics = attr->atomic_cap != IBV_ATOMIC_NONE;
 	adapter->has_windows = adapter_probe_windows(adapter);
@@ -167,10 +170,6 @@ static int adapter_open_dummy_buffers(struct adapter *adapter)
 			   IBV_ACCESS_REMOTE_READ | binds);
 }
 
-/*
- * -ERANGE says that the configuration asks more than the device has. After any error, the caller
- * closes the adapter.
- */
 int adapter_open(struct adapter *adapter, struct ibv_device *device)
 {
 	int error = adapter_open_context(adapter, device);
@@ -188,7 +187,6 @@ int adapter_open(struct adapter *adapter, struct ibv_device *device)
 	return 0;
 }
 
-/* Its worker devices are closed already. The handles of registrations stay valid. */
 void adapter_close(struct adapter *adapter)
 {
 	pthread_rwlock_wrlock(&adapter->open);
@@ -249,7 +247,6 @@ static void adapter_released(struct mail *mail, uint32_t bits)
 				  NULL);
 }
 
-/* Takes a removal as far as it can go now. */
 void adapter_advance(struct adapter *adapter)
 {
 	if (adapter->verbs->closing)

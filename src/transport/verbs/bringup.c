@@ -2,7 +2,10 @@
  * Creates, connects and destroys lanes, on the control thread. The two ends agree on one of two
  * ways to connect: through rdma_cm (cm.c), or directly from their endpoints (direct.c).
  */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/bringup.h"
+
+#include "transport/verbs/cm.h"
+#include "transport/verbs/direct.h"
 
 static bool port_is_up(const struct adapter *adapter, const struct port *port)
 {
@@ -61,6 +64,6 @@ int verbs_connect(struct lane *generic, const struct endpoint *remote, int socke
 
 	if (error)
 		return error;
-	lane->stage = VERBS_LANE_CONNECTING;
+	verbs_lane_set_stage(lane, VERBS_LANE_CONNECTING);
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }

@@ -2,9 +2,13 @@
  * Bring-up through rdma_cm, on the control thread. It finds the path and swaps the PSNs, but its
  * ids have no QP: librdmacm's contexts are shared by the whole process, and haul uses its own.
  */
-#include <openssl/crypto.h>
+#include "transport/verbs/cm.h"
 
-#include "transport/verbs/verbs.h"
+#include <openssl/crypto.h>
+#include <rdma/rdma_cma.h>
+
+#include "base/clock.h"
+#include "transport/verbs/qp.h"
 
 #define BACKLOG 1024
 #define EVENTS_PER_TURN 64
@@ -265,7 +269,6 @@ static int cm_listen(struct verbs *verbs, struct adapter_port *port)
 	return 0;
 }
 
-/* Makes a new lane ready for rdma_cm, or says why it cannot use it. */
 int cm_prepare(struct verbs_lane *lane)
 {
 	struct verbs *verbs = verbs_of_lane(lane);
@@ -289,8 +292,8 @@ int cm_connect(struct verbs_lane *lane)
 }
 
 /*
- * Once Soft-RoCE has been given an rdma_cm message for a link that is down, it sends no more, for
- * any process, until the device is made again. So the id's last word waits for the link.
+ * Destroying an id sends a message, which must not happen on a dead link if the driver has
+ * QUIRK_CM_DIES_WITH_LINK. Returns true if the port has taken the id, to destroy when it is up.
  */
 static bool cm_defer_destroy(struct verbs_lane *lane)
 {
@@ -298,7 +301,7 @@ static bool cm_defer_destroy(struct verbs_lane *lane)
 	struct port_bringup *bringup = &lane->port->bringup;
 	struct ibv_port_attr attr;
 
-	if (!is_soft_roce(adapter) || adapter->state != ADAPTER_LIVE ||
+	if (!(adapter->quirks & QUIRK_CM_DIES_WITH_LINK) || adapter->state != ADAPTER_LIVE ||
 	    ibv_query_port(adapter->context, lane->port->port.number, &attr) ||
 	    attr.state == IBV_PORT_ACTIVE)
 		return false;
@@ -312,7 +315,6 @@ static bool cm_defer_destroy(struct verbs_lane *lane)
 	return true;
 }
 
-/* Destroying a connected id tells the other end. */
 void cm_forget(struct verbs_lane *lane)
 {
 	list_remove(&lane->accepting);

@@ -1,5 +1,7 @@
 /* Polls a worker's CQs, and turns completions into progress of ledgers. On that worker. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/complete.h"
+
+#include "transport/verbs/lane.h"
 
 #define POLL_BATCH 32
 
@@ -75,7 +77,7 @@ static void cq_blame_slice(const struct verbs_lane *lane, struct slice *slice,
 	slice->error = -ESTALE;
 	/* A revoke can come between two packets, or between two slices that share the error. */
 	if (slice->length <= mtu_bytes(lane->attr.path_mtu) &&
-	    (!lane->vague_errors || (slice->scratch & ENDS_GROUP)))
+	    (!lane->blames_oldest || (slice->scratch & ENDS_GROUP)))
 		slice->flags |= SLICE_UNTOUCHED;
 }
 
@@ -119,7 +121,7 @@ static void cq_slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 /* Only the QP's number says whose fault a bad frame is. */
 static COLD void cq_refuse_frame(const struct worker_device *worker_device, const struct ibv_wc *wc)
 {
-	for (uint32_t slot = 0; slot < WORKER_DEVICE_LANES; slot++) {
+	for (uint32_t slot = 0; slot < TAG_SLOTS; slot++) {
 		struct verbs_lane *lane = worker_device->lanes[slot];
 
 		if (!lane || lane->local.qp_num != wc->qp_num)
@@ -211,7 +213,7 @@ static void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 	wc->imm_data = wc->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
 }
 
-/* No ibv_next_poll(): after one that finds nothing, Soft-RoCE's ibv_end_poll() wrecks the CQ. */
+/* Takes one entry for each ibv_start_poll(), to avoid QUIRK_NEXT_POLL_CORRUPTS. */
 static int cq_poll_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
 {
 	struct ibv_poll_cq_attr attr = { 0 };
@@ -258,11 +260,6 @@ static unsigned cq_wake_starved(struct worker_device *worker_device)
 	return count;
 }
 
-static bool binder_is_busy(const struct binder *binder)
-{
-	return !list_empty(&binder->posted) || !list_empty(&binder->waiting);
-}
-
 static unsigned worker_device_poll(struct worker_device *worker_device)
 {
 	struct ibv_wc wcs[POLL_BATCH];
@@ -296,7 +293,7 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 	}
 	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
 		count += worker_device_poll(worker_device);
-	if (unlikely(!list_empty(&worker->closing)))
+	if (unlikely(!list_empty(&worker->failed_windows)))
 		count += windows_finish(worker);
 	return count;
 }
@@ -320,5 +317,5 @@ bool verbs_arm(struct transport *transport, unsigned index)
 	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
 		if (!worker_device_arm(worker_device))
 			return false;
-	return list_empty(&worker->closing) && !mailbox_has_mail(&worker->mailbox);
+	return list_empty(&worker->failed_windows) && !mailbox_has_mail(&worker->mailbox);
 }

@@ -5,7 +5,10 @@
  * None of this sends a packet, so the dialling end then proves the path with a read, which only
  * the CQ's worker can see complete. The other end needs no proof: it waits for that one to attach.
  */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/direct.h"
+
+#include "transport/verbs/cm.h"
+#include "transport/verbs/qp.h"
 
 struct connecting {
 	struct job job;
@@ -66,7 +69,6 @@ int direct_connect(struct verbs_lane *lane)
 	return error;
 }
 
-/* Whether a lane may be destroyed now. If not, verbs_destroy() is called again when it may. */
 bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;

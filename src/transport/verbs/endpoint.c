@@ -1,6 +1,8 @@
 /* What the ends of a lane tell each other, and what they make of it. On the control thread. */
+#include "transport/verbs/endpoint.h"
+
 #include "base/thread.h"
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/cm.h"
 
 #define NUMBER_MASK 0xffffffU /* QP numbers and PSNs have 24 bits */
 
@@ -25,7 +27,7 @@ static void endpoint_wire(struct wire *wire, struct lane_end *end)
 	wire_u32(wire, &end->dummy_rkey);
 }
 
-/* A key that was set, and that rdma_cm would take from the route instead. Otherwise NULL. */
+/* rdma_cm takes these attributes from the route that it resolves. */
 const char *endpoint_direct_key(const struct config *config)
 {
 	static const char *const keys[] = { "gid_index",     "pkey_index", "mtu",

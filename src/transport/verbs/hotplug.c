@@ -1,12 +1,14 @@
 /*
- * Devices that come and go, and their events. On the control thread.
+ * Finds devices, and handles their asynchronous events. On the control thread.
  *
- * A driver that cannot cut its users off, such as Soft-RoCE, raises no DEVICE_FATAL, and holds up
- * the removal until every context is closed. So rdma_cm's word, or a device's absence from the
- * list, starts the same steps: see enum adapter_state.
+ * A driver with QUIRK_NO_FATAL_EVENT does not say that its device is being removed. So a removal
+ * also starts when rdma_cm reports it, or when a scan no longer finds the device.
  */
+#include "transport/verbs/hotplug.h"
+
+#include "base/clock.h"
 #include "memory/memory.h"
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/lane.h"
 
 #define SCAN_PERIOD (2 * SECOND)
 #define EVENTS_PER_TURN 64

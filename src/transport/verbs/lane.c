@@ -1,7 +1,11 @@
 /* A lane's life: made and connected on the control thread, attached and stopped by a worker. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/lane.h"
 
-/* Soft-RoCE never raises LAST_WQE_REACHED, and hardware is done long before this. */
+#include "base/clock.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/qp.h"
+
+/* For QUIRK_NO_LAST_WQE_EVENT. Hardware raises the event long before this. */
 #define LAST_WQE_WAIT (2 * MILLISECOND)
 
 static void verbs_lane_free(struct verbs_lane *lane)
@@ -62,8 +66,9 @@ void verbs_stop(struct lane *generic)
 }
 
 /*
- * Some devices drop a destroyed QP's completions, and with them the SRQ's buffers that it had
- * taken. So all that the QP added to the CQ must have been reaped. A busy CQ may never be empty.
+ * Whether all that the QP added to the CQ has been polled, so that destroying it loses no buffers
+ * of the SRQ (QUIRK_DROPS_COMPLETIONS). That is so once the QP is quiet, and the CQ has since been
+ * empty. A busy CQ may never be empty, so polling as many entries as it holds also counts.
  */
 static bool verbs_lane_receives_drained(struct verbs_lane *lane)
 {
@@ -93,14 +98,14 @@ bool verbs_drained(struct lane *generic)
 }
 
 /*
- * Soft-RoCE destroys a QP only once the host has let go of its packets, which takes seconds behind
- * an ARP request that nobody answers. A reset ends its work as surely, and verbs_destroy() follows.
+ * Makes sure that the QP touches no more memory. Where destroying it could hold up the worker, a
+ * reset does that just as surely, and verbs_lane_release() has the job thread destroy it.
  */
 static bool verbs_lane_end_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
 
-	if (lane->attached && is_soft_roce(lane->worker_device->adapter) &&
+	if (lane->attached && (lane->worker_device->adapter->quirks & QUIRK_SLOW_QP_DESTROY) &&
 	    !verb_failed(ibv_modify_qp(lane->qp, &reset, IBV_QP_STATE)))
 		return true;
 	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
@@ -149,13 +154,18 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 
 /* ---- On the control thread ---- */
 
+void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage)
+{
+	lane->stage = stage;
+}
+
 void verbs_lane_opened(struct verbs_lane *lane)
 {
 	struct transport_host *host = verbs_of_lane(lane)->host;
 
 	if (lane->stage != VERBS_LANE_CONNECTING)
 		return;
-	lane->stage = VERBS_LANE_OPEN;
+	verbs_lane_set_stage(lane, VERBS_LANE_OPEN);
 	lane->port->bringup.direct_works |= lane->direct;
 	host->opened(host, &lane->lane, 0);
 }
@@ -168,10 +178,9 @@ void verbs_lane_give_up(struct verbs_lane *lane)
 	if (lane->stage == VERBS_LANE_CONNECTING && lane->lane.spec.dials &&
 	    !(lane->direct && bringup->direct_works))
 		bringup->prefers_direct = !lane->direct;
-	lane->stage = VERBS_LANE_FAILED;
+	verbs_lane_set_stage(lane, VERBS_LANE_FAILED);
 }
 
-/* The words are in error_text(). The lane may be destroyed by the time that this returns. */
 void verbs_lane_lost(struct verbs_lane *lane, int error)
 {
 	struct transport_host *host = verbs_of_lane(lane)->host;
@@ -202,14 +211,14 @@ static int verbs_lane_take_tag(struct verbs_lane *lane)
 {
 	uint16_t *generations = lane->worker_device->generations;
 
-	for (uint32_t slot = 0; slot < WORKER_DEVICE_LANES; slot++) {
+	for (uint32_t slot = 0; slot < TAG_SLOTS; slot++) {
 		if (generations[slot] % 2 == 0) {
 			lane->tag = (uint32_t)++generations[slot] << TAG_SLOT_BITS | slot;
 			return 0;
 		}
 	}
 	return fail(-EUSERS, "a worker has at most %u lanes on a device; use more workers",
-		    WORKER_DEVICE_LANES);
+		    TAG_SLOTS);
 }
 
 int verbs_lane_create_qp(struct verbs_lane *lane)
@@ -259,9 +268,8 @@ struct verbs_lane *verbs_lane_new(struct worker_device *worker_device, const str
 	lane->worker_device = worker_device;
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
-	lane->doubts_reads = is_soft_roce(adapter);
-	lane->vague_errors =
-		!is_soft_roce(adapter) && adapter->attr.orig_attr.vendor_id != VENDOR_MELLANOX;
+	lane->false_read_success = adapter->quirks & QUIRK_FALSE_READ_SUCCESS;
+	lane->blames_oldest = adapter->quirks & QUIRK_BLAMES_OLDEST;
 	list_init(&lane->starved);
 	list_init(&lane->accepting);
 	mail_init(&lane->to_worker, verbs_lane_worker_mail);

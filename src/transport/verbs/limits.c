@@ -1,7 +1,9 @@
 /* Holds the configuration against what a device can do, as it opens. On the control thread. */
+#include "transport/verbs/limits.h"
+
 #include <inttypes.h>
 
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/qp.h"
 
 /* Queues are pinned, and memlock is often 8 MiB, so the defaults are modest. */
 #define CQ_DEPTH 8191
@@ -81,7 +83,8 @@ static bool limits_qp_fits(const struct adapter *adapter, struct ibv_cq *cq, uin
 
 	if (qp)
 		(void)ibv_destroy_qp(qp);
-	return qp && init.cap.max_inline_data >= inline_size; /* hns gives less, and succeeds */
+	/* A driver with QUIRK_SHORT_INLINE gives less than was asked for. */
+	return qp && init.cap.max_inline_data >= inline_size;
 }
 
 /* The most, up to `wanted`, that a QP can send inline. 0 is known to fit. */
@@ -96,7 +99,6 @@ static uint32_t limits_find_inline_size(const struct adapter *adapter, struct ib
 	return fits;
 }
 
-/* No attribute gives the inline size, or says whether there is ibv_wr_*(). */
 int limits_try(struct adapter *adapter)
 {
 	const struct config *config = adapter->verbs->config;

@@ -1,11 +1,14 @@
 /* What each port is like now: its state, GID and address. On the control thread, but
  * port_describe(). */
+#include "transport/verbs/port.h"
+
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if_arp.h>
 #include <netpacket/packet.h>
+#include <rdma/rdma_cma.h>
 
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/adapter.h"
 
 #define HOST_IPS_MAX 256
 #define IPOIB_ADDRESS_SIZE 20 /* a QP number, then the port's GID */
@@ -315,7 +318,6 @@ static void port_destroy_deferred_ids(struct adapter_port *port)
 	}
 }
 
-/* Destroys those of an adapter's ids that no lane has. */
 void ports_destroy_ids(struct adapter *adapter)
 {
 	for (unsigned i = 0; i < adapter->port_count; i++) {
@@ -334,8 +336,8 @@ static bool port_refresh(struct adapter *adapter, uint8_t number)
 	const bool changed = now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
 			     memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0;
 
-	/* rdma_cm may not have survived: see park(). */
-	if (port->port.up && !now.port.up && is_soft_roce(adapter))
+	/* Any process may have sent an rdma_cm message on the dead link, so stop using rdma_cm. */
+	if (port->port.up && !now.port.up && (adapter->quirks & QUIRK_CM_DIES_WITH_LINK))
 		now.bringup.prefers_direct = now.bringup.direct_works = true;
 	pthread_mutex_lock(&adapter->verbs->lock);
 	*port = now;

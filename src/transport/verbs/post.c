@@ -5,7 +5,7 @@
  * Where a slice needs a READ behind it, the next signaled WR is that READ, so a successful
  * completion always means that everything up to it is done.
  */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/post.h"
 
 /* A chain ends here: its doorbell is cheap beside the bytes, and the lane's window keeps moving. */
 #define SIGNAL_BYTES (64 * KIB)
@@ -100,7 +100,7 @@ static inline void chain_build_extended(struct ibv_qp_ex *qp, const struct ibv_s
 	const struct ibv_sge *sge = wr->sg_list;
 
 	qp->wr_id = wr->wr_id;
-	qp->wr_flags = wr->send_flags; /* Soft-RoCE needs IBV_SEND_INLINE here too */
+	qp->wr_flags = wr->send_flags; /* with IBV_SEND_INLINE, for QUIRK_INLINE_NEEDS_FLAG */
 	if (likely(wr->opcode == IBV_WR_RDMA_WRITE))
 		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
 	else if (wr->opcode == IBV_WR_RDMA_READ)
@@ -120,8 +120,9 @@ static inline void chain_build_extended(struct ibv_qp_ex *qp, const struct ibv_s
 }
 
 /*
- * ibv_wr_*() wants a WR's flags first, and the tail is not known until now. It gets only chains
- * with one piece to each WR: Soft-RoCE's ibv_wr_set_sge_list() adds the lengths up wrongly.
+ * The chain is built as struct ibv_send_wr even for ibv_wr_*(), which needs a WR's flags first,
+ * because only now is it known which WR is last and so signaled. A chain goes through ibv_wr_*()
+ * only if each WR has one SGE, to avoid QUIRK_SGE_LIST_WRONG_LENGTH.
  */
 static int chain_post(const struct verbs_lane *lane, struct ibv_send_wr *first,
 		      struct ibv_send_wr *last)
@@ -145,8 +146,9 @@ static int chain_post(const struct verbs_lane *lane, struct ibv_send_wr *first,
 }
 
 /*
- * The counts leave a device no cause to refuse. If it does, any part of the chain may have been
- * queued, whatever bad_wr says, so the lane ends and all of it is in doubt.
+ * The lane keeps within the QP's limits, so the device has no reason to refuse a chain. If it does,
+ * any of the WRs may have been queued (QUIRK_NO_BAD_WR). The lane then fails, and all of them are
+ * in doubt.
  */
 static void chain_ring_doorbell(struct verbs_lane *lane)
 {
@@ -176,13 +178,12 @@ void verbs_flush(struct lane *generic)
 }
 
 /*
- * irdma and bnxt_re pin an error on the first WR since the last completion, whichever caused it.
- * On devices not known to do better, WRs that share a completion also share a key, so that only a
- * stale ticket is blamed.
+ * With QUIRK_BLAMES_OLDEST, ends the chain whenever the rkey changes. WRs that share a completion
+ * then share a key, so an access error is blamed only on a slice whose ticket really is stale.
  */
 static inline void chain_switch_key(struct verbs_lane *lane, uint64_t key)
 {
-	if (likely(!lane->vague_errors) || key == lane->key)
+	if (likely(!lane->blames_oldest) || key == lane->key)
 		return;
 	lane->key = key;
 	if (lane->next_wr != lane->chain)
@@ -368,7 +369,7 @@ static const struct burst_slice *chain_add_burst(struct verbs_lane *lane, const 
 	lane->lane.ledger.tail = ledger.tail;
 	lane->next_wr = wr;
 	lane->next_sge = sge;
-	if (kind == SLICE_READ && lane->doubts_reads)
+	if (kind == SLICE_READ && lane->false_read_success)
 		chain_owe_read(lane);
 	chain_added(lane, (uint32_t)(next - first), bytes - lane->unsignaled_bytes);
 	return next;

@@ -1,5 +1,5 @@
 /* Makes QPs and takes them to RTS: a lane's off its worker, and a loopback on it. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/qp.h"
 
 #define ACK_TIMEOUT 14 /* 67 ms a try, where rdma_cm on RoCE would take 2 s */
 #define RETRY_COUNT 7
@@ -15,7 +15,6 @@
 	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |                    \
 	 IBV_QP_MAX_QP_RD_ATOMIC)
 
-/* Returns NULL with errno set. Otherwise init->cap is what the device gave. */
 struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
 			 struct ibv_qp_init_attr *init, bool wr_api)
 {
@@ -44,7 +43,6 @@ struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
 	return qp;
 }
 
-/* Unlike a reset, this leaves the CQ alone, so any thread may do it. */
 void qp_stop(struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
@@ -79,7 +77,6 @@ static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct 
 	return 0;
 }
 
-/* `route` has the port, P_Key, address vector, MTU and PSNs. */
 int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 {
 	const struct adapter *adapter = lane->worker_device->adapter;

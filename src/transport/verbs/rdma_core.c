@@ -1,9 +1,8 @@
 /* Puts rdma-core's event descriptors in a poller. Any thread. */
+#include "transport/verbs/rdma_core.h"
+
 #include <fcntl.h>
 
-#include "transport/verbs/verbs.h"
-
-/* rdma-core's descriptors block, and a handler must not. */
 int verbs_watch(struct poller *poller, struct watch *watch)
 {
 	const int flags = fcntl(watch->fd, F_GETFL);

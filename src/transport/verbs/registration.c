@@ -1,11 +1,12 @@
 /* Registration, of the engine's memory and of the transport's own buffers. Any thread. */
+#include "transport/verbs/registration.h"
+
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/adapter.h"
 
-/* Words errno, after a verb that pins memory. */
 int fail_pinning(const struct adapter *adapter, const char *what)
 {
 	const char *name = adapter->device.name;

@@ -1,6 +1,14 @@
 /* The verbs transport's table, and its opening and closing, when no other thread runs. */
+#include "transport/verbs/transport.h"
+
+#include <rdma/rdma_cma.h>
+
 #include "transport/transports.h"
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/bringup.h"
+#include "transport/verbs/complete.h"
+#include "transport/verbs/hotplug.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/qp.h"
 
 static void verbs_mail_ready(struct watch *watch, uint32_t events)
 {
@@ -83,7 +91,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 		mailbox_init(&worker->mailbox, host->workers[i]);
 		list_init(&worker->worker_devices);
 		list_init(&worker->windows);
-		list_init(&worker->closing);
+		list_init(&worker->failed_windows);
 	}
 }
 

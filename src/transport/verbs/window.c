@@ -3,7 +3,10 @@
  * and never wait for a peer. A window whose bind goes wrong is deallocated, which closes it
  * whatever state it was left in.
  */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/window.h"
+
+#include "base/clock.h"
+#include "transport/verbs/qp.h"
 
 /* A key has 8 bits to change, so even one grant at a time should go round many windows. */
 #define WINDOW_BATCH 32
@@ -42,7 +45,7 @@ static bool window_deallocate(struct verbs_window *window)
 static void window_fail(struct verbs_window *window)
 {
 	list_remove(&window->node);
-	list_append(&window->worker->closing, &window->node);
+	list_append(&window->worker->failed_windows, &window->node);
 }
 
 static bool binder_open(struct worker_device *worker_device)
@@ -154,13 +157,13 @@ void binder_close(struct worker_device *worker_device)
 		window_free(window);
 }
 
-/* Calls done() for binds that failed. An unbind has succeeded all the same. */
+/* An unbind that failed reports success, because deallocating the window has closed it. */
 unsigned windows_finish(struct verbs_worker *worker)
 {
 	struct list batch;
 	unsigned count = 0;
 
-	list_take(&batch, &worker->closing);
+	list_take(&batch, &worker->failed_windows);
 	for (; !list_empty(&batch); count++) {
 		struct verbs_window *window = list_first(&batch, struct verbs_window, node);
 
@@ -236,7 +239,7 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 		window->bind.mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 					       (rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
 	} else {
-		/* No length is what unbinds, but Soft-RoCE still wants an MR. */
+		/* A length of 0 unbinds. The MR is only for QUIRK_UNBIND_NEEDS_MR. */
 		window->bind.mr = adapter->dummy_source.mr;
 		window->bind.addr = (uintptr_t)adapter->dummy_source.bytes;
 	}

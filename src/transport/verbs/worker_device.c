@@ -2,9 +2,11 @@
  * What one worker has on one device: a CQ, and an SRQ with its buffers. Whichever thread first
  * needs a worker device makes it, and its worker closes it.
  */
+#include "transport/verbs/worker_device.h"
+
 #include <unistd.h>
 
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/lane.h"
 
 static void worker_device_cq_event(struct watch *watch, uint32_t events)
 {
@@ -57,7 +59,7 @@ static int worker_device_open_cq(struct worker_device *worker_device)
 		attr.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 		attr.parent_domain = worker_device->pd;
 	}
-	/* Not on irdma, which has no ibv_wr_*(), and whose extended CQ calls a receive a send. */
+	/* irdma has no ibv_wr_*(), so this test also avoids its QUIRK_CQ_EX_WRONG_OPCODE. */
 	if (adapter->wr_api)
 		worker_device->cq_ex = ibv_create_cq_ex(context, &attr);
 	worker_device->cq = worker_device->cq_ex
@@ -84,7 +86,6 @@ static void worker_device_free(struct worker_device *worker_device)
 	free(worker_device);
 }
 
-/* Its lanes are gone. */
 void worker_device_close(struct worker_device *worker_device)
 {
 	struct adapter *adapter = worker_device->adapter;
@@ -175,7 +176,6 @@ int worker_device_get(struct adapter *adapter, unsigned worker,
 	return error;
 }
 
-/* For these two, `lane` is NULL for a buffer of the SRQ. */
 uint8_t *worker_device_frame(const struct worker_device *worker_device,
 			     const struct verbs_lane *lane, uint32_t index)
 {
@@ -204,7 +204,6 @@ int worker_device_post_receive(struct worker_device *worker_device, struct verbs
 	return 0;
 }
 
-/* On the control thread. The worker has no use for the SRQ until a lane reaches it. */
 int worker_device_open_srq(struct worker_device *worker_device)
 {
 	struct adapter *adapter = worker_device->adapter;

@@ -1,0 +1,38 @@
+/* What the two ends of a lane tell each other before they connect. On the control thread. */
+#pragma once
+
+#include "lane/transport.h"
+#include "transport/verbs/rdma_core.h"
+
+struct verbs_lane;
+
+enum bringup_bits {
+	CAN_CM = 1 << 0,
+	CAN_DIRECT = 1 << 1,
+	PREFERS_DIRECT = 1 << 2
+};
+
+/* One end of a lane: its struct endpoint, decoded. */
+struct lane_end {
+	uint8_t bringup;  /* enum bringup_bits */
+	uint16_t cm_port; /* where an accepting end listens */
+	uint32_t qp_num, psn;
+	uint16_t lid;
+	union ibv_gid gid;
+	bool infiniband, needs_grh;
+	uint8_t mtu; /* enum ibv_mtu */
+	uint8_t reads_out, reads_in;
+	uint32_t max_message, max_frames;
+	uint32_t tag;           /* frames for this end carry it as their immediate data */
+	uint64_t dummy_address; /* for dummy READs from this end */
+	uint32_t dummy_rkey;
+};
+
+/* Fills in lane->local, and encodes it. */
+int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint);
+
+/* Decodes and checks lane->remote, and chooses the lane's limits and its way of connecting. */
+int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint);
+
+/* The name of a key that is set and that only direct bring-up can honour, or NULL. */
+const char *endpoint_direct_key(const struct config *config);

@@ -1,0 +1,139 @@
+/* A lane over a reliable connected QP. Each entry of its ledger is one work request (WR). */
+#pragma once
+
+#include "transport/verbs/endpoint.h"
+#include "transport/verbs/worker_device.h"
+
+/* The bounce ring holds frames, the results of atomics, and slices of unregistered memory. */
+#define BOUNCE_SIZE ((uint32_t)(32 * KIB))
+#define BOUNCE_ALIGN 64U
+#define ATOMIC_SIZE 8U
+
+/* The low bits of a slice's `scratch`. The rest is where its bytes end in the bounce ring. */
+enum scratch_bits {
+	BOUNCE_HELD = 1 << 0,   /* the slice has bytes in the ring */
+	BOUNCE_RESULT = 1 << 1, /* they are copied to its `buf` when it completes */
+	ENDS_GROUP = 1 << 2     /* no later slice shares its completion */
+};
+
+/* How far the control thread has got with a lane. */
+enum verbs_lane_stage {
+	VERBS_LANE_CREATED,    /* waits for the other end's endpoint */
+	VERBS_LANE_CONNECTING, /* the engine waits for opened() */
+	VERBS_LANE_OPEN,       /* the engine may give it to its worker */
+	VERBS_LANE_FAILED      /* lost, or being destroyed. The engine hears no more of it */
+};
+
+/* The bits of a lane's `to_worker`. Both are for a lane that has not been attached. */
+enum lane_request {
+	LANE_PROBE = 1 << 0,  /* post a dummy READ, to test the path */
+	LANE_DESTROY = 1 << 1 /* destroy the QP, and free the lane */
+};
+
+struct verbs_lane {
+	struct lane lane;
+
+	/* ---- The control thread sets these first. Then they are the worker's ---- */
+	struct worker_device *worker_device;
+	struct ibv_qp *qp;
+	struct ibv_qp_ex *qp_ex; /* the same QP, if it takes ibv_wr_*() */
+	uint32_t tag;            /* see wr_id.h */
+	uint32_t depth;          /* the most WRs outstanding; 0 while nothing may be posted */
+	uint32_t inline_size;
+	bool false_read_success; /* the adapter's quirks of these names, close at hand */
+	bool blames_oldest;
+
+	/* ---- The worker's: posting ---- */
+	uint64_t key; /* the last WR's rkey, if `blames_oldest` */
+	/* The WRs that wait for the doorbell, the next free one, and where the chain must end. */
+	struct ibv_send_wr *chain, *next_wr, *chain_full;
+	struct ibv_sge *sges, *next_sge, *sges_full; /* the same for their SGEs */
+	uint32_t until_signal;                       /* WRs until the next signaled one */
+	uint64_t unsignaled_bytes;
+	bool owes_read; /* the next signaled WR is a trailing READ, whose CQ entry is reserved */
+	int post_error; /* for flush() to report */
+
+	/* ---- The worker's: completing ---- */
+	uint32_t polled; /* like ledger.done, but failed WRs advance it too */
+	bool stuck;      /* after an error, ledger.done goes no further */
+	bool probing, attached, stopped;
+	struct list starved; /* in the worker device's list */
+
+	struct buffer bounce; /* the ring of BOUNCE_SIZE, and then the lane's own receive buffers */
+	uint32_t bounce_head, bounce_tail;
+	uint32_t receives; /* how many of those there are; 0 with an SRQ */
+
+	/* ---- The worker's: draining ---- */
+	uint64_t stopped_at;
+	uint32_t expected;      /* the value of `polled` once every WR has been flushed */
+	uint32_t quiet_emptied; /* the worker device's `emptied` and `polled`, when `quiet` was set
+				 */
+	uint32_t quiet_polled;
+	bool quiet; /* the QP will add nothing more to the CQ */
+
+	/* ---- Between the two threads ---- */
+	_Atomic bool last_wqe; /* the control thread has seen IBV_EVENT_QP_LAST_WQE_REACHED */
+	struct mail to_worker, to_control;
+	enum ibv_wc_status probe_status; /* travels with `to_control` */
+
+	/* ---- The control thread's. Once it is connected, the worker may read them ---- */
+	struct adapter_port *port;
+	struct lane_end local, remote;
+	enum verbs_lane_stage stage;
+	bool direct; /* it connects without rdma_cm */
+	struct rdma_cm_id *id;
+	struct list accepting;         /* in the transport's list */
+	struct connecting *connecting; /* while the connector thread has the QP */
+	struct job destroy_job;        /* for a QP that its worker has only reset */
+	struct ibv_qp_attr attr;       /* read back from the connected QP */
+};
+
+static inline struct verbs_lane *verbs_lane_of(struct lane *lane)
+{
+	return container_of(lane, struct verbs_lane, lane);
+}
+
+static inline struct verbs *verbs_of_lane(const struct verbs_lane *lane)
+{
+	return lane->worker_device->adapter->verbs;
+}
+
+/*
+ * Whether a slice is done only when a dummy READ behind it has succeeded. A write's own completion
+ * shows that the remote NIC has the bytes, and the READ shows that the remote CPU can see them. For
+ * a read, see QUIRK_FALSE_READ_SUCCESS.
+ */
+static inline bool needs_trailing_read(const struct verbs_lane *lane, const struct slice *slice)
+{
+	return slice->kind == SLICE_READ ? lane->false_read_success : slice->flags & SLICE_VISIBLE;
+}
+
+/* ---- On the control thread ---- */
+
+/* NULL if there is no memory. Otherwise verbs_lane_release() must follow, even after an error. */
+struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
+				  const struct lane_spec *spec);
+int verbs_lane_create_qp(struct verbs_lane *lane);
+
+void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage);
+
+/* These two tell the engine, which may destroy the lane before they return. */
+void verbs_lane_opened(struct verbs_lane *lane);
+void verbs_lane_lost(struct verbs_lane *lane, int error); /* the reason is in error_text() */
+
+/* Marks the lane as failed, and does not tell the engine. */
+void verbs_lane_give_up(struct verbs_lane *lane);
+
+/* Frees a failed lane that bring-up has finished with. Another thread may complete the job. */
+void verbs_lane_release(struct verbs_lane *lane);
+
+/* ---- On the worker ---- */
+
+/* As in struct transport_ops. */
+int verbs_attach(struct lane *generic);
+void verbs_stop(struct lane *generic);
+bool verbs_drained(struct lane *generic);
+bool verbs_detach(struct lane *generic);
+
+/* Sends the result of LANE_PROBE to the control thread. */
+void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);

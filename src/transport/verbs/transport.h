@@ -1,0 +1,64 @@
+/*
+ * The verbs transport, which is the only user of rdma-core. Start reading here.
+ *
+ *   verbs                the transport of one engine
+ *     adapter            an RDMA device: its context and protection domain
+ *       port
+ *       registration     a memory region
+ *       worker_device    what one worker has on the device: a CQ and an SRQ
+ *         lane           a reliable connected QP
+ *         window         a memory window
+ *
+ * The control thread creates and connects a lane's QP. The CQ may have no lock, so only its worker
+ * posts, polls, or destroys the QP: a provider cleans the CQ when it destroys one. The two threads
+ * talk by mail, and each struct says which of them owns each field.
+ *
+ * quirks.h lists what drivers get wrong.
+ */
+#pragma once
+
+#include "base/job.h"
+#include "lane/transport.h"
+
+/* The transport's state on one worker, for all devices. Other threads only post mail to it. */
+struct verbs_worker {
+	_Alignas(CACHE_LINE) struct mailbox mailbox;
+	struct list worker_devices; /* those that the worker polls */
+	struct list windows;        /* all of them. A window may outlive its worker device */
+	struct list failed_windows; /* those whose bind failed, until done() has been called */
+};
+
+struct verbs {
+	/* ---- Fixed once the transport is open ---- */
+	struct transport transport;
+	struct transport_host *host;
+	const struct config *config;
+
+	/* ---- The control thread's ---- */
+
+	/* Lets other threads read `adapters`, and each adapter's state, reason and ports. */
+	pthread_mutex_t lock;
+	struct list adapters;
+	uint32_t epoch; /* of the newest adapter */
+	uint64_t next_scan;
+	bool closing;
+
+	struct job_thread job_thread; /* adds and releases devices, and destroys slow QPs */
+	struct job_thread connector;  /* takes QPs to RTS, for direct bring-up */
+
+	struct mailbox mailbox;    /* any thread may post to it */
+	struct poller mail_poller; /* the mailbox's, nested in the control thread's poller */
+	struct watch mail_watch;
+
+	struct rdma_event_channel *cm; /* NULL until a lane needs rdma_cm */
+	struct watch cm_watch;
+	struct list accepting; /* lanes that wait for a connection request */
+
+	/* ---- Each is its worker's ---- */
+	struct verbs_worker workers[];
+};
+
+static inline struct verbs *verbs_of(struct transport *transport)
+{
+	return container_of(transport, struct verbs, transport);
+}
