@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/assert.h"
 #include "base/error.h"
 
 static void poller_bell_rang(struct watch *bell, uint32_t events)
@@ -69,6 +70,7 @@ void poller_ring(struct poller *poller)
 
 int poller_dispatch(struct poller *poller, int timeout_ms)
 {
+	ASSERT(poller->count == 0); /* or a handler has called it */
 	const int count = epoll_wait(poller->fd, poller->events, POLLER_BATCH, timeout_ms);
 
 	if (count <= 0)

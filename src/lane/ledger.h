@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/assert.h"
 #include "base/util.h"
 
 enum slice_kind {
@@ -64,6 +65,13 @@ static inline uint32_t ledger_count(const struct ledger *ledger)
 	return ledger->tail - ledger->head;
 }
 
+/* Whether head <= done <= tail, and the slices fit. For assertions. */
+static inline bool ledger_is_valid(const struct ledger *ledger)
+{
+	return ledger->done - ledger->head <= ledger_count(ledger) &&
+	       ledger_count(ledger) <= ledger->mask + 1;
+}
+
 /* Whether a slice has been posted and is not yet done. */
 static inline bool ledger_awaits(const struct ledger *ledger, uint32_t number)
 {
@@ -74,6 +82,7 @@ static inline struct slice *ledger_push(struct ledger *ledger, const struct slic
 {
 	struct slice *entry = ledger_at(ledger, ledger->tail++);
 
+	ASSERT(ledger_is_valid(ledger));
 	*entry = *slice;
 	return entry;
 }

@@ -21,6 +21,8 @@ static void pages_flip(struct chunk *chunk, const void *base, size_t length)
 {
 	size_t page = chunk_offset(chunk, base) / CHUNK_PAGE;
 
+	ASSERT((uintptr_t)base % CHUNK_PAGE == 0 && length % CHUNK_PAGE == 0);
+	ASSERT(region_contains(&chunk->region, base, length));
 	for (size_t left = length / CHUNK_PAGE, count; left; left -= count, page += count) {
 		count = MIN(left, WORD_BITS - page % WORD_BITS);
 		chunk->taken[page / WORD_BITS] ^= UINT64_MAX >> (WORD_BITS - count)

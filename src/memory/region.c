@@ -46,6 +46,7 @@ static struct haul_region *region_overlapping(const struct region_table *table, 
 
 static bool region_hold(struct haul_region *region, unsigned stripe)
 {
+	ASSERT(stripe < REGION_STRIPES);
 	atomic_fetch_add(&region->users[stripe].count, 1);
 	if (likely(!atomic_load(&region->closing)))
 		return true;

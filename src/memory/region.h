@@ -55,8 +55,11 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 
 static inline void region_put(struct haul_region *region, unsigned stripe)
 {
-	if (region->kind == REGION_CALLER || region->kind == REGION_DMABUF)
-		atomic_fetch_sub_explicit(&region->users[stripe].count, 1, memory_order_release);
+	if (region->kind != REGION_CALLER && region->kind != REGION_DMABUF)
+		return;
+	ASSERT(load_relaxed(&region->users[stripe].count) > 0);
+	/* Pairs with region_in_use(). */
+	atomic_fetch_sub_explicit(&region->users[stripe].count, 1, memory_order_release);
 }
 
 /* These block. The first three are the public calls of like names. */

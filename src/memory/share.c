@@ -23,6 +23,12 @@ static uint64_t share_open_state(uint64_t id)
 	return (id - share_slot(id)) | OPEN;
 }
 
+/* Whether the share is closed, no thread is inside it, and no device can reach it. */
+static bool share_is_revoked(const struct haul_share *share)
+{
+	return !(load_relaxed(&share->state) & (OPEN | INSIDE)) && !share->is_registered;
+}
+
 static struct haul_share *shares_at(const struct shares *shares, uint32_t slot)
 {
 	struct haul_share *block = load_acquire(&shares->blocks[slot / SHARES_PER_BLOCK]);
@@ -72,6 +78,7 @@ void share_delete(struct haul_share *share)
 {
 	struct shares *shares = &share->memory->shares;
 
+	ASSERT(share_is_revoked(share) && !load_relaxed(&share->base));
 	pthread_mutex_lock(&shares->lock);
 	share->next_free = shares->free;
 	shares->free = share;
@@ -136,6 +143,7 @@ static int share_hold_range(struct haul_share *share, void *base, uint64_t lengt
 int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
 	       uint64_t holder)
 {
+	ASSERT(share_is_revoked(share) && !load_relaxed(&share->base));
 	if (holder && rights & HAUL_ATOMIC_NIC)
 		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
 	const int error = length ? share_hold_range(share, base, length, rights) : 0;
@@ -173,6 +181,7 @@ void share_clear(struct haul_share *share)
 	struct haul_region *region = share->region;
 	const char *base = load_relaxed(&share->base);
 
+	ASSERT(share_is_revoked(share));
 	/* Pairs with arena_free(), which looks at the count of starts and then at the bases. */
 	store_release(&share->base, NULL);
 	share->region = NULL;
@@ -231,6 +240,7 @@ int share_register(struct haul_share *share)
 	struct registration_request *request = &share->registered.request;
 	const struct haul_region *region = share->region;
 
+	ASSERT(!share->is_registered);
 	if (!share->length)
 		return 0;
 	*request = (struct registration_request){ .base = share->base,
@@ -332,6 +342,7 @@ int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t r
 
 void share_leave(struct haul_share *share)
 {
+	ASSERT(load_relaxed(&share->state) & INSIDE);
 	atomic_fetch_sub_explicit(&share->state, 1, memory_order_release);
 }
 

@@ -124,6 +124,7 @@ static bool shm_doze(struct shm_lane *lane)
 	const bool wants_room = stream_has_output(&lane->stream);
 	const uint8_t *bytes;
 
+	ASSERT(lane->state == SHM_AWAKE);
 	list_remove(&lane->awake);
 	lane->state = SHM_DOZING;
 	lane->worker->dozing++;
@@ -238,6 +239,7 @@ static int shm_attach(struct lane *generic)
 {
 	struct shm_lane *lane = shm_lane_of(generic);
 
+	ASSERT(lane->state == SHM_OFF);
 	lane->state = SHM_AWAKE;
 	list_append(&lane->worker->awake, &lane->awake);
 	lane->watch.ready = shm_doorbell_rang;
@@ -324,6 +326,7 @@ static void shm_stop(struct lane *generic)
 
 static bool shm_detach(struct lane *generic)
 {
+	ASSERT(shm_lane_of(generic)->state == SHM_OFF);
 	mappings_clear(&shm_lane_of(generic)->mappings);
 	return true;
 }

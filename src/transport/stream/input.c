@@ -5,6 +5,7 @@ static void stream_owe(struct stream *stream, struct answer answer)
 {
 	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
 
+	ASSERT(stream->owed < stream->window);
 	if (answer.type == PACKET_DONE && stream->owed && last->type == PACKET_DONE)
 		last->value++;
 	else

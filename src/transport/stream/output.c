@@ -50,6 +50,7 @@ static void output_append_payload(struct stream *stream, struct reference payloa
 	struct output *out = &stream->out;
 
 	if (payload.length > stream->pipe->copied_max) {
+		ASSERT(out->references_used < STREAM_REFERENCES);
 		payload.at = out->used;
 		out->references[out->references_used++] = payload;
 	} else if (payload.length) {
@@ -125,6 +126,7 @@ int stream_send(struct lane *lane, const void *header, uint32_t header_length, c
 	struct stream *stream = stream_of(lane);
 	const uint32_t length = header_length + payload_length;
 
+	ASSERT(header_length > 0 && length <= FRAME_MAX);
 	if (!output_admit(stream, PACKET_PREFIX + length, 0))
 		return -EAGAIN;
 	uint8_t *packet = output_append(&stream->out, PACKET_PREFIX + length);
@@ -255,6 +257,7 @@ static size_t output_write_once(struct stream *stream)
 	const size_t room = stream->pipe->room(stream);
 	struct gather gather;
 
+	ASSERT(stream->out.used <= stream->pipe->output_size);
 	if (!room)
 		return 0;
 	gather_output(stream, &gather, MIN(room, FLUSH_BUDGET));
@@ -277,6 +280,7 @@ bool stream_flush(struct stream *stream)
 	bool relieved = false;
 	size_t total = 0;
 
+	ASSERT(!stream->inside);
 	if (!stream_has_output(stream))
 		return false;
 	output_append_answers(stream);

@@ -90,6 +90,7 @@ void stream_end_input(struct stream *stream)
 {
 	struct lane *lane = &stream->lane;
 
+	ASSERT(ledger_is_valid(&lane->ledger));
 	stream_leave(stream);
 	if (stream->reported == lane->ledger.done)
 		return;

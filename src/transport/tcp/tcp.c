@@ -230,6 +230,7 @@ static void tcp_stop(struct lane *generic)
 
 static bool tcp_detach(struct lane *generic)
 {
+	ASSERT(tcp_lane_of(generic)->stream.ended);
 	tcp_lane_of(generic)->worker->lanes--;
 	return true;
 }

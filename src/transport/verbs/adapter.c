@@ -11,6 +11,17 @@
 #define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
 #define WINDOW_MAX (2 * GIB) /* for QUIRK_WINDOW_LIMIT */
 
+static const uint32_t adapter_moves[] = {
+	[ADAPTER_DECLINED] =
+		STATE(ADAPTER_DECLINED) | STATE(ADAPTER_JOINING) | STATE(ADAPTER_LEAVING),
+	[ADAPTER_JOINING] = STATE(ADAPTER_LIVE) | STATE(ADAPTER_REMOVED),
+	[ADAPTER_LIVE] = STATE(ADAPTER_REMOVED),
+	[ADAPTER_REMOVED] = STATE(ADAPTER_LEAVING),
+	[ADAPTER_LEAVING] = STATE(ADAPTER_RELEASING),
+	[ADAPTER_RELEASING] = STATE(ADAPTER_DECLINED) | STATE(ADAPTER_GONE),
+	[ADAPTER_GONE] = 0,
+};
+
 static struct window *adapter_take_window(struct device *device, unsigned worker)
 {
 	struct worker_device *worker_device;
@@ -55,6 +66,7 @@ struct adapter *adapter_find(struct verbs *verbs, const char *name)
 
 void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason)
 {
+	ASSERT_MOVE(adapter_moves, adapter->state, state);
 	pthread_mutex_lock(&adapter->verbs->lock);
 	adapter->state = state;
 	if (reason)
@@ -187,8 +199,17 @@ int adapter_open(struct adapter *adapter, struct ibv_device *device)
 	return 0;
 }
 
+static bool adapter_has_worker_devices(const struct adapter *adapter)
+{
+	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
+		if (load_acquire(&adapter->worker_devices[i]))
+			return true;
+	return false;
+}
+
 void adapter_close(struct adapter *adapter)
 {
+	ASSERT(!adapter_has_worker_devices(adapter));
 	pthread_rwlock_wrlock(&adapter->open);
 	list_for_each (entry, &adapter->registrations, struct verbs_registration, node) {
 		if (entry->mr)
@@ -204,14 +225,6 @@ void adapter_close(struct adapter *adapter)
 	adapter->pd = NULL;
 	adapter->context = NULL;
 	pthread_rwlock_unlock(&adapter->open);
-}
-
-static bool adapter_has_worker_devices(const struct adapter *adapter)
-{
-	for (unsigned i = 0; i < adapter->verbs->config->workers; i++)
-		if (load_acquire(&adapter->worker_devices[i]))
-			return true;
-	return false;
 }
 
 /* Each worker device's worker clears its own entry, and only after this mail has reached it. */

@@ -62,6 +62,7 @@ static void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
 	if (ledger->done == end)
 		return;
 	ledger->done = end;
+	ASSERT(ledger_is_valid(ledger));
 	lane->lane.user->completed(&lane->lane);
 }
 
@@ -243,6 +244,9 @@ static void cq_found_empty(struct worker_device *worker_device)
 	worker_device->room_due = 0;
 	worker_device->receive_room_due = 0;
 	worker_device->binder.stale = false;
+	ASSERT((uint64_t)worker_device->room + worker_device->receive_room +
+		       worker_device->adapter->limits.bind_depth <=
+	       worker_device->adapter->limits.cq_depth);
 }
 
 static unsigned cq_wake_starved(struct worker_device *worker_device)

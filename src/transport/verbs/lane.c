@@ -8,8 +8,16 @@
 /* For QUIRK_NO_LAST_WQE_EVENT. Hardware raises the event long before this. */
 #define LAST_WQE_WAIT (2 * MILLISECOND)
 
+static const uint32_t stage_moves[] = {
+	[VERBS_LANE_CREATED] = STATE(VERBS_LANE_CONNECTING) | STATE(VERBS_LANE_FAILED),
+	[VERBS_LANE_CONNECTING] = STATE(VERBS_LANE_OPEN) | STATE(VERBS_LANE_FAILED),
+	[VERBS_LANE_OPEN] = STATE(VERBS_LANE_FAILED),
+	[VERBS_LANE_FAILED] = STATE(VERBS_LANE_FAILED),
+};
+
 static void verbs_lane_free(struct verbs_lane *lane)
 {
+	ASSERT(!lane->qp && list_empty(&lane->starved) && list_empty(&lane->accepting));
 	buffer_close(&lane->bounce);
 	ledger_fini(&lane->lane.ledger);
 	free(lane->chain);
@@ -35,6 +43,7 @@ int verbs_attach(struct lane *generic)
 	const uint32_t receives = adapter->srq ? 0 : adapter->limits.receive_depth;
 	int error = 0;
 
+	ASSERT(!lane->attached);
 	verbs_lane_enlist(lane);
 	lane->attached = true;
 	if (receives > worker_device->receive_room)
@@ -94,6 +103,7 @@ bool verbs_drained(struct lane *generic)
 	const bool flushed = lane->polled == lane->expected || lane->post_error ||
 			     load_relaxed(&generic->device->removed);
 
+	ASSERT(lane->stopped);
 	return verbs_lane_receives_drained(lane) && flushed;
 }
 
@@ -120,6 +130,7 @@ bool verbs_detach(struct lane *generic)
 	struct worker_device *worker_device = lane->worker_device;
 	struct verbs_lane **slot = &worker_device->lanes[tag_slot(lane->tag)];
 
+	ASSERT(lane->stopped || !lane->attached);
 	if (!verbs_lane_receives_drained(lane) || !verbs_lane_end_qp(lane))
 		return false;
 	if (*slot == lane)
@@ -156,6 +167,7 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 
 void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage)
 {
+	ASSERT_MOVE(stage_moves, lane->stage, stage);
 	lane->stage = stage;
 }
 
@@ -317,6 +329,8 @@ void verbs_lane_release(struct verbs_lane *lane)
 	struct worker_device *worker_device = lane->worker_device;
 	struct adapter *adapter = worker_device->adapter;
 
+	ASSERT(lane->stage == VERBS_LANE_FAILED && !lane->id && !lane->connecting);
+	ASSERT(adapter->lanes > 0);
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->tag)
 		worker_device->generations[tag_slot(lane->tag)]++;

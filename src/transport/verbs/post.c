@@ -40,6 +40,8 @@ static inline struct ibv_send_wr *chain_add_wr(struct verbs_lane *lane, const st
 	struct ledger *ledger = &lane->lane.ledger;
 	struct ibv_send_wr *wr = lane->next_wr++;
 
+	ASSERT(wr <= lane->chain_full);
+	ASSERT(ledger_count(ledger) < lane->worker_device->adapter->limits.send_depth);
 	wr->wr_id = wr_id_make(WR_SLICE, lane->tag, ledger->tail);
 	wr->opcode = opcode;
 	wr->send_flags = 0;
@@ -76,6 +78,7 @@ static void chain_set_dummy_read(const struct verbs_lane *lane, struct ibv_send_
 
 static inline void chain_owe_read(struct verbs_lane *lane)
 {
+	ASSERT(lane->owes_read || lane->worker_device->room > 0);
 	lane->worker_device->room -= !lane->owes_read;
 	lane->owes_read = true;
 }
@@ -152,6 +155,7 @@ static int chain_post(const struct verbs_lane *lane, struct ibv_send_wr *first,
  */
 static void chain_ring_doorbell(struct verbs_lane *lane)
 {
+	ASSERT(lane->attached && !lane->stopped);
 	if (!(lane->next_wr[-1].send_flags & IBV_SEND_SIGNALED))
 		chain_signal_tail(lane);
 	const int error = chain_post(lane, lane->chain, lane->next_wr - 1);
@@ -217,6 +221,7 @@ static inline bool chain_has_room(struct verbs_lane *lane, bool and_read)
 
 static inline int chain_added(struct verbs_lane *lane, uint32_t wrs, uint64_t length)
 {
+	ASSERT(wrs <= lane->worker_device->room && wrs <= lane->until_signal);
 	lane->worker_device->room -= wrs;
 	lane->until_signal -= wrs;
 	lane->unsignaled_bytes += length;
@@ -235,6 +240,7 @@ static uint8_t *bounce_take(struct verbs_lane *lane, uint32_t length)
 	const uint32_t to_end = BOUNCE_SIZE - lane->bounce_tail % BOUNCE_SIZE;
 	const uint32_t start = lane->bounce_tail + (size > to_end ? to_end : 0);
 
+	ASSERT(length <= FRAME_MAX);
 	if (start + size - lane->bounce_head > BOUNCE_SIZE)
 		return NULL;
 	lane->bounce_tail = start + size;
@@ -283,6 +289,7 @@ static int verbs_post_transfer(struct verbs_lane *lane, const struct work *work)
 	const bool goes_inline = write && work->count == 1 && slice->length <= lane->inline_size &&
 				 !(slice->flags & SLICE_DEVICE_MEMORY);
 
+	ASSERT(work->count <= lane->lane.max_sges[slice->kind]);
 	if ((slice->flags & SLICE_UNREGISTERED) && !goes_inline) {
 		uint8_t *bounce = bounce_take(lane, slice->length);
 
@@ -424,6 +431,7 @@ int verbs_post_probe(struct verbs_lane *lane)
 		.send_flags = IBV_SEND_SIGNALED,
 	};
 
+	ASSERT(!lane->probing);
 	if (lane->worker_device->room == 0)
 		return ENOBUFS;
 	lane->worker_device->room--;

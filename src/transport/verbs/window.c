@@ -226,6 +226,7 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 	const struct verbs_registration *entry =
 		over ? container_of(over, struct verbs_registration, registration) : NULL;
 
+	ASSERT(list_empty(&window->node));
 	window->bind = (struct ibv_mw_bind_info){ .length = over ? length : 0 };
 	if (!worker_device || (entry && !entry->bindable)) {
 		window_fail(window);
@@ -252,6 +253,7 @@ void verbs_window_return(struct window *generic)
 {
 	struct verbs_window *window = window_of(generic);
 
+	ASSERT(list_empty(&window->node));
 	if (window->worker_device)
 		list_append(&window->worker_device->binder.free, &window->node);
 	else

@@ -91,6 +91,7 @@ void worker_device_close(struct worker_device *worker_device)
 	struct adapter *adapter = worker_device->adapter;
 	const unsigned worker = worker_device->worker;
 
+	ASSERT(list_empty(&worker_device->starved));
 	list_remove(&worker_device->node);
 	poller_remove(adapter->verbs->host->workers[worker], &worker_device->watch);
 	binder_close(worker_device);
