@@ -131,7 +131,8 @@ static bool forget(struct session *session)
 	if (place) {
 		*place = NULL;
 		sessions->count--;
-		atomic_fetch_sub(&session->refs, 1); /* the caller has another */
+		ASSERT(session->refs > 1); /* the caller has another */
+		atomic_fetch_sub(&session->refs, 1);
 	}
 	return place;
 }

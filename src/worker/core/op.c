@@ -131,6 +131,8 @@ static void finish(struct op *op)
 	struct haul_worker *worker = op->worker;
 	struct worker_peer *peer = op->progress.peer;
 
+	ASSERT(!op->progress.pending && list_empty(&op->wait));
+	ASSERT(list_empty(&op->outgoing.call.node));
 	list_unlink(&op->active);
 	if (unlikely(!op->queue)) {
 		finish_own(op);

@@ -170,6 +170,7 @@ void op_resume(struct op *op);
 
 static inline void op_drop_pending(struct op *op)
 {
+	ASSERT(op->progress.pending);
 	if (--op->progress.pending == 0)
 		op_resume(op);
 }

@@ -175,7 +175,8 @@ static void renew(struct worker_peer *peer)
 		kill_channels(peer, peer->snapshot.error, peer->snapshot.reason);
 		if (*place == peer) {
 			*place = NULL;
-			peer->refs--; /* the caller has another */
+			ASSERT(peer->refs > 1); /* the caller has another */
+			peer->refs--;
 		}
 	} else if (peer->snapshot.wire_id != wire_id && !list_empty(&peer->channels)) {
 		ops_for_each(worker, restart_if_harmless, peer);

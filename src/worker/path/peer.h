@@ -118,6 +118,7 @@ static inline struct channel *channel_get(struct channel *channel)
 
 static inline void channel_put(struct channel *channel)
 {
+	ASSERT(channel->refs);
 	if (unlikely(--channel->refs == 0))
 		channel_free(channel);
 }

@@ -137,6 +137,7 @@ void plain_finish(struct worker_lane *lane)
 	}
 	lane->io->ledger.head = number;
 	lane->backlog -= bytes;
+	ASSERT(lane->channel->refs > number - ledger.head);
 	lane->channel->refs -= number - ledger.head; /* the tether has another */
 	succeed(lane, first, last, number - ledger.head, bytes);
 }

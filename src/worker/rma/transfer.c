@@ -264,6 +264,7 @@ static inline enum progress advance(struct op *op, struct channel *channel)
 {
 	struct worker_lane *lane = channel_lane(channel);
 
+	ASSERT(list_empty(&op->wait) && !op->progress.status);
 	if (!lane)
 		return BLOCKED;
 	if (unlikely(is_atomic(op) || !serves(op, lane->io)))
