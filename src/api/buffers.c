@@ -1,9 +1,9 @@
-/* The public calls about the arena, regions, shares and tickets. */
+/* The public calls about the arena, regions, shares and tickets. On the application's threads. */
 #include "api/engine.h"
 #include "base/error.h"
 #include "memory/share.h"
 
-static void *allocate(struct haul_engine *engine, size_t alignment, size_t size)
+static void *engine_allocate(struct haul_engine *engine, size_t alignment, size_t size)
 {
 	void *block = NULL;
 	const int error = engine ? arena_alloc(engine->shared.memory, alignment, size, &block)
@@ -16,12 +16,12 @@ static void *allocate(struct haul_engine *engine, size_t alignment, size_t size)
 
 void *haul_alloc(struct haul_engine *engine, size_t size)
 {
-	return allocate(engine, 0, size);
+	return engine_allocate(engine, 0, size);
 }
 
 void *haul_alloc_aligned(struct haul_engine *engine, size_t alignment, size_t size)
 {
-	return allocate(engine, alignment, size);
+	return engine_allocate(engine, alignment, size);
 }
 
 int haul_free(struct haul_engine *engine, void *block)

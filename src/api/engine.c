@@ -8,13 +8,14 @@
 #include "base/thread.h"
 #include "queue/queue.h"
 #include "transport/transports.h"
+#include "worker/loop.h"
 
 const char *haul_version(void)
 {
 	return PACKAGE_VERSION;
 }
 
-static int numa_node_of(int cpu)
+static int cpu_numa_node(int cpu)
 {
 	char pattern[64];
 	glob_t found;
@@ -28,7 +29,7 @@ static int numa_node_of(int cpu)
 	return node;
 }
 
-static int next_cpu(const cpu_set_t *cpus, int cpu)
+static int cpu_next(const cpu_set_t *cpus, int cpu)
 {
 	do
 		cpu = (cpu + 1) % CPU_SETSIZE;
@@ -37,10 +38,10 @@ static int next_cpu(const cpu_set_t *cpus, int cpu)
 }
 
 /*
- * Unless they are named, CPUs are taken from just after the caller's own. That keeps the first
- * worker off it, and keeps engines in different processes from all choosing the same ones.
+ * Unless the configuration names the CPUs, workers take those that follow the caller's own. So the
+ * first worker avoids the caller's CPU, and engines in different processes choose different ones.
  */
-static int start_workers(struct engine_shared *shared)
+static int engine_start_workers(struct engine_shared *shared)
 {
 	const struct config *config = &shared->config;
 	cpu_set_t cpus = config->cpus;
@@ -52,8 +53,8 @@ static int start_workers(struct engine_shared *shared)
 
 	for (size_t i = 0; i < config->workers && !error; i++) {
 		if (pin) {
-			cpu = next_cpu(&cpus, cpu);
-			shared->workers[i]->numa_node = numa_node_of(cpu);
+			cpu = cpu_next(&cpus, cpu);
+			shared->workers[i]->numa_node = cpu_numa_node(cpu);
 		}
 		if (!config->reactor)
 			error = worker_start(shared->workers[i], pin ? cpu : -1);
@@ -61,7 +62,7 @@ static int start_workers(struct engine_shared *shared)
 	return error;
 }
 
-static int open_transports(struct haul_engine *engine)
+static int engine_open_transports(struct haul_engine *engine)
 {
 	static const struct transport_ops *const all[TRANSPORTS] = {
 		[HAUL_TRANSPORT_SHM] = &shm_transport,
@@ -77,7 +78,7 @@ static int open_transports(struct haul_engine *engine)
 	return error;
 }
 
-static int assemble(struct haul_engine *engine)
+static int engine_assemble(struct haul_engine *engine)
 {
 	struct engine_shared *shared = &engine->shared;
 	int error = 0;
@@ -93,13 +94,13 @@ static int assemble(struct haul_engine *engine)
 		error = control_init(&engine->control, shared);
 	engine->has_control = !error;
 	if (!error)
-		error = open_transports(engine);
+		error = engine_open_transports(engine);
 	if (!error)
 		error = job_thread_start(&shared->registrar);
 	if (!error)
 		error = job_thread_start(&shared->revoker);
 	if (!error)
-		error = start_workers(shared);
+		error = engine_start_workers(shared);
 	return error ? error : control_start(&engine->control);
 }
 
@@ -124,7 +125,7 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 	subscriptions_init(&shared->subscriptions);
 	job_thread_init(&shared->registrar, "haul-registrar");
 	job_thread_init(&shared->revoker, "haul-revoker");
-	error = assemble(engine);
+	error = engine_assemble(engine);
 	if (!error) {
 		*out = engine;
 		return 0;

@@ -1,4 +1,4 @@
-/* An engine is its hub and its control thread. The public calls in this folder take it apart. */
+/* An engine, as the public calls in this folder see it. On the application's threads. */
 #pragma once
 
 #include "control/control.h"

@@ -1,10 +1,10 @@
-/* Counters summed by worker and by engine, and all of them in Prometheus's text format. */
+/* Sums the counters, and prints them in Prometheus's text format. On the application's threads. */
 #include <stdio.h>
 
 #include "api/engine.h"
 #include "base/error.h"
 
-static void add_worker(struct haul_worker *worker, struct haul_counters *sum)
+static void counters_add_worker(struct haul_worker *worker, struct haul_counters *sum)
 {
 	counters_add_ops(sum, &worker->counters);
 	sessions_counters(worker->shared, worker->index, sum);
@@ -16,7 +16,7 @@ int haul_worker_counters(struct haul_worker *worker, struct haul_counters *count
 	REQUIRE(counters);
 	struct haul_counters sum = { 0 };
 
-	add_worker(worker, &sum);
+	counters_add_worker(worker, &sum);
 	copy_out(counters, size, &sum, sizeof(sum));
 	return 0;
 }
@@ -28,7 +28,7 @@ int haul_engine_counters(struct haul_engine *engine, struct haul_counters *count
 	struct haul_counters sum = { 0 };
 
 	for (size_t i = 0; i < engine->shared.config.workers; i++)
-		add_worker(engine->shared.workers[i], &sum);
+		counters_add_worker(engine->shared.workers[i], &sum);
 	memory_counters(engine->shared.memory, &sum);
 	copy_out(counters, size, &sum, sizeof(sum));
 	return 0;
@@ -75,7 +75,7 @@ static const struct metric {
 #undef METRIC
 };
 
-/* The format wants each metric's lines together, so all is read first. */
+/* The format needs the lines of each metric to be together, so all counters are read first. */
 struct sample {
 	struct list node;
 	enum scope scope;
@@ -84,7 +84,7 @@ struct sample {
 };
 
 /* A peer chooses its devices' names, so a value is cut down to printable ASCII. */
-static void add_label(struct sample *sample, const char *name, const char *value)
+static void sample_add_label(struct sample *sample, const char *name, const char *value)
 {
 	char escaped[2 * HAUL_ADDRESS_MAX];
 	const size_t used = strlen(sample->labels);
@@ -101,15 +101,15 @@ static void add_label(struct sample *sample, const char *name, const char *value
 		    used ? "," : "", name, (int)length, escaped);
 }
 
-static void add_number_label(struct sample *sample, const char *name, uint64_t value)
+static void sample_add_number_label(struct sample *sample, const char *name, uint64_t value)
 {
 	char text[24];
 
 	text_format(text, sizeof(text), "%ju", (uintmax_t)value);
-	add_label(sample, name, text);
+	sample_add_label(sample, name, text);
 }
 
-static bool keep(struct list *samples, const struct sample *sample)
+static bool samples_keep(struct list *samples, const struct sample *sample)
 {
 	struct sample *copy = malloc(sizeof(*copy));
 
@@ -120,7 +120,7 @@ static bool keep(struct list *samples, const struct sample *sample)
 	return copy;
 }
 
-/* A peer that goes meanwhile is left out. These return false if memory is short. */
+/* A peer that closes meanwhile is left out. This and the next return false if memory is short. */
 static bool sample_peer(struct haul_engine *engine, haul_peer peer, struct list *samples)
 {
 	struct sample sample = { .scope = PEER };
@@ -130,19 +130,19 @@ static bool sample_peer(struct haul_engine *engine, haul_peer peer, struct list 
 	if (haul_peer_describe(engine, peer, &info, sizeof(info)) ||
 	    haul_peer_counters(engine, peer, &sample.counters, sizeof(sample.counters)))
 		return true;
-	add_number_label(&sample, "peer", peer);
-	add_label(&sample, "address", info.address);
-	bool kept = keep(samples, &sample);
+	sample_add_number_label(&sample, "peer", peer);
+	sample_add_label(&sample, "address", info.address);
+	bool kept = samples_keep(samples, &sample);
 
 	for (unsigned i = 0; kept && !haul_rail_describe(engine, peer, i, &rail, sizeof(rail));
 	     i++) {
 		struct sample of_rail = sample;
 
 		of_rail.scope = RAIL;
-		add_label(&of_rail, "rail", rail.name);
+		sample_add_label(&of_rail, "rail", rail.name);
 		if (!haul_rail_counters(engine, peer, i, &of_rail.counters,
 					sizeof(of_rail.counters)))
-			kept = keep(samples, &of_rail);
+			kept = samples_keep(samples, &of_rail);
 	}
 	return kept;
 }
@@ -152,20 +152,20 @@ static bool sample_all(struct haul_engine *engine, struct list *samples)
 	struct sample sample = { .scope = ENGINE };
 
 	haul_engine_counters(engine, &sample.counters, sizeof(sample.counters));
-	bool kept = keep(samples, &sample);
+	bool kept = samples_keep(samples, &sample);
 
 	for (size_t i = 0; kept && i < engine->shared.config.workers; i++) {
 		sample = (struct sample){ .scope = WORKER };
-		add_number_label(&sample, "worker", i);
-		add_worker(engine->shared.workers[i], &sample.counters);
-		kept = keep(samples, &sample);
+		sample_add_number_label(&sample, "worker", i);
+		counters_add_worker(engine->shared.workers[i], &sample.counters);
+		kept = samples_keep(samples, &sample);
 	}
 	for (haul_peer peer = 0; kept && !session_next(&engine->shared, &peer);)
 		kept = sample_peer(engine, peer, samples);
 	return kept;
 }
 
-static void print_name(FILE *out, const struct sample *sample, const char *name)
+static void metrics_print_name(FILE *out, const struct sample *sample, const char *name)
 {
 	if (*sample->labels)
 		(void)fprintf(out, "%s_%s{%s} ", prefixes[sample->scope], name, sample->labels);
@@ -173,15 +173,15 @@ static void print_name(FILE *out, const struct sample *sample, const char *name)
 		(void)fprintf(out, "%s_%s ", prefixes[sample->scope], name);
 }
 
-static void print_heading(FILE *out, enum scope scope, const char *name, const char *type,
-			  const char *help)
+static void metrics_print_heading(FILE *out, enum scope scope, const char *name, const char *type,
+				  const char *help)
 {
 	(void)fprintf(out, "# HELP %s_%s %s\n", prefixes[scope], name, help);
 	(void)fprintf(out, "# TYPE %s_%s %s\n", prefixes[scope], name, type);
 }
 
 /* Seconds are printed as nanoseconds with an exponent, which no locale alters. */
-static void print_histogram(FILE *out, const struct sample *sample)
+static void metrics_print_histogram(FILE *out, const struct sample *sample)
 {
 	uint64_t below = 0;
 
@@ -192,24 +192,24 @@ static void print_histogram(FILE *out, const struct sample *sample)
 		if (i + 1 < HAUL_LATENCY_BUCKETS)
 			text_format(bound, sizeof(bound), "%jue-9",
 				    (uintmax_t)LATENCY_FIRST_NS << i);
-		add_label(&bucket, "le", bound);
+		sample_add_label(&bucket, "le", bound);
 		below += sample->counters.latency[i];
-		print_name(out, &bucket, "op_duration_seconds_bucket");
+		metrics_print_name(out, &bucket, "op_duration_seconds_bucket");
 		(void)fprintf(out, "%ju\n", (uintmax_t)below);
 	}
-	print_name(out, sample, "op_duration_seconds_sum");
+	metrics_print_name(out, sample, "op_duration_seconds_sum");
 	(void)fprintf(out, "%jue-9\n", (uintmax_t)sample->counters.latency_ns);
-	print_name(out, sample, "op_duration_seconds_count");
+	metrics_print_name(out, sample, "op_duration_seconds_count");
 	(void)fprintf(out, "%ju\n", (uintmax_t)below);
 }
 
-static void print_scope(FILE *out, struct list *samples, enum scope scope)
+static void metrics_print_scope(FILE *out, struct list *samples, enum scope scope)
 {
 	for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics);
 	     metric++) {
 		if (scope > metric->narrowest)
 			continue;
-		print_heading(out, scope, metric->name, metric->type, metric->help);
+		metrics_print_heading(out, scope, metric->name, metric->type, metric->help);
 		list_for_each (sample, samples, struct sample, node) {
 			uint64_t value;
 
@@ -217,16 +217,17 @@ static void print_scope(FILE *out, struct list *samples, enum scope scope)
 				continue;
 			memcpy(&value, (const char *)&sample->counters + metric->offset,
 			       sizeof(value));
-			print_name(out, sample, metric->name);
+			metrics_print_name(out, sample, metric->name);
 			(void)fprintf(out, "%ju\n", (uintmax_t)value);
 		}
 	}
 	if (scope == RAIL)
 		return;
-	print_heading(out, scope, "op_duration_seconds", "histogram", "From submission to result.");
+	metrics_print_heading(out, scope, "op_duration_seconds", "histogram",
+			      "From submission to result.");
 	list_for_each (sample, samples, struct sample, node)
 		if (sample->scope == scope)
-			print_histogram(out, sample);
+			metrics_print_histogram(out, sample);
 }
 
 int haul_engine_metrics(struct haul_engine *engine, char **text)
@@ -241,7 +242,7 @@ int haul_engine_metrics(struct haul_engine *engine, char **text)
 	FILE *out = sample_all(engine, &samples) ? open_memstream(&printed, &size) : NULL;
 
 	for (enum scope scope = ENGINE; out && scope < SCOPES; scope++)
-		print_scope(out, &samples, scope);
+		metrics_print_scope(out, &samples, scope);
 	list_for_each (sample, &samples, struct sample, node)
 		free(sample);
 	const bool whole = out && !ferror(out);

@@ -1,13 +1,13 @@
-/* The public calls about queues, messages and reactors. */
+/* The public calls about queues, messages and reactors. On the application's threads. */
 #include "api/engine.h"
 #include "base/error.h"
 #include "queue/queue.h"
-#include "worker/message/message.h"
+#include "worker/loop.h"
 
 #define DEPTH_DEFAULT 1024
 #define DEPTH_MAX (1U << 20)
 
-static int check_attr(const struct haul_engine *engine, const struct haul_queue_attr *attr)
+static int queue_check_attr(const struct haul_engine *engine, const struct haul_queue_attr *attr)
 {
 	uint64_t unknown = attr->flags & ~HAUL_QUEUE_ON_WORKER;
 
@@ -37,7 +37,7 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 		use.depth = DEPTH_DEFAULT;
 	if (!use.peer_depth)
 		use.peer_depth = use.depth - use.depth / 4;
-	int error = check_attr(engine, &use);
+	int error = queue_check_attr(engine, &use);
 
 	if (error)
 		return error;
@@ -89,7 +89,7 @@ int haul_queue_fd(struct haul_queue *queue)
 int haul_cancel(struct haul_queue *queue, const void *user)
 {
 	REQUIRE(queue);
-	return queue_cancel(queue, user);
+	return queue_cancel(queue, false, user);
 }
 
 int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
@@ -107,19 +107,19 @@ int haul_subscribe(struct haul_queue *queue, uint32_t topic)
 	if (topic > HAUL_TOPIC_PEERS)
 		return fail(-EINVAL, "%#x is neither a method nor a topic that this library knows",
 			    topic);
-	return subscriptions_add(&queue->engine->shared.subscriptions, queue, topic);
+	return subscriptions_add(&queue->engine->shared.subscriptions, &queue->shared, topic);
 }
 
 int haul_unsubscribe(struct haul_queue *queue, uint32_t topic)
 {
 	REQUIRE(queue);
-	return subscriptions_remove(&queue->engine->shared.subscriptions, queue, topic);
+	return subscriptions_remove(&queue->engine->shared.subscriptions, &queue->shared, topic);
 }
 
 int haul_release(struct haul_message *message)
 {
 	REQUIRE(message);
-	return message_release(message);
+	return queue_release_message(message);
 }
 
 /* ---- Reactors ---- */
@@ -140,7 +140,7 @@ int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_work
 	return 0;
 }
 
-static int check_drivable(const struct haul_worker *worker)
+static int worker_check_drivable(const struct haul_worker *worker)
 {
 	if (!worker)
 		return fail(-EINVAL, "cannot drive a worker that is NULL");
@@ -152,7 +152,7 @@ static int check_drivable(const struct haul_worker *worker)
 
 int haul_worker_poll(struct haul_worker *worker, unsigned budget)
 {
-	const int error = check_drivable(worker);
+	const int error = worker_check_drivable(worker);
 
 	if (error)
 		return error;
@@ -163,7 +163,7 @@ int haul_worker_poll(struct haul_worker *worker, unsigned budget)
 
 int haul_worker_arm(struct haul_worker *worker)
 {
-	const int error = check_drivable(worker);
+	const int error = worker_check_drivable(worker);
 
 	if (error)
 		return error;
@@ -172,14 +172,14 @@ int haul_worker_arm(struct haul_worker *worker)
 
 int haul_worker_fd(const struct haul_worker *worker)
 {
-	const int error = check_drivable(worker);
+	const int error = worker_check_drivable(worker);
 
 	return error ? error : worker->poller.fd;
 }
 
 int haul_worker_timeout(const struct haul_worker *worker)
 {
-	const int error = check_drivable(worker);
+	const int error = worker_check_drivable(worker);
 
 	return error ? error : worker_timeout(worker);
 }

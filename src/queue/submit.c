@@ -1,18 +1,19 @@
-/* Admits a batch to a queue, and hands it to the worker. On the application's thread. */
+/* Admits a batch to a queue, and hands it to the worker. On the queue's thread. */
 #include "base/error.h"
 #include "queue/queue.h"
+#include "worker/loop.h"
 
-#define EXTRA_SLOTS 64 /* added at a time, for replies and revokes */
+#define EXTRA_SLOTS 64 /* added at a time, for the ops that take no room */
 
-static bool is_plain(const struct op *op)
+static bool op_is_plain(const struct op *op)
 {
-	return (op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_READ) && !op->progress.status &&
+	return (op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_READ) && !op->status &&
 	       !(op->flags & ~(HAUL_ONCE | HAUL_FAIL_FAST)) && op->segments == &op->single &&
 	       op->length && op->single.region && op->single.region->kind == REGION_CHUNK &&
-	       !op->ticket.holder;
+	       !op->rma.ticket.holder;
 }
 
-static inline bool is_alike(const struct haul_op *op, const struct haul_op *model)
+static inline bool op_is_like(const struct haul_op *op, const struct haul_op *model)
 {
 	return !memcmp(&op->kind, &model->kind, sizeof(op->kind) + sizeof(op->flags)) &&
 	       op->peer == model->peer &&
@@ -22,19 +23,20 @@ static inline bool is_alike(const struct haul_op *op, const struct haul_op *mode
 	       !((uintptr_t)op->segments | op->reserved32 | op->reserved[0] | op->reserved[1]);
 }
 
-/* Loads the ops that follow a plain one, whose checks they mostly share. Returns the last. */
+/* Loads the similar ops that follow a plain one, and skips the checks they share. Returns the last.
+ */
 static struct op *load_followers(struct op *leader, const struct haul_op **given,
 				 const struct haul_op *end)
 {
 	const struct haul_op model = **given;
-	const struct ticket ticket = leader->ticket;
+	const struct ticket ticket = leader->rma.ticket;
 	struct haul_region *const chunk = leader->single.region;
 	const uintptr_t base = (uintptr_t)chunk->base;
 	const uint64_t size = chunk->length;
 	const struct haul_op *next = *given + 1;
 	struct op *op = leader;
 
-	for (; next < end && is_alike(next, &model); next++) {
+	for (; next < end && op_is_like(next, &model); next++) {
 		const uint64_t length = next->len;
 
 		if (!length || !range_fits((uintptr_t)next->buf - base, length, size) ||
@@ -47,8 +49,9 @@ static struct op *load_followers(struct op *leader, const struct haul_op **given
 		op->peer_id = model.peer;
 		op->user = next->user;
 		op->submitted = leader->submitted;
-		op->deadline = leader->deadline;
-		op->progress = (struct op_progress){ .follows = true };
+		op->timer.when = leader->timer.when;
+		op_reset(op);
+		op->follows = true;
 		op->in_use = true;
 		op->count = 1;
 		op->segments = &op->single;
@@ -57,14 +60,14 @@ static struct op *load_followers(struct op *leader, const struct haul_op **given
 		op->single.length = length;
 		op->single.offset = next->offset;
 		op->single.region = chunk;
-		op->ticket = ticket;
+		op->rma.ticket = ticket;
 	}
 	*given = next - 1;
 	return op;
 }
 
-/* Each barrier waits for the ops since the last barrier, that one included. */
-static COLD void tie_barriers(struct handoff *first)
+/* Each barrier waits for the previous barrier, and for the ops between the two. */
+static COLD void batch_tie_barriers(struct handoff *first)
 {
 	for (struct handoff *at = first; at; at = at->next) {
 		struct op *barrier = op_of(at);
@@ -74,13 +77,14 @@ static COLD void tie_barriers(struct handoff *first)
 
 			earlier->handoff.kind = HANDOFF_OP;
 			earlier->flags |= HAUL_VISIBLE;
-			earlier->progress.barrier = barrier;
-			barrier->progress.awaited++;
+			earlier->barrier = barrier;
+			list_append(&barrier->awaited, &earlier->in_barrier);
 		}
 	}
 }
 
-static COLD int refuse(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
+/* Undoes what queue_admit() has counted, and says whether the batch could ever fit. */
+static COLD int queue_refuse(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
 {
 	bool possible = true;
 	unsigned needed = 0;
@@ -105,7 +109,7 @@ static COLD int refuse(struct haul_queue *queue, const struct haul_op *ops, unsi
 		    count, queue->depth, queue->peer_depth);
 }
 
-static inline int admit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
+static inline int queue_admit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
 {
 	uint32_t *const used_by_peer = queue->used_by_peer;
 	uint64_t used = queue->used;
@@ -123,9 +127,9 @@ static inline int admit(struct haul_queue *queue, const struct haul_op *ops, uns
 		}
 	}
 	if (unlikely(used > queue->depth || fullest > queue->peer_depth))
-		return refuse(queue, ops, count);
+		return queue_refuse(queue, ops, count);
 	if (unlikely(count > queue->spare_count) && queue_grow(queue, count + EXTRA_SLOTS)) {
-		refuse(queue, ops, count);
+		queue_refuse(queue, ops, count);
 		return fail(-ENOMEM, "out of memory for the slots of replies and revokes");
 	}
 	queue->used = (uint32_t)used;
@@ -135,13 +139,13 @@ static inline int admit(struct haul_queue *queue, const struct haul_op *ops, uns
 
 int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
 {
-	const int error = admit(queue, ops, count);
+	const int error = queue_admit(queue, ops, count);
 
 	if (unlikely(error || !count))
 		return error;
 	const uint64_t now = clock_now();
 	const uint64_t deadline = now + queue->default_timeout;
-	struct handoff *const first = queue->spare; /* the stack's top is a chain already */
+	struct handoff *const first = queue->spare; /* the spare slots are linked already */
 	struct handoff *last = first;
 	struct handoff *next = first;
 	uint32_t flags = 0;
@@ -151,7 +155,7 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 
 		flags |= given->flags;
 		op_load(op, given, now, deadline);
-		if (is_plain(op)) {
+		if (op_is_plain(op)) {
 			op->handoff.kind = HANDOFF_PLAIN;
 			if (given + 1 < ops + count)
 				op = load_followers(op, &given, ops + count);
@@ -162,7 +166,7 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	queue->spare = next;
 	last->next = NULL;
 	if (unlikely(flags & HAUL_BARRIER))
-		tie_barriers(first);
+		batch_tie_barriers(first);
 	worker_submit(queue->worker, first, last, now);
 	return 0;
 }
@@ -173,11 +177,14 @@ void queue_submit_last(struct haul_queue *queue)
 
 	queue->spare = op->handoff.next;
 	queue->spare_count--;
+	queue->used++;
+	queue->used_by_peer[0]++;
 	op->handoff.kind = HANDOFF_OP;
-	op->progress = (struct op_progress){ 0 };
-	op->kind = OP_REVOKE_ALL;
-	op->user = queue;
+	op_reset(op);
+	op->kind = OP_KIND_REVOKE_ALL;
+	op->flags = 0;
+	op->peer_id = 0;
 	op->submitted = clock_now();
-	op->deadline = NEVER;
+	op->timer.when = NEVER;
 	worker_submit(queue->worker, &op->handoff, &op->handoff, op->submitted);
 }

@@ -1,4 +1,7 @@
-/* What an engine's threads share. It is fixed once they start, but for what has its own lock. */
+/*
+ * What all of an engine's threads share. It does not change once they have started, except for the
+ * parts that are atomic or have a lock of their own.
+ */
 #pragma once
 
 #include "base/job.h"
@@ -6,12 +9,26 @@
 #include "session/session.h"
 #include "session/subscriptions.h"
 
+/* What a worker can be asked to look at. */
+enum poke {
+	POKE_SESSIONS = 1 << 0, /* a session has changed, or a gate has opened */
+	POKE_CANCELS = 1 << 1,
+	POKE_CLOSE = 1 << 2
+};
+
+/* How other threads reach a worker, off the data path. */
+struct worker_mail {
+	struct mailbox box;
+	struct mail poke;
+};
+
 struct engine_shared {
 	struct config config;
 	uint64_t instance;
 	struct memory *memory;
-	struct transport *transports[TRANSPORTS]; /* NULL where forbidden */
+	struct transport *transports[TRANSPORTS]; /* NULL where the configuration forbids one */
 	struct haul_worker *workers[WORKERS_MAX];
+	struct worker_mail *worker_mail[WORKERS_MAX];
 	struct subscriptions subscriptions;
 	struct sessions sessions;
 	struct log log;
@@ -21,10 +38,20 @@ struct engine_shared {
 
 	_Atomic bool closing;
 	struct mailbox control;
-	/* The control thread's handlers, for the mail of tethers and of sessions. */
+	/* The control thread's handlers for mail about lanes, and about sessions that were closed.
+	 */
 	void (*lane_news)(struct mail *mail, uint32_t bits);
 	void (*session_closed)(struct mail *mail, uint32_t bits);
 };
 
-/* Has every worker look at its sessions, their gates, and ops that were cancelled. */
-void engine_poke_workers(struct engine_shared *shared);
+static inline void worker_poke(struct worker_mail *mail, enum poke poke)
+{
+	mailbox_post(&mail->box, &mail->poke, poke);
+}
+
+/* Asks every worker to look again at its sessions and their gates. */
+static inline void engine_poke_workers(struct engine_shared *shared)
+{
+	for (size_t i = 0; i < shared->config.workers; i++)
+		worker_poke(shared->worker_mail[i], POKE_SESSIONS);
+}

@@ -1,4 +1,4 @@
-/* What crosses between threads on the data path, and the lock-free queue that it crosses by. */
+/* How ops, messages and events pass between threads without a lock. Any thread. */
 #pragma once
 
 #include <urcu/wfcqueue.h>
@@ -7,19 +7,19 @@
 
 enum handoff_kind {
 	HANDOFF_OP,
-	HANDOFF_PLAIN, /* an op, for as long as it keeps to the short path: see plain.h */
+	HANDOFF_PLAIN, /* an op that is on the short path: see worker/rma/plain.h */
 	HANDOFF_MESSAGE,
 	HANDOFF_EVENT
 };
 
-/* Parcels travel in chains, so one atomic exchange hands over any number. */
+/* Part of each thing that is passed. They go in lists, so one atomic exchange passes any number. */
 struct handoff {
-	struct cds_wfcq_node node; /* of the first in a chain */
+	struct cds_wfcq_node node; /* used only in the first of a list */
 	struct handoff *next;
 	enum handoff_kind kind;
 };
 
-/* A chain that one thread is building or working through. */
+/* A list that one thread is building or working through. */
 struct handoff_list {
 	struct handoff *first, **end;
 };
@@ -30,7 +30,7 @@ static inline void handoff_list_init(struct handoff_list *list)
 	list->end = &list->first;
 }
 
-/* Appends the parcels from `first` to `last`, which are linked already. */
+/* Appends the items from `first` to `last`, which are already linked to each other. */
 static inline void handoff_list_append(struct handoff_list *list, struct handoff *first,
 				       struct handoff *last)
 {
@@ -47,47 +47,48 @@ static inline struct handoff *handoff_list_take(struct handoff_list *list)
 	return first;
 }
 
-/* Any number of threads push; one pops. */
+/* A queue of lists. Any number of threads may push, and one thread pops. */
 struct mpsc_queue {
 	struct __cds_wfcq_head head;
 	struct cds_wfcq_tail tail;
 };
 
-static inline void mpsc_init(struct mpsc_queue *chute)
+static inline void mpsc_init(struct mpsc_queue *queue)
 {
-	__cds_wfcq_init(&chute->head, &chute->tail);
+	__cds_wfcq_init(&queue->head, &queue->tail);
 }
 
-/* Also a full barrier: a pusher may next read whether the other thread sleeps. */
-static inline void mpsc_push(struct mpsc_queue *chute, struct handoff *list)
+/* This is also a full barrier, so the caller can then test whether the consumer is asleep. */
+static inline void mpsc_push(struct mpsc_queue *queue, struct handoff *list)
 {
 	cds_wfcq_node_init(&list->node);
 	tsan_release(&list->node);
-	cds_wfcq_enqueue(&chute->head, &chute->tail, &list->node);
+	cds_wfcq_enqueue(&queue->head, &queue->tail, &list->node);
 }
 
-/* For polling, at the cost of one load. A push is seen here once it is complete. */
-static inline bool mpsc_looks_empty(const struct mpsc_queue *chute)
+/* For polling, at the cost of one load. It does not see a push that is only half done. */
+static inline bool mpsc_looks_empty(const struct mpsc_queue *queue)
 {
-	return !__atomic_load_n(&chute->head.node.next, __ATOMIC_RELAXED);
+	return !__atomic_load_n(&queue->head.node.next, __ATOMIC_RELAXED);
 }
 
-/* Gives NULL, too, while a pusher is half way; chute_is_empty() is false then. */
-static inline struct handoff *mpsc_pop(struct mpsc_queue *chute)
+/* Returns NULL if the queue is empty, or while a push is half done. */
+static inline struct handoff *mpsc_pop(struct mpsc_queue *queue)
 {
-	if (mpsc_looks_empty(chute))
+	if (mpsc_looks_empty(queue))
 		return NULL;
-	struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&chute->head, &chute->tail);
+	struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&queue->head, &queue->tail);
 
 	if (!node || node == CDS_WFCQ_WOULDBLOCK)
 		return NULL;
-	/* liburcu orders only what depends on the node. */
+	/* Pairs with mpsc_push(). liburcu orders only the loads that depend on the node. */
 	atomic_thread_fence(memory_order_acquire);
 	tsan_acquire(node);
 	return container_of(node, struct handoff, node);
 }
 
-static inline bool mpsc_is_empty(struct mpsc_queue *chute)
+/* False even while a push is half done. */
+static inline bool mpsc_is_empty(struct mpsc_queue *queue)
 {
-	return cds_wfcq_empty(&chute->head, &chute->tail);
+	return cds_wfcq_empty(&queue->head, &queue->tail);
 }

@@ -1,4 +1,4 @@
-/* What this engine knows of another engine's instance. */
+/* The life of a remote engine's record, and the holds on its grants. Any thread. */
 #include "session/remote_engine.h"
 
 #include <errno.h>
@@ -31,7 +31,7 @@ void remote_engine_put(struct remote_engine *remote)
 	free(remote);
 }
 
-static struct hold *find_hold(struct remote_engine *remote, uint64_t share)
+static struct hold *remote_engine_find_hold(struct remote_engine *remote, uint64_t share)
 {
 	const uint32_t slot = share_slot(share);
 	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
@@ -50,10 +50,10 @@ static struct hold *find_hold(struct remote_engine *remote, uint64_t share)
 	return &page[slot % HOLDS_PER_PAGE];
 }
 
-/* Each of these two writes its own word and then reads the other's, so one sees the other. */
+/* This and the next each write one field and then read the other. So one sees the other's write. */
 int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold)
 {
-	struct hold *found = find_hold(remote, share);
+	struct hold *found = remote_engine_find_hold(remote, share);
 
 	if (!found)
 		return -ENOMEM;
@@ -68,7 +68,7 @@ int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold
 
 int remote_engine_revoked(struct remote_engine *remote, uint64_t share)
 {
-	struct hold *hold = find_hold(remote, share);
+	struct hold *hold = remote_engine_find_hold(remote, share);
 
 	if (!hold)
 		return -ENOMEM;

@@ -11,12 +11,12 @@
 
 /* This side's use of the grants in one slot of the other engine's table. */
 struct hold {
-	_Atomic uint64_t revoked; /* the last id that it has said is revoked */
+	_Atomic uint64_t revoked; /* the newest grant that the owner says it has revoked */
 	_Atomic uint32_t users;
 };
 
 struct remote_engine {
-	/* The gate: nothing is posted to the instance while a lane awaits its fence. */
+	/* The gate. Nothing is posted to this engine while any lost lane awaits its fence. */
 	_Atomic uint32_t fences;
 	uint64_t instance;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
@@ -35,9 +35,11 @@ static inline bool remote_engine_gate_is_open(struct remote_engine *remote)
 }
 
 /*
- * A window's key has 8 bits, so its owner reuses one that it revoked early only when the holder has
- * promised never to present the old key. An op on a grant takes a hold, which fails with -ESTALE
- * after remote_revoked(); and that fails with -EBUSY until the ops that were earlier have gone.
+ * A memory window's key has only 8 bits. So when an owner revokes a grant early, it reuses the
+ * window only after the holder has promised never to present the old key.
+ *
+ * Each op on a grant takes a hold. remote_engine_revoked() makes the promise: later holds fail with
+ * -ESTALE. It returns -EBUSY while ops that took their holds earlier are still running.
  */
 int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold);
 int remote_engine_revoked(struct remote_engine *remote, uint64_t share);

@@ -1,10 +1,10 @@
-/* The table of sessions, and their views and counters. Any thread; never on the data path. */
+/* The table of sessions, with their snapshots and counters. Any thread, under one mutex. */
 #include "session/session.h"
 
 #include "base/error.h"
 #include "session/engine_shared.h"
 
-#define INDEX_BITS 16 /* a handle is a serial number, over its index in the table */
+#define INDEX_BITS 16 /* the low bits of a handle. Those above are a serial number */
 
 int sessions_init(struct sessions *sessions, const struct config *config)
 {
@@ -30,7 +30,7 @@ void sessions_fini(struct sessions *sessions)
 	pthread_mutex_destroy(&sessions->lock);
 }
 
-static void enter(struct sessions *sessions, struct session *session)
+static void sessions_enter(struct sessions *sessions, struct session *session)
 {
 	while (sessions->by_index[sessions->next_index])
 		sessions->next_index = (sessions->next_index + 1) & sessions->mask;
@@ -58,7 +58,7 @@ int session_new(struct engine_shared *shared, bool dialled, struct session **out
 	const bool room = sessions->count < shared->config.max_peers;
 
 	if (room)
-		enter(sessions, session);
+		sessions_enter(sessions, session);
 	pthread_mutex_unlock(&sessions->lock);
 	if (!room) {
 		free(session);
@@ -69,7 +69,7 @@ int session_new(struct engine_shared *shared, bool dialled, struct session **out
 	return 0;
 }
 
-static struct session **place_of(struct sessions *sessions, haul_peer id)
+static struct session **sessions_place_of(struct sessions *sessions, haul_peer id)
 {
 	struct session **place = &sessions->by_index[id & sessions->mask];
 
@@ -79,7 +79,7 @@ static struct session **place_of(struct sessions *sessions, haul_peer id)
 struct session *session_find(struct engine_shared *shared, haul_peer id)
 {
 	pthread_mutex_lock(&shared->sessions.lock);
-	struct session **place = place_of(&shared->sessions, id);
+	struct session **place = sessions_place_of(&shared->sessions, id);
 	struct session *session = place ? session_get(*place) : NULL;
 
 	pthread_mutex_unlock(&shared->sessions.lock);
@@ -94,7 +94,8 @@ int session_find_closed(struct engine_shared *shared, haul_peer id, struct sessi
 	pthread_mutex_lock(&shared->sessions.lock);
 	const bool issued = serial && serial <= shared->sessions.serial;
 
-	/* One that has not settled still has the control thread's reference. */
+	/* Until a session has settled the control thread holds a reference, so it is still alive.
+	 */
 	list_for_each (session, &shared->sessions.all, struct session, node)
 		if (session->id == id && !session->snapshot.settled)
 			*found = session_get(session);
@@ -108,13 +109,13 @@ int session_next(struct engine_shared *shared, haul_peer *id)
 	int error = -ENOENT;
 
 	pthread_mutex_lock(&sessions->lock);
-	struct session **last = place_of(sessions, *id);
+	struct session **last = sessions_place_of(sessions, *id);
 
 	for (struct list *node = last ? (*last)->node.next : sessions->all.next;
 	     error && node != &sessions->all; node = node->next) {
 		const haul_peer next = container_of(node, struct session, node)->id;
 
-		if (next > *id && place_of(sessions, next)) {
+		if (next > *id && sessions_place_of(sessions, next)) {
 			*id = next;
 			error = 0;
 		}
@@ -123,10 +124,10 @@ int session_next(struct engine_shared *shared, haul_peer *id)
 	return error;
 }
 
-static bool forget(struct session *session)
+static bool session_forget_locked(struct session *session)
 {
 	struct sessions *sessions = &session->shared->sessions;
-	struct session **place = place_of(sessions, session->id);
+	struct session **place = sessions_place_of(sessions, session->id);
 
 	if (place) {
 		*place = NULL;
@@ -140,7 +141,7 @@ static bool forget(struct session *session)
 bool session_forget(struct session *session)
 {
 	pthread_mutex_lock(&session->shared->sessions.lock);
-	const bool found = forget(session);
+	const bool found = session_forget_locked(session);
 
 	pthread_mutex_unlock(&session->shared->sessions.lock);
 	return found;
@@ -152,7 +153,7 @@ struct session *session_get(struct session *session)
 	return session;
 }
 
-static void add_rail(struct haul_counters *sum, struct rail_counters *rail, bool alone)
+static void counters_add_rail(struct haul_counters *sum, struct rail_counters *rail, bool alone)
 {
 	if (alone) {
 		sum->ops += load_relaxed(&rail->ops);
@@ -179,13 +180,13 @@ void counters_add_ops(struct haul_counters *sum, struct op_counters *ops)
 	}
 }
 
-static void add_peer_counters(struct haul_counters *sum, struct peer_counters *counters)
+static void counters_add_peer(struct haul_counters *sum, struct peer_counters *counters)
 {
 	if (!counters)
 		return;
 	counters_add_ops(sum, &counters->ops);
 	for (size_t rail = 0; rail < RAILS_MAX; rail++)
-		add_rail(sum, &counters->rails[rail], false);
+		counters_add_rail(sum, &counters->rails[rail], false);
 }
 
 void session_put(struct session *session)
@@ -197,7 +198,7 @@ void session_put(struct session *session)
 	pthread_mutex_lock(&shared->sessions.lock);
 	list_remove(&session->node);
 	for (size_t worker = 0; worker < shared->config.workers; worker++) {
-		add_peer_counters(&shared->sessions.departed[worker], session->counters[worker]);
+		counters_add_peer(&shared->sessions.departed[worker], session->counters[worker]);
 		free(session->counters[worker]);
 	}
 	pthread_mutex_unlock(&shared->sessions.lock);
@@ -205,7 +206,7 @@ void session_put(struct session *session)
 	free(session);
 }
 
-static void copy_snapshot(struct session_snapshot *to, const struct session_snapshot *from)
+static void snapshot_copy(struct session_snapshot *to, const struct session_snapshot *from)
 {
 	remote_engine_get(from->remote);
 	remote_engine_put(to->remote);
@@ -218,7 +219,7 @@ void session_publish(struct session *session, const struct session_snapshot *sna
 	if (session->snapshot.state == HAUL_PEER_CLOSED)
 		session->snapshot.settled = snapshot->settled;
 	else
-		copy_snapshot(&session->snapshot, snapshot);
+		snapshot_copy(&session->snapshot, snapshot);
 	atomic_fetch_add(&session->version, 1);
 	pthread_mutex_unlock(&session->shared->sessions.lock);
 	engine_poke_workers(session->shared);
@@ -229,7 +230,7 @@ uint32_t session_read(struct session *session, struct session_snapshot *copy)
 	pthread_mutex_lock(&session->shared->sessions.lock);
 	const uint32_t version = session->version;
 
-	copy_snapshot(copy, &session->snapshot);
+	snapshot_copy(copy, &session->snapshot);
 	pthread_mutex_unlock(&session->shared->sessions.lock);
 	return version;
 }
@@ -238,9 +239,9 @@ void session_close(struct session *session, const char *reason)
 {
 	struct engine_shared *shared = session->shared;
 
-	/* In one step, so that no worker meets a new session at this index while this is open. */
+	/* Both under one lock, or a worker could see a new session here while this one is open. */
 	pthread_mutex_lock(&shared->sessions.lock);
-	const bool found = forget(session);
+	const bool found = session_forget_locked(session);
 
 	if (found) {
 		session->snapshot.state = HAUL_PEER_CLOSED;
@@ -285,16 +286,16 @@ void session_counters(struct session *session, unsigned rail, struct haul_counte
 		struct peer_counters *counters = session->counters[worker];
 
 		if (rail == RAILS_MAX)
-			add_peer_counters(sum, counters);
+			counters_add_peer(sum, counters);
 		else if (counters)
-			add_rail(sum, &counters->rails[rail], true);
+			counters_add_rail(sum, &counters->rails[rail], true);
 	}
 	pthread_mutex_unlock(&session->shared->sessions.lock);
 }
 
 void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum)
 {
-	/* The struct is nothing but totals. */
+	/* Every field of the struct is a 64-bit total. */
 	const uint64_t *departed = (const uint64_t *)&shared->sessions.departed[worker];
 	uint64_t *totals = (uint64_t *)sum;
 
@@ -302,6 +303,6 @@ void sessions_counters(struct engine_shared *shared, unsigned worker, struct hau
 	for (size_t i = 0; i < sizeof(*sum) / sizeof(*totals); i++)
 		totals[i] += departed[i];
 	list_for_each (session, &shared->sessions.all, struct session, node)
-		add_peer_counters(sum, session->counters[worker]);
+		counters_add_peer(sum, session->counters[worker]);
 	pthread_mutex_unlock(&shared->sessions.lock);
 }

@@ -1,6 +1,6 @@
 /*
- * The part of a peer that every thread sees. The control thread publishes a view of it, and each
- * worker keeps a copy, which it renews when the version changes.
+ * A session is the part of a peer that every thread sees. The control thread publishes snapshots of
+ * it. Each worker keeps a copy of the latest, and renews that when the version changes.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 
 enum rail_state {
 	RAIL_UP,    /* works, or has not been tried */
-	RAIL_RETRY, /* worth a try, but not a wait */
+	RAIL_RETRY, /* worth another try, but no op waits for it */
 	RAIL_DOWN
 };
 
@@ -20,22 +20,22 @@ struct rail_snapshot {
 	enum haul_transport transport;
 	enum rail_state state;
 	int numa_node;
-	uint8_t remote_slot; /* of the device at its other end, as is the epoch */
+	uint8_t remote_slot; /* the slot and epoch of the device at its other end */
 	uint32_t remote_epoch;
 };
 
 struct session_snapshot {
 	enum haul_peer_state state;
 	bool dialled;
-	bool refused; /* it is down for a reason that waiting will not mend */
+	bool refused; /* it is down for a reason that waiting will not fix */
 	bool settled; /* it is closed, and its lanes are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
-	uint64_t wire_id;  /* its name on the wire; a new one means that the old state is lost */
+	uint64_t wire_id;  /* it changes when the peer has lost the session's state */
 	uint64_t features; /* the optional ones that both ends offered in the latest handshake */
 	struct remote_engine *remote;
-	uint32_t workers; /* the other side's */
-	uint32_t spread;  /* which of the listener's workers the dialler's first meets */
+	uint32_t workers; /* how many the peer has */
+	uint32_t spread;  /* the listener's worker that the dialler's worker 0 talks to */
 	uint32_t credits;
 	uint32_t devices; /* a bit for each device slot here that has a rail with its ports up */
 	uint32_t rail_count;
@@ -66,8 +66,8 @@ struct sessions {
 	struct session **by_index; /* those whose handles are valid */
 	uint32_t mask, count, next_index;
 	uint64_t serial;
-	struct list all; /* oldest first, with those that are only still referred to */
-	struct haul_counters *departed; /* by worker */
+	struct list all; /* oldest first, including closed ones that are still in use */
+	struct haul_counters *departed; /* for each worker, the sum over freed sessions */
 };
 
 int sessions_init(struct sessions *sessions, const struct config *config);
@@ -80,19 +80,22 @@ struct session *session_get(struct session *session);
 void session_put(struct session *session);
 int session_next(struct engine_shared *shared, haul_peer *id);
 
-/* For a stale handle: a reference to its session, or NULL if that has settled. Or -ENOTCONN. */
+/*
+ * Finds the session of a stale handle, and gives a reference. It gives NULL if that session has
+ * settled, and returns -ENOTCONN if the handle was never issued.
+ */
 int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **session);
 
 /* Once a session is closed, only `settled` changes. */
 void session_publish(struct session *session, const struct session_snapshot *snapshot);
 
-/* Renews a copy, which holds a reference to its remote, and returns its version. */
+/* Renews a copy of the snapshot, and returns its version. The copy holds its remote engine. */
 uint32_t session_read(struct session *session, struct session_snapshot *copy);
 
 /* Makes the handle stale. Returns false if it was already. */
 bool session_forget(struct session *session);
 
-/* Closes it from this side, at once for the workers, and tells the control thread. */
+/* Closes a session from this side. The workers see that at once; the control thread gets mail. */
 void session_close(struct session *session, const char *reason);
 
 struct peer_counters *session_peer_counters(struct session *session, unsigned worker);
@@ -100,7 +103,7 @@ struct peer_counters *session_peer_counters(struct session *session, unsigned wo
 /* The best transport that has a rail up. */
 enum haul_transport snapshot_transport(const struct session_snapshot *snapshot);
 
-/* These add to `sum`. A rail of RAILS_MAX means all of them, and the ops. */
+/* These add to `sum`. A rail of RAILS_MAX means all rails, and the counters of ops too. */
 void session_counters(struct session *session, unsigned rail, struct haul_counters *sum);
 void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum);
 void counters_add_ops(struct haul_counters *sum, struct op_counters *ops);

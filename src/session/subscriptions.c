@@ -1,14 +1,14 @@
-/* Which queues have subscribed to what. */
+/* The table of subscriptions, and delivery by it. Any thread. */
 #include "session/subscriptions.h"
 
 #include "base/error.h"
-#include "queue/queue.h"
+#include "session/engine_shared.h"
 
-#define EVENTS_MAX 65536 /* not yet reaped from one queue */
+#define EVENTS_MAX 65536 /* peer events that one queue may leave unreaped */
 
 struct subscription {
 	uint32_t topic;
-	struct haul_queue *_Atomic queue; /* NULL once removed, so that removing cannot fail */
+	struct queue_shared *_Atomic queue; /* a removal only clears it, and so cannot fail */
 };
 
 struct subscription_table {
@@ -31,7 +31,7 @@ struct range {
 	struct subscription *first, *end;
 };
 
-static struct range find(struct subscription_table *table, uint32_t topic)
+static struct range subscriptions_find(struct subscription_table *table, uint32_t topic)
 {
 	size_t low = 0;
 
@@ -52,7 +52,7 @@ static struct range find(struct subscription_table *table, uint32_t topic)
 	return (struct range){ table->all + low, table->all + end };
 }
 
-static int by_topic(const void *a, const void *b)
+static int subscription_compare(const void *a, const void *b)
 {
 	const struct subscription *first = a;
 	const struct subscription *second = b;
@@ -60,11 +60,12 @@ static int by_topic(const void *a, const void *b)
 	return (first->topic > second->topic) - (first->topic < second->topic);
 }
 
-static int add(struct subscriptions *subscriptions, struct haul_queue *queue, uint32_t topic)
+static int subscriptions_add_locked(struct subscriptions *subscriptions, struct queue_shared *queue,
+				    uint32_t topic)
 {
 	struct subscription_table *old = subscriptions->table;
 	const size_t count = old ? old->count : 0;
-	const struct range same = find(old, topic);
+	const struct range same = subscriptions_find(old, topic);
 
 	for (struct subscription *at = same.first; at != same.end; at++)
 		if (at->queue == queue)
@@ -78,24 +79,25 @@ static int add(struct subscriptions *subscriptions, struct haul_queue *queue, ui
 		if (old->all[i].queue)
 			table->all[table->count++] = old->all[i];
 	table->all[table->count++] = (struct subscription){ topic, queue };
-	qsort(table->all, table->count, sizeof(*table->all), by_topic);
+	qsort(table->all, table->count, sizeof(*table->all), subscription_compare);
 	store_release(&subscriptions->table, table);
 	rcu_wait(&subscriptions->table);
 	free(old);
 	return 0;
 }
 
-int subscriptions_add(struct subscriptions *subscriptions, struct haul_queue *queue, uint32_t topic)
+int subscriptions_add(struct subscriptions *subscriptions, struct queue_shared *queue,
+		      uint32_t topic)
 {
 	pthread_mutex_lock(&subscriptions->lock);
-	const int error = add(subscriptions, queue, topic);
+	const int error = subscriptions_add_locked(subscriptions, queue, topic);
 
 	pthread_mutex_unlock(&subscriptions->lock);
 	return error;
 }
 
-static bool remove_range(struct subscriptions *subscriptions, struct haul_queue *queue,
-			 uint32_t low, uint32_t high)
+static bool subscriptions_remove_range(struct subscriptions *subscriptions,
+				       struct queue_shared *queue, uint32_t low, uint32_t high)
 {
 	bool found = false;
 
@@ -116,29 +118,29 @@ static bool remove_range(struct subscriptions *subscriptions, struct haul_queue 
 	return found;
 }
 
-int subscriptions_remove(struct subscriptions *subscriptions, struct haul_queue *queue,
+int subscriptions_remove(struct subscriptions *subscriptions, struct queue_shared *queue,
 			 uint32_t topic)
 {
-	if (!remove_range(subscriptions, queue, topic, topic))
+	if (!subscriptions_remove_range(subscriptions, queue, topic, topic))
 		return fail(-ENOENT, "the queue has not subscribed to topic %u", topic);
 	return 0;
 }
 
-void subscriptions_remove_all(struct subscriptions *subscriptions, struct haul_queue *queue)
+void subscriptions_remove_all(struct subscriptions *subscriptions, struct queue_shared *queue)
 {
-	remove_range(subscriptions, queue, 0, UINT32_MAX);
+	subscriptions_remove_range(subscriptions, queue, 0, UINT32_MAX);
 }
 
-/* Goes round from a place that depends on the source, until it meets one of the worker's own. */
-static struct haul_queue *choose(struct range range, const struct haul_worker *worker,
-				 uint64_t source)
+/* Prefers a queue of this worker. The search starts at a place that depends on the source. */
+static struct queue_shared *subscriptions_choose(struct range range,
+						 const struct haul_worker *worker, uint64_t source)
 {
 	const size_t count = (size_t)(range.end - range.first);
-	struct haul_queue *chosen = NULL;
+	struct queue_shared *chosen = NULL;
 
 	for (size_t i = 0; i < count; i++) {
 		const size_t at = count == 1 ? 0 : (source + i) % count;
-		struct haul_queue *queue = load_acquire(&range.first[at].queue);
+		struct queue_shared *queue = load_acquire(&range.first[at].queue);
 
 		if (queue && queue->worker == worker)
 			return queue;
@@ -149,23 +151,23 @@ static struct haul_queue *choose(struct range range, const struct haul_worker *w
 }
 
 bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-			   uint32_t topic, uint64_t source, struct handoff *handoff)
+			   uint32_t topic, uint64_t source, struct handoff *message)
 {
 	rcu_enter();
-	struct haul_queue *queue =
-		choose(find(load_acquire(&subscriptions->table), topic), worker, source);
+	struct queue_shared *queue = subscriptions_choose(
+		subscriptions_find(load_acquire(&subscriptions->table), topic), worker, source);
 
-	if (queue && handoff && queue->worker == worker)
-		queue_stage(queue, handoff);
-	else if (queue && handoff)
-		queue_deliver(queue, handoff);
+	if (queue && message && queue->worker == worker)
+		queue_stage(queue, message, message);
+	else if (queue && message)
+		queue_deliver(queue, message);
 	rcu_leave(&subscriptions->table);
 	return queue;
 }
 
-static void announce_to(struct haul_queue *queue, const struct event *news)
+static void peer_event_deliver(struct queue_shared *queue, const struct peer_event *news)
 {
-	struct event *event = queue->events < EVENTS_MAX ? malloc(sizeof(*event)) : NULL;
+	struct peer_event *event = queue->events < EVENTS_MAX ? malloc(sizeof(*event)) : NULL;
 
 	if (!event) {
 		log_line(&news->session->shared->log, HAUL_LOG_ERROR,
@@ -181,7 +183,7 @@ static void announce_to(struct haul_queue *queue, const struct event *news)
 void subscriptions_announce(struct subscriptions *subscriptions, struct session *session,
 			    enum haul_kind kind, const struct session_snapshot *snapshot)
 {
-	struct event news = {
+	struct peer_event news = {
 		.handoff.kind = HANDOFF_EVENT,
 		.session = session,
 		.kind = kind,
@@ -192,13 +194,14 @@ void subscriptions_announce(struct subscriptions *subscriptions, struct session 
 	text_format(news.reason, sizeof(news.reason), "%s",
 		    snapshot->error ? snapshot->reason : "");
 	rcu_enter();
-	const struct range range = find(load_acquire(&subscriptions->table), HAUL_TOPIC_PEERS);
+	const struct range range =
+		subscriptions_find(load_acquire(&subscriptions->table), HAUL_TOPIC_PEERS);
 
 	for (struct subscription *at = range.first; at != range.end; at++) {
-		struct haul_queue *queue = load_acquire(&at->queue);
+		struct queue_shared *queue = load_acquire(&at->queue);
 
 		if (queue)
-			announce_to(queue, &news);
+			peer_event_deliver(queue, &news);
 	}
 	rcu_leave(&subscriptions->table);
 }

@@ -1,10 +1,12 @@
-/* Which queues have subscribed to what: a sorted table, copied to change and read under RCU. */
+/*
+ * Which queues have subscribed to which topics. The table is sorted by topic, read under RCU, and
+ * copied in order to change it. Any thread.
+ */
 #pragma once
 
-#include <haul.h>
 #include <pthread.h>
 
-#include "session/handoff.h"
+#include "session/queue_shared.h"
 
 struct session;
 struct session_snapshot;
@@ -14,8 +16,8 @@ struct subscriptions {
 	pthread_mutex_t lock;
 };
 
-/* Holds a reference to its session. */
-struct event {
+/* News of a peer, on its way to a queue. It holds a reference to its session. */
+struct peer_event {
 	struct handoff handoff;
 	struct session *session;
 	enum haul_kind kind;
@@ -27,20 +29,20 @@ struct event {
 void subscriptions_init(struct subscriptions *subscriptions);
 void subscriptions_fini(struct subscriptions *subscriptions);
 
-/* These block. Once they return, no other worker is delivering by what was removed. */
-int subscriptions_add(struct subscriptions *subscriptions, struct haul_queue *queue,
+/* These block. Once a removal has returned, no thread is still using the old subscription. */
+int subscriptions_add(struct subscriptions *subscriptions, struct queue_shared *queue,
 		      uint32_t topic);
-int subscriptions_remove(struct subscriptions *subscriptions, struct haul_queue *queue,
+int subscriptions_remove(struct subscriptions *subscriptions, struct queue_shared *queue,
 			 uint32_t topic);
-void subscriptions_remove_all(struct subscriptions *subscriptions, struct haul_queue *queue);
+void subscriptions_remove_all(struct subscriptions *subscriptions, struct queue_shared *queue);
 
 /*
- * On a worker: gives a parcel to one subscriber, always the same for one `source`, and says
- * whether there was any. With no parcel it only asks.
+ * On a worker: gives a message to one subscriber, and returns false if there is none. One `source`
+ * always gets the same subscriber. If `message` is NULL, this only tests for a subscriber.
  */
 bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-			   uint32_t topic, uint64_t source, struct handoff *handoff);
+			   uint32_t topic, uint64_t source, struct handoff *message);
 
-/* On the control thread: tells every subscriber about a peer. */
+/* On the control thread: gives a peer event to every queue that has subscribed to those. */
 void subscriptions_announce(struct subscriptions *subscriptions, struct session *session,
 			    enum haul_kind kind, const struct session_snapshot *snapshot);

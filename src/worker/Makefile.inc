@@ -1,27 +1,56 @@
 libhaul_sources += \
+	src/worker/advance.c \
+	src/worker/advance.h \
 	src/worker/core/op.c \
 	src/worker/core/op.h \
+	src/worker/core/op_job.c \
+	src/worker/core/op_job.h \
+	src/worker/core/reason.c \
+	src/worker/core/reason.h \
 	src/worker/core/worker.h \
 	src/worker/grant/grant.c \
 	src/worker/grant/grant.h \
+	src/worker/grant/lend.c \
+	src/worker/grant/lend.h \
+	src/worker/kinds.c \
+	src/worker/kinds.h \
 	src/worker/loop.c \
+	src/worker/loop.h \
+	src/worker/message/ack.c \
+	src/worker/message/ack.h \
+	src/worker/message/delivery.c \
+	src/worker/message/delivery.h \
 	src/worker/message/frame.c \
 	src/worker/message/frame.h \
 	src/worker/message/inbox.c \
+	src/worker/message/inbox.h \
 	src/worker/message/message.c \
 	src/worker/message/message.h \
 	src/worker/message/outbox.c \
+	src/worker/message/outbox.h \
+	src/worker/message/outgoing.h \
 	src/worker/message/rendezvous.c \
+	src/worker/message/rendezvous.h \
 	src/worker/message/service.c \
 	src/worker/message/service.h \
+	src/worker/path/admit.c \
+	src/worker/path/admit.h \
 	src/worker/path/channel.c \
+	src/worker/path/channel.h \
+	src/worker/path/fence.c \
+	src/worker/path/fence.h \
 	src/worker/path/lane.c \
 	src/worker/path/lane.h \
 	src/worker/path/peer.c \
 	src/worker/path/peer.h \
-	src/worker/rma/detour.c \
+	src/worker/path/scheduler.c \
+	src/worker/path/scheduler.h \
+	src/worker/rma/atomic.h \
+	src/worker/rma/keys.c \
+	src/worker/rma/keys.h \
 	src/worker/rma/plain.c \
 	src/worker/rma/plain.h \
 	src/worker/rma/slices.c \
+	src/worker/rma/slices.h \
 	src/worker/rma/transfer.c \
 	src/worker/rma/transfer.h

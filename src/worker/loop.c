@@ -1,100 +1,131 @@
-/* The worker's loop, and how it sleeps and stops. */
-#include "worker/core/worker.h"
+/* The worker's loop: one turn of it, how it sleeps, and how it starts and stops. */
+#include "worker/loop.h"
 
 #include <poll.h>
 
 #include "base/error.h"
 #include "base/spin.h"
 #include "base/thread.h"
-#include "queue/queue.h"
+#include "worker/advance.h"
 #include "worker/grant/grant.h"
-#include "worker/message/message.h"
+#include "worker/kinds.h"
+#include "worker/message/ack.h"
+#include "worker/message/delivery.h"
+#include "worker/message/inbox.h"
+#include "worker/message/outbox.h"
+#include "worker/path/scheduler.h"
 #include "worker/rma/plain.h"
+#include "worker/rma/slices.h"
+#include "worker/rma/transfer.h"
 
 #define STOPPING_POLL MILLISECOND /* a lane that is draining may give no event */
 
-static void poked(struct mail *mail, uint32_t bits)
+/* ---- The events of a channel ---- */
+
+static void worker_on_lane_lost(struct worker_lane *lane)
 {
-	struct haul_worker *worker = container_of(mail, struct haul_worker, poke);
+	if (slices_need_fence(&lane->io->ledger) || outbox_has_atomic_on(lane))
+		worker_lane_close_gate(lane);
+	slices_lost(lane);
+}
+
+static void worker_on_channel_closed(struct channel *channel)
+{
+	delivery_close(channel);
+	grants_close_on(channel);
+}
+
+static const struct channel_events channel_events = {
+	.send_frames = outbox_send,
+	.post_slice = transfer_post_slice,
+	.slices_done = slices_done,
+	.frame_received = inbox_receive,
+	.lane_lost = worker_on_lane_lost,
+	.closing = outbox_close,
+	.closed = worker_on_channel_closed,
+};
+
+/* ---- One turn ---- */
+
+static void worker_poked(struct mail *mail, uint32_t bits)
+{
+	struct haul_worker *worker = container_of(mail, struct haul_worker, mail.poke);
 
 	if (bits & POKE_CLOSE)
 		worker->closing = true;
 	if (bits & (POKE_SESSIONS | POKE_CLOSE))
 		worker_peers_refresh(worker);
 	if (bits & POKE_CANCELS)
-		worker->sweep_at = 0;
+		ops_take_cancels(worker);
 }
 
-void engine_poke_workers(struct engine_shared *shared)
-{
-	for (size_t i = 0; i < shared->config.workers; i++)
-		mailbox_post(&shared->workers[i]->mailbox, &shared->workers[i]->poke,
-			     POKE_SESSIONS);
-}
-
-static struct handoff *next_inbound(struct haul_worker *worker)
+static struct handoff *worker_next_inbound(struct haul_worker *worker)
 {
 	struct handoff *list = mpsc_pop(&worker->inbound);
 
-	return list ? list : handoff_list_take(&worker->own);
+	return list ? list : handoff_list_take(&worker->submitted);
 }
 
-static unsigned take_inbound(struct haul_worker *worker, unsigned budget)
+static unsigned worker_take_inbound(struct haul_worker *worker, unsigned budget)
 {
 	struct handoff *next = worker->taken;
 	unsigned count = 0;
 
-	while (count < budget && (next || (next = next_inbound(worker)))) {
-		struct handoff *handoff = next;
+	while (count < budget && (next || (next = worker_next_inbound(worker)))) {
+		struct handoff *item = next;
 		const unsigned started =
-			handoff->kind == HANDOFF_PLAIN ? plain_start(worker, &next) : 0;
+			item->kind == HANDOFF_PLAIN ? plain_start(worker, &next) : 0;
 
 		count += MAX(started, 1U);
 		if (started)
 			continue;
-		next = handoff->next;
-		if (handoff->kind == HANDOFF_MESSAGE)
-			message_released(container_of(handoff, struct message, handoff));
+		next = item->next;
+		if (item->kind == HANDOFF_MESSAGE)
+			message_returned(container_of(item, struct message, handoff));
 		else
-			op_start(op_of(handoff));
+			op_start(op_of(item));
 	}
 	worker->taken = next;
 	return count;
 }
 
-static unsigned resume_deferred(struct haul_worker *worker)
+static inline unsigned worker_run_ops(struct haul_worker *worker)
 {
-	unsigned count = 0;
-
-	while (worker->deferred.first) {
-		for (struct handoff *next = handoff_list_take(&worker->deferred); next; count++) {
-			struct op *op = op_of(next);
-
-			next = next->next;
-			op_drop_pending(op);
-		}
-	}
-	return count;
+	return worker->woken.first ? ops_run_woken(worker) : 0;
 }
 
 /* Posts all that can be posted, and then rings each lane's doorbell once. */
-static unsigned post(struct haul_worker *worker)
+static inline unsigned worker_post(struct haul_worker *worker)
 {
-	unsigned count = resume_deferred(worker);
+	unsigned count = worker_run_ops(worker);
 
 	if (!list_empty(&worker->scheduled))
-		count += channels_pump(worker);
+		count += scheduler_run(worker);
 	if (!list_empty(&worker->unflushed))
 		worker_lanes_flush(worker);
 	return count;
 }
 
-static void sweep(struct haul_worker *worker)
+static unsigned worker_publish(struct haul_worker *worker)
 {
-	worker->sweep_at = NEVER;
-	ops_sweep(worker);
-	grants_sweep(worker);
-	worker_lanes_sweep(worker);
+	const unsigned count = queues_publish(&worker->staged, worker_is_driven(worker));
+
+	worker->published += count;
+	return count;
+}
+
+/* A lane's results and messages are published before any peer event that its end can lead to. */
+static COLD unsigned worker_retire_lanes(struct haul_worker *worker)
+{
+	struct list gone;
+
+	list_init(&gone);
+	worker_lanes_retire(worker, &gone);
+	const unsigned count = worker_run_ops(worker);
+
+	worker_publish(worker);
+	worker_lanes_hand_back(&gone);
+	return count;
 }
 
 unsigned worker_poll(struct haul_worker *worker, unsigned budget)
@@ -102,43 +133,52 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	struct transport *const *transports = worker->shared->transports;
 	unsigned work = 0;
 
-	worker->now = worker->own.first ? clock_recent(worker->now) : clock_now();
+	worker->now = worker->submitted.first ? clock_recent(worker->now) : clock_now();
+	worker->published = 0;
 	if (unlikely(worker->armed)) {
 		worker->armed = false;
 		store_relaxed(&worker->state, WORKER_AWAKE);
 		work += (unsigned)poller_dispatch(&worker->poller, 0);
 	}
-	if (unlikely(mailbox_has_mail(&worker->mailbox))) {
-		mailbox_deliver(&worker->mailbox);
+	if (unlikely(mailbox_has_mail(&worker->mail.box))) {
+		mailbox_deliver(&worker->mail.box);
 		work++;
 	}
-	work += take_inbound(worker, budget);
-	if (!list_empty(&worker->owing))
-		outbox_pay(worker, worker->now);
-	work += post(worker);
+	work += worker_take_inbound(worker, budget);
+	if (!list_empty(&worker->delayed_acks))
+		acks_send_due(worker, worker->now);
+	work += worker_post(worker);
 
 	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
 		if (transports[i])
 			work += transports[i]->ops->poll(transports[i], worker->index);
-	if (unlikely(worker->now >= worker->sweep_at))
-		sweep(worker);
+	/* Timers come after the poll, so that an op which has completed does not time out. */
+	if (unlikely(timers_next(&worker->timers) <= worker->now)) {
+		work += worker_run_ops(worker);
+		timers_expire(&worker->timers, worker->now);
+		work += worker_run_ops(worker);
+	}
 	if (unlikely(!list_empty(&worker->stopping)))
-		worker_lanes_stop(worker);
-	work += post(worker);
-	worker->published = queues_publish(worker);
+		work += worker_retire_lanes(worker);
+	work += worker_post(worker);
+	work += worker_run_ops(worker);
+	if (!list_empty(&worker->staged))
+		worker_publish(worker);
 	return work + worker->published;
 }
 
-static bool has_work(struct haul_worker *worker)
+/* ---- Sleeping ---- */
+
+static bool worker_has_work(struct haul_worker *worker)
 {
-	return worker->taken || worker->own.first || worker->deferred.first ||
+	return worker->taken || worker->submitted.first || worker->woken.first ||
 	       !list_empty(&worker->scheduled) || !list_empty(&worker->unflushed) ||
-	       !list_empty(&worker->staged) || mailbox_has_mail(&worker->mailbox) ||
+	       !list_empty(&worker->staged) || mailbox_has_mail(&worker->mail.box) ||
 	       !mpsc_is_empty(&worker->inbound);
 }
 
-/* The barrier pairs with worker_send()'s: either that sees the state, or this sees its parcel. */
-static void set_state(struct haul_worker *worker, enum worker_state state)
+/* The barrier pairs with worker_send()'s: either the sender sees this state, or we see its list. */
+static void worker_set_state(struct haul_worker *worker, enum worker_state state)
 {
 	store_release(&worker->state, state);
 	atomic_thread_fence(memory_order_seq_cst);
@@ -148,27 +188,27 @@ bool worker_arm(struct haul_worker *worker)
 {
 	struct transport *const *transports = worker->shared->transports;
 
-	outbox_pay(worker, NEVER);
-	if (has_work(worker))
+	acks_send_due(worker, NEVER);
+	if (worker_has_work(worker))
 		return false;
 	worker->armed = true;
 	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
 		if (transports[i] && !transports[i]->ops->arm(transports[i], worker->index))
 			return false;
-	set_state(worker, WORKER_ASLEEP);
-	return !has_work(worker);
+	worker_set_state(worker, WORKER_ASLEEP);
+	return !worker_has_work(worker);
 }
 
-static uint64_t next_timer(const struct haul_worker *worker)
+static uint64_t worker_next_timer(const struct haul_worker *worker)
 {
-	if (list_empty(&worker->stopping))
-		return worker->sweep_at;
-	return MIN(worker->sweep_at, worker->now + STOPPING_POLL);
+	const uint64_t next = timers_next(&worker->timers);
+
+	return list_empty(&worker->stopping) ? next : MIN(next, worker->now + STOPPING_POLL);
 }
 
 int worker_timeout(const struct haul_worker *worker)
 {
-	return clock_timeout_ms(clock_now(), next_timer(worker));
+	return clock_timeout_ms(clock_now(), worker_next_timer(worker));
 }
 
 void worker_sleep(struct haul_worker *worker, uint64_t until, int also)
@@ -177,40 +217,33 @@ void worker_sleep(struct haul_worker *worker, uint64_t until, int also)
 
 	if (worker_arm(worker))
 		(void)poll(ready, COUNT_OF(ready),
-			   clock_timeout_ms(clock_now(), MIN(until, next_timer(worker))));
+			   clock_timeout_ms(clock_now(), MIN(until, worker_next_timer(worker))));
 }
 
-/* With no sessions left, every op fails at once, so any thread can see to it. */
-static void serve_stopped(struct haul_worker *worker)
+/* ---- Starting and stopping ---- */
+
+/* No session is left, so every op ends at once and nothing blocks. */
+void worker_serve_stopped(struct haul_worker *worker)
 {
 	pthread_mutex_lock(&worker->lock);
 	while (!mpsc_is_empty(&worker->inbound)) {
 		worker->now = clock_now();
-		take_inbound(worker, UINT_MAX);
-		resume_deferred(worker);
-		queues_publish(worker);
+		worker_take_inbound(worker, UINT_MAX);
+		worker_run_ops(worker);
+		worker_publish(worker);
 	}
+	ASSERT(!worker->op_count);
 	pthread_mutex_unlock(&worker->lock);
 }
 
-void worker_rouse(struct haul_worker *worker)
+static bool worker_may_stop(struct haul_worker *worker)
 {
-	enum worker_state state = WORKER_ASLEEP;
-
-	if (atomic_compare_exchange_strong(&worker->state, &state, WORKER_AWAKE))
-		poller_ring(&worker->poller);
-	else if (state == WORKER_STOPPED)
-		serve_stopped(worker);
+	return worker->closing && !worker->taken && !worker->submitted.first &&
+	       !mailbox_has_mail(&worker->mail.box) && !worker->op_count && !worker->lane_count &&
+	       !worker->grant_count;
 }
 
-static bool is_done(struct haul_worker *worker)
-{
-	return worker->closing && !worker->taken && !worker->own.first &&
-	       !mailbox_has_mail(&worker->mailbox) && list_empty(&worker->ops) &&
-	       list_empty(&worker->lanes) && list_empty(&worker->grants);
-}
-
-static void *run(void *arg)
+static void *worker_run(void *arg)
 {
 	struct haul_worker *worker = arg;
 	struct spin spin = { 0 };
@@ -218,9 +251,9 @@ static void *run(void *arg)
 	for (;;) {
 		const unsigned work = worker_poll(worker, WORKER_BUDGET);
 
-		if (unlikely(is_done(worker)))
+		if (unlikely(worker_may_stop(worker)))
 			break;
-		/* An application on this core must run now, to refill the lanes in time. */
+		/* If the application shares this core, let it run now, so the lanes stay full. */
 		if (spin.crowded && worker->published)
 			spin_offer(&spin);
 		if (work)
@@ -228,8 +261,8 @@ static void *run(void *arg)
 		else if (!spin_again(&spin, worker->now, worker->shared->config.spin))
 			worker_sleep(worker, NEVER, -1);
 	}
-	set_state(worker, WORKER_STOPPED);
-	serve_stopped(worker);
+	worker_set_state(worker, WORKER_STOPPED);
+	worker_serve_stopped(worker);
 	return NULL;
 }
 
@@ -238,7 +271,7 @@ int worker_start(struct haul_worker *worker, int cpu)
 	char name[16];
 
 	text_format(name, sizeof(name), "haul-worker%u", worker->index);
-	const int error = thread_start(&worker->thread, name, cpu, run, worker);
+	const int error = thread_start(&worker->thread, name, cpu, worker_run, worker);
 
 	worker->threaded = !error;
 	return error;
@@ -246,11 +279,11 @@ int worker_start(struct haul_worker *worker, int cpu)
 
 void worker_stop(struct haul_worker *worker)
 {
-	mailbox_post(&worker->mailbox, &worker->poke, POKE_CLOSE);
+	worker_poke(&worker->mail, POKE_CLOSE);
 	if (worker->threaded)
 		pthread_join(worker->thread, NULL);
 	else
-		run(worker);
+		worker_run(worker);
 }
 
 int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker **out)
@@ -267,29 +300,32 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 		return error;
 	}
 	struct list *const lists[] = {
-		&worker->ops,      &worker->scheduled, &worker->unflushed,    &worker->staged,
-		&worker->owing,    &worker->stopping,  &worker->all_peers,    &worker->lanes,
-		&worker->messages, &worker->grants,    &worker->spare_grants, &worker->queues
+		&worker->queues,   &worker->cancelled,    &worker->scheduled,    &worker->unflushed,
+		&worker->staged,   &worker->delayed_acks, &worker->stopping,     &worker->all_peers,
+		&worker->messages, &worker->spare_grants, &worker->op_pool.spare
 	};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
 	for (size_t i = 0; i < MESSAGE_POOLS; i++)
-		list_init(&worker->pools[i].spare);
+		list_init(&worker->message_pools[i].spare);
 	mpsc_init(&worker->inbound);
-	handoff_list_init(&worker->own);
-	handoff_list_init(&worker->deferred);
-	mailbox_init(&worker->mailbox, &worker->poller);
-	mail_init(&worker->poke, poked);
+	handoff_list_init(&worker->submitted);
+	handoff_list_init(&worker->woken);
+	mailbox_init(&worker->mail.box, &worker->poller);
+	mail_init(&worker->mail.poke, worker_poked);
 	pthread_mutex_init(&worker->lock, NULL);
+	timers_init(&worker->timers);
 	index_init(&worker->calls);
 	index_init(&worker->grant_slots);
 	worker->shared = shared;
 	worker->index = index;
 	worker->numa_node = -1;
-	worker->sweep_at = NEVER;
+	worker->kinds = op_kinds;
+	worker->events = &channel_events;
 	worker->peers = peers;
 	worker->peer_mask = shared->sessions.mask;
+	shared->worker_mail[index] = &worker->mail;
 	*out = worker;
 	return 0;
 }
@@ -298,12 +334,13 @@ void worker_empty(struct haul_worker *worker)
 {
 	messages_free(worker);
 	grants_free(worker);
+	op_pool_empty(worker);
 }
 
 void worker_free(struct haul_worker *worker)
 {
 	pthread_mutex_destroy(&worker->lock);
-	mailbox_fini(&worker->mailbox);
+	mailbox_fini(&worker->mail.box);
 	poller_fini(&worker->poller);
 	free(worker->peers);
 	free(worker);

@@ -8,6 +8,7 @@
 
 #include "api/engine.h"
 #include "fuzz.h"
+#include "worker/loop.h"
 #include "worker/message/message.h"
 
 #define PEER_INSTANCE 1

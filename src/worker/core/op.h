@@ -1,141 +1,214 @@
 /*
  * An op, from when its worker takes it until its result. The engine's own requests are ops too.
+ * On the op's worker.
  *
- * `step` names what it waits for. `busy` counts what is out on its behalf and must come back
- * first: slices, jobs, grants that are opening or closing, a child op. That one rule is what
- * makes a result return the buffer: op_fail() only stops new work, and nothing reaches
- * op_finish() until `busy` is 0 and all that was lent or pinned has been taken back.
+ * An op is a state machine, and worker/advance.c has the one switch that runs it. Other code never
+ * runs an op. It records what has happened, and wakes the op, which runs later in the same turn. So
+ * no call in this header frees an op, or re-enters its caller.
+ *
+ * `pending` counts the things that may still touch the op's buffers: slices on a lane, blocking
+ * jobs, grants that are opening or closing, and a child op. An op does not advance while that count
+ * is above 0, even if it has failed. That one rule is why a result returns the buffer.
  */
 #pragma once
 
-#include "base/index.h"
-#include "base/job.h"
 #include "memory/region.h"
-#include "session/handoff.h"
+#include "worker/core/reason.h"
+#include "worker/core/worker.h"
 
-/* Kinds that only the engine submits. */
+/* op.c lists the legal moves between these. */
+enum op_state {
+	OP_NEW,           /* It has been submitted, and has no channel yet. */
+	OP_AWAIT_PEER,    /* It waits for its peer to be up. */
+	OP_RESTARTING,    /* The peer has lost the session, and the op is safe to start again. */
+	OP_AWAIT_BARRIER, /* It waits for the earlier ops of its batch. */
+	OP_READY,         /* Nothing holds it back, so its kind's start() comes next. */
+	OP_ALLOCATING,    /* A job is finding memory for the long message that it will fetch. */
+	OP_POSTING,       /* It has slices left to post. */
+	OP_REGISTERING,   /* A job is registering its buffers. */
+	OP_NEEDS_KEYS,    /* Its ticket has no key for the lane, so it must ask the peer for one. */
+	OP_IN_FLIGHT,     /* All of its slices are posted, and it waits for them to complete. */
+	OP_GRANTING,      /* It waits for its grants to open. */
+	OP_AWAIT_CREDIT,  /* Its frame waits for a credit, and for its turn. */
+	OP_AWAIT_ACK,     /* Its frame has a number, and waits to be sent and acknowledged. */
+	OP_AWAIT_REPLY,   /* The peer has its frame, and it waits for the reply. */
+	OP_FETCHING_REPLY, /* A child op is reading its long reply. */
+	OP_AWAIT_FENCE,    /* It waits for the gate to open. */
+	OP_AWAIT_EVICTION, /* It waits until the lanes of the evicted session are gone. */
+	OP_REVOKING,       /* It waits for the grants that it revokes to close. It cannot fail. */
+	OP_ENDING,         /* Its status is final, so its kind's release() comes next. */
+	OP_RELEASING,      /* It waits for its loans to close and its buffers to be deregistered. */
+	OP_DONE            /* It has its result, and the worker no longer owns it. */
+};
+
+/* What can happen to an op in any state. It acts on these when it next runs. */
+enum op_event {
+	OP_EVENT_TIMER = 1 << 0,
+	OP_EVENT_CANCEL = 1 << 1,
+	OP_EVENT_FAILURE = 1 << 2
+};
+
+/* Kinds that only the engine makes. They come after the public kinds of op, and before results'. */
 enum {
-	OP_REVOKE_ALL = 32,
-	OP_TELL_REVOKED
+	OP_KIND_REVOKE_ALL = 56, /* the last op of a queue that is closing */
+	OP_KIND_TELL_REVOKED,    /* tells a holder that its grant has ended */
+	OP_KIND_ANSWER,          /* a reply from the engine itself */
+	OP_KIND_FETCH_MESSAGE,   /* reads the payload of a long message */
+	OP_KIND_FETCH_REPLY,     /* reads a long reply into the caller's buffer */
+	OP_KINDS
 };
 
-enum step {
-	STEP_NEW,
-	STEP_PEER,     /* for the peer to be up */
-	STEP_BARRIER,  /* for the batch's earlier ops, or just for its turn */
-	STEP_PIN,      /* for its memory to be registered, or allocated */
-	STEP_TRANSFER, /* for room on a lane, and then for its slices */
-	STEP_GRANT,    /* for its grants to open */
-	STEP_CREDIT,   /* for its turn in the outbox */
-	STEP_SENT,     /* for its frame to be acknowledged */
-	STEP_ANSWER,
-	STEP_PULL,   /* for its child to read a long reply */
-	STEP_FENCE,  /* for the gate to open */
-	STEP_EVICT,  /* for the peer's lanes to be gone */
-	STEP_WIND_UP /* for revokes and deregistrations; its status is final */
+/* What an op must have before it can start. */
+enum op_route {
+	ROUTE_NONE,    /* nothing: it acts only on this engine */
+	ROUTE_SESSION, /* its session, which may be down or closed */
+	ROUTE_HOME,    /* the channel that this worker uses for the peer */
+	ROUTE_CALLER   /* the channel to the worker that made the call which it answers */
 };
 
-/* Words for a result that are not static. They last until the reap after the result's own. */
-struct detail {
-	struct detail *next;
-	char text[];
+struct op;
+
+/* How one kind of op differs from the others. worker/kinds.c has the table. */
+struct op_kind {
+	/* Moves the op out of OP_READY, or fails it. */
+	void (*start)(struct op *op);
+	/* Called in OP_ENDING if `has_resources`. It adds to `pending` for whatever takes time. */
+	void (*release)(struct op *op);
+	/* Optional. Called in OP_DONE. For the engine's own ops, this is where the result goes. */
+	void (*finish)(struct op *op);
+	enum op_route route;
+	uint16_t flags;   /* that it accepts, beyond those that every kind does */
+	bool has_ticket;  /* it acts on a share of the peer, which a restart makes stale */
+	bool ordered;     /* it reaches the peer in the order of submission */
+	bool restartable; /* it means the same to a peer that has lost the session */
 };
 
-/* What went wrong in a job, on its way from the job thread's thread. All zero for nothing. */
-struct job_error {
-	int error;
-	struct detail *detail;
+/* Frames have these classes of credit, after the application's own. */
+enum {
+	CLASS_NOTICE = HAUL_CLASSES,
+	CLASS_SERVICE,
+	CLASSES,
+	CLASS_NONE = CLASSES /* a reply needs no credit */
 };
 
-/* A local buffer: part of a read or write, a payload, a loan, or room for a reply. */
+/* A local buffer: a part of a read or write, a payload, a loan, or room for a reply. */
 struct segment {
 	char *buf;
 	uint64_t length;
 	uint64_t offset;   /* in the share */
-	uint64_t position; /* in the op */
+	uint64_t position; /* in the op, as if its segments were one range */
 	struct haul_region *region;
 	struct grant *grant;
 	uint32_t rights;
 };
 
-/* What an op has to say in a frame. */
+/* The frame that an op sends. */
 struct outgoing {
 	uint8_t type; /* enum frame_type */
 	uint8_t class;
 	uint8_t error;
-	bool rendezvous;
-	bool in_stop_time; /* its op has been given the stop time */
-	bool posted;       /* at least once, from STEP_SENT */
+	bool rendezvous; /* the payload is too long for the frame, so the peer will fetch it */
+	bool posted;     /* it has been on a lane at least once */
 	uint32_t method;
-	uint32_t number; /* in the outbox, from STEP_SENT */
+	uint32_t number; /* on its channel */
 	uint32_t length;
 	const void *payload;
-	uint64_t answers;
-	struct index_entry call; /* while it awaits an answer */
+	uint64_t answers;        /* in a reply: the id of the call */
+	struct index_entry call; /* in the worker's `calls`, while the op waits for a reply */
 };
 
+struct atomic_args {
+	uint64_t compare, operand, compare_mask, operand_mask;
+};
+
+#define SERVICE_REQUEST_MAX 56
+
+/* The fields that a read or write needs come first, so that it touches few cache lines. */
 struct op {
-	struct handoff handoff;
-	uint16_t kind;  /* enum haul_kind */
-	uint16_t flags; /* enum haul_flags */
+	struct handoff handoff; /* also links it into the worker's `woken` */
+	uint16_t kind;          /* enum haul_kind, or OP_KIND_* */
+	uint16_t flags;         /* enum haul_flags */
+	uint32_t count;         /* of segments, or of loans */
 	haul_peer peer_id;
 	void *user;
-	uint64_t submitted, deadline;
-	struct haul_queue *queue; /* NULL for the engine's own, which have `done` */
+	uint64_t submitted;
+	struct queue_shared *queue; /* NULL for the engine's own ops */
 
-	/* All zero at the start. */
-	struct op_progress {
-		uint8_t step;     /* enum step */
-		bool has_buffers; /* the queue's: there are regions to put, or blocks to free */
-		bool has_ties;    /* there may be grants, pins, a hold or a request to let go of */
-		bool applied;     /* the peer has acted on it, whatever its status */
-		bool rekeyed;
-		bool follows; /* plain, and like the op before it but for buffer and offset */
-		bool barrier_failed; /* an op before its barrier has failed */
-		_Atomic bool cancelled;
-		int32_t status;
-		uint32_t pending;
-		uint32_t maybe_applied; /* slices and frames that may have had an effect */
-		uint32_t awaited;       /* ops before its barrier that have no result yet */
-		uint64_t cursor;        /* the position up to which it has been posted */
-		uint64_t value;
-		struct op *barrier; /* the next one in its batch */
-		struct worker_peer *peer;
-		struct channel *channel;
-	} progress;
+	/* op_reset() zeroes these. */
+	uint8_t state;       /* enum op_state; change it only with op_move() */
+	uint8_t events;      /* enum op_event */
+	bool woken;          /* it is in the worker's `woken`, or is running now */
+	bool follows;        /* it is plain, and like the previous op but for buffer and offset */
+	bool has_buffers;    /* its queue has regions to put, or blocks to free */
+	bool has_resources;  /* it may have grants, registrations or a hold to release */
+	bool has_hold;       /* `rma.hold` is set */
+	bool applied;        /* the peer has acted on it, whatever its status */
+	bool rekeyed;        /* it has asked for new keys once already */
+	bool barrier_failed; /* an op before its barrier has failed */
+	bool in_stop_time;   /* it was abandoned while sending an atomic, and has extra time */
+	_Atomic bool cancelled;
+	int32_t status;
+	uint32_t pending;
+	uint32_t maybe_applied; /* slices and frames that may have had an effect */
+	uint64_t cursor;        /* the position up to which it has been posted */
+	uint64_t value;
+	struct op *barrier;       /* the next barrier in its batch */
+	struct channel *channel;  /* it holds a reference to this, */
+	struct worker_peer *peer; /* or to this while it has no channel */
 
-	struct list active; /* among its worker's ops */
-	struct list wait;   /* wherever its step has it wait */
+	struct timer timer; /* its deadline; once it has been abandoned, the end of its stop time */
+	struct list member; /* among its channel's ops, or in the worker's pool */
+	struct list wait;   /* in whichever list its state makes it wait */
 	struct haul_worker *worker;
-	bool in_use;    /* the queue's */
-	uint32_t count; /* of segments, or of loans */
-	struct segment *segments;
-	struct segment *segment; /* at or before the cursor */
+	bool in_use; /* the queue's: the slot has been submitted, and not yet reaped */
 	uint64_t length;
-	struct segment single; /* a plain read's or write's only segment, or a payload */
-	struct ticket ticket;
+	struct segment *segments;
+	struct segment *segment; /* the one at or before the cursor */
+	struct segment single;   /* the only segment, or a payload */
 
-	/* From here on, fields are set only for the kinds and steps that use them. */
-	const char *reason;    /* with a status */
-	struct detail *detail; /* NULL while the op is not in use, as are the next three */
-	struct hold *hold;
-	struct message *request; /* that it replies to, or that it works for */
-	struct op *child;
+	union {
+		/* Reads, writes, atomics and revokes. */
+		struct {
+			struct ticket ticket;
+			struct hold *hold;
+			uint32_t notice;
+			struct atomic_args atomic;
+			union {
+				uint64_t guess; /* a masked atomic's, at the value in the share */
+				uint8_t request[SERVICE_REQUEST_MAX];
+			};
+		} rma;
+		/* Calls. */
+		struct {
+			struct segment reply;
+			struct op *child; /* in OP_FETCHING_REPLY, until the child ends */
+		} call;
+		/* Replies: where the call came from. */
+		struct {
+			uint64_t wire_id;
+			uint16_t worker;
+		} caller;
+		/* Lookups and grants. */
+		struct {
+			struct haul_ticket *ticket;
+			uint64_t expires;
+		} out;
+		uint8_t answer[sizeof(struct ticket)]; /* the payload of OP_KIND_ANSWER */
+	};
+	union {
+		struct message *message; /* that it answers or fetches */
+		struct grant *grant;     /* that OP_KIND_TELL_REVOKED is about */
+	};
 	struct outgoing outgoing;
-	struct segment reply;
-	uint32_t notice;
-	struct haul_ticket *ticket_out;
-	uint64_t expires;
-	struct atomic_args {
-		uint64_t compare, operand, compare_mask, operand_mask;
-	} atomic;
-	uint64_t guess; /* in a masked atomic's loop */
-	void (*done)(struct op *op);
-	struct job job;
-	struct job_error job_error;
-	_Alignas(8) uint8_t scratch[sizeof(struct ticket)]; /* a service's request or reply */
-	void *spare; /* the queue's copy of segments, loans or a name */
-	size_t spare_size;
+
+	const char *reason;      /* set with `status` */
+	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
+	struct list awaited;     /* a barrier's earlier ops that have no result yet */
+	struct list in_barrier;  /* in the `awaited` of `barrier` */
+	struct list cancel_node; /* in the worker's `cancelled` */
+	struct op_job *job;      /* made on first use, and kept */
+	void *copy;              /* the queue's copy of the segments, the loans or a name */
+	size_t copy_size;
 };
 
 static inline struct op *op_of(struct handoff *handoff)
@@ -143,55 +216,106 @@ static inline struct op *op_of(struct handoff *handoff)
 	return container_of(handoff, struct op, handoff);
 }
 
+static inline const struct op_kind *op_kind(const struct op *op)
+{
+	return &op->worker->kinds[op->kind];
+}
+
+/* ---- Its memory. A queue's thread calls these too, for ops that the worker does not own. ---- */
+
 /* Prepares zeroed memory to be an op, for any number of uses. */
 void op_init(struct op *op, struct haul_worker *worker);
+void op_fini(struct op *op);
 
-/* Takes over an op that was submitted. */
-void op_start(struct op *op);
+/* Begins a use of an op, in OP_NEW. */
+static inline void op_reset(struct op *op)
+{
+	memset((char *)op + offsetof(struct op, state), 0,
+	       offsetof(struct op, timer) - offsetof(struct op, state));
+}
 
-/* Goes on with one whose peer has come up. */
-void op_admitted(struct op *op);
+/* The engine's own ops come from a pool. op_alloc() returns NULL if memory is short. */
+struct op *op_alloc(struct haul_worker *worker);
+void op_free(struct op *op);
+void op_pool_empty(struct haul_worker *worker);
 
-/* Starts one of the engine's own, at the worker's next turn. Its other fields are set already. */
-void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t deadline,
-	      void (*done)(struct op *op));
+/* ---- Its state ---- */
 
-/* Ends an op as soon as it can be. The first cause is kept. `reason` must be static. */
-void op_fail(struct op *op, int error, const char *reason);
+bool op_may_move(enum op_state from, enum op_state to);
 
-/* The same, with words that are copied. */
-void op_failf(struct op *op, int error, const char *format, ...) PRINTF(3, 4);
+static inline void op_move(struct op *op, enum op_state state)
+{
+	ASSERT(op_may_move(op->state, state));
+	op->state = (uint8_t)state;
+}
 
-/* Ends an op that is not busy, with the status that it has. */
-void op_wind_up(struct op *op);
+static inline bool op_is_in(const struct op *op, uint32_t states)
+{
+	return STATE(op->state) & states;
+}
 
-/* Goes on with an op that is no longer busy. */
-void op_resume(struct op *op);
+static inline bool op_is_final(const struct op *op)
+{
+	return op_is_in(op, STATE(OP_REVOKING) | STATE(OP_ENDING) | STATE(OP_RELEASING) |
+				    STATE(OP_DONE));
+}
+
+static inline bool op_is_transferring(const struct op *op)
+{
+	return op_is_in(op, STATE(OP_POSTING) | STATE(OP_IN_FLIGHT));
+}
+
+/* Has the op run later in this turn. Waking an op that has nothing to do is harmless. */
+static inline void op_wake(struct op *op)
+{
+	ASSERT(op->state != OP_DONE);
+	if (op->woken)
+		return;
+	op->woken = true;
+	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
+	handoff_list_append(&op->worker->woken, &op->handoff, &op->handoff);
+}
 
 static inline void op_drop_pending(struct op *op)
 {
-	ASSERT(op->progress.pending);
-	if (--op->progress.pending == 0)
-		op_resume(op);
+	ASSERT(op->pending);
+	if (--op->pending == 0)
+		op_wake(op);
 }
 
-/* Runs blocking work for an op. It reports a failure in the op's `mishap`. */
-void op_start_job(struct op *op, struct job_thread *job_thread, void (*run)(struct job *job));
+/* ---- Its life ---- */
 
-/* Keeps an error, unless it is 0, with the words of this thread's last failure. */
-void job_error_note(struct job_error *job_error, int error);
+/* The worker takes over an op in OP_NEW, and starts its timer. */
+static inline void op_begin(struct op *op)
+{
+	ASSERT(op->state == OP_NEW && !op->woken);
+	op->worker->op_count++;
+	timer_start(&op->worker->timers, &op->timer);
+}
 
-/* Fails an op if there was a mishap, and clears that. */
-void job_error_blame(struct job_error *job_error, struct op *op);
+/* Moves on an op that has what its kind's route needs. */
+void op_admitted(struct op *op);
 
-/* Visits each of a worker's ops. A visit may finish or start any. */
-void ops_for_each(struct haul_worker *worker, void (*visit)(struct op *op, void *arg), void *arg);
+/* Makes the op's present status final. */
+static inline void op_end(struct op *op)
+{
+	ASSERT(!op->pending);
+	list_remove(&op->wait);
+	op_move(op, OP_ENDING);
+	op_wake(op);
+}
 
-/* Acts on deadlines, cancels and stop times that have come. */
-void ops_sweep(struct haul_worker *worker);
+/*
+ * Marks an op as failed, unless it has failed already or its status is final. It will post nothing
+ * more, and will end once nothing is pending. `reason` must be static.
+ */
+void op_fail(struct op *op, int error, const char *reason);
 
-/* NULL if memory is short. */
-struct detail *detail_new(const char *text);
+/* The same, with a reason that is formatted and copied. */
+void op_failf(struct op *op, int error, const char *format, ...) PRINTF(3, 4);
 
-/* Words for an error that a peer, or a check made for it, has given. */
-const char *refusal_reason(int error);
+/* The opposite of op_begin(), for an op in OP_RELEASING. It also tells the op's barrier. */
+void op_retire(struct op *op);
+
+/* Passes on the cancels that the application has made since the last call. */
+void ops_take_cancels(struct haul_worker *worker);

@@ -1,11 +1,11 @@
 /*
- * A worker: one loop that owns its ops, lanes, messages and grants. Other threads reach it through
- * its chute, on the data path, or its mailbox. A thread of the engine runs it, or a reactor does.
+ * A worker is one loop, which owns its ops, lanes, messages and grants. A thread of the engine runs
+ * it, or the application's reactor does. This is its data; the loop itself is in worker/loop.c.
  */
 #pragma once
 
-#include "base/clock.h"
 #include "base/index.h"
+#include "base/timer.h"
 #include "session/engine_shared.h"
 
 enum worker_state {
@@ -13,110 +13,111 @@ enum worker_state {
 	WORKER_ASLEEP,
 	WORKER_STOPPED
 };
-enum poke {
-	POKE_SESSIONS = 1 << 0,
-	POKE_CANCELS = 1 << 1,
-	POKE_CLOSE = 1 << 2
-};
 
 #define MESSAGE_POOLS 2
 
+/* Freed objects that are kept for reuse, most recently used last. */
+struct pool {
+	struct list spare;
+	uint32_t count;
+};
+
 struct haul_worker {
 	/* Written by other threads. */
-	struct mpsc_queue inbound; /* ops, and messages that have been released */
+	struct mpsc_queue inbound; /* submitted ops, and released messages */
 	_Atomic enum worker_state state;
-	_Alignas(CACHE_LINE) struct mailbox mailbox;
-	struct mail poke;
-	pthread_mutex_t lock; /* for `queues`. Once it has stopped, the holder is the worker */
+	_Alignas(CACHE_LINE) struct worker_mail mail;
+	/* Guards the two lists. Once the worker has stopped, whoever holds it acts as the worker.
+	 */
+	pthread_mutex_t lock;
 	struct list queues;
+	struct list cancelled; /* ops that were cancelled since the worker last looked */
 
-	/* Read by other threads. */
+	/* Fixed, and read by other threads. */
 	_Alignas(CACHE_LINE) struct engine_shared *shared;
 	unsigned index;
 	int numa_node; /* -1 if it is not pinned */
 	bool threaded;
 	pthread_t thread;
+	/* The only two ways in which a folder of worker/ calls a later one. */
+	const struct op_kind *kinds;
+	const struct channel_events *events;
 
-	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn, or by a reactor's submit */
-	uint64_t sweep_at;
+	/* The worker's own. */
+	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn, and by a reactor's submit */
+	struct timers timers;
 	struct worker_peer **peers; /* by the index in a peer's handle */
 	uint32_t peer_mask;
 	bool armed, closing;
-	unsigned published;      /* to how many queues, in the last turn */
-	struct handoff *taken;   /* the rest of a batch, when a turn's budget ran out */
-	struct handoff_list own; /* ops that a reactor's own thread has submitted */
-	struct list ops;
-	struct handoff_list deferred; /* ops to resume */
-	struct list scheduled;        /* channels with something to post */
-	struct list unflushed;        /* tethers */
-	struct list staged;           /* queues with results to hand over */
-	struct list owing;    /* channels with an acknowledgement that can wait, oldest first */
-	struct list stopping; /* tethers */
-	struct list all_peers, lanes, messages, grants;
+	unsigned published; /* how many queues got results in the last turn */
+
+	/* Work for this turn or the next. */
+	struct handoff *taken;         /* the rest of a batch, when a turn's budget ran out */
+	struct handoff_list submitted; /* ops from a reactor's own thread */
+	struct handoff_list woken;     /* ops that may be able to advance */
+	struct list scheduled;         /* channels with something to post */
+	struct list unflushed;         /* lanes that have been posted to */
+	struct list staged;            /* queues with results to publish */
+	struct list delayed_acks;      /* channels that owe an acknowledgement, oldest first */
+	struct list stopping;          /* lanes that have failed, and are not yet detached */
+
+	uint32_t op_count, lane_count, grant_count; /* it may stop only when these are 0 */
+	struct list all_peers, messages;
 	struct list spare_grants;
-	struct {
-		struct list spare;
-		uint32_t count;
-	} pools[MESSAGE_POOLS];
+	struct pool op_pool, message_pools[MESSAGE_POOLS];
 	uint64_t last_call;
-	uint64_t copied;             /* bytes that lanes have moved on the spot */
+	uint64_t copied;             /* bytes that lanes have copied at once, within post() */
 	struct op_counters counters; /* of ops that never had a peer */
 	struct poller poller;
 	struct index calls, grant_slots;
 };
 
-int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker **worker);
-int worker_start(struct haul_worker *worker, int cpu);
+#define POOL_MAX 1024
 
-/* After worker_stop(). The first gives back what it has of the engine's memory, which goes next. */
-void worker_empty(struct haul_worker *worker);
-void worker_free(struct haul_worker *worker);
-
-/* Ends all of a worker's ops, and returns when it has. Its sessions must have been closed. */
-void worker_stop(struct haul_worker *worker);
-
-/* As the public calls. */
-unsigned worker_poll(struct haul_worker *worker, unsigned budget);
-bool worker_arm(struct haul_worker *worker);
-int worker_timeout(const struct haul_worker *worker);
-
-/* Arms, and sleeps until there is work, `until` has come, or `also` (unless -1) is readable. */
-void worker_sleep(struct haul_worker *worker, uint64_t until, int also);
-
-#define WORKER_BUDGET 256
-
-/* Any thread. */
-void worker_rouse(struct haul_worker *worker);
-
-static inline void worker_send(struct haul_worker *worker, struct handoff *list)
+/* Returns the node of a spare object, or NULL. */
+static inline struct list *pool_take(struct pool *pool)
 {
-	mpsc_push(&worker->inbound, list); /* its barrier pairs with worker_arm()'s */
-	if (unlikely(atomic_load(&worker->state) != WORKER_AWAKE))
-		worker_rouse(worker);
+	if (unlikely(!pool->count))
+		return NULL;
+	struct list *node = pool->spare.prev;
+
+	list_remove(node);
+	pool->count--;
+	return node;
 }
 
-/* Whether its queues are on the worker's own thread, so that nothing need be handed over. */
+/* Returns false if the pool is full, and the caller must free the object. */
+static inline bool pool_keep(struct pool *pool, struct list *node)
+{
+	if (unlikely(pool->count == POOL_MAX))
+		return false;
+	list_append(&pool->spare, node);
+	pool->count++;
+	return true;
+}
+
+/* Any thread. Wakes a worker if it is asleep. Returns false if it has stopped. */
+static inline bool worker_wake(struct haul_worker *worker)
+{
+	enum worker_state state = atomic_load(&worker->state);
+
+	if (unlikely(state == WORKER_ASLEEP) &&
+	    atomic_compare_exchange_strong(&worker->state, &state, WORKER_AWAKE))
+		poller_ring(&worker->poller);
+	return state != WORKER_STOPPED;
+}
+
+/* Any thread. Hands a worker ops or messages. Returns false if it has stopped. */
+static inline bool worker_send(struct haul_worker *worker, struct handoff *first,
+			       struct handoff *last)
+{
+	last->next = NULL;
+	mpsc_push(&worker->inbound, first); /* its barrier pairs with worker_set_state()'s */
+	return worker_wake(worker);
+}
+
+/* Whether the application drives the worker. If so, its queues are on the worker's own thread. */
 static inline bool worker_is_driven(const struct haul_worker *worker)
 {
 	return !worker->threaded && load_acquire(&worker->state) != WORKER_STOPPED;
-}
-
-static inline void worker_submit(struct haul_worker *worker, struct handoff *first,
-				 struct handoff *last, uint64_t now)
-{
-	if (!worker_is_driven(worker)) {
-		last->next = NULL;
-		worker_send(worker, first);
-		return;
-	}
-	handoff_list_append(&worker->own, first, last);
-	worker->now = now;
-	if (unlikely(worker->armed))
-		worker_rouse(worker);
-}
-
-static inline void worker_sweep_by(struct haul_worker *worker, uint64_t when)
-{
-	if (when < worker->sweep_at)
-		worker->sweep_at = when;
 }

@@ -1,25 +1,64 @@
 /*
- * Grants: ranges that one session may reach for a while. They are made by a grant op, by a call's
- * loans and by a payload that is pulled. Each belongs to the worker that made it.
+ * A grant is a range that one session may reach for a time. A grant op makes one, and so does each
+ * loan of a call, and each payload that is too long for a frame. On the worker that made it.
  */
 #pragma once
 
-#include "worker/path/peer.h"
+#include "worker/core/op_job.h"
+#include "worker/path/channel.h"
 
-/* Opens what a grant op or a message lends, if anything, and then goes on to grants_opened(). */
-void grants_open_for(struct op *op);
-void grants_opened(struct op *op);
+enum grant_state {
+	GRANT_SPARE,   /* It is kept for reuse. */
+	GRANT_OPENING, /* Its windows are being bound, or its range is being registered. */
+	GRANT_OPEN,    /* The holder may use it. */
+	GRANT_CLOSING, /* It waits for unbinds, for copies under way, and for deregistration. */
+	GRANT_TELLING  /* Nobody can reach it. Its windows wait for the holder to learn that. */
+};
 
-/* For an op that has failed in STEP_GRANT: gives up registrations that have not begun. */
-void grants_hurry(struct op *op);
+struct grant {
+	enum grant_state state;
+	uint32_t pending; /* binds and jobs that have not finished */
+	bool early;       /* it was closed while the holder may still use its ticket */
+	bool stuck;       /* a device refused to deregister it */
+	struct haul_worker *worker;
+	struct channel *channel;
+	struct haul_share *share; /* it keeps this when spare, so a ticket's slot leads back here */
+	struct op *op;            /* that waits for it to open or close */
+	struct queue_shared *queue; /* that owns it, if it outlasts the op that made it */
+	struct list revokes;        /* revoke ops that wait for it to close */
+	struct list node;           /* in its channel's `grants`, or the worker's `spare_grants` */
+	struct list in_queue;
+	struct index_entry slot;
+	struct timer timer; /* when it expires, or a step of closing is tried again */
+	struct window *windows[DEVICES_MAX];
+	struct ticket ticket;
+	struct job job;
+	struct job_error job_error;
+};
 
-/* Revokes what an op has lent, keeping it busy meanwhile. */
-void grants_end_for(struct op *op);
+/* Opens a grant on a segment of an op. It counts as pending for the op until it is open. */
+int grant_open(struct op *op, struct segment *segment);
 
-/* Runs HAUL_OP_REVOKE and OP_REVOKE_ALL. */
-void grants_revoke(struct op *op);
-void grants_end_with(struct channel *channel);
+/* Gives up the registration of an opening grant, if that has not begun. */
+void grant_withdraw(struct grant *grant);
 
-void grant_ticket(const struct grant *grant, void *bytes);
-void grants_sweep(struct haul_worker *worker);
+/* Lets an open grant outlast its op: until it is revoked, it expires or its channel closes. */
+void grant_keep(struct grant *grant, struct queue_shared *queue, uint64_t expires);
+
+/* Makes a grant count as pending for an op until it has closed. */
+void grant_await(struct grant *grant, struct op *op);
+
+/* Closes a grant, unless it is closing already. `early` says that the holder may still use it. */
+void grant_close(struct grant *grant, bool early);
+
+/* The grant that has, or last had, a share's slot. NULL if it is not one of this worker's. */
+struct grant *grant_find(struct haul_worker *worker, uint64_t share);
+
+/* Closes the grants that grant ops have made on a channel. */
+void grants_close_on(struct channel *channel);
+
+/* The finish() of OP_KIND_TELL_REVOKED. */
+void grant_told(struct op *op);
+
+/* Once the worker has stopped. */
 void grants_free(struct haul_worker *worker);

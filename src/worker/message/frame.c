@@ -41,7 +41,7 @@ void frame_encode(uint8_t header[FRAME_HEADER], const struct frame *frame)
 		put32(header + AT_FREED + class * sizeof(uint32_t), frame->freed[class]);
 }
 
-static bool makes_sense(const struct frame *frame)
+static bool frame_makes_sense(const struct frame *frame)
 {
 	const bool plain = !frame->rendezvous && !frame->ticket_count;
 
@@ -95,5 +95,5 @@ bool frame_decode(struct frame *frame, const uint8_t *bytes, uint32_t length)
 	frame->tickets = bytes + header;
 	frame->payload = bytes + payload_at;
 	frame->length = length - payload_at;
-	return makes_sense(frame);
+	return frame_makes_sense(frame);
 }

@@ -1,17 +1,15 @@
-/* The frames that workers send each other: a header, then tickets, then a payload. */
+/* The frames that workers send each other: a header, then tickets, then a payload. Any thread. */
 #pragma once
 
 #include "lane/lane.h"
+#include "worker/core/op.h"
 
 #define FRAME_HEADER 60
 #define EAGER_MAX 4096
 #define FRAME_TICKETS_MAX (HAUL_LOANS_MAX + 1)
 
-/* How many frames may be unacknowledged. */
-#define FRAME_WINDOW 256
-
 enum frame_type {
-	FRAME_ACK,  /* has no number: only the acknowledgement and credits that every frame has */
+	FRAME_ACK,  /* has no number, and carries only an acknowledgement and credits */
 	FRAME_VOID, /* stands in for a frame whose op has ended */
 	FRAME_SEND,
 	FRAME_CALL,
@@ -20,27 +18,26 @@ enum frame_type {
 	FRAME_REPLY
 };
 
-/* The application's classes of credit come first. */
-enum {
-	CLASS_NOTICE = HAUL_CLASSES,
-	CLASS_SERVICE,
-	CLASSES,
-	CLASS_NONE = CLASSES
+enum service {
+	SERVICE_LOOKUP = 1, /* takes a name, and returns a ticket */
+	SERVICE_REKEY,      /* takes an exposure's id, and returns a ticket with the current keys */
+	SERVICE_ATOMIC,     /* performs an atomic with the CPU, and returns the old value */
+	SERVICE_REVOKED /* takes the id of a grant that has ended: see session/remote_engine.h */
 };
 
 struct frame {
 	uint8_t type;    /* enum frame_type */
-	bool rendezvous; /* the payload is behind the last ticket */
+	bool rendezvous; /* the receiver must read the payload, by the last ticket */
 	uint8_t class;
 	uint8_t ticket_count;
 	uint32_t number;
-	uint32_t ack;      /* the last frame taken in */
+	uint32_t ack;      /* the last frame that the sender has received */
 	uint32_t seen;     /* the last of its own frames that the sender knows to be acknowledged */
 	uint8_t ack_error; /* frame `ack` was refused */
-	uint8_t error;     /* a reply's */
+	uint8_t error;     /* in a reply */
 	uint32_t freed[CLASSES]; /* credits given back since the session began */
-	uint64_t call;           /* what an answer to this frame must quote; 0 for none */
-	uint64_t answers;        /* a reply's; on the wire, in place of the next two */
+	uint64_t call;           /* the id that a reply must quote; 0 if none is wanted */
+	uint64_t answers;        /* in a reply; on the wire it replaces the next two */
 	uint32_t method, timeout_ms;
 
 	/* Only when decoded. */
@@ -50,7 +47,7 @@ struct frame {
 
 void frame_encode(uint8_t header[FRAME_HEADER], const struct frame *frame);
 
-/* Says whether the bytes are a well-formed frame. */
+/* Returns whether the bytes are a well-formed frame. */
 bool frame_decode(struct frame *frame, const uint8_t *bytes, uint32_t length);
 
 static inline bool frame_fits(uint64_t payload, uint32_t tickets)
@@ -60,7 +57,7 @@ static inline bool frame_fits(uint64_t payload, uint32_t tickets)
 }
 
 /* Whether a comes after b, among numbers that wrap. */
-static inline bool is_after(uint32_t a, uint32_t b)
+static inline bool number_is_after(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) > 0;
 }

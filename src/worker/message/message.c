@@ -1,36 +1,50 @@
-/* A message's memory, credit and answer. On its worker, but for reaping and releasing. */
+/* A message's memory, its credit, and its answer. On its worker. */
 #include "worker/message/message.h"
 
-#include "base/error.h"
+#include "worker/message/ack.h"
+#include "worker/message/delivery.h"
+#include "worker/message/outgoing.h"
+#include "worker/path/admit.h"
 
-#define SPARES_MAX 1024 /* in each pool */
-
+/* The room for tickets and payload in the messages of each pool. */
 static const uint32_t pool_sizes[MESSAGE_POOLS] = { 384, FRAME_MAX };
 
-static struct message *allocate(struct haul_worker *worker, uint32_t size)
+bool message_may_move(enum message_state from, enum message_state to)
+{
+	static const uint32_t moves[] = {
+		[MESSAGE_SPARE] = STATE(MESSAGE_RECEIVED),
+		[MESSAGE_RECEIVED] = STATE(MESSAGE_AWAIT_MEMORY) | STATE(MESSAGE_FETCHING) |
+				     STATE(MESSAGE_READY) | STATE(MESSAGE_HELD) |
+				     STATE(MESSAGE_RELEASED),
+		[MESSAGE_AWAIT_MEMORY] = STATE(MESSAGE_FETCHING) | STATE(MESSAGE_RELEASED),
+		[MESSAGE_FETCHING] = STATE(MESSAGE_READY) | STATE(MESSAGE_RELEASED),
+		[MESSAGE_READY] = STATE(MESSAGE_HELD),
+		[MESSAGE_HELD] = STATE(MESSAGE_RELEASED),
+		[MESSAGE_RELEASED] = STATE(MESSAGE_SPARE),
+	};
+
+	return moves[from] & STATE(to);
+}
+
+static struct message *message_alloc(struct haul_worker *worker, uint32_t size)
 {
 	const uint8_t pool = size > pool_sizes[0];
-	struct message *message;
+	struct list *spare = pool_take(&worker->message_pools[pool]);
 
-	if (likely(worker->pools[pool].count)) {
-		message = container_of(worker->pools[pool].spare.prev, struct message, node);
-		list_remove(&message->node);
-		worker->pools[pool].count--;
-		return message;
-	}
-	message = calloc_lines(sizeof(*message) + pool_sizes[pool]);
+	if (likely(spare))
+		return container_of(spare, struct message, node);
+	struct message *message = calloc_lines(sizeof(*message) + pool_sizes[pool]);
+
 	if (!message)
 		return NULL;
 	message->handoff.kind = HANDOFF_MESSAGE;
 	message->pool = pool;
 	message->worker = worker;
-	list_init(&message->line);
-	op_init(&message->op, worker);
-	message->op.request = message;
+	list_init(&message->undelivered);
 	return message;
 }
 
-static enum haul_kind kind_of(enum frame_type type)
+static enum haul_kind message_kind(enum frame_type type)
 {
 	if (type == FRAME_SEND)
 		return HAUL_GOT_MESSAGE;
@@ -43,10 +57,15 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 {
 	struct haul_worker *worker = channel->worker;
 	const uint32_t tickets = frame->ticket_count * (uint32_t)sizeof(struct ticket);
-	struct message *message = allocate(worker, tickets + frame->length);
+	struct op *op = frame->call ? op_alloc(worker) : NULL;
+	struct message *message =
+		op || !frame->call ? message_alloc(worker, tickets + frame->length) : NULL;
 
-	if (!message)
+	if (!message) {
+		if (op)
+			op_free(op);
 		return NULL;
+	}
 	memcpy(message->bytes, frame->tickets, tickets + frame->length);
 	message->public = (struct haul_message){
 		.peer = channel->peer->id,
@@ -58,21 +77,22 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 		.timeout_ms = HAUL_FOREVER,
 		.credit_class = frame->class,
 	};
-	message->kind = kind_of(frame->type);
+	message_move(message, MESSAGE_RECEIVED);
+	message->kind = message_kind(frame->type);
 	message->answered = !frame->call;
-	message->ready = !frame->rendezvous;
-	message->pulling = false;
 	message->class = frame->class;
-	message->uses = 1;
-	message->remote_worker = channel->remote_worker;
 	message->call = frame->call;
 	message->arrived = worker->now;
 	message->deadline = frame->type == FRAME_REPLY || frame->timeout_ms == HAUL_FOREVER
 				    ? NEVER
 				    : worker->now + frame->timeout_ms * MILLISECOND;
-	message->wire_id = channel->wire_id;
 	message->session = channel->peer->session;
+	message->wire_id = channel->wire_id;
+	message->remote_worker = channel->remote_worker;
 	message->channel = channel_get(channel);
+	message->op = op;
+	if (op)
+		op->message = message;
 	list_append(&worker->messages, &message->node);
 	return message;
 }
@@ -81,54 +101,63 @@ void message_return_credit(struct message *message)
 {
 	if (message->class == CLASS_NONE)
 		return;
-	inbox_free_credit(message->channel, message->class);
+	message->channel->in.freed[message->class]++;
+	ack_soon(message->channel);
 	message->class = CLASS_NONE;
 }
 
-void message_put(struct message *message)
+static void message_free(struct message *message)
 {
-	struct haul_worker *worker = message->worker;
 	struct channel *channel = message->channel;
 
-	if (--message->uses)
-		return;
-	if (message->pulling)
-		rendezvous_release(message);
+	ASSERT(list_empty(&message->undelivered));
+	if (message->has_block)
+		delivery_free_block(message);
 	message_return_credit(message);
+	if (message->op)
+		op_free(message->op);
+	message_move(message, MESSAGE_SPARE);
 	list_remove(&message->node);
-	if (worker->pools[message->pool].count < SPARES_MAX) {
-		list_append(&worker->pools[message->pool].spare, &message->node);
-		worker->pools[message->pool].count++;
-	} else {
+	if (!pool_keep(&message->worker->message_pools[message->pool], &message->node))
 		free(message);
-	}
 	channel_put(channel);
 }
 
-static void answer_done(struct op *op)
+void message_release(struct message *message)
 {
-	message_put(op->request);
+	message_move(message, MESSAGE_RELEASED);
+	if (!message->answering)
+		message_free(message);
 }
 
 void message_answer(struct message *message, int error, uint32_t length)
 {
-	struct op *op = &message->op;
+	struct op *op = message->op;
 
+	ASSERT(!message->answered && !message->answering);
 	message->answered = true;
-	if (message->channel->dead)
+	if (message->channel->closed)
 		return;
-	message->uses++;
+	message->answering = true;
 	outgoing_init(&op->outgoing, FRAME_REPLY, CLASS_NONE, 0);
 	op->outgoing.error = wire_from_error(error);
 	op->outgoing.answers = message->call;
-	op->outgoing.payload = op->scratch;
+	op->outgoing.payload = op->answer;
 	op->outgoing.length = length;
-	op->count = 0;
-	op_spawn(op, message->channel, HAUL_OP_REPLY, NEVER, answer_done);
+	op_spawn(op, message->channel, OP_KIND_ANSWER, NEVER);
 }
 
-/* The caller will reuse the windows of what it lent, so their keys must never be tried again. */
-static void forget_loans(const struct message *message)
+void message_answered(struct op *answer)
+{
+	struct message *message = answer->message;
+
+	message->answering = false;
+	if (message->state == MESSAGE_RELEASED)
+		message_free(message);
+}
+
+/* The caller will reuse the windows of its loans, so no op here may present their keys again. */
+static void message_forget_loans(const struct message *message)
 {
 	const struct channel *channel = message->channel;
 	struct ticket ticket;
@@ -139,69 +168,33 @@ static void forget_loans(const struct message *message)
 			(void)remote_engine_revoked(channel->remote, ticket.share);
 }
 
-void message_released(struct message *message)
+void message_returned(struct message *message)
 {
-	forget_loans(message);
+	message_forget_loans(message);
 	if (!message->answered)
 		message_answer(message, -ENOMSG, 0);
-	message_put(message);
-}
-
-static void send_home(struct message *message)
-{
-	message->handoff.next = NULL;
-	worker_send(message->worker, &message->handoff);
+	message_release(message);
 }
 
 void message_replied(struct op *reply)
 {
-	struct message *request = reply->request;
+	struct message *request = reply->message;
 
-	reply->request = NULL;
-	request->answered = !reply->progress.status; /* the caller ignores a second answer */
-	if (request->worker == reply->worker)
-		message_released(request);
-	else if (!reply->worker->closing) /* or else it goes with the engine */
-		send_home(request);
-}
-
-void message_reaped(struct message *message, struct haul_result *result)
-{
-	*result = (struct haul_result){
-		.kind = (uint16_t)message->kind,
-		.outcome = HAUL_APPLIED,
-		.user = load_acquire(&message->session->user),
-		.peer = message->public.peer,
-		.reason = "",
-	};
-	if (message->kind == HAUL_GOT_NOTICE) {
-		result->value = message->public.method;
-		send_home(message);
+	if (!request) /* the queue rejected the op */
 		return;
-	}
-	if (message->deadline != NEVER) {
-		const uint64_t now = clock_recent(message->arrived);
-
-		message->public.timeout_ms =
-			(uint32_t)MAX((MAX(message->deadline, now) - now) / MILLISECOND, 1);
-	}
-	store_relaxed(&message->held, true);
-	result->message = &message->public;
-}
-
-int message_release(struct haul_message *message)
-{
-	if (!message_claim(message_of(message)))
-		return fail(-EINVAL, "the message has been released, or replied to, already");
-	send_home(message_of(message));
-	return 0;
+	/* If the reply failed, the engine answers too. The caller ignores a second answer. */
+	request->answered = !reply->status;
+	if (request->worker == reply->worker)
+		message_returned(request);
+	else /* if that worker has stopped, the message is freed with the engine */
+		(void)worker_send(request->worker, &request->handoff, &request->handoff);
 }
 
 void messages_free(struct haul_worker *worker)
 {
 	while (!list_empty(&worker->messages))
-		message_put(list_first(&worker->messages, struct message, node));
+		message_release(list_first(&worker->messages, struct message, node));
 	for (size_t pool = 0; pool < MESSAGE_POOLS; pool++)
-		list_for_each (message, &worker->pools[pool].spare, struct message, node)
+		list_for_each (message, &worker->message_pools[pool].spare, struct message, node)
 			free(message);
 }

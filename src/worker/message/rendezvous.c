@@ -1,117 +1,103 @@
-/*
- * A payload that is too long for a frame is granted by its sender and read by its receiver, when
- * that has room for it. The read is the message's own op, which has the use of the message that
- * message_new() gave. On the worker, but for the job.
- */
+/* Reads the payload of a long message or reply. On the worker, except for the job. */
+#include "worker/message/rendezvous.h"
+
 #include "base/error.h"
-#include "worker/message/message.h"
+#include "worker/core/op_job.h"
+#include "worker/path/admit.h"
+#include "worker/rma/transfer.h"
 
 #define PAYLOAD_ALIGNMENT 4096 /* so that it can go to a disk with O_DIRECT */
 
-static void prepare(struct message *message, const struct segment *into)
+static void rendezvous_fetch(struct message *message, unsigned kind, const struct segment *into)
 {
-	struct op *op = &message->op;
+	struct op *op = message->op;
 
-	ticket_decode(&op->ticket, rendezvous_ticket(message));
+	message_move(message, MESSAGE_FETCHING);
+	/* The payload's ticket comes after those of the loans. */
+	ticket_decode(&op->rma.ticket, &message->public.tickets[message->public.count]);
 	op->single = (struct segment){ .buf = into->buf,
 				       .length = message->public.len,
 				       .region = into->region };
 	op->segments = &op->single;
 	op->count = 1;
 	op->length = message->public.len;
+	op_spawn(op, message->channel, kind, message->deadline);
 }
 
-static void use_block(struct op *op, void *block, bool in_arena)
+/* ---- Messages ---- */
+
+void rendezvous_fetch_message(struct message *message)
 {
-	op->request->block = block;
-	op->request->in_arena = in_arena;
+	rendezvous_fetch(message, OP_KIND_FETCH_MESSAGE, &(struct segment){ 0 });
+}
+
+static void rendezvous_use_block(struct op *op, void *block, bool in_arena)
+{
+	op->message->block = block;
+	op->message->block_in_arena = in_arena;
 	op->single.buf = block;
-	if (in_arena) /* a chunk needs no put */
+	if (in_arena) /* the region is a chunk, which needs no region_put() */
 		region_get(op->worker->shared->memory, block, op->length, 0, &op->single.region);
 }
 
-/* An application that has filled the arena must not thereby stop its own messages. */
-static void allocate_slowly(struct job *job)
+/* It falls back on the heap, so that an application that fills the arena still gets messages. */
+static int rendezvous_allocate_job(struct op *op)
 {
-	struct op *op = container_of(job, struct op, job);
 	void *block;
 
 	if (!arena_alloc(op->worker->shared->memory, PAYLOAD_ALIGNMENT, op->length, &block))
-		use_block(op, block, true);
+		rendezvous_use_block(op, block, true);
 	else if (!posix_memalign(&block, PAYLOAD_ALIGNMENT, op->length))
-		use_block(op, block, false);
+		rendezvous_use_block(op, block, false);
 	else
-		job_error_note(&op->job_error,
-			       fail(-ENOMEM, "out of memory for %ju bytes", (uintmax_t)op->length));
+		return fail(-ENOMEM, "out of memory for %ju bytes", (uintmax_t)op->length);
+	return 0;
 }
 
-static void message_fetched(struct op *op)
+void rendezvous_allocate(struct op *op)
 {
-	struct message *message = op->request;
-	struct channel *channel = message->channel;
-	const unsigned class = message->public.credit_class;
+	struct engine_shared *shared = op->worker->shared;
+	void *block = arena_take(shared->memory, PAYLOAD_ALIGNMENT, op->length);
 
-	message->public.data = message->block;
-	message->ready = !op->progress.status && !channel->dead;
-	if (!message->ready) {
-		if (op->progress.status == -ENOMEM)
-			log_line(&op->worker->shared->log, HAUL_LOG_WARNING,
-				 "a message is refused: %s", op->reason);
-		list_remove(&message->line);
-		message_answer(message, op->progress.status, 0);
-		message_put(message);
+	if (block) {
+		rendezvous_use_block(op, block, true);
+		transfer_start(op);
+	} else {
+		op_move(op, OP_ALLOCATING);
+		op_job_start(op, &shared->registrar, rendezvous_allocate_job);
 	}
-	inbox_advance(channel, class);
 }
 
-void rendezvous_start(struct message *message)
+void rendezvous_free_block(struct message *message)
 {
-	struct op *op = &message->op;
-
-	prepare(message, &(struct segment){ 0 });
-	op_spawn(op, message->channel, HAUL_OP_READ, message->deadline, message_fetched);
-	void *block = arena_take(op->worker->shared->memory, PAYLOAD_ALIGNMENT, op->length);
-
-	if (block)
-		use_block(op, block, true);
-	else
-		op_start_job(op, &op->worker->shared->registrar, allocate_slowly);
-}
-
-void rendezvous_release(struct message *message)
-{
-	struct channel *channel = message->channel;
-	const unsigned class = message->public.credit_class;
-
-	if (message->in_arena)
+	if (message->block_in_arena)
 		arena_free(message->worker->shared->memory, message->block);
 	else
 		free(message->block);
 	message->block = NULL;
-	channel->in.fetched_bytes[class] -= message->public.len;
-	inbox_advance(channel, class);
+	message->block_in_arena = false;
 }
 
-static void reply_pulled(struct op *op)
-{
-	struct message *message = op->request;
-	struct op *call = message->parent;
-	const int error = op->progress.status;
+/* ---- Replies ---- */
 
-	call->child = NULL;
-	if (error)
-		op_failf(call, error, "cannot read the reply: %s", op->reason);
+void rendezvous_fetch_reply(struct message *message, struct op *call)
+{
+	message->caller = call;
+	op_move(call, OP_FETCHING_REPLY);
+	call->pending++;
+	call->call.child = message->op;
+	rendezvous_fetch(message, OP_KIND_FETCH_REPLY, &call->call.reply);
+}
+
+void rendezvous_reply_fetched(struct op *op)
+{
+	struct message *message = op->message;
+	struct op *call = message->caller;
+
+	call->call.child = NULL;
+	if (op->status)
+		op_failf(call, op->status, "cannot read the reply: %s", op->reason);
 	op_drop_pending(call);
-	message_answer(message, error, 0);
-	message_put(message);
-}
-
-void rendezvous_reply(struct message *message, struct op *call)
-{
-	message->parent = call;
-	call->progress.step = STEP_PULL;
-	call->progress.pending++;
-	call->child = &message->op;
-	prepare(message, &call->reply);
-	op_spawn(&message->op, message->channel, HAUL_OP_READ, NEVER, reply_pulled);
+	message_answer(message, op->status, 0);
+	message_release(message);
 }

@@ -1,13 +1,15 @@
-/* Both ends of the calls that engines answer for themselves. On the worker. */
+/* Both ends of each service. On the worker. */
 #include "worker/message/service.h"
 
 #include "memory/share.h"
-#include "worker/rma/transfer.h"
+#include "worker/message/outbox.h"
+#include "worker/rma/atomic.h"
+#include "worker/rma/keys.h"
 
 struct atomic_request {
 	uint64_t share, offset;
 	struct atomic_args args;
-	bool swap; /* or else add */
+	bool swap; /* compare-and-swap; otherwise fetch-and-add */
 };
 
 static void wire_atomic(struct wire *wire, struct atomic_request *request)
@@ -21,37 +23,33 @@ static void wire_atomic(struct wire *wire, struct atomic_request *request)
 	wire_bool(wire, &request->swap);
 }
 
-uint64_t atomic_apply(unsigned kind, const struct atomic_args *args, uint64_t old)
-{
-	const uint64_t mask = args->operand_mask;
-
-	if (kind == HAUL_OP_FAA) /* the top bit of each field is added without its carry */
-		return ((old & ~mask) + (args->operand & ~mask)) ^ ((old ^ args->operand) & mask);
-	if ((old ^ args->compare) & args->compare_mask)
-		return old;
-	return (old & ~mask) | (args->operand & mask);
-}
-
 /* ---- The caller ---- */
 
 void service_call(struct op *op, enum service service)
 {
-	struct wire wire = wire_encoder(op->scratch, sizeof(op->scratch));
 	struct outgoing *outgoing = &op->outgoing;
 
-	if (service == SERVICE_ATOMIC && op->ticket.instance != op->progress.channel->instance) {
+	if (service == SERVICE_ATOMIC && op->rma.ticket.instance != op->channel->instance) {
 		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
 		return;
 	}
-	if (service == SERVICE_ATOMIC)
-		wire_atomic(&wire, &(struct atomic_request){ op->ticket.share, op->single.offset,
-							     op->atomic, op->kind == HAUL_OP_CAS });
-	else if (service != SERVICE_LOOKUP)
-		wire_u64(&wire, &op->ticket.share);
 	outgoing_init(outgoing, FRAME_SERVICE, CLASS_SERVICE, service);
-	outgoing->payload = service == SERVICE_LOOKUP ? op->spare : op->scratch;
-	outgoing->length = (uint32_t)(service == SERVICE_LOOKUP ? strlen(op->spare)
-								: (size_t)(wire.at - op->scratch));
+	if (service == SERVICE_LOOKUP) {
+		outgoing->payload = op->copy;
+		outgoing->length = (uint32_t)strlen(op->copy);
+	} else {
+		struct wire wire = wire_encoder(op->rma.request, sizeof(op->rma.request));
+
+		if (service == SERVICE_ATOMIC)
+			wire_atomic(&wire, &(struct atomic_request){
+						   op->rma.ticket.share, op->single.offset,
+						   op->rma.atomic, op->kind == HAUL_OP_CAS });
+		else
+			wire_u64(&wire, &op->rma.ticket.share);
+		ASSERT(!wire.bad);
+		outgoing->payload = op->rma.request;
+		outgoing->length = (uint32_t)(wire.at - op->rma.request);
+	}
 	outbox_post(op);
 }
 
@@ -61,24 +59,25 @@ void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 	struct ticket ticket;
 
 	if (service == SERVICE_REVOKED) {
-		op_wind_up(op);
+		op_end(op);
 	} else if (service == SERVICE_ATOMIC && length >= sizeof(uint64_t)) {
-		op->progress.value = get64(answer);
-		op_wind_up(op);
+		op->value = get64(answer);
+		op_end(op);
 	} else if (service == SERVICE_ATOMIC || length < sizeof(ticket) ||
 		   !ticket_decode(&ticket, answer)) {
 		op_fail(op, -EPROTO, "the peer's answer is malformed");
 	} else if (service == SERVICE_REKEY) {
-		transfer_rekeyed(op, &ticket);
+		keys_renewed(op, &ticket);
 	} else {
-		memcpy(op->ticket_out, answer, sizeof(*op->ticket_out));
-		op_wind_up(op);
+		memcpy(op->out.ticket, answer, sizeof(*op->out.ticket));
+		op_end(op);
 	}
 }
 
 /* ---- The server. Each returns the length of the answer that it has written, or an error. ---- */
 
-static int serve_lookup(struct memory *memory, const struct haul_message *request, uint8_t *answer)
+static int service_lookup(struct memory *memory, const struct haul_message *request,
+			  uint8_t *answer)
 {
 	char name[HAUL_NAME_MAX] = "";
 	struct ticket ticket;
@@ -94,7 +93,7 @@ static int serve_lookup(struct memory *memory, const struct haul_message *reques
 	return sizeof(ticket);
 }
 
-static int serve_rekey(struct memory *memory, uint64_t id, uint8_t *answer)
+static int service_rekey(struct memory *memory, uint64_t id, uint8_t *answer)
 {
 	struct haul_share *share;
 	struct ticket ticket;
@@ -108,7 +107,8 @@ static int serve_rekey(struct memory *memory, uint64_t id, uint8_t *answer)
 	return sizeof(ticket);
 }
 
-static int serve_atomic(struct memory *memory, uint64_t session, struct wire *wire, uint8_t *answer)
+static int service_atomic(struct memory *memory, uint64_t session, struct wire *wire,
+			  uint8_t *answer)
 {
 	struct atomic_request request;
 	struct haul_share *share;
@@ -132,7 +132,7 @@ static int serve_atomic(struct memory *memory, uint64_t session, struct wire *wi
 	return sizeof(old);
 }
 
-static int serve(struct message *request, uint8_t *answer)
+static int service_dispatch(struct message *request, uint8_t *answer)
 {
 	struct memory *memory = request->worker->shared->memory;
 	struct wire wire = wire_decoder(request->public.data, request->public.len);
@@ -140,12 +140,12 @@ static int serve(struct message *request, uint8_t *answer)
 
 	switch (request->public.method) {
 	case SERVICE_LOOKUP:
-		return serve_lookup(memory, &request->public, answer);
+		return service_lookup(memory, &request->public, answer);
 	case SERVICE_ATOMIC:
-		return serve_atomic(memory, request->wire_id, &wire, answer);
+		return service_atomic(memory, request->channel->wire_id, &wire, answer);
 	case SERVICE_REKEY:
 		wire_u64(&wire, &id);
-		return wire.bad ? -EINVAL : serve_rekey(memory, id, answer);
+		return wire.bad ? -EINVAL : service_rekey(memory, id, answer);
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
 		return wire.bad ? -EINVAL : remote_engine_revoked(request->channel->remote, id);
@@ -156,7 +156,7 @@ static int serve(struct message *request, uint8_t *answer)
 
 void service_serve(struct message *request)
 {
-	const int result = serve(request, request->op.scratch);
+	const int result = service_dispatch(request, request->op->answer);
 
 	message_answer(request, MIN(result, 0), (uint32_t)MAX(result, 0));
 }

@@ -1,168 +1,234 @@
 /*
- * A lane's life on its worker. Retiring one goes in a fixed order: stop posting, stop the QP or
- * socket, wait a little for flushes, detach it, close the gate if it held writes, and only then
- * let its ops go.
+ * A lane's life on its worker.
+ *
+ * A lane is retired in a fixed order: stop posting, stop the QP or socket, wait a short time for
+ * flushes, detach it, close the gate if it held writes, and only then release its ops.
  */
 #include "worker/path/lane.h"
 
 #include "base/error.h"
-#include "queue/queue.h"
-#include "worker/message/message.h"
-#include "worker/rma/transfer.h"
+#include "worker/path/scheduler.h"
 
 #define DRAIN_TIME (10 * MILLISECOND)
 #define CHECKS_PER_TIMEOUT 4
 
-static void tell_control(struct worker_lane *lane, enum lane_news news)
+static void worker_lane_move(struct worker_lane *lane, enum worker_lane_state state)
+{
+	static const uint32_t moves[WORKER_LANE_GONE + 1] = {
+		[WORKER_LANE_OPENING] = STATE(WORKER_LANE_ATTACHED) | STATE(WORKER_LANE_FAILED),
+		[WORKER_LANE_ATTACHED] = STATE(WORKER_LANE_LIVE) | STATE(WORKER_LANE_FAILED),
+		[WORKER_LANE_LIVE] = STATE(WORKER_LANE_FAILED),
+		[WORKER_LANE_FAILED] = STATE(WORKER_LANE_DRAINING) | STATE(WORKER_LANE_GONE),
+		[WORKER_LANE_DRAINING] = STATE(WORKER_LANE_GONE),
+	};
+
+	ASSERT_MOVE(moves, lane->state, state);
+	lane->state = state;
+}
+
+static bool worker_lane_has_failed(const struct worker_lane *lane)
+{
+	return STATE(lane->state) &
+	       (STATE(WORKER_LANE_FAILED) | STATE(WORKER_LANE_DRAINING) | STATE(WORKER_LANE_GONE));
+}
+
+static void worker_lane_tell_control(struct worker_lane *lane, enum lane_news news)
 {
 	mailbox_post(&lane->worker->shared->control, &lane->to_control, news);
 }
 
 void worker_lane_tell(struct worker_lane *lane, enum lane_news news)
 {
-	mailbox_post(&lane->worker->mailbox, &lane->to_worker, news);
+	mailbox_post(&lane->worker->mail.box, &lane->to_worker, news);
 }
 
 void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why)
 {
-	if (lane->state >= WORKER_LANE_FAILED)
+	struct channel *channel = lane->channel;
+
+	if (worker_lane_has_failed(lane))
 		return;
-	lane->state = WORKER_LANE_FAILED;
+	worker_lane_move(lane, WORKER_LANE_FAILED);
 	lane->report.error = error;
 	lane->report.path = path;
 	text_format(lane->report.why, sizeof(lane->report.why), "%s", why);
+	timer_stop(&lane->stall_check);
 	list_remove(&lane->unflushed);
 	list_append(&lane->worker->stopping, &lane->stopping);
-	if (!lane->channel)
+	if (!channel)
 		return;
-	if (lane->report.used && !*lane->channel->trouble)
-		text_format(lane->channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
-	lane->report.needed = lane->channel->blocked || lane->channel->in.urgent;
-	channel_lanes_changed(lane->channel);
+	if (lane->report.used && !*channel->trouble)
+		text_format(channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
+	lane->report.needed = scheduler_awaits_lane(channel);
+	channel_lanes_changed(channel);
 }
 
-static void close_gate(struct worker_lane *lane)
+void worker_lane_close_gate(struct worker_lane *lane)
 {
 	if (!lane->report.fence)
 		atomic_fetch_add(&lane->remote->fences, 1);
 	lane->report.fence = true;
 }
 
-void worker_lane_fence(struct worker_lane *lane, const char *why)
-{
-	close_gate(lane);
-	worker_lane_fail(lane, -ETIMEDOUT, false, why);
-}
+/* ---- Calls from the transport ---- */
 
-/* ---- What the lane says ---- */
-
-/* A lane that carries nothing but bare acknowledgements has not shown that it is any use. */
-static void bore_fruit(struct worker_lane *lane)
+static void worker_lane_proved_useful(struct worker_lane *lane)
 {
 	lane->report.fruitful = true;
 	lane->channel->trouble[0] = '\0';
 }
 
-static void on_writable(struct lane *io)
+static void worker_lane_on_writable(struct lane *io)
 {
-	struct worker_lane *lane = io->worker_data;
-
-	lane->full = false;
-	if (lane->channel->blocked)
-		channel_schedule(lane->channel);
+	scheduler_lane_writable(io->worker_data);
 }
 
-static void on_completed(struct lane *io)
+static void worker_lane_on_completed(struct lane *io)
 {
 	struct worker_lane *lane = io->worker_data;
 	const uint64_t backlog = lane->backlog;
 
 	lane->progressed = true;
-	transfer_completed(lane);
+	lane->worker->events->slices_done(lane);
 	if (lane->backlog != backlog)
-		bore_fruit(lane);
-	/* A turn that began behind a long backlog must not outlast it. */
-	lane->turn_ends =
-		MIN(lane->turn_ends, lane->backlog + lane->worker->shared->config.slice_size);
-	on_writable(io);
+		worker_lane_proved_useful(lane);
+	scheduler_lane_writable(lane);
 }
 
-static void on_received(struct lane *io, const uint8_t *frame, uint32_t length)
+static void worker_lane_on_received(struct lane *io, const uint8_t *frame, uint32_t length)
 {
 	struct worker_lane *lane = io->worker_data;
 	const struct channel *channel = lane->channel;
 	const uint32_t acked = channel->out.acked;
 	const uint32_t received = channel->in.received;
 
-	if (lane->state >= WORKER_LANE_FAILED)
+	if (worker_lane_has_failed(lane))
 		return;
-	inbox_receive(lane, frame, length);
+	lane->worker->events->frame_received(lane, frame, length);
 	if (channel->out.acked != acked && channel->message_lane)
 		channel->message_lane->progressed = true;
 	if (channel->out.acked != acked || channel->in.received != received)
-		bore_fruit(lane);
+		worker_lane_proved_useful(lane);
 }
 
-static void on_failed(struct lane *io, int error, bool path, const char *why)
+static void worker_lane_on_failed(struct lane *io, int error, bool path, const char *why)
 {
 	worker_lane_fail(io->worker_data, error, path, why);
 }
 
-static const struct lane_user lane_user = { on_completed, on_received, on_writable, on_failed };
+/* ---- In use ---- */
+
+static void worker_lane_check_later(struct worker_lane *lane)
+{
+	struct haul_worker *worker = lane->worker;
+
+	timer_set(&worker->timers, &lane->stall_check,
+		  worker->now + worker->shared->config.lane_timeout / CHECKS_PER_TIMEOUT);
+}
+
+/* A NIC may retry for a very long time without reporting an error, and so may TCP. */
+static void worker_lane_check_for_stall(struct timer *timer)
+{
+	struct worker_lane *lane = container_of(timer, struct worker_lane, stall_check);
+	const struct channel *channel = lane->channel;
+	const struct haul_worker *worker = lane->worker;
+	const bool awaits_ack =
+		channel->message_lane == lane && channel->out.posted != channel->out.acked;
+
+	if (lane->progressed)
+		lane->since = worker->now;
+	lane->progressed = false;
+	if (!ledger_count(&lane->io->ledger) && !awaits_ack)
+		return;
+	if (worker->now - lane->since >= worker->shared->config.lane_timeout)
+		worker_lane_fail(lane, -ETIMEDOUT, true,
+				 "a lane made no progress for lane_timeout");
+	else
+		worker_lane_check_later(lane);
+}
+
+void worker_lanes_flush(struct haul_worker *worker)
+{
+	while (!list_empty(&worker->unflushed)) {
+		struct worker_lane *lane =
+			list_first(&worker->unflushed, struct worker_lane, unflushed);
+
+		list_remove(&lane->unflushed);
+		if (unlikely(!timer_is_running(&lane->stall_check))) {
+			lane->since = worker->now;
+			lane->report.used = true;
+			worker_lane_check_later(lane);
+		}
+		lane->io->ops->flush(lane->io);
+	}
+}
 
 /* ---- Opening ---- */
 
-static void join(struct worker_lane *lane, struct channel *channel)
+static void worker_lane_join(struct worker_lane *lane, struct channel *channel)
 {
 	const int node = channel->peer->snapshot.rails[lane->rail].numa_node;
 
 	lane->channel = channel_get(channel);
 	lane->far = node >= 0 && lane->worker->numa_node >= 0 && node != lane->worker->numa_node;
 	list_append(&channel->lanes, &lane->in_channel);
-	list_enlist(&lane->worker->lanes, &lane->in_worker);
 }
 
-static void adopt(struct worker_lane *lane)
+/* Takes on a lane that the peer has asked for. */
+static void worker_lane_adopt(struct worker_lane *lane)
 {
-	struct channel *channel = worker_peer_channel_for(lane);
+	struct channel *channel = NULL;
+	struct worker_peer *peer;
 
-	list_append(&lane->worker->lanes, &lane->in_worker);
+	lane->worker->lane_count++;
+	if (!worker_peer_find(lane->worker, lane->session->id, &peer)) {
+		if (peer->snapshot.state != HAUL_PEER_CLOSED &&
+		    peer->snapshot.wire_id == lane->wire_id)
+			channel = worker_peer_channel(peer, lane->remote_worker);
+		worker_peer_put(peer);
+	}
 	if (channel)
-		join(lane, channel);
+		worker_lane_join(lane, channel);
 	else
 		worker_lane_fail(lane, 0, false, "its session has ended");
 }
 
-static void attach(struct worker_lane *lane)
+static void worker_lane_attach(struct worker_lane *lane)
 {
+	static const struct lane_user user = {
+		.completed = worker_lane_on_completed,
+		.received = worker_lane_on_received,
+		.writable = worker_lane_on_writable,
+		.failed = worker_lane_on_failed,
+	};
 	struct lane *io = lane->opened;
 
-	io->user = &lane_user;
+	io->user = &user;
 	io->worker_data = lane;
 	io->counters = &lane->channel->peer->counters->rails[lane->rail];
 	lane->io = io;
 	lane->max_slice = (uint32_t)MIN(io->max_slice, lane->worker->shared->config.slice_size);
+	worker_lane_move(lane, WORKER_LANE_ATTACHED);
 	const int error = io->ops->attach(io);
 
 	if (error)
 		worker_lane_fail(lane, error, true, error_text());
 	else
-		tell_control(lane, NEWS_ATTACHED);
+		worker_lane_tell_control(lane, NEWS_ATTACHED);
 }
 
-static void on_news(struct mail *mail, uint32_t news)
+static void worker_lane_on_news(struct mail *mail, uint32_t news)
 {
 	struct worker_lane *lane = container_of(mail, struct worker_lane, to_worker);
 
 	if (news & NEWS_OFFERED)
-		adopt(lane);
+		worker_lane_adopt(lane);
 	if (news & NEWS_STOP)
 		worker_lane_fail(lane, 0, false, "it was closed");
-	if (news & NEWS_OPENED && lane->state == WORKER_LANE_OPENING)
-		attach(lane);
-	if (news & NEWS_GO && lane->state == WORKER_LANE_OPENING) {
-		lane->state = WORKER_LANE_LIVE;
-		lane->since = lane->worker->now;
+	if (news & NEWS_OPENED && !worker_lane_has_failed(lane))
+		worker_lane_attach(lane);
+	if (news & NEWS_GO && !worker_lane_has_failed(lane)) {
+		worker_lane_move(lane, WORKER_LANE_LIVE);
 		channel_lanes_changed(lane->channel);
 	}
 }
@@ -175,9 +241,9 @@ struct worker_lane *worker_lane_new(struct session *session,
 
 	if (!lane)
 		return NULL;
+	timer_init(&lane->stall_check, worker_lane_check_for_stall);
 	list_init(&lane->unflushed);
 	list_init(&lane->in_channel);
-	list_init(&lane->in_worker);
 	lane->session = session_get(session);
 	lane->remote = remote_engine_get(snapshot->remote);
 	lane->wire_id = snapshot->wire_id;
@@ -185,7 +251,7 @@ struct worker_lane *worker_lane_new(struct session *session,
 	lane->remote_worker = (uint16_t)remote_worker;
 	lane->rail = (uint8_t)rail;
 	lane->transport = snapshot->rails[rail].transport;
-	mail_init(&lane->to_worker, on_news);
+	mail_init(&lane->to_worker, worker_lane_on_news);
 	mail_init(&lane->to_control, session->shared->lane_news);
 	return lane;
 }
@@ -205,61 +271,21 @@ bool worker_lane_request(struct channel *channel, unsigned rail)
 
 	if (!lane)
 		return false;
-	join(lane, channel);
-	tell_control(lane, NEWS_WANTED);
+	lane->worker->lane_count++;
+	worker_lane_join(lane, channel);
+	worker_lane_tell_control(lane, NEWS_WANTED);
 	return true;
-}
-
-/* ---- In use ---- */
-
-static uint64_t check_interval(const struct haul_worker *worker)
-{
-	return worker->shared->config.lane_timeout / CHECKS_PER_TIMEOUT;
-}
-
-void worker_lanes_flush(struct haul_worker *worker)
-{
-	while (!list_empty(&worker->unflushed)) {
-		struct worker_lane *lane =
-			list_first(&worker->unflushed, struct worker_lane, unflushed);
-
-		list_remove(&lane->unflushed);
-		if (!lane->watched)
-			lane->since = worker->now;
-		lane->report.used = lane->watched = true;
-		lane->io->ops->flush(lane->io);
-	}
-	worker_sweep_by(worker, worker->now + check_interval(worker));
-}
-
-/* A NIC may retry in silence for a very long time, and so may TCP. */
-void worker_lanes_sweep(struct haul_worker *worker)
-{
-	list_for_each (lane, &worker->lanes, struct worker_lane, in_worker) {
-		if (lane->state != WORKER_LANE_LIVE || !lane->watched)
-			continue;
-		lane->watched = ledger_count(&lane->io->ledger) || outbox_waits_on(lane);
-		if (lane->progressed)
-			lane->since = worker->now;
-		lane->progressed = false;
-		if (lane->watched &&
-		    worker->now - lane->since >= worker->shared->config.lane_timeout)
-			worker_lane_fail(lane, -ETIMEDOUT, true,
-					 "a lane made no progress for lane_timeout");
-		else if (lane->watched)
-			worker_sweep_by(worker, worker->now + check_interval(worker));
-	}
 }
 
 /* ---- Retiring ---- */
 
-static bool try_detach(struct worker_lane *lane)
+static bool worker_lane_try_detach(struct worker_lane *lane)
 {
 	struct lane *io = lane->io;
 	const uint64_t now = lane->worker->now;
 
 	if (lane->state == WORKER_LANE_FAILED) {
-		lane->state = WORKER_LANE_DRAINING;
+		worker_lane_move(lane, WORKER_LANE_DRAINING);
 		lane->since = now;
 		io->ops->stop(io);
 	}
@@ -268,34 +294,42 @@ static bool try_detach(struct worker_lane *lane)
 	return io->ops->detach(io);
 }
 
-static void retire(struct worker_lane *lane)
+static void worker_lane_leave_channel(struct worker_lane *lane)
 {
-	struct haul_worker *worker = lane->worker;
+	struct channel *channel = lane->channel;
+	struct rail_counters *counters = &channel->peer->counters->rails[lane->rail];
 
 	if (lane->io) {
-		if (transfer_needs_fence(&lane->io->ledger) || outbox_has_atomic(lane))
-			close_gate(lane);
-		count(&lane->io->counters->errors,
-		      lane->report.error || ledger_count(&lane->io->ledger));
-		transfer_lost(lane);
-	} else if (lane->channel && !lane->channel->dead) {
-		count(&lane->channel->peer->counters->rails[lane->rail].errors, 1);
+		count(&counters->errors, lane->report.error || ledger_count(&lane->io->ledger));
+		lane->worker->events->lane_lost(lane);
+		ASSERT(!ledger_count(&lane->io->ledger));
+	} else {
+		count(&counters->errors, !channel->closed);
 	}
-	list_remove(&lane->stopping);
-	list_remove(&lane->in_worker);
 	list_remove(&lane->in_channel);
-	if (lane->channel) {
-		channel_lanes_changed(lane->channel);
-		channel_put(lane->channel);
-	}
-	queues_publish(worker); /* its messages come before any event that its end leads to */
-	mailbox_seal(&worker->mailbox, &lane->to_worker);
-	tell_control(lane, NEWS_GONE);
+	channel_lanes_changed(channel);
+	channel_put(channel);
 }
 
-void worker_lanes_stop(struct haul_worker *worker)
+void worker_lanes_retire(struct haul_worker *worker, struct list *gone)
 {
-	list_for_each (lane, &worker->stopping, struct worker_lane, stopping)
-		if (!lane->io || try_detach(lane))
-			retire(lane);
+	list_for_each (lane, &worker->stopping, struct worker_lane, stopping) {
+		if (lane->io && !worker_lane_try_detach(lane))
+			continue;
+		if (lane->channel)
+			worker_lane_leave_channel(lane);
+		worker_lane_move(lane, WORKER_LANE_GONE);
+		list_remove(&lane->stopping);
+		list_append(gone, &lane->stopping);
+	}
+}
+
+void worker_lanes_hand_back(struct list *gone)
+{
+	list_for_each (lane, gone, struct worker_lane, stopping) {
+		list_remove(&lane->stopping);
+		lane->worker->lane_count--;
+		mailbox_seal(&lane->worker->mail.box, &lane->to_worker);
+		worker_lane_tell_control(lane, NEWS_GONE);
+	}
 }

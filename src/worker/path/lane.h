@@ -1,11 +1,13 @@
 /*
- * A tether ties a lane to its worker, from before the lane exists until it is gone. Either the
- * worker makes one and asks for a lane, or the control thread makes one because the peer has asked.
- * It always ends with the worker's NEWS_GONE, after which it is the control thread's to free.
+ * A worker's half of a lane. It exists before the transport's lane does, and until that is gone.
+ *
+ * Either the worker makes it and asks for a lane, or the control thread makes it because the peer
+ * has asked. The two threads then talk by mail. The worker's last mail is always NEWS_GONE, and
+ * after that the control thread frees the struct.
  */
 #pragma once
 
-#include "session/session.h"
+#include "worker/core/worker.h"
 
 enum lane_news {
 	/* To the control thread. */
@@ -14,46 +16,50 @@ enum lane_news {
 	NEWS_GONE = 1 << 2,
 	/* To the worker. */
 	NEWS_OFFERED = 1 << 3,
-	NEWS_OPENED = 1 << 4, /* `lane` is set: attach it */
+	NEWS_OPENED = 1 << 4, /* `opened` is set, so attach it */
 	NEWS_GO = 1 << 5,     /* the other end has attached too */
 	NEWS_STOP = 1 << 6
 };
 
 enum worker_lane_state {
-	WORKER_LANE_OPENING,
-	WORKER_LANE_LIVE,
-	WORKER_LANE_FAILED,
-	WORKER_LANE_DRAINING
+	WORKER_LANE_OPENING,  /* The control thread is connecting it. */
+	WORKER_LANE_ATTACHED, /* It can receive, and waits for the other end to attach. */
+	WORKER_LANE_LIVE,     /* It can be posted to. */
+	WORKER_LANE_FAILED,   /* It is out of use, and will be stopped later in this turn. */
+	WORKER_LANE_DRAINING, /* It is stopped, and waits for flushes and then to be detached. */
+	WORKER_LANE_GONE      /* It touches no memory any more, and holds no op. */
 };
 
-/* How a lane ended. The worker writes it, and the control thread reads it after NEWS_GONE. */
+/* How a lane ended. The worker writes this, and the control thread reads it after NEWS_GONE. */
 struct lane_report {
-	int error;           /* 0 if it was told to stop */
-	bool path;           /* the rail is to blame */
-	bool used, fruitful; /* something was posted to it; something came of that, or came in */
-	bool needed;         /* something was waiting for it, so another will be asked for */
-	bool fence;          /* it held writes, so the worker has closed the gate */
+	int error;     /* 0 if the lane was told to stop */
+	bool path;     /* the rail is to blame */
+	bool used;     /* something was posted to it */
+	bool fruitful; /* it completed a slice, or carried more than a bare acknowledgement */
+	bool needed;   /* something was waiting for it, so the worker will ask for another */
+	bool fence;    /* it held writes, so the worker has closed the gate */
 	char why[HAUL_TEXT_MAX];
 };
 
 struct worker_lane {
 	/* The worker's. */
-	struct lane *io;
+	struct lane *io; /* the transport's half, once it is attached */
 	struct channel *channel;
 	uint64_t backlog;   /* bytes in the ledger */
-	uint64_t turn_ends; /* the backlog at which the channel chooses a lane again */
+	uint64_t turn_ends; /* the backlog at which the scheduler chooses a lane again */
 	uint32_t max_slice;
 	enum worker_lane_state state;
-	bool full;       /* until it completes something */
-	bool far;        /* from the worker's NUMA node */
-	bool has_atomic; /* it has carried one, in a frame that may be unacknowledged: */
-	uint32_t last_atomic;
-	bool watched, progressed; /* for a stall, and since the last look */
-	uint64_t since;           /* it last made progress, or began to drain */
-	struct list unflushed, in_channel, in_worker, stopping;
+	bool full;            /* it refused a slice, and has had no room since */
+	bool far;             /* its device is on another NUMA node than the worker */
+	bool progressed;      /* since the last check for a stall */
+	bool has_atomic;      /* it has carried an atomic in a frame, */
+	uint32_t last_atomic; /* and this is the number of the latest */
+	uint64_t since;       /* when it last made progress, or began to drain */
+	struct timer stall_check;
+	struct list unflushed, in_channel, stopping;
 	struct lane_report report;
 
-	/* Fixed. It holds references to both. */
+	/* Fixed. It holds references to the session and the remote engine. */
 	struct session *session;
 	struct remote_engine *remote;
 	uint64_t wire_id;
@@ -72,19 +78,33 @@ struct worker_lane *worker_lane_new(struct session *session,
 				    const struct session_snapshot *snapshot, unsigned worker,
 				    unsigned remote_worker, unsigned rail);
 
-/* On the control thread. */
+/* ---- On the control thread ---- */
+
 void worker_lane_tell(struct worker_lane *lane, enum lane_news news);
 void worker_lane_free(struct worker_lane *lane);
 
-/* The rest is on the worker. */
+/* ---- On the worker ---- */
+
+/* Asks the control thread for a lane. Returns false if memory is short. */
 bool worker_lane_request(struct channel *channel, unsigned rail);
 
-/* Takes a lane out of use. It is retired later in the worker's turn. `error` may be 0. */
-void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why);
-
-/* The same, with the gate closed at once: a result is about to give up something that it holds. */
-void worker_lane_fence(struct worker_lane *lane, const char *why);
+/* Call this after posting, so that the lane is flushed in this turn. */
+static inline void worker_lane_posted(struct worker_lane *lane)
+{
+	ASSERT(lane->state == WORKER_LANE_LIVE);
+	list_enlist(&lane->worker->unflushed, &lane->unflushed);
+}
 
 void worker_lanes_flush(struct haul_worker *worker);
-void worker_lanes_stop(struct haul_worker *worker);
-void worker_lanes_sweep(struct haul_worker *worker);
+
+/* Takes a lane out of use. It is stopped later in the turn. `path` blames its rail. */
+void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why);
+
+/* Stops all posts to the lane's remote engine, until that confirms that its end is destroyed. */
+void worker_lane_close_gate(struct worker_lane *lane);
+
+/* Goes on retiring the lanes that have failed, and moves those that are finished to `gone`. */
+void worker_lanes_retire(struct haul_worker *worker, struct list *gone);
+
+/* Gives those lanes to the control thread. */
+void worker_lanes_hand_back(struct list *gone);

@@ -1,13 +1,16 @@
 /*
- * The short path. A plain op is a read or write of one arena buffer to an exposure, with nothing
- * else to it. A run of them pays once for all that they have in common. The short path leaves an op
- * just as transfer.c would, so at any trouble the op becomes a HANDOFF_OP and goes on from there.
+ * The short path. A plain op is a read or write of one arena buffer to an exposure, with no flag
+ * that needs extra work. Similar neighbours in a batch are posted as one burst, and share their
+ * checks. On the worker.
+ *
+ * A plain op in OP_IN_FLIGHT is in the same state as transfer.c would have left it. So when
+ * anything wakes it, it becomes a HANDOFF_OP and goes on by the general path.
  */
 #pragma once
 
-#include "worker/path/peer.h"
+#include "worker/path/channel.h"
 
-/* Starts ops from the head of a chain, and moves past them. Returns how many, which may be 0. */
+/* Starts ops from the head of a list, and moves past them. Returns how many, which may be 0. */
 unsigned plain_start(struct haul_worker *worker, struct handoff **list);
 
 static inline bool plain_succeeded(const struct slice *slice)
@@ -17,5 +20,5 @@ static inline bool plain_succeeded(const struct slice *slice)
 	return op && op->handoff.kind == HANDOFF_PLAIN && !slice->error;
 }
 
-/* Retires slices from the head of a lane's ledger, of which the first is plain_succeeded(). */
+/* Retires slices from the head of a lane's ledger. plain_succeeded() must be true of the first. */
 void plain_finish(struct worker_lane *lane);

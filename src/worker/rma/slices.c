@@ -1,25 +1,20 @@
 /*
- * What becomes of slices: done, refused, or lost with their lane. A lost slice rewinds its op's
- * cursor, so everything from there is posted again. On the worker.
+ * A slice completes, is refused, or is lost with its lane. In the last two cases its op's cursor
+ * goes back to the slice, so a replay posts everything from there again. On the worker.
  */
+#include "worker/rma/slices.h"
+
 #include "worker/rma/plain.h"
 #include "worker/rma/transfer.h"
 
-static void rewind_to(struct op *op, const struct slice *slice)
+static void slice_rewind(const struct slice *slice)
 {
-	op->handoff.kind = HANDOFF_OP;
-	op->progress.cursor = MIN(op->progress.cursor, slice->position);
+	struct op *op = slice->op;
+
+	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
+	op->cursor = MIN(op->cursor, slice->position);
 	op->segment = op->segments;
-}
-
-static void fail_if_same_ticket(struct op *op, void *arg)
-{
-	const struct op *refused = arg;
-
-	if (op->progress.step == STEP_TRANSFER &&
-	    op->progress.channel == refused->progress.channel &&
-	    !memcmp(&op->ticket, &refused->ticket, sizeof(op->ticket)))
-		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
+	transfer_resume(op);
 }
 
 static COLD void slice_refused(const struct slice *slice)
@@ -27,15 +22,16 @@ static COLD void slice_refused(const struct slice *slice)
 	struct op *op = slice->op;
 
 	if (slice->flags & SLICE_UNTOUCHED)
-		op->progress.maybe_applied--;
-	rewind_to(op, slice);
+		op->maybe_applied--;
 	op_fail(op, slice->error, refusal_reason(slice->error));
+	slice_rewind(slice);
 }
 
-static void retire(struct worker_lane *lane, const struct slice *slice)
+static void slice_done(struct worker_lane *lane, const struct slice *slice)
 {
 	struct rail_counters *counters = lane->io->counters;
 
+	ASSERT(op_is_transferring(slice->op) && lane->backlog >= slice->length);
 	lane->backlog -= slice->length;
 	count(&counters->ops, 1);
 	if (unlikely(slice->error))
@@ -45,7 +41,7 @@ static void retire(struct worker_lane *lane, const struct slice *slice)
 	op_drop_pending(slice->op);
 }
 
-void transfer_completed(struct worker_lane *lane)
+void slices_done(struct worker_lane *lane)
 {
 	struct ledger *ledger = &lane->io->ledger;
 
@@ -58,11 +54,11 @@ void transfer_completed(struct worker_lane *lane)
 		}
 		ledger->head++;
 		if (slice->op)
-			retire(lane, slice);
+			slice_done(lane, slice);
 	}
 }
 
-bool transfer_needs_fence(const struct ledger *ledger)
+bool slices_need_fence(const struct ledger *ledger)
 {
 	for (uint32_t number = ledger->done; number != ledger->tail; number++) {
 		const struct slice *slice = ledger_at(ledger, number);
@@ -77,41 +73,47 @@ static void slice_lost(struct worker_lane *lane, const struct slice *slice)
 {
 	struct op *op = slice->op;
 
-	rewind_to(op, slice);
 	if (slice->kind == SLICE_CAS || slice->kind == SLICE_FAA ||
 	    (slice->kind == SLICE_WRITE && op->flags & HAUL_ONCE))
 		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
 			 lane->report.why);
-	if (op->progress.status)
-		return;
-	count(&lane->io->counters->replays, 1);
-	transfer_requeue(op);
+	count(&lane->io->counters->replays, !op->status);
+	slice_rewind(slice);
 }
 
-void transfer_lost(struct worker_lane *lane)
+/* On verbs a stale key breaks the lane. Each of these ops would break another if it were replayed.
+ */
+static void slices_fail_same_ticket(const struct op *refused)
+{
+	list_for_each (op, &refused->channel->ops, struct op, member)
+		if (op_is_transferring(op) &&
+		    !memcmp(&op->rma.ticket, &refused->rma.ticket, sizeof(op->rma.ticket)))
+			op_fail(op, -ESTALE, refusal_reason(-ESTALE));
+}
+
+void slices_lost(struct worker_lane *lane)
 {
 	struct ledger *ledger = &lane->io->ledger;
 
-	transfer_completed(lane);
+	slices_done(lane);
 	for (; ledger->done != ledger->tail; ledger->head = ++ledger->done) {
 		const struct slice *slice = ledger_at(ledger, ledger->done);
 
 		if (!slice->op)
 			continue;
 		if (slice->error) {
-			lane->report.fruitful = true; /* the rail carried the refusal */
+			lane->report.fruitful = true; /* the rail did carry the refusal */
 			slice_refused(slice);
 		} else {
 			slice_lost(lane, slice);
 		}
-		/* Replayed, each of them would cost another lane. */
 		if (slice->error == -ESTALE)
-			ops_for_each(lane->worker, fail_if_same_ticket, slice->op);
+			slices_fail_same_ticket(slice->op);
 		op_drop_pending(slice->op);
 	}
 }
 
-static bool holds_slice_of(const struct ledger *ledger, const struct op *op)
+static bool ledger_has_slice_of(const struct ledger *ledger, const struct op *op)
 {
 	for (uint32_t number = ledger->head; number != ledger->tail; number++)
 		if (ledger_at(ledger, number)->op == op)
@@ -119,10 +121,10 @@ static bool holds_slice_of(const struct ledger *ledger, const struct op *op)
 	return false;
 }
 
-void transfer_overstayed(struct op *op)
+void slices_overdue(struct op *op)
 {
-	list_for_each (lane, &op->progress.channel->lanes, struct worker_lane, in_channel)
-		if (lane->state == WORKER_LANE_LIVE && holds_slice_of(&lane->io->ledger, op))
+	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel)
+		if (lane->state == WORKER_LANE_LIVE && ledger_has_slice_of(&lane->io->ledger, op))
 			worker_lane_fail(lane, -ETIMEDOUT, false,
 					 "a slice of an op that was given up outlasted stop_time");
 }

@@ -1,0 +1,57 @@
+/*
+ * The part of a queue that other threads see: the way by which results reach the application. The
+ * application's own part is in queue/.
+ */
+#pragma once
+
+#include <haul.h>
+
+#include "base/list.h"
+#include "session/handoff.h"
+
+struct queue_shared {
+	/* Written by the threads that deliver. */
+	struct mpsc_queue results;
+	_Atomic bool armed;      /* the next thread to deliver must write to `fd` */
+	_Atomic bool shut;       /* the engine has closed, so there is nothing to wait for */
+	_Atomic uint32_t events; /* how many peer events have not been reaped */
+	struct list node;        /* among its worker's queues, under the worker's lock */
+
+	/* Fixed. */
+	_Alignas(CACHE_LINE) struct haul_worker *worker;
+	struct list *staged_queues; /* the worker's list of queues that have staged results */
+	int fd;
+
+	/* The worker's. It stages results during a turn, and publishes them together at the end. */
+	_Alignas(CACHE_LINE) struct handoff_list staged;
+	struct list staged_node;
+	_Atomic bool publishing; /* the worker may still touch the queue, so it must not be freed */
+	struct list grants;      /* made by this queue's grant ops, and not yet closed */
+
+	/* The application thread's: results that are next in line to be reaped. */
+	_Alignas(CACHE_LINE) struct handoff *taken;
+};
+
+/* On the queue's worker. The results from `first` to `last` are already linked to each other. */
+static inline void queue_stage(struct queue_shared *queue, struct handoff *first,
+			       struct handoff *last)
+{
+	if (!queue->staged.first)
+		list_append(queue->staged_queues, &queue->staged_node);
+	handoff_list_append(&queue->staged, first, last);
+}
+
+/*
+ * On a worker: hands each queue its staged results, and returns how many queues there were.
+ * `same_thread` says that the worker runs on the queues' own thread, as in a reactor.
+ */
+unsigned queues_publish(struct list *staged_queues, bool same_thread);
+
+/* Delivers one result from any other thread, inside the RCU section in which it found the queue. */
+void queue_deliver(struct queue_shared *queue, struct handoff *result);
+
+/* Makes the descriptor readable, if the application has armed it. Any thread. */
+void queue_signal(struct queue_shared *queue);
+
+/* Tells the application that the engine has closed, and no more results will come. */
+void queue_shut(struct queue_shared *queue);

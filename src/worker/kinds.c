@@ -1,0 +1,97 @@
+/*
+ * The table that ties each kind of op to its code. A new kind needs a row here, and a case in
+ * queue/load.c that checks and copies its fields.
+ */
+#include "worker/kinds.h"
+
+#include "worker/grant/grant.h"
+#include "worker/grant/lend.h"
+#include "worker/message/delivery.h"
+#include "worker/message/outbox.h"
+#include "worker/message/rendezvous.h"
+#include "worker/message/service.h"
+#include "worker/path/fence.h"
+#include "worker/rma/keys.h"
+#include "worker/rma/transfer.h"
+
+static void lookup_op_start(struct op *op)
+{
+	service_call(op, SERVICE_LOOKUP);
+}
+
+static void atomic_op_start(struct op *op)
+{
+	if (op->rma.ticket.rights & HAUL_ATOMIC_NIC)
+		transfer_start(op);
+	else
+		service_call(op, SERVICE_ATOMIC);
+}
+
+static void message_op_start(struct op *op)
+{
+	if (op->outgoing.rendezvous || op->count)
+		lend_start(op);
+	else
+		outbox_post(op);
+}
+
+static void tell_revoked_start(struct op *op)
+{
+	service_call(op, SERVICE_REVOKED);
+}
+
+const struct op_kind op_kinds[OP_KINDS] = {
+	[HAUL_OP_LOOKUP] = { .start = lookup_op_start, .route = ROUTE_HOME, .restartable = true },
+	[HAUL_OP_READ] = { .start = transfer_start,
+			   .release = keys_release,
+			   .route = ROUTE_HOME,
+			   .flags = HAUL_FREE,
+			   .has_ticket = true },
+	[HAUL_OP_WRITE] = { .start = transfer_start,
+			    .release = keys_release,
+			    .route = ROUTE_HOME,
+			    .flags = HAUL_FREE | HAUL_NOTICE,
+			    .has_ticket = true },
+	[HAUL_OP_CAS] = { .start = atomic_op_start,
+			  .release = keys_release,
+			  .route = ROUTE_HOME,
+			  .flags = HAUL_MASKED,
+			  .has_ticket = true },
+	[HAUL_OP_FAA] = { .start = atomic_op_start,
+			  .release = keys_release,
+			  .route = ROUTE_HOME,
+			  .flags = HAUL_MASKED,
+			  .has_ticket = true },
+	[HAUL_OP_SEND] = { .start = message_op_start,
+			   .release = lend_release,
+			   .route = ROUTE_HOME,
+			   .flags = HAUL_FREE,
+			   .ordered = true },
+	[HAUL_OP_CALL] = { .start = message_op_start,
+			   .release = lend_release,
+			   .route = ROUTE_HOME,
+			   .flags = HAUL_FREE,
+			   .ordered = true },
+	[HAUL_OP_REPLY] = { .start = message_op_start,
+			    .release = lend_release,
+			    .finish = message_replied,
+			    .route = ROUTE_CALLER,
+			    .flags = HAUL_FREE },
+	[HAUL_OP_GRANT] = { .start = lend_start, .release = lend_release, .route = ROUTE_HOME },
+	[HAUL_OP_REVOKE] = { .start = revoke_op_start, .route = ROUTE_NONE },
+	[HAUL_OP_FENCE] = { .start = fence_op_start, .route = ROUTE_HOME, .restartable = true },
+	[HAUL_OP_EVICT] = { .start = evict_op_start, .route = ROUTE_SESSION },
+	[OP_KIND_REVOKE_ALL] = { .start = revoke_all_start, .route = ROUTE_NONE },
+
+	/* op_spawn() gives these their channel, so they have no route. */
+	[OP_KIND_TELL_REVOKED] = { .start = tell_revoked_start, .finish = grant_told },
+	[OP_KIND_ANSWER] = { .start = outbox_post, .finish = message_answered },
+	[OP_KIND_FETCH_MESSAGE] = { .start = rendezvous_allocate,
+				    .release = keys_release,
+				    .finish = delivery_fetched,
+				    .has_ticket = true },
+	[OP_KIND_FETCH_REPLY] = { .start = transfer_start,
+				  .release = keys_release,
+				  .finish = rendezvous_reply_fetched,
+				  .has_ticket = true },
+};

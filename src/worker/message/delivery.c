@@ -1,0 +1,118 @@
+/* Keeps messages in order, and bounds the memory that long ones take. On the worker. */
+#include "worker/message/delivery.h"
+
+#include "worker/message/rendezvous.h"
+
+bool delivery_has_subscriber(const struct channel *channel, uint32_t topic)
+{
+	struct haul_worker *worker = channel->worker;
+
+	return subscriptions_deliver(&worker->shared->subscriptions, worker, topic, 0, NULL);
+}
+
+bool delivery_try(struct message *message)
+{
+	const struct channel *channel = message->channel;
+	struct haul_worker *worker = message->worker;
+	const uint32_t topic =
+		message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
+
+	message_move(message, MESSAGE_HELD);
+	return subscriptions_deliver(&worker->shared->subscriptions, worker, topic,
+				     channel->peer->snapshot.spread + channel->remote_worker,
+				     &message->handoff);
+}
+
+/* The sender of a long send gets its answer first, while this thread still has the message. */
+static void delivery_complete(struct message *message)
+{
+	list_remove(&message->undelivered);
+	if (!message->answered && message->kind == HAUL_GOT_MESSAGE) {
+		const bool served =
+			delivery_has_subscriber(message->channel, message->public.method);
+
+		message_answer(message, served ? 0 : -ENOSYS, 0);
+	}
+	if (delivery_try(message))
+		return;
+	if (!message->answered)
+		message_answer(message, -ENOSYS, 0);
+	message_release(message);
+}
+
+/* Delivers what is ready at the head of a class, and starts the fetches that there is room for. */
+static void delivery_advance(struct channel *channel, unsigned class)
+{
+	const uint64_t limit = channel->worker->shared->config.message_memory;
+	struct list *list = &channel->in.undelivered[class];
+	uint64_t *used = &channel->in.fetched_bytes[class];
+
+	while (!list_empty(list) &&
+	       list_first(list, struct message, undelivered)->state == MESSAGE_READY)
+		delivery_complete(list_first(list, struct message, undelivered));
+	list_for_each (message, list, struct message, undelivered) {
+		if (message->state != MESSAGE_AWAIT_MEMORY)
+			continue;
+		if (*used && !range_fits(*used, message->public.len, limit))
+			return;
+		*used += message->public.len;
+		message->has_block = true;
+		rendezvous_fetch_message(message);
+	}
+}
+
+void delivery_enqueue(struct message *message, bool is_long)
+{
+	const unsigned class = message->public.credit_class;
+
+	message_move(message, is_long ? MESSAGE_AWAIT_MEMORY : MESSAGE_READY);
+	list_append(&message->channel->in.undelivered[class], &message->undelivered);
+	delivery_advance(message->channel, class);
+}
+
+void delivery_fetched(struct op *op)
+{
+	struct message *message = op->message;
+	struct channel *channel = message->channel;
+	const unsigned class = message->public.credit_class;
+
+	if (!op->status && !channel->closed) {
+		message->public.data = message->block;
+		message_move(message, MESSAGE_READY);
+	} else {
+		if (op->status == -ENOMEM)
+			log_line(&op->worker->shared->log, HAUL_LOG_WARNING,
+				 "a message is refused: %s", op->reason);
+		list_remove(&message->undelivered);
+		message_answer(message, op->status, 0);
+		message_release(message);
+	}
+	delivery_advance(channel, class);
+}
+
+void delivery_free_block(struct message *message)
+{
+	const unsigned class = message->public.credit_class;
+
+	rendezvous_free_block(message);
+	message->has_block = false;
+	message->channel->in.fetched_bytes[class] -= message->public.len;
+	delivery_advance(message->channel, class);
+}
+
+void delivery_close(struct channel *channel)
+{
+	for (size_t class = 0; class < HAUL_CLASSES; class ++) {
+		struct list list;
+
+		list_take(&list, &channel->in.undelivered[class]);
+		list_for_each (message, &list, struct message, undelivered) {
+			list_remove(&message->undelivered);
+			if (message->state == MESSAGE_READY)
+				delivery_complete(message);
+			else if (message->state == MESSAGE_AWAIT_MEMORY)
+				message_release(message);
+			/* One that is fetching is released when its op ends. */
+		}
+	}
+}

@@ -1,0 +1,132 @@
+/*
+ * A channel joins this worker to one worker of a peer. It has the lanes between the two, the ops
+ * that use them, and the state of the frames in each direction. A channel outlives its lanes, but
+ * it closes when the peer loses or closes the session. On the worker.
+ */
+#pragma once
+
+#include "worker/path/lane.h"
+#include "worker/path/peer.h"
+
+/* How many frames may be unacknowledged. */
+#define FRAME_WINDOW 256
+
+/* The frames that a channel sends. They are numbered from 1, and acked <= posted <= numbered. */
+struct outbox {
+	uint32_t acked, posted, numbered;
+	uint32_t spent[CLASSES], freed[CLASSES]; /* credits, since the session began */
+	struct op *ops[FRAME_WINDOW];            /* by number; NULL where the op has ended */
+	uint8_t classes[FRAME_WINDOW];
+};
+
+/*
+ * The frames that a channel receives: seen <= ack <= received. `ack` stops at a refused frame until
+ * the sender has seen the refusal, because a frame has room to report only one.
+ */
+struct inbox {
+	uint32_t seen, ack, received;
+	uint32_t taken[CLASSES], freed[CLASSES]; /* credits, since the session began */
+	uint32_t unreported;                     /* frames and credits that the sender is owed */
+	bool ack_now;                            /* it must be told in this turn, */
+	uint64_t ack_by;                         /* or else by this time */
+	struct list delayed_ack;                 /* in the worker's `delayed_acks` */
+	struct list undelivered[HAUL_CLASSES];   /* long messages, and those behind them */
+	uint64_t fetched_bytes[HAUL_CLASSES];    /* the memory that long messages hold */
+	uint8_t verdicts[FRAME_WINDOW];          /* by number: why a frame was refused, or 0 */
+};
+
+/* The ops that wait for their turn on a channel. Only the scheduler touches it. */
+struct schedule {
+	struct list node;      /* in the worker's `scheduled` */
+	bool blocked;          /* there was more to post than the lanes would take */
+	uint8_t last_class;    /* that sent a frame */
+	uint32_t busy_classes; /* a bit for each list of `frames` that may not be empty */
+	struct list transfers; /* ops with slices to post */
+	struct list stranded;  /* the same, but they need a lane that the channel lacks just now */
+	struct list frames[CLASSES + 1]; /* ops whose frames have no number yet, by class */
+};
+
+struct channel {
+	uint32_t refs;
+	bool closed;
+	bool replan;                      /* it may need more lanes */
+	struct worker_lane *slice_lane;   /* for the next slice; NULL to choose again */
+	struct worker_lane *message_lane; /* for frames, which must all use one lane */
+	struct remote_engine *remote;
+	uint64_t instance, wire_id;
+	struct worker_peer *peer;
+	struct haul_worker *worker;
+	struct list ops;
+	struct schedule schedule;
+	struct list lanes;
+	struct list grants; /* open ones that grant ops made; a loan belongs to its op */
+	struct list node;
+	enum haul_transport transport; /* the best among its live lanes */
+	uint16_t remote_worker;
+	uint32_t credits;
+	char trouble[HAUL_TEXT_MAX]; /* the first fault since any of its lanes made progress */
+	struct outbox out;
+	struct inbox in;
+};
+
+enum post_result {
+	POST_TAKEN,     /* the op has been posted, has failed, or now waits somewhere else */
+	POST_LANE_FULL, /* another lane may take it */
+	POST_BLOCKED    /* no lane will take it for now */
+};
+
+/* What a channel needs from the code for slices, frames and grants. worker/loop.c fills it in. */
+struct channel_events {
+	/* It is the channel's turn to send frames, or one op's turn to post a slice. */
+	void (*send_frames)(struct channel *channel);
+	enum post_result (*post_slice)(struct op *op);
+	/* A lane has completed slices, or has received a frame. */
+	void (*slices_done)(struct worker_lane *lane);
+	void (*frame_received)(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);
+	/* A lane is detached, so whatever it still holds is lost. */
+	void (*lane_lost)(struct worker_lane *lane);
+	/* The channel is about to close, and its lanes still work. Then, it has closed. */
+	void (*closing)(struct channel *channel);
+	void (*closed)(struct channel *channel);
+};
+
+/* The peer holds the first reference. NULL if memory is short. */
+struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker);
+void channel_free(struct channel *channel);
+
+/* Ends its lanes, ops, messages and grants, and drops the peer's reference to it. */
+void channel_close(struct channel *channel, int error, const char *why);
+
+static inline struct channel *channel_get(struct channel *channel)
+{
+	channel->refs++;
+	return channel;
+}
+
+static inline void channel_put(struct channel *channel)
+{
+	ASSERT(channel->refs);
+	if (unlikely(--channel->refs == 0))
+		channel_free(channel);
+}
+
+/* Gives an op its channel, and admits it. */
+void channel_add_op(struct channel *channel, struct op *op);
+
+/* Call this when one of its lanes, or the state of the peer's rails, has changed. */
+void channel_lanes_changed(struct channel *channel);
+
+/* Asks the control thread for the lanes that the channel should have, and lacks. */
+void channel_plan(struct channel *channel);
+
+/* Whether a lane is one of those that the channel posts to now. */
+static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)
+{
+	return lane->state == WORKER_LANE_LIVE && lane->transport == channel->transport;
+}
+
+/* NULL for an op that has no peer. */
+static inline struct worker_peer *op_peer(const struct op *op)
+{
+	return op->channel ? op->channel->peer : op->peer;
+}

@@ -1,0 +1,158 @@
+/* Chooses the next channel, op and lane. scheduler.h states the rules. On the worker. */
+#include "worker/path/scheduler.h"
+
+/* A slice that the CPU copies at once leaves no backlog, so these also bound a channel's turn. */
+#define SLICES_PER_TURN 256
+#define COPIES_PER_TURN (4 * MIB)
+
+/* How many held-up queues the search for a frame will pass over. */
+#define HELD_QUEUES_MAX 64
+
+/* ---- Lanes ---- */
+
+struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
+{
+	const struct config *config = &channel->worker->shared->config;
+	struct worker_lane *best = NULL;
+	uint64_t least = UINT64_MAX;
+
+	if (channel->replan)
+		channel_plan(channel);
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
+		/* A far lane is used only once the near ones each have a slice to work on. */
+		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
+
+		if (channel_uses(channel, lane) && !lane->full &&
+		    lane->backlog < config->lane_bytes && cost < least) {
+			best = lane;
+			least = cost;
+		}
+	}
+	if (best)
+		best->turn_ends = MIN(best->backlog + config->slice_size, config->lane_bytes);
+	channel->slice_lane = best;
+	return best;
+}
+
+struct worker_lane *scheduler_message_lane(struct channel *channel)
+{
+	struct worker_lane *best = channel->message_lane;
+
+	if (likely(best))
+		return best;
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		if (channel_uses(channel, lane) && (!best || (best->far && !lane->far)))
+			best = lane;
+	channel->message_lane = best;
+	return best;
+}
+
+/* ---- Frames ---- */
+
+/* An op that is not ready to send holds up the later ops of its own queue, and no others. */
+static COLD struct op *scheduler_first_ready(struct list *frames)
+{
+	const struct queue_shared *held[HELD_QUEUES_MAX];
+	size_t held_count = 0;
+
+	list_for_each (op, frames, struct op, wait) {
+		size_t at = 0;
+
+		while (at < held_count && held[at] != op->queue)
+			at++;
+		if (at < held_count)
+			continue;
+		if (op->state == OP_AWAIT_CREDIT)
+			return op;
+		if (held_count == HELD_QUEUES_MAX)
+			break;
+		held[held_count++] = op->queue;
+	}
+	return NULL;
+}
+
+static struct op *scheduler_next_in_class(struct channel *channel, unsigned class)
+{
+	struct list *frames = &channel->schedule.frames[class];
+	const struct outbox *out = &channel->out;
+	struct op *op = NULL;
+
+	if (!list_empty(frames) &&
+	    (class == CLASS_NONE || out->spent[class] - out->freed[class] < channel->credits)) {
+		op = list_first(frames, struct op, wait);
+		if (unlikely(op->state != OP_AWAIT_CREDIT))
+			op = scheduler_first_ready(frames);
+	}
+	if (op) {
+		list_remove(&op->wait);
+		channel->schedule.last_class = (uint8_t) class;
+	}
+	if (list_empty(frames))
+		channel->schedule.busy_classes &= ~(1U << class);
+	return op;
+}
+
+struct op *scheduler_next_frame(struct channel *channel)
+{
+	const uint32_t later = ~0U << (channel->schedule.last_class + 1);
+	struct op *op = NULL;
+
+	for (uint32_t classes = channel->schedule.busy_classes; classes && !op;) {
+		const unsigned class =
+			(unsigned)__builtin_ctz(classes & later ? classes & later : classes);
+
+		classes &= ~(1U << class);
+		op = scheduler_next_in_class(channel, class);
+	}
+	return op;
+}
+
+/* ---- Turns ---- */
+
+static void scheduler_post_slices(struct channel *channel)
+{
+	const struct haul_worker *worker = channel->worker;
+	const uint64_t copied_before = worker->copied;
+	struct list *transfers = &channel->schedule.transfers;
+
+	for (unsigned slices = 0; !list_empty(transfers); slices++) {
+		struct op *op = list_first(transfers, struct op, wait);
+
+		if (slices == SLICES_PER_TURN ||
+		    worker->copied - copied_before >= COPIES_PER_TURN) {
+			scheduler_wake(channel);
+			return;
+		}
+		list_remove(&op->wait);
+		const enum post_result result = worker->events->post_slice(op);
+
+		if (result != POST_TAKEN)
+			list_prepend(transfers, &op->wait); /* it keeps its turn */
+		if (result == POST_BLOCKED) {
+			scheduler_block(channel);
+			return;
+		}
+	}
+}
+
+unsigned scheduler_run(struct haul_worker *worker)
+{
+	struct list channels; /* a channel that is woken again waits for the next call */
+	unsigned count = 0;
+
+	ASSERT(!worker->woken.first); /* so every op that has failed has withdrawn its frame */
+	list_take(&channels, &worker->scheduled);
+	for (; !list_empty(&channels); count++) {
+		struct channel *channel = list_first(&channels, struct channel, schedule.node);
+
+		list_remove(&channel->schedule.node);
+		if (channel->closed)
+			continue;
+		channel->schedule.blocked = false;
+		if (channel->replan)
+			channel_plan(channel);
+		worker->events->send_frames(channel);
+		scheduler_post_slices(channel);
+	}
+	return count;
+}

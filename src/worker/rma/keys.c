@@ -1,0 +1,122 @@
+/* Gets and releases the keys that a transfer needs. On the worker, except for the jobs. */
+#include "worker/rma/keys.h"
+
+#include "worker/core/op_job.h"
+#include "worker/path/scheduler.h"
+
+/* ---- Local keys ---- */
+
+static bool segment_is_temporary(const struct segment *segment)
+{
+	return segment->region && segment->region->kind == REGION_TEMPORARY;
+}
+
+static int keys_register_job(struct op *op)
+{
+	int error = 0;
+
+	for (struct segment *at = op->segments; at < op->segments + op->count && !error; at++)
+		if (!at->region && at->length > BOUNCE_MAX)
+			error = region_register_temporary(op->worker->shared->memory, at->buf,
+							  at->length, op->kind == HAUL_OP_WRITE,
+							  &at->region);
+	return error;
+}
+
+static int keys_deregister_job(struct op *op)
+{
+	for (struct segment *at = op->segments; at < op->segments + op->count; at++) {
+		if (segment_is_temporary(at)) {
+			region_deregister_temporary(at->region);
+			at->region = NULL;
+		}
+	}
+	return 0;
+}
+
+void keys_register(struct op *op)
+{
+	struct engine_shared *shared = op->worker->shared;
+
+	if (!shared->config.op_registration) {
+		op_fail(op, -EPERM, refusal_reason(-EPERM));
+	} else if (!op->pending) {
+		op_move(op, OP_REGISTERING);
+		op->has_resources = true;
+		op_job_start(op, &shared->registrar, keys_register_job);
+	}
+}
+
+bool keys_hold(struct op *op)
+{
+	const struct channel *channel = op->channel;
+	const struct ticket *ticket = &op->rma.ticket;
+	const int error =
+		ticket->instance == channel->instance && ticket->holder == channel->wire_id
+			? remote_engine_hold(channel->remote, ticket->share, &op->rma.hold)
+			: -ESTALE;
+
+	if (error)
+		op_fail(op, error, error == -ESTALE ? refusal_reason(error) : "out of memory");
+	else
+		op->has_resources = op->has_hold = true;
+	return !error;
+}
+
+void keys_release(struct op *op)
+{
+	uint32_t registered = 0;
+
+	if (op->has_hold)
+		hold_drop(op->rma.hold);
+	for (uint32_t i = 0; i < op->count; i++)
+		registered += segment_is_temporary(&op->segments[i]);
+	if (!registered)
+		return;
+	ASSERT(op->job); /* so the next call cannot fail */
+	count(&op->channel->peer->counters->ops.op_registrations, registered);
+	op_job_start(op, &op->worker->shared->revoker, keys_deregister_job);
+}
+
+/* ---- Remote keys ---- */
+
+static void ticket_take_keys(struct ticket *ticket, const struct ticket *fresh)
+{
+	if (fresh->instance != ticket->instance || fresh->share != ticket->share)
+		return;
+	ticket->epoch = fresh->epoch;
+	ticket->key_mask = fresh->key_mask;
+	memcpy(ticket->keys, fresh->keys, sizeof(fresh->keys));
+}
+
+bool keys_renew(struct op *op, const struct lane *io)
+{
+	const struct ticket *cache = op->channel->peer->fresh;
+	struct ticket *ticket = &op->rma.ticket;
+
+	if (ticket->holder || op->rekeyed)
+		return false;
+	if (cache)
+		ticket_take_keys(ticket, &cache[ticket->share % FRESH_TICKETS]);
+	if (ticket_opens(ticket, io)) {
+		scheduler_add_transfer(op);
+	} else if (!op->pending) {
+		op_move(op, OP_NEEDS_KEYS);
+		op_wake(op);
+	}
+	return true;
+}
+
+void keys_renewed(struct op *op, const struct ticket *fresh)
+{
+	struct worker_peer *peer = op->channel->peer;
+
+	if (!peer->fresh)
+		peer->fresh = calloc(FRESH_TICKETS, sizeof(*fresh));
+	if (peer->fresh)
+		peer->fresh[fresh->share % FRESH_TICKETS] = *fresh;
+	ticket_take_keys(&op->rma.ticket, fresh);
+	op->rekeyed = true;
+	op_move(op, OP_POSTING);
+	scheduler_add_transfer(op);
+}
