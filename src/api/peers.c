@@ -12,19 +12,19 @@ struct request {
 	int (*about_peer)(struct control_peer *peer, struct request *request);
 };
 
-static int stale(haul_peer id)
+static int peers_stale(haul_peer id)
 {
 	return fail(-ENOTCONN, "peer %#jx is stale: it was closed, or never was a peer",
 		    (uintmax_t)id);
 }
 
-static int find_peer(struct control *control, void *arg)
+static int peers_find(struct control *control, void *arg)
 {
 	struct request *request = arg;
 	struct session *session = session_find(control->shared, request->id);
 
 	if (!session)
-		return stale(request->id);
+		return peers_stale(request->id);
 	const int result = request->about_peer(session->control_data, request);
 
 	session_put(session);
@@ -33,7 +33,7 @@ static int find_peer(struct control *control, void *arg)
 
 /* ---- Listening and connecting ---- */
 
-static int add_listeners(struct control *control, void *arg)
+static int peers_add_listeners(struct control *control, void *arg)
 {
 	const struct request *request = arg;
 
@@ -52,11 +52,11 @@ int haul_listen(struct haul_engine *engine, const char *address)
 		result = address_resolve(&where, true, found, COUNT_OF(found));
 	if (result < 0)
 		return result;
-	return control_call(&engine->control, add_listeners,
+	return control_call(&engine->control, peers_add_listeners,
 			    &(struct request){ .index = (unsigned)result, .data = found });
 }
 
-static int get_address(struct control *control, void *arg)
+static int peers_get_address(struct control *control, void *arg)
 {
 	const struct request *request = arg;
 
@@ -67,11 +67,11 @@ int haul_engine_address(struct haul_engine *engine, unsigned index, char address
 {
 	REQUIRE(engine);
 	REQUIRE(address);
-	return control_call(&engine->control, get_address,
+	return control_call(&engine->control, peers_get_address,
 			    &(struct request){ .index = index, .data = address });
 }
 
-static int dial(struct control *control, void *arg)
+static int peers_dial(struct control *control, void *arg)
 {
 	struct request *request = arg;
 	struct control_peer *peer;
@@ -99,7 +99,7 @@ int haul_connect(struct haul_engine *engine, const char *address, haul_peer *pee
 			     "cannot connect to \"%s\": it needs a host, and a port other than 0",
 			     address);
 	if (!error)
-		error = control_call(&engine->control, dial, &request);
+		error = control_call(&engine->control, peers_dial, &request);
 	if (!error)
 		*peer = request.id;
 	return error;
@@ -113,7 +113,7 @@ int haul_peer_close(struct haul_engine *engine, haul_peer peer)
 	struct session *session = session_find(&engine->shared, peer);
 
 	if (!session)
-		return stale(peer);
+		return peers_stale(peer);
 	session_close(session, "this side closed the session");
 	session_put(session);
 	return 0;
@@ -125,7 +125,7 @@ int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user)
 	struct session *session = session_find(&engine->shared, peer);
 
 	if (!session)
-		return stale(peer);
+		return peers_stale(peer);
 	store_release(&session->user, user);
 	session_put(session);
 	return 0;
@@ -140,7 +140,7 @@ int haul_peer_next(struct haul_engine *engine, haul_peer *peer)
 
 /* ---- Looking at a peer ---- */
 
-static int describe_peer(struct control_peer *peer, struct request *request)
+static int peers_describe(struct control_peer *peer, struct request *request)
 {
 	struct haul_peer_info *info = request->data;
 
@@ -162,15 +162,15 @@ int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_p
 	REQUIRE(info);
 	struct haul_peer_info ours = { 0 };
 	const int error = control_call(
-		&engine->control, find_peer,
-		&(struct request){ .id = peer, .data = &ours, .about_peer = describe_peer });
+		&engine->control, peers_find,
+		&(struct request){ .id = peer, .data = &ours, .about_peer = peers_describe });
 
 	if (!error)
 		copy_out(info, size, &ours, sizeof(ours));
 	return error;
 }
 
-static int explain(struct control_peer *peer, struct request *request)
+static int peers_explain(struct control_peer *peer, struct request *request)
 {
 	transport_explain(peer, request->index, request->data);
 	return 0;
@@ -183,13 +183,14 @@ int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_tran
 	REQUIRE(text);
 	if (transport == HAUL_TRANSPORT_NONE || (unsigned)transport >= TRANSPORTS)
 		return fail(-EINVAL, "%d is not a transport", transport);
-	return control_call(
-		&engine->control, find_peer,
-		&(struct request){
-			.id = peer, .index = transport, .data = text, .about_peer = explain });
+	return control_call(&engine->control, peers_find,
+			    &(struct request){ .id = peer,
+					       .index = transport,
+					       .data = text,
+					       .about_peer = peers_explain });
 }
 
-static int check_rail(const struct control_peer *peer, unsigned index)
+static int peers_check_rail(const struct control_peer *peer, unsigned index)
 {
 	if (index >= peer->snapshot.rail_count)
 		return fail(-ENOENT, "the peer has %u rails, so none has index %u",
@@ -197,11 +198,11 @@ static int check_rail(const struct control_peer *peer, unsigned index)
 	return 0;
 }
 
-static int describe_rail(struct control_peer *peer, struct request *request)
+static int peers_describe_rail(struct control_peer *peer, struct request *request)
 {
 	struct haul_rail_info *info = request->data;
 	const unsigned index = request->index;
-	const int error = check_rail(peer, index);
+	const int error = peers_check_rail(peer, index);
 
 	if (error)
 		return error;
@@ -220,20 +221,21 @@ int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail
 	REQUIRE(engine);
 	REQUIRE(info);
 	struct haul_rail_info ours = { 0 };
-	const int error = control_call(
-		&engine->control, find_peer,
-		&(struct request){
-			.id = peer, .index = rail, .data = &ours, .about_peer = describe_rail });
+	const int error = control_call(&engine->control, peers_find,
+				       &(struct request){ .id = peer,
+							  .index = rail,
+							  .data = &ours,
+							  .about_peer = peers_describe_rail });
 
 	if (!error)
 		copy_out(info, size, &ours, sizeof(ours));
 	return error;
 }
 
-static int read_setting(struct control_peer *peer, struct request *request)
+static int peers_read_setting(struct control_peer *peer, struct request *request)
 {
 	struct config settings = peer->control->shared->config;
-	const int error = check_rail(peer, request->index);
+	const int error = peers_check_rail(peer, request->index);
 
 	if (error)
 		return error;
@@ -253,25 +255,25 @@ int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail,
 	REQUIRE(engine);
 	REQUIRE(key);
 	REQUIRE(value);
-	return control_call(&engine->control, find_peer,
+	return control_call(&engine->control, peers_find,
 			    &(struct request){ .id = peer,
 					       .index = rail,
 					       .text = key,
 					       .data = value,
-					       .about_peer = read_setting });
+					       .about_peer = peers_read_setting });
 }
 
 /* ---- Its counters ---- */
 
-static int read_counters(struct haul_engine *engine, haul_peer peer, bool one_rail, unsigned rail,
-			 struct haul_counters *counters, size_t size)
+static int peers_read_counters(struct haul_engine *engine, haul_peer peer, bool one_rail,
+			       unsigned rail, struct haul_counters *counters, size_t size)
 {
 	struct session *session = session_find(&engine->shared, peer);
 	struct haul_counters sum = { 0 };
 	struct session_snapshot snapshot = { 0 };
 
 	if (!session)
-		return stale(peer);
+		return peers_stale(peer);
 	session_read(session, &snapshot);
 	remote_engine_put(snapshot.remote);
 	const bool exists = !one_rail || rail < snapshot.rail_count;
@@ -290,7 +292,7 @@ int haul_peer_counters(struct haul_engine *engine, haul_peer peer, struct haul_c
 {
 	REQUIRE(engine);
 	REQUIRE(counters);
-	return read_counters(engine, peer, false, 0, counters, size);
+	return peers_read_counters(engine, peer, false, 0, counters, size);
 }
 
 int haul_rail_counters(struct haul_engine *engine, haul_peer peer, unsigned rail,
@@ -298,5 +300,5 @@ int haul_rail_counters(struct haul_engine *engine, haul_peer peer, unsigned rail
 {
 	REQUIRE(engine);
 	REQUIRE(counters);
-	return read_counters(engine, peer, true, rail, counters, size);
+	return peers_read_counters(engine, peer, true, rail, counters, size);
 }

@@ -8,7 +8,7 @@ libhaul_sources += \
 	src/control/dial.c \
 	src/control/fence.c \
 	src/control/handshake.c \
-	src/control/keyfile.c \
+	src/control/keys.c \
 	src/control/lane.c \
 	src/control/listener.c \
 	src/control/pairing.c \

@@ -8,7 +8,7 @@
 
 #define UNSENT_MAX (4 * MIB) /* for a peer that has stopped reading */
 
-static void write_out(struct conn *conn)
+static void conn_write_out(struct conn *conn)
 {
 	if (!conn->connecting && conn->out_length) {
 		const ssize_t sent =
@@ -44,11 +44,11 @@ void conn_send(struct conn *conn, const struct record *record)
 	memcpy(out + conn->out_length, bytes, length);
 	conn->out = out;
 	conn->out_length += length;
-	write_out(conn);
+	conn_write_out(conn);
 }
 
 /* Returns 1 when `in` has that many bytes, or 0 if they have yet to come. */
-static int fill(struct conn *conn, size_t length)
+static int conn_fill(struct conn *conn, size_t length)
 {
 	if (conn->in_length >= length)
 		return 1;
@@ -63,15 +63,15 @@ static int fill(struct conn *conn, size_t length)
 	return conn->in_length == length;
 }
 
-static int read_record(struct conn *conn, struct record *record)
+static int conn_read_record(struct conn *conn, struct record *record)
 {
-	int result = fill(conn, RECORD_HEADER);
+	int result = conn_fill(conn, RECORD_HEADER);
 
 	if (result <= 0)
 		return result;
 	result = record_length(conn->in);
 	if (result >= 0)
-		result = fill(conn, RECORD_HEADER + (size_t)result);
+		result = conn_fill(conn, RECORD_HEADER + (size_t)result);
 	if (result <= 0)
 		return result;
 	conn->in_length = 0;
@@ -79,7 +79,7 @@ static int read_record(struct conn *conn, struct record *record)
 	return result ? result : 1;
 }
 
-static void finish_connecting(struct conn *conn)
+static void conn_finish_connecting(struct conn *conn)
 {
 	char name[HAUL_ADDRESS_MAX];
 	socklen_t size = sizeof(int);
@@ -92,7 +92,7 @@ static void finish_connecting(struct conn *conn)
 		return;
 	}
 	conn->connecting = false;
-	write_out(conn);
+	conn_write_out(conn);
 	if (conn->user->connected && conn->out_length)
 		conn->user->failed(conn,
 				   fail(-ENOBUFS, "a new socket would not take its first record"));
@@ -101,18 +101,18 @@ static void finish_connecting(struct conn *conn)
 }
 
 /* One record at a time, so that nothing here outlives a call that may close the connection. */
-static void ready(struct watch *watch, uint32_t events)
+static void conn_ready(struct watch *watch, uint32_t events)
 {
 	struct conn *conn = container_of(watch, struct conn, watch);
 	struct record record;
 
 	if (conn->connecting) {
-		finish_connecting(conn);
+		conn_finish_connecting(conn);
 		return;
 	}
 	if (events & EPOLLOUT)
-		write_out(conn);
-	const int result = read_record(conn, &record);
+		conn_write_out(conn);
+	const int result = conn_read_record(conn, &record);
 
 	if (result < 0)
 		conn->user->failed(conn, result);
@@ -128,7 +128,7 @@ int conn_adopt(struct poller *poller, int fd, const struct address *remote, stru
 		close(fd);
 		return fail(-ENOMEM, "out of memory for a connection");
 	}
-	conn->watch = (struct watch){ fd, ready };
+	conn->watch = (struct watch){ fd, conn_ready };
 	conn->poller = poller;
 	conn->remote = *remote;
 	if (remote->any.sa_family != AF_UNIX)
@@ -160,7 +160,7 @@ int conn_dial(struct poller *poller, const struct address *remote, struct conn *
 	if (error)
 		return error;
 	(*conn)->connecting = true;
-	write_out(*conn);
+	conn_write_out(*conn);
 	return 0;
 }
 

@@ -25,7 +25,7 @@ uint64_t control_back_off(struct control *control, uint32_t failures)
 	return when;
 }
 
-static void sweep(struct control *control)
+static void control_sweep(struct control *control)
 {
 	control->sweep_at = NEVER;
 	listeners_sweep(control);
@@ -33,7 +33,7 @@ static void sweep(struct control *control)
 	control_peers_sweep(control);
 }
 
-static uint64_t tick_transports(struct control *control)
+static uint64_t control_tick_transports(struct control *control)
 {
 	uint64_t next = NEVER;
 
@@ -49,12 +49,12 @@ static uint64_t tick_transports(struct control *control)
 	return next;
 }
 
-static void *run(void *arg)
+static void *control_run(void *arg)
 {
 	struct control *control = arg;
 
 	while (!control->stopping) {
-		const uint64_t tick_at = tick_transports(control);
+		const uint64_t tick_at = control_tick_transports(control);
 
 		poller_wait(&control->poller,
 			    clock_timeout_ms(clock_now(), MIN(tick_at, control->sweep_at)));
@@ -62,12 +62,12 @@ static void *run(void *arg)
 		poller_dispatch(&control->poller, 0);
 		mailbox_deliver(&control->shared->control);
 		if (control->now >= control->sweep_at)
-			sweep(control);
+			control_sweep(control);
 	}
 	return NULL;
 }
 
-static void read_ports(struct control *control)
+static void control_read_ports(struct control *control)
 {
 	struct transport *verbs = control->shared->transports[HAUL_TRANSPORT_VERBS];
 
@@ -76,16 +76,16 @@ static void read_ports(struct control *control)
 		text_format(control->no_ports, sizeof(control->no_ports), "%s", error_text());
 }
 
-static void ports_changed(struct transport_host *host)
+static void control_ports_changed(struct transport_host *host)
 {
 	struct control *control = container_of(host, struct control, host);
 
-	read_ports(control);
+	control_read_ports(control);
 	control_peers_ports_changed(control);
 }
 
 /* Without /proc the boot id stays empty, and no peer is taken to be on this host. */
-static void identify(struct host *host)
+static void control_identify(struct host *host)
 {
 	const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 	struct stat network;
@@ -109,7 +109,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 		.log = &shared->log,
 		.memory = shared->memory,
 		.control = &control->poller,
-		.ports_changed = ports_changed,
+		.ports_changed = control_ports_changed,
 	};
 	for (size_t i = 0; i < config->workers; i++)
 		control->host.workers[i] = &shared->workers[i]->poller;
@@ -123,7 +123,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 	list_init(&control->fences);
 	control_peers_init(control);
 	control_lanes_init(control);
-	identify(&control->identity);
+	control_identify(&control->identity);
 
 	int error = *config->key_file && config->auth != AUTH_NONE
 			    ? keys_load(&control->keys, config->key_file)
@@ -142,8 +142,8 @@ int control_init(struct control *control, struct engine_shared *shared)
 
 int control_start(struct control *control)
 {
-	read_ports(control);
-	const int error = thread_start(&control->thread, "haul-control", -1, run, control);
+	control_read_ports(control);
+	const int error = thread_start(&control->thread, "haul-control", -1, control_run, control);
 
 	control->started = !error;
 	return error;
@@ -159,7 +159,7 @@ struct call {
 	sem_t done;
 };
 
-static void answer_call(struct mail *mail, uint32_t bits)
+static void control_answer_call(struct mail *mail, uint32_t bits)
 {
 	struct call *call = container_of(mail, struct call, mail);
 
@@ -176,7 +176,7 @@ int control_call(struct control *control, int (*function)(struct control *contro
 	struct call call = { .control = control, .function = function, .arg = arg };
 
 	sem_init(&call.done, 0, 0);
-	mail_init(&call.mail, answer_call);
+	mail_init(&call.mail, control_answer_call);
 	mailbox_post(&control->shared->control, &call.mail, 0);
 	while (sem_wait(&call.done))
 		;
@@ -184,7 +184,7 @@ int control_call(struct control *control, int (*function)(struct control *contro
 	return call.result < 0 ? fail(call.result, "%s", call.words) : call.result;
 }
 
-static int close_all(struct control *control, void *arg)
+static int control_close_all(struct control *control, void *arg)
 {
 	(void)arg;
 	control->shared->closing = true;
@@ -200,10 +200,10 @@ static int close_all(struct control *control, void *arg)
 void control_close(struct control *control)
 {
 	if (control->started)
-		control_call(control, close_all, NULL);
+		control_call(control, control_close_all, NULL);
 }
 
-static int stop_running(struct control *control, void *arg)
+static int control_stop_running(struct control *control, void *arg)
 {
 	(void)arg;
 	control->stopping = true;
@@ -213,12 +213,12 @@ static int stop_running(struct control *control, void *arg)
 void control_stop(struct control *control)
 {
 	if (control->started) {
-		control_call(control, stop_running, NULL);
+		control_call(control, control_stop_running, NULL);
 		pthread_join(control->thread, NULL);
 	}
 	job_thread_fini(&control->resolver);
 	mailbox_deliver(&control->shared->control);
-	sweep(control);
+	control_sweep(control);
 	fences_free(control);
 }
 

@@ -8,7 +8,7 @@
 /* A connection that lasted less than this does not end the back-off. */
 #define STEADY SECOND
 
-static void pause_after(struct control_peer *peer, uint32_t failures)
+static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 {
 	peer->dial.failures = failures;
 	peer->dial.retry_at =
@@ -16,7 +16,7 @@ static void pause_after(struct control_peer *peer, uint32_t failures)
 	control_sweep_by(peer->control, peer->dial.retry_at);
 }
 
-static void note_failure(struct dial *dial, int error, bool refused)
+static void dial_note_failure(struct dial *dial, int error, bool refused)
 {
 	if (dial->error && (dial->refused || !refused))
 		return;
@@ -25,24 +25,24 @@ static void note_failure(struct dial *dial, int error, bool refused)
 	text_format(dial->cause, sizeof(dial->cause), "%s", error_text());
 }
 
-static uint32_t own_addresses(const struct dial *dial)
+static uint32_t dial_own_addresses(const struct dial *dial)
 {
 	return (uint32_t)MAX(dial->found_count, 0);
 }
 
 /* Gives false for a place that the name stands for anyway. */
-static bool candidate(const struct control_peer *peer, uint32_t at, struct address *address)
+static bool dial_candidate(const struct control_peer *peer, uint32_t at, struct address *address)
 {
 	const struct dial *dial = &peer->dial;
 
-	if (at < own_addresses(dial)) {
+	if (at < dial_own_addresses(dial)) {
 		*address = dial->found[at];
 		return true;
 	}
-	const struct place *place = &peer->theirs.places[at - own_addresses(dial)];
+	const struct place *place = &peer->theirs.places[at - dial_own_addresses(dial)];
 
 	*address = address_from_ip(&place->ip, place->port);
-	for (uint32_t i = 0; i < own_addresses(dial); i++) {
+	for (uint32_t i = 0; i < dial_own_addresses(dial); i++) {
 		const struct ip ip = address_ip(&dial->found[i]);
 
 		if (!memcmp(&ip, &place->ip, sizeof(ip)) &&
@@ -52,52 +52,52 @@ static bool candidate(const struct control_peer *peer, uint32_t at, struct addre
 	return true;
 }
 
-static void try_next(struct control_peer *peer)
+static void dial_try_next(struct control_peer *peer)
 {
 	struct dial *dial = &peer->dial;
 	struct address address;
-	const uint32_t count = own_addresses(dial) + peer->theirs.place_count;
+	const uint32_t count = dial_own_addresses(dial) + peer->theirs.place_count;
 
 	while (dial->tried < count) {
 		dial->at = (dial->first + dial->tried++) % count;
-		const bool own = dial->at < own_addresses(dial);
+		const bool own = dial->at < dial_own_addresses(dial);
 
-		if (!candidate(peer, dial->at, &address))
+		if (!dial_candidate(peer, dial->at, &address))
 			continue;
 		const int error = handshake_dial(peer, &address, own ? 0 : peer->theirs.instance);
 
 		if (!error)
 			return;
 		if (own)
-			note_failure(dial, error, false);
+			dial_note_failure(dial, error, false);
 	}
 	dial->first = 0;
 	control_peer_down(peer, dial->error, dial->refused, dial->cause);
-	pause_after(peer, dial->failures + 1);
+	dial_pause_after(peer, dial->failures + 1);
 }
 
 /* What is at the other places may be nothing to do with the peer, so it is not held against it. */
 void dial_failed(struct control_peer *peer, int error, bool refused)
 {
-	if (peer->dial.at < own_addresses(&peer->dial))
-		note_failure(&peer->dial, error, refused);
-	try_next(peer);
+	if (peer->dial.at < dial_own_addresses(&peer->dial))
+		dial_note_failure(&peer->dial, error, refused);
+	dial_try_next(peer);
 }
 
-static void resolve(struct dial *dial, bool may_block)
+static void dial_resolve(struct dial *dial, bool may_block)
 {
 	dial->found_count =
 		address_resolve(&dial->where, may_block, dial->found, COUNT_OF(dial->found));
 	if (dial->found_count < 0 && (may_block || dial->found_count != -EWOULDBLOCK))
-		note_failure(dial, dial->found_count, false);
+		dial_note_failure(dial, dial->found_count, false);
 }
 
-static void resolve_name(struct job *job)
+static void dial_resolve_name(struct job *job)
 {
-	resolve(container_of(job, struct dial, resolve), true);
+	dial_resolve(container_of(job, struct dial, resolve), true);
 }
 
-static void resolved(struct mail *mail, uint32_t bits)
+static void dial_resolved(struct mail *mail, uint32_t bits)
 {
 	struct control_peer *peer = container_of(mail, struct control_peer, dial.resolve.done);
 
@@ -106,7 +106,7 @@ static void resolved(struct mail *mail, uint32_t bits)
 	if (peer->snapshot.state == HAUL_PEER_CLOSED)
 		control_sweep_by(peer->control, 0);
 	else
-		try_next(peer);
+		dial_try_next(peer);
 }
 
 void dial_sweep(struct control_peer *peer)
@@ -118,16 +118,16 @@ void dial_sweep(struct control_peer *peer)
 	dial->retry_at = NEVER;
 	dial->tried = 0;
 	dial->error = 0;
-	resolve(dial, false);
+	dial_resolve(dial, false);
 	if (!dial->error && dial->found_count < 0) {
 		const int error = job_thread_add(&peer->control->resolver, &dial->resolve);
 
 		dial->resolving = !error;
 		if (!error)
 			return;
-		note_failure(dial, error, false);
+		dial_note_failure(dial, error, false);
 	}
-	try_next(peer);
+	dial_try_next(peer);
 }
 
 void dial_again(struct control_peer *peer, bool elsewhere)
@@ -135,7 +135,7 @@ void dial_again(struct control_peer *peer, bool elsewhere)
 	const bool lasted = peer->control->now - peer->changed_at >= STEADY;
 
 	peer->dial.first = peer->dial.at + elsewhere;
-	pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
+	dial_pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
 }
 
 void dial_init(struct control_peer *peer, const struct host_port *where)
@@ -143,11 +143,11 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 	struct dial *dial = &peer->dial;
 
 	dial->where = *where;
-	mail_init(&dial->resolve.done, resolved);
+	mail_init(&dial->resolve.done, dial_resolved);
 	list_init(&dial->resolve.node);
 	dial->resolve.reply_to = &peer->control->shared->control;
-	dial->resolve.run = resolve_name;
-	pause_after(peer, 0);
+	dial->resolve.run = dial_resolve_name;
+	dial_pause_after(peer, 0);
 }
 
 void dial_abandon(struct control_peer *peer)

@@ -31,28 +31,28 @@ void remote_engine_tidy(struct remote_engine *remote)
 	remote_engine_put(remote);
 }
 
-static void free_lane(struct control_lane *lane)
+static void fence_free_lane(struct control_lane *lane)
 {
 	lane->remote->lanes--;
 	remote_engine_tidy(lane->remote);
 	free(lane);
 }
 
-static void open_gate(struct control *control, struct control_lane *lane)
+static void fence_open_gate(struct control *control, struct control_lane *lane)
 {
 	if (atomic_fetch_sub(&lane->remote->fences, 1) == 1 && !control->stopping)
 		engine_poke_workers(control->shared);
-	free_lane(lane);
+	fence_free_lane(lane);
 }
 
-static void lift(struct control *control, struct control_lane *fence)
+static void fence_lift(struct control *control, struct control_lane *fence)
 {
 	list_remove(&fence->node);
 	control->fence_count--;
-	open_gate(control, fence);
+	fence_open_gate(control, fence);
 }
 
-static void tell_gone(struct control_peer *peer, const struct control_lane *lane, bool ask)
+static void fence_tell_gone(struct control_peer *peer, const struct control_lane *lane, bool ask)
 {
 	struct record record = { .type = RECORD_LANE_GONE,
 				 .lane = { .id = lane->spec.id, .ask = ask, .path = lane->path } };
@@ -61,11 +61,11 @@ static void tell_gone(struct control_peer *peer, const struct control_lane *lane
 	control_peer_send(peer, &record);
 }
 
-static void drop_an_orphan(struct control *control)
+static void fence_drop_an_orphan(struct control *control)
 {
 	list_for_each (fence, &control->fences, struct control_lane, node) {
 		if (!fence->remote->peers) {
-			lift(control, fence);
+			fence_lift(control, fence);
 			return;
 		}
 	}
@@ -78,23 +78,23 @@ void fence_or_free(struct control *control, struct control_lane *lane, bool fenc
 	if (ask || lane->asked) {
 		list_for_each (peer, &control->peers, struct control_peer, node)
 			if (peer->snapshot.remote == lane->remote)
-				tell_gone(peer, lane, ask);
+				fence_tell_gone(peer, lane, ask);
 	} else if (lane->announced && !lane->gone_there &&
 		   lane->peer->snapshot.remote == lane->remote) {
-		tell_gone(lane->peer, lane, false);
+		fence_tell_gone(lane->peer, lane, false);
 	}
 	if (ask) {
 		list_append(&control->fences, &lane->node);
 		if (++control->fence_count > FENCES_MAX)
-			drop_an_orphan(control);
+			fence_drop_an_orphan(control);
 	} else if (fence) {
-		open_gate(control, lane);
+		fence_open_gate(control, lane);
 	} else {
-		free_lane(lane);
+		fence_free_lane(lane);
 	}
 }
 
-static struct control_lane *find_in_any_session(struct control_peer *peer, uint64_t id)
+static struct control_lane *fence_find_lane(struct control_peer *peer, uint64_t id)
 {
 	struct control_lane *lane = control_lane_find(peer, id);
 
@@ -107,7 +107,7 @@ static struct control_lane *find_in_any_session(struct control_peer *peer, uint6
 void fences_receive(struct control_peer *peer, const struct lane_record *gone)
 {
 	struct control *control = peer->control;
-	struct control_lane *lane = find_in_any_session(peer, gone->id);
+	struct control_lane *lane = fence_find_lane(peer, gone->id);
 
 	if (lane) {
 		lane->gone_there = true;
@@ -120,18 +120,18 @@ void fences_receive(struct control_peer *peer, const struct lane_record *gone)
 			peer, &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
 	list_for_each (fence, &control->fences, struct control_lane, node)
 		if (fence->remote == peer->snapshot.remote && fence->spec.id == gone->id)
-			lift(control, fence);
+			fence_lift(control, fence);
 }
 
 void fences_resend(struct control_peer *peer)
 {
 	list_for_each (fence, &peer->control->fences, struct control_lane, node)
 		if (fence->remote == peer->snapshot.remote)
-			tell_gone(peer, fence, true);
+			fence_tell_gone(peer, fence, true);
 }
 
 void fences_free(struct control *control)
 {
 	list_for_each (fence, &control->fences, struct control_lane, node)
-		lift(control, fence);
+		fence_lift(control, fence);
 }

@@ -26,7 +26,7 @@ struct handshake {
 	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)];
 };
 
-static void end(struct handshake *handshake)
+static void handshake_end(struct handshake *handshake)
 {
 	if (!handshake->peer)
 		handshake->control->accepting--;
@@ -36,7 +36,7 @@ static void end(struct handshake *handshake)
 }
 
 /* The words are in error_text(). */
-static void give_up(struct handshake *handshake, int error)
+static void handshake_give_up(struct handshake *handshake, int error)
 {
 	const bool refused = error == -EACCES || error == -EPROTO || error == -EPROTONOSUPPORT;
 	struct control_peer *peer = handshake->peer;
@@ -48,14 +48,14 @@ static void give_up(struct handshake *handshake, int error)
 			 refused || error == -EUSERS ? HAUL_LOG_WARNING : HAUL_LOG_DEBUG,
 			 "no session with %s: %s", name, error_text());
 	}
-	end(handshake);
+	handshake_end(handshake);
 	if (peer)
 		dial_failed(peer, error, refused);
 }
 
 /* ---- Hello ---- */
 
-static int send_hello(struct handshake *handshake)
+static int handshake_send_hello(struct handshake *handshake)
 {
 	const struct keys *keys = &handshake->control->keys;
 	struct record record = {
@@ -78,17 +78,17 @@ static int send_hello(struct handshake *handshake)
 	return 0;
 }
 
-static const char *side(bool dialler)
+static const char *handshake_side(bool dialler)
 {
 	return dialler ? "dialler" : "listener";
 }
 
 /* The words of these errors reach both ends, so they name each by its part. */
-static int check_hello(struct handshake *handshake, const struct hello *hello)
+static int handshake_check_hello(struct handshake *handshake, const struct hello *hello)
 {
 	const struct keys *keys = &handshake->control->keys;
-	const char *we = side(handshake->peer);
-	const char *they = side(!handshake->peer);
+	const char *we = handshake_side(handshake->peer);
+	const char *they = handshake_side(!handshake->peer);
 
 	if (hello->oldest > PROTOCOL_VERSION || hello->newest < PROTOCOL_VERSION)
 		return fail(-EPROTO,
@@ -113,7 +113,7 @@ static int check_hello(struct handshake *handshake, const struct hello *hello)
 		    we, they, hello->key_ids[0]);
 }
 
-static void send_intro(struct handshake *handshake, uint64_t session, uint16_t spread)
+static void handshake_send_intro(struct handshake *handshake, uint64_t session, uint16_t spread)
 {
 	struct control *control = handshake->control;
 	const struct config *config = &control->shared->config;
@@ -138,26 +138,27 @@ static void send_intro(struct handshake *handshake, uint64_t session, uint16_t s
 	conn_send(handshake->conn, &record);
 }
 
-static int prove(const struct handshake *handshake, bool dialler, uint8_t proof[PROOF_SIZE])
+static int handshake_prove(const struct handshake *handshake, bool dialler,
+			   uint8_t proof[PROOF_SIZE])
 {
 	return auth_prove(handshake->key, dialler ? "haul dialler" : "haul listener",
 			  handshake->transcript, handshake->transcript_length, proof);
 }
 
-static int send_proof(struct handshake *handshake)
+static int handshake_send_proof(struct handshake *handshake)
 {
 	struct record record = { .type = RECORD_PROOF };
-	const int error = prove(handshake, handshake->peer, record.proof);
+	const int error = handshake_prove(handshake, handshake->peer, record.proof);
 
 	if (!error)
 		conn_send(handshake->conn, &record);
 	return error;
 }
 
-static int on_hello(struct handshake *handshake, const struct hello *hello)
+static int handshake_on_hello(struct handshake *handshake, const struct hello *hello)
 {
 	const size_t length = RECORD_HEADER + (size_t)record_length(handshake->conn->in);
-	const int error = check_hello(handshake, hello);
+	const int error = handshake_check_hello(handshake, hello);
 
 	if (error)
 		return error;
@@ -166,17 +167,17 @@ static int on_hello(struct handshake *handshake, const struct hello *hello)
 	handshake->features = (hello->required | hello->optional) & handshake->control->features;
 	handshake->expected = handshake->key ? RECORD_PROOF : RECORD_INTRO;
 	if (!handshake->peer)
-		return send_hello(handshake);
+		return handshake_send_hello(handshake);
 	if (handshake->key)
-		return send_proof(handshake);
-	send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
+		return handshake_send_proof(handshake);
+	handshake_send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
 	return 0;
 }
 
-static int on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE])
+static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE])
 {
 	uint8_t right[PROOF_SIZE];
-	const int error = prove(handshake, !handshake->peer, right);
+	const int error = handshake_prove(handshake, !handshake->peer, right);
 
 	if (error)
 		return error;
@@ -187,15 +188,15 @@ static int on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE]
 			handshake->key->id);
 	handshake->expected = RECORD_INTRO;
 	if (!handshake->peer)
-		return send_proof(handshake);
-	send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
+		return handshake_send_proof(handshake);
+	handshake_send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
 	return 0;
 }
 
 /* ---- Intro ---- */
 
-static int hand_over(struct handshake *handshake, struct control_peer *peer,
-		     const struct intro *intro, uint64_t wire_id)
+static int handshake_hand_over(struct handshake *handshake, struct control_peer *peer,
+			       const struct intro *intro, uint64_t wire_id)
 {
 	const int error =
 		control_peer_up(peer, handshake->conn, intro, wire_id, handshake->features,
@@ -206,7 +207,7 @@ static int hand_over(struct handshake *handshake, struct control_peer *peer,
 	return error;
 }
 
-static int welcome(struct handshake *handshake, const struct intro *intro)
+static int handshake_on_dialler_intro(struct handshake *handshake, const struct intro *intro)
 {
 	struct control *control = handshake->control;
 	struct control_peer *peer;
@@ -216,40 +217,40 @@ static int welcome(struct handshake *handshake, const struct intro *intro)
 	int error = control_peer_for_intro(control, intro, &peer);
 
 	if (error == -EPROTONOSUPPORT) /* the dialler works out why, in its own terms */
-		send_intro(handshake, 0, 0);
+		handshake_send_intro(handshake, 0, 0);
 	if (error)
 		return error;
-	send_intro(handshake, peer->snapshot.wire_id, (uint16_t)peer->snapshot.spread);
-	error = hand_over(handshake, peer, intro, peer->snapshot.wire_id);
+	handshake_send_intro(handshake, peer->snapshot.wire_id, (uint16_t)peer->snapshot.spread);
+	error = handshake_hand_over(handshake, peer, intro, peer->snapshot.wire_id);
 	if (error)
 		control_peer_close(peer, error, error_text());
 	return error;
 }
 
-static int welcomed(struct handshake *handshake, const struct intro *intro)
+static int handshake_on_listener_intro(struct handshake *handshake, const struct intro *intro)
 {
 	if (intro->session)
-		return hand_over(handshake, handshake->peer, intro, intro->session);
+		return handshake_hand_over(handshake, handshake->peer, intro, intro->session);
 	handshake->peer->theirs = *intro;
 	const int error = transports_check(handshake->control, intro);
 
 	return error ? error : fail(-EPROTONOSUPPORT, "the listener found no transport in common");
 }
 
-static int take(struct handshake *handshake, const struct record *record)
+static int handshake_take(struct handshake *handshake, const struct record *record)
 {
 	if (record->type != handshake->expected || handshake->conn->remote.any.sa_family == AF_UNIX)
 		return fail(-EPROTO, "a record of type %u came out of turn in the handshake",
 			    record->type);
 	if (record->type == RECORD_HELLO)
-		return on_hello(handshake, &record->hello);
+		return handshake_on_hello(handshake, &record->hello);
 	if (record->type == RECORD_PROOF)
-		return on_proof(handshake, record->proof);
-	return handshake->peer ? welcomed(handshake, &record->intro)
-			       : welcome(handshake, &record->intro);
+		return handshake_on_proof(handshake, record->proof);
+	return handshake->peer ? handshake_on_listener_intro(handshake, &record->intro)
+			       : handshake_on_dialler_intro(handshake, &record->intro);
 }
 
-static void received(struct conn *conn, const struct record *record)
+static void handshake_received(struct conn *conn, const struct record *record)
 {
 	struct handshake *handshake = conn->owner;
 	struct control *control = handshake->control;
@@ -260,16 +261,17 @@ static void received(struct conn *conn, const struct record *record)
 		return;
 	}
 	if (record->type == RECORD_FAREWELL) {
-		give_up(handshake, fail(record->farewell.error, "%s", record->farewell.why));
+		handshake_give_up(handshake,
+				  fail(record->farewell.error, "%s", record->farewell.why));
 		return;
 	}
 	if (record->type == RECORD_JOIN && !handshake->transcript_length) {
 		handshake->conn = NULL;
-		end(handshake);
+		handshake_end(handshake);
 		control_lane_join(control, conn, &record->lane);
 		return;
 	}
-	const int error = take(handshake, record);
+	const int error = handshake_take(handshake, record);
 
 	if (error) {
 		struct record farewell = { .type = RECORD_FAREWELL,
@@ -279,22 +281,23 @@ static void received(struct conn *conn, const struct record *record)
 		text_format(farewell.farewell.why, sizeof(farewell.farewell.why), "%s",
 			    error_text());
 		conn_send(conn, &farewell);
-		give_up(handshake, error);
+		handshake_give_up(handshake, error);
 	} else if (!handshake->conn) {
-		end(handshake);
+		handshake_end(handshake);
 	}
 }
 
-static void failed(struct conn *conn, int error)
+static void handshake_failed(struct conn *conn, int error)
 {
-	give_up(conn->owner, error);
+	handshake_give_up(conn->owner, error);
 }
 
 /* Takes the connection, even when it returns NULL. */
-static struct handshake *begin(struct control *control, struct conn *conn,
-			       struct control_peer *peer)
+static struct handshake *handshake_begin(struct control *control, struct conn *conn,
+					 struct control_peer *peer)
 {
-	static const struct conn_user user = { .received = received, .failed = failed };
+	static const struct conn_user user = { .received = handshake_received,
+					       .failed = handshake_failed };
 	struct handshake *handshake = calloc(1, sizeof(*handshake));
 
 	if (!handshake) {
@@ -316,12 +319,13 @@ static struct handshake *begin(struct control *control, struct conn *conn,
 /* The oldest makes room, so that connections which say nothing cannot keep others out. */
 void handshake_accept(struct control *control, struct conn *conn)
 {
-	if (!begin(control, conn, NULL) ||
+	if (!handshake_begin(control, conn, NULL) ||
 	    ++control->accepting <= control->shared->config.max_handshakes)
 		return;
 	list_for_each (oldest, &control->handshakes, struct handshake, node) {
 		if (!oldest->peer) {
-			give_up(oldest, fail(-EUSERS, "more than max_handshakes are under way"));
+			handshake_give_up(oldest,
+					  fail(-EUSERS, "more than max_handshakes are under way"));
 			return;
 		}
 	}
@@ -334,14 +338,14 @@ int handshake_dial(struct control_peer *peer, const struct address *address, uin
 
 	if (error)
 		return error;
-	struct handshake *handshake = begin(peer->control, conn, peer);
+	struct handshake *handshake = handshake_begin(peer->control, conn, peer);
 
 	if (!handshake)
 		return fail(-ENOMEM, "out of memory for a handshake");
 	handshake->only = only;
-	error = send_hello(handshake);
+	error = handshake_send_hello(handshake);
 	if (error)
-		end(handshake);
+		handshake_end(handshake);
 	return error;
 }
 
@@ -349,7 +353,7 @@ void handshakes_abandon(struct control *control, const struct control_peer *peer
 {
 	list_for_each (handshake, &control->handshakes, struct handshake, node)
 		if (handshake->peer == peer)
-			end(handshake);
+			handshake_end(handshake);
 }
 
 void handshakes_sweep(struct control *control)
@@ -362,8 +366,9 @@ void handshakes_sweep(struct control *control)
 		if (!control_is_due(control, oldest->deadline))
 			return;
 		address_format(&oldest->conn->remote, name);
-		give_up(oldest,
-			fail(-ETIMEDOUT, "%s did not finish the handshake within connect_timeout",
-			     name));
+		handshake_give_up(oldest,
+				  fail(-ETIMEDOUT,
+				       "%s did not finish the handshake within connect_timeout",
+				       name));
 	}
 }

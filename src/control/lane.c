@@ -36,7 +36,7 @@ void control_lanes_stop(struct control_peer *peer, unsigned rail)
 			control_lane_stop(lane);
 }
 
-static void blame_rail(struct control_lane *lane, const char *why)
+static void control_lane_blame_rail(struct control_lane *lane, const char *why)
 {
 	lane->path = true;
 	text_format(lane->why, sizeof(lane->why), "%s", why);
@@ -44,14 +44,14 @@ static void blame_rail(struct control_lane *lane, const char *why)
 }
 
 /* The words are in error_text(). */
-static void fail_to_open(struct control_lane *lane)
+static void control_lane_fail_to_open(struct control_lane *lane)
 {
 	if (!lane->stopped)
-		blame_rail(lane, error_text());
+		control_lane_blame_rail(lane, error_text());
 	control_lane_stop(lane);
 }
 
-static void send_about(const struct control_lane *lane, struct record *record)
+static void control_lane_send(const struct control_lane *lane, struct record *record)
 {
 	record->lane.id = lane->spec.id;
 	control_peer_send(lane->peer, record);
@@ -59,57 +59,58 @@ static void send_about(const struct control_lane *lane, struct record *record)
 
 /* ---- Connecting ---- */
 
-static void on_opened(struct transport_host *host, struct lane *io, int error)
+static void control_lane_on_opened(struct transport_host *host, struct lane *io, int error)
 {
 	struct control_lane *lane = io->control_data;
 
 	(void)host;
 	if (error) {
-		fail_to_open(lane);
+		control_lane_fail_to_open(lane);
 	} else if (!lane->stopped) {
 		lane->worker_lane->opened = io;
 		worker_lane_tell(lane->worker_lane, NEWS_OPENED);
 	}
 }
 
-static void on_lost(struct transport_host *host, struct lane *io, const char *why)
+static void control_lane_on_lost(struct transport_host *host, struct lane *io, const char *why)
 {
 	struct control_lane *lane = io->control_data;
 
 	(void)host;
 	lane->lost |= !lane->stopped;
 	if (!lane->live && !lane->stopped)
-		blame_rail(lane, why);
+		control_lane_blame_rail(lane, why);
 	control_lane_stop(lane);
 }
 
-static void connect_lane(struct control_lane *lane, int socket)
+static void control_lane_connect(struct control_lane *lane, int socket)
 {
 	lane->socket = -1;
 	lane->connecting = true;
 	const int result = lane->io->ops->connect(lane->io, &lane->theirs, socket);
 
 	if (result)
-		on_opened(NULL, lane->io, MIN(result, 0));
+		control_lane_on_opened(NULL, lane->io, MIN(result, 0));
 }
 
-static void joined(struct conn *conn)
+static void control_lane_joined(struct conn *conn)
 {
 	struct control_lane *lane = conn->owner;
 
 	lane->joining = NULL;
-	connect_lane(lane, conn_release(conn));
+	control_lane_connect(lane, conn_release(conn));
 }
 
-static void join_failed(struct conn *conn, int error)
+static void control_lane_join_failed(struct conn *conn, int error)
 {
 	(void)error;
-	fail_to_open(conn->owner);
+	control_lane_fail_to_open(conn->owner);
 }
 
-static void dial_socket(struct control_lane *lane)
+static void control_lane_dial_socket(struct control_lane *lane)
 {
-	static const struct conn_user user = { .failed = join_failed, .connected = joined };
+	static const struct conn_user user = { .failed = control_lane_join_failed,
+					       .connected = control_lane_joined };
 	struct control_peer *peer = lane->peer;
 	const struct address address = lane->worker_lane->transport == HAUL_TRANSPORT_SHM
 					       ? listener_local_address(peer->theirs.instance)
@@ -117,7 +118,7 @@ static void dial_socket(struct control_lane *lane)
 	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
 
 	if (conn_dial(&peer->control->poller, &address, &lane->joining)) {
-		fail_to_open(lane);
+		control_lane_fail_to_open(lane);
 		return;
 	}
 	lane->joining->user = &user;
@@ -126,14 +127,14 @@ static void dial_socket(struct control_lane *lane)
 	conn_send(lane->joining, &join);
 }
 
-static void other_end_made(struct control_lane *lane, const struct endpoint *endpoint)
+static void control_lane_other_end_made(struct control_lane *lane, const struct endpoint *endpoint)
 {
 	lane->made = true;
 	lane->theirs = *endpoint;
 	if (lane->worker_lane->transport == HAUL_TRANSPORT_VERBS || lane->socket >= 0)
-		connect_lane(lane, lane->socket);
+		control_lane_connect(lane, lane->socket);
 	else if (lane->spec.dials)
-		dial_socket(lane);
+		control_lane_dial_socket(lane);
 }
 
 struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id)
@@ -144,8 +145,8 @@ struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t
 	return NULL;
 }
 
-static bool admits(const struct control_lane *lane, const struct conn *conn,
-		   const struct lane_record *join)
+static bool control_lane_admits(const struct control_lane *lane, const struct conn *conn,
+				const struct lane_record *join)
 {
 	const bool local = conn->remote.any.sa_family == AF_UNIX;
 
@@ -160,17 +161,17 @@ void control_lane_join(struct control *control, struct conn *conn, const struct 
 	list_for_each (peer, &control->peers, struct control_peer, node) {
 		struct control_lane *lane = control_lane_find(peer, join->id);
 
-		if (!admits(lane, conn, join))
+		if (!control_lane_admits(lane, conn, join))
 			continue;
 		lane->socket = conn_release(conn);
 		if (lane->made)
-			connect_lane(lane, lane->socket);
+			control_lane_connect(lane, lane->socket);
 		return;
 	}
 	conn_close(conn);
 }
 
-static void go_if_both_attached(struct control_lane *lane)
+static void control_lane_go_if_both_attached(struct control_lane *lane)
 {
 	if (!lane->attached || !lane->attached_there || lane->live || lane->stopped)
 		return;
@@ -207,7 +208,7 @@ static struct control_lane *control_lane_new(struct worker_lane *worker_lane,
 	return lane;
 }
 
-static int create(struct control_lane *lane, bool asker, struct endpoint *endpoint)
+static int control_lane_create(struct control_lane *lane, bool asker, struct endpoint *endpoint)
 {
 	const enum haul_transport kind = lane->worker_lane->transport;
 	struct transport *transport = lane->peer->control->shared->transports[kind];
@@ -222,35 +223,35 @@ static int create(struct control_lane *lane, bool asker, struct endpoint *endpoi
 	return error;
 }
 
-static struct port_name name_of(const struct port *port)
+static struct port_name control_lane_port_name(const struct port *port)
 {
 	return (struct port_name){ port->slot, port->number, port->epoch };
 }
 
-static void ask(struct control_lane *lane)
+static void control_lane_ask(struct control_lane *lane)
 {
 	struct record record = {
 		.type = RECORD_LANE,
 		.lane = { .transport = (uint8_t)lane->worker_lane->transport,
 			  .from_worker = lane->spec.worker,
 			  .to_worker = lane->worker_lane->remote_worker,
-			  .from_port = name_of(&lane->spec.local),
-			  .to_port = name_of(&lane->spec.remote) },
+			  .from_port = control_lane_port_name(&lane->spec.local),
+			  .to_port = control_lane_port_name(&lane->spec.remote) },
 	};
 
 	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
 	    random_fill(lane->spec.token, TOKEN_SIZE) ||
-	    create(lane, true, &record.lane.endpoint)) {
-		fail_to_open(lane);
+	    control_lane_create(lane, true, &record.lane.endpoint)) {
+		control_lane_fail_to_open(lane);
 		return;
 	}
 	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
 	lane->announced = true;
-	send_about(lane, &record);
+	control_lane_send(lane, &record);
 }
 
 /* The worker's view may be out of date. It asks again when it has seen the new one. */
-static void on_wanted(struct worker_lane *worker_lane)
+static void control_lane_on_wanted(struct worker_lane *worker_lane)
 {
 	struct control_peer *peer = worker_lane->session->control_data;
 	const struct rail_snapshot *rail = peer ? &peer->snapshot.rails[worker_lane->rail] : NULL;
@@ -259,7 +260,7 @@ static void on_wanted(struct worker_lane *worker_lane)
 	    rail->state == RAIL_DOWN || rail->transport != worker_lane->transport) {
 		worker_lane_tell(worker_lane, NEWS_STOP);
 	} else if (control_lane_new(worker_lane, peer)) {
-		ask(worker_lane->control_data);
+		control_lane_ask(worker_lane->control_data);
 	} else {
 		rail_failed(peer, worker_lane->rail, "out of memory for a lane");
 		worker_lane_tell(worker_lane, NEWS_STOP);
@@ -290,7 +291,7 @@ static struct control_lane *control_lane_for(struct control_peer *peer,
 	return lane;
 }
 
-static void on_asked(struct control_peer *peer, const struct lane_record *request)
+static void control_lane_on_asked(struct control_peer *peer, const struct lane_record *request)
 {
 	struct record answer = { .type = RECORD_LANE_MADE, .lane.id = request->id };
 	struct control_lane *lane = control_lane_for(peer, request);
@@ -306,12 +307,12 @@ static void on_asked(struct control_peer *peer, const struct lane_record *reques
 	lane->announced = true;
 	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
 	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
-	if (create(lane, false, &answer.lane.endpoint)) {
-		fail_to_open(lane);
+	if (control_lane_create(lane, false, &answer.lane.endpoint)) {
+		control_lane_fail_to_open(lane);
 		return;
 	}
-	send_about(lane, &answer);
-	other_end_made(lane, &request->endpoint);
+	control_lane_send(lane, &answer);
+	control_lane_other_end_made(lane, &request->endpoint);
 }
 
 void control_lanes_receive(struct control_peer *peer, const struct record *record)
@@ -321,12 +322,12 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 	const bool opening = lane && !lane->stopped;
 
 	if (record->type == RECORD_LANE && !lane) {
-		on_asked(peer, about);
+		control_lane_on_asked(peer, about);
 	} else if (record->type == RECORD_LANE_MADE && opening && !lane->made) {
-		other_end_made(lane, &about->endpoint);
+		control_lane_other_end_made(lane, &about->endpoint);
 	} else if (record->type == RECORD_LANE_ATTACHED && opening) {
 		lane->attached_there = true;
-		go_if_both_attached(lane);
+		control_lane_go_if_both_attached(lane);
 	} else if (record->type == RECORD_LANE_GONE) {
 		if (opening && (about->path || !lane->live)) {
 			fail(-ECONNRESET, "the peer says: %s",
@@ -339,7 +340,7 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 
 /* ---- Destroying ---- */
 
-static void destroy_if_settled(struct control_lane *lane)
+static void control_lane_destroy_if_settled(struct control_lane *lane)
 {
 	struct control_peer *peer = lane->peer;
 	struct control *control = peer->control;
@@ -362,7 +363,7 @@ static void destroy_if_settled(struct control_lane *lane)
 }
 
 /* Such a lane counts against its rail, or it would be replaced in a hot loop. */
-static bool broke_before_it_worked(const struct control_lane *lane)
+static bool control_lane_broke_before_it_worked(const struct control_lane *lane)
 {
 	const struct lane_report *report = &lane->worker_lane->report;
 	const bool broke = lane->gone_there || lane->lost || (report->error && !lane->stopped);
@@ -372,36 +373,37 @@ static bool broke_before_it_worked(const struct control_lane *lane)
 	return broke && report->error && !lane->live;
 }
 
-static void on_gone(struct control_lane *lane)
+static void control_lane_on_gone(struct control_lane *lane)
 {
 	const struct lane_report *report = &lane->worker_lane->report;
 
 	if (report->fruitful)
 		lane->peer->rails[lane->worker_lane->rail].failures = 0;
-	if (!lane->path && (report->path || broke_before_it_worked(lane)))
-		blame_rail(lane, report->error ? report->why
-					       : "the peer closed a lane that had done nothing");
+	if (!lane->path && (report->path || control_lane_broke_before_it_worked(lane)))
+		control_lane_blame_rail(
+			lane, report->error ? report->why
+					    : "the peer closed a lane that had done nothing");
 	control_lane_stop(lane);
 	lane->gone = true;
-	destroy_if_settled(lane);
+	control_lane_destroy_if_settled(lane);
 }
 
-static void on_lane_news(struct mail *mail, uint32_t news)
+static void control_lane_on_news(struct mail *mail, uint32_t news)
 {
 	struct worker_lane *worker_lane = container_of(mail, struct worker_lane, to_control);
 
 	if ((news & (NEWS_WANTED | NEWS_GONE)) == NEWS_WANTED)
-		on_wanted(worker_lane);
+		control_lane_on_wanted(worker_lane);
 	struct control_lane *lane = worker_lane->control_data;
 
 	if (news & NEWS_GONE && !lane) {
 		worker_lane_free(worker_lane);
 	} else if (news & NEWS_GONE) {
-		on_gone(lane);
+		control_lane_on_gone(lane);
 	} else if (news & NEWS_ATTACHED && !lane->stopped) {
 		lane->attached = true;
-		send_about(lane, &(struct record){ .type = RECORD_LANE_ATTACHED });
-		go_if_both_attached(lane);
+		control_lane_send(lane, &(struct record){ .type = RECORD_LANE_ATTACHED });
+		control_lane_go_if_both_attached(lane);
 	}
 }
 
@@ -409,18 +411,18 @@ void control_lanes_sweep(struct control_peer *peer)
 {
 	list_for_each (lane, &peer->lanes, struct control_lane, node) {
 		if (lane->gone) {
-			destroy_if_settled(lane);
+			control_lane_destroy_if_settled(lane);
 		} else if (!lane->live && !lane->stopped &&
 			   control_is_due(peer->control, lane->deadline)) {
 			fail(-ETIMEDOUT, "a lane did not open within connect_timeout");
-			fail_to_open(lane);
+			control_lane_fail_to_open(lane);
 		}
 	}
 }
 
 void control_lanes_init(struct control *control)
 {
-	control->shared->lane_news = on_lane_news;
-	control->host.opened = on_opened;
-	control->host.lost = on_lost;
+	control->shared->lane_news = control_lane_on_news;
+	control->host.opened = control_lane_on_opened;
+	control->host.lost = control_lane_on_lost;
 }

@@ -14,12 +14,12 @@ struct listener {
 	uint64_t resume_at;
 };
 
-static bool is_local(const struct listener *listener)
+static bool listener_is_local(const struct listener *listener)
 {
 	return listener->address.any.sa_family == AF_UNIX;
 }
 
-static void accept_one(struct watch *watch, uint32_t events)
+static void listener_accept(struct watch *watch, uint32_t events)
 {
 	struct listener *listener = container_of(watch, struct listener, watch);
 	struct control *control = listener->control;
@@ -50,7 +50,7 @@ void listeners_sweep(struct control *control)
 			listener->resume_at = 0;
 }
 
-static int open_socket(struct address *address)
+static int listener_open_socket(struct address *address)
 {
 	const int family = address->any.sa_family;
 	const int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -71,7 +71,7 @@ static int open_socket(struct address *address)
 	return error;
 }
 
-static void close_one(struct listener *listener)
+static void listener_close(struct listener *listener)
 {
 	poller_remove(&listener->control->poller, &listener->watch);
 	shutdown(listener->watch.fd, SHUT_RDWR); /* a forked child may have it too */
@@ -80,9 +80,9 @@ static void close_one(struct listener *listener)
 	free(listener);
 }
 
-static int add(struct control *control, struct address *address)
+static int listener_add(struct control *control, struct address *address)
 {
-	const int fd = open_socket(address);
+	const int fd = listener_open_socket(address);
 
 	if (fd < 0)
 		return fd;
@@ -92,14 +92,14 @@ static int add(struct control *control, struct address *address)
 		close(fd);
 		return fail(-ENOMEM, "out of memory for a listener");
 	}
-	*listener = (struct listener){ .watch = { fd, accept_one },
+	*listener = (struct listener){ .watch = { fd, listener_accept },
 				       .control = control,
 				       .address = *address };
 	list_append(&control->listeners, &listener->node);
 	const int error = poller_add(&control->poller, &listener->watch, EPOLLIN);
 
 	if (error)
-		close_one(listener);
+		listener_close(listener);
 	return error;
 }
 
@@ -113,7 +113,7 @@ struct address listener_local_address(uint64_t instance)
 	return address;
 }
 
-static int check_guarded(const struct control *control, const struct address *address)
+static int listener_check_guarded(const struct control *control, const struct address *address)
 {
 	char name[HAUL_ADDRESS_MAX];
 
@@ -127,7 +127,7 @@ static int check_guarded(const struct control *control, const struct address *ad
 		    name);
 }
 
-static void set_port(struct address *address, uint16_t port)
+static void listener_set_port(struct address *address, uint16_t port)
 {
 	if (address->any.sa_family == AF_INET)
 		address->v4.sin_port = htons(port);
@@ -136,15 +136,15 @@ static void set_port(struct address *address, uint16_t port)
 }
 
 /* A host may lack one of the families that a name or a wildcard stands for. */
-static int add_each(struct control *control, struct address *addresses, size_t count)
+static int listener_add_each(struct control *control, struct address *addresses, size_t count)
 {
 	uint16_t port = 0;
 	int error = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		if (port)
-			set_port(&addresses[i], port);
-		error = add(control, &addresses[i]);
+			listener_set_port(&addresses[i], port);
+		error = listener_add(control, &addresses[i]);
 		if (!error)
 			port = address_port(&addresses[i]);
 		else if (error != -EAFNOSUPPORT && error != -EADDRNOTAVAIL)
@@ -160,22 +160,22 @@ int listeners_add(struct control *control, struct address *addresses, size_t cou
 	int error = 0;
 
 	for (size_t i = 0; i < count && !error; i++)
-		error = check_guarded(control, &addresses[i]);
+		error = listener_check_guarded(control, &addresses[i]);
 	/* Without it shared memory fails as any rail does: with a reason, and a fallback. */
 	if (!error && last == &control->listeners &&
-	    control->shared->transports[HAUL_TRANSPORT_SHM] && add(control, &local))
+	    control->shared->transports[HAUL_TRANSPORT_SHM] && listener_add(control, &local))
 		log_line(&control->shared->log, HAUL_LOG_WARNING, "%s", error_text());
 	if (!error)
-		error = add_each(control, addresses, count);
+		error = listener_add_each(control, addresses, count);
 	while (error && control->listeners.prev != last)
-		close_one(container_of(control->listeners.prev, struct listener, node));
+		listener_close(container_of(control->listeners.prev, struct listener, node));
 	return error;
 }
 
 int listener_address(struct control *control, unsigned index, char text[HAUL_ADDRESS_MAX])
 {
 	list_for_each (listener, &control->listeners, struct listener, node) {
-		if (!is_local(listener) && index-- == 0) {
+		if (!listener_is_local(listener) && index-- == 0) {
 			address_format(&listener->address, text);
 			return 0;
 		}
@@ -195,7 +195,7 @@ uint8_t listeners_places(struct control *control, const struct conn *conn,
 	list_for_each (listener, &control->listeners, struct listener, node) {
 		const struct address *at = &listener->address;
 
-		if (is_local(listener))
+		if (listener_is_local(listener))
 			continue;
 		if (!address_is_wildcard(at) && address_is_loopback(at) == loopback &&
 		    count < ADDRESSES_MAX)
@@ -211,5 +211,5 @@ uint8_t listeners_places(struct control *control, const struct conn *conn,
 void listeners_close(struct control *control)
 {
 	list_for_each (listener, &control->listeners, struct listener, node)
-		close_one(listener);
+		listener_close(listener);
 }

@@ -3,13 +3,13 @@
 
 #define IP_BITS 128
 
-static bool same_subnet(const struct port *a, const struct port *b)
+static bool pairing_same_subnet(const struct port *a, const struct port *b)
 {
 	return ip_common_bits(&a->ip, &b->ip) >= MAX(a->prefix, b->prefix);
 }
 
 /* A neighbour in the subnet is best, then the port itself, then the closest address. 0: no pair. */
-static unsigned affinity(const struct port *a, const struct port *b)
+static unsigned pairing_affinity(const struct port *a, const struct port *b)
 {
 	const unsigned common = ip_common_bits(&a->ip, &b->ip);
 
@@ -19,18 +19,18 @@ static unsigned affinity(const struct port *a, const struct port *b)
 		return 1;
 	if (common == IP_BITS)
 		return 1 + IP_BITS;
-	return 1 + common + (same_subnet(a, b) ? 1 + IP_BITS : 0);
+	return 1 + common + (pairing_same_subnet(a, b) ? 1 + IP_BITS : 0);
 }
 
 /* A port that is left over shares a partner only where they are known to be neighbours. */
-static bool may_share(const struct port *a, const struct port *b)
+static bool pairing_may_share(const struct port *a, const struct port *b)
 {
 	return a->infiniband ||
-	       (a->prefix && same_subnet(a, b) && ip_common_bits(&a->ip, &b->ip) < IP_BITS);
+	       (a->prefix && pairing_same_subnet(a, b) && ip_common_bits(&a->ip, &b->ip) < IP_BITS);
 }
 
 /* How many of a pair's two ports are in earlier pairs. */
-static unsigned ports_taken(struct pair pair, const struct pair *earlier, size_t count)
+static unsigned pairing_ports_taken(struct pair pair, const struct pair *earlier, size_t count)
 {
 	bool dialler = false;
 	bool listener = false;
@@ -43,8 +43,8 @@ static unsigned ports_taken(struct pair pair, const struct pair *earlier, size_t
 }
 
 /* Stores as pairs[count] the best one in which both ports are new or, with `sharing`, one is. */
-static bool add_best(const struct ports *dialler, const struct ports *listener, bool sharing,
-		     struct pair *pairs, size_t count)
+static bool pairing_add_best(const struct ports *dialler, const struct ports *listener,
+			     bool sharing, struct pair *pairs, size_t count)
 {
 	unsigned best = 0;
 
@@ -53,9 +53,10 @@ static bool add_best(const struct ports *dialler, const struct ports *listener, 
 		     b++) {
 			const struct pair pair = { a, b };
 
-			if (ports_taken(pair, pairs, count) == sharing &&
-			    (!sharing || may_share(a, b)) && affinity(a, b) > best) {
-				best = affinity(a, b);
+			if (pairing_ports_taken(pair, pairs, count) == sharing &&
+			    (!sharing || pairing_may_share(a, b)) &&
+			    pairing_affinity(a, b) > best) {
+				best = pairing_affinity(a, b);
 				pairs[count] = pair;
 			}
 		}
@@ -68,8 +69,8 @@ size_t ports_pair(const struct ports *dialler, const struct ports *listener,
 {
 	size_t count = 0;
 
-	while (count < PORTS_MAX && (add_best(dialler, listener, false, pairs, count) ||
-				     add_best(dialler, listener, true, pairs, count)))
+	while (count < PORTS_MAX && (pairing_add_best(dialler, listener, false, pairs, count) ||
+				     pairing_add_best(dialler, listener, true, pairs, count)))
 		count++;
 	return count;
 }

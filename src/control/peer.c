@@ -18,14 +18,14 @@ void control_peer_send(struct control_peer *peer, const struct record *record)
 		conn_send(peer->conn, record);
 }
 
-static void announce(struct control_peer *peer, enum haul_kind kind)
+static void control_peer_announce(struct control_peer *peer, enum haul_kind kind)
 {
 	subscriptions_announce(&peer->control->shared->subscriptions, peer->session, kind,
 			       &peer->snapshot);
 }
 
-static void set_state(struct control_peer *peer, enum haul_peer_state state, int error,
-		      const char *why)
+static void control_peer_set_state(struct control_peer *peer, enum haul_peer_state state, int error,
+				   const char *why)
 {
 	peer->snapshot.state = state;
 	peer->snapshot.error = error;
@@ -35,7 +35,7 @@ static void set_state(struct control_peer *peer, enum haul_peer_state state, int
 	control_sweep_by(peer->control, 0);
 }
 
-static void disconnect(struct control_peer *peer)
+static void control_peer_disconnect(struct control_peer *peer)
 {
 	conn_close(peer->conn);
 	peer->conn = NULL;
@@ -50,18 +50,18 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 	/* The first cause is kept, unless it is now a matter for the operator, or no longer is. */
 	if (!news && refused == peer->snapshot.refused)
 		return;
-	set_state(peer, HAUL_PEER_DOWN, error, why);
+	control_peer_set_state(peer, HAUL_PEER_DOWN, error, why);
 	peer->snapshot.refused = refused;
-	disconnect(peer);
+	control_peer_disconnect(peer);
 	log_line(&peer->control->shared->log,
 		 peer->dial.failures > NOISY_FAILURES && !refused ? HAUL_LOG_DEBUG
 								  : HAUL_LOG_WARNING,
 		 "peer %s is down: %s", peer->address, peer->snapshot.reason);
 	if (news)
-		announce(peer, HAUL_GOT_PEER_DOWN);
+		control_peer_announce(peer, HAUL_GOT_PEER_DOWN);
 }
 
-static void lose(struct control_peer *peer, int error, const char *why, bool elsewhere)
+static void control_peer_lose(struct control_peer *peer, int error, const char *why, bool elsewhere)
 {
 	if (peer->snapshot.dialled)
 		dial_again(peer, elsewhere);
@@ -80,8 +80,8 @@ void control_peer_close(struct control_peer *peer, int error, const char *why)
 	text_format(farewell.farewell.why, HAUL_TEXT_MAX, "the peer closed %s",
 		    peer->control->shared->closing ? "its engine" : "the session");
 	control_peer_send(peer, &farewell);
-	set_state(peer, HAUL_PEER_CLOSED, error, why);
-	disconnect(peer);
+	control_peer_set_state(peer, HAUL_PEER_CLOSED, error, why);
+	control_peer_disconnect(peer);
 	if (peer->snapshot.dialled)
 		dial_abandon(peer);
 	log_line(&peer->control->shared->log, HAUL_LOG_INFO, "peer %s is closed: %s", peer->address,
@@ -90,7 +90,7 @@ void control_peer_close(struct control_peer *peer, int error, const char *why)
 
 /* ---- While it is up ---- */
 
-static void received(struct conn *conn, const struct record *record)
+static void control_peer_received(struct conn *conn, const struct record *record)
 {
 	struct control_peer *peer = conn->owner;
 	const struct farewell *farewell = &record->farewell;
@@ -99,7 +99,7 @@ static void received(struct conn *conn, const struct record *record)
 	if (record->type == RECORD_FAREWELL && (farewell->final || !peer->snapshot.dialled)) {
 		control_peer_close(peer, farewell->error, farewell->why);
 	} else if (record->type == RECORD_FAREWELL) {
-		lose(peer, farewell->error, farewell->why, false);
+		control_peer_lose(peer, farewell->error, farewell->why, false);
 	} else if (record->type == RECORD_PORTS) {
 		peer->theirs.ports = record->ports;
 		rails_update(peer, false);
@@ -108,12 +108,12 @@ static void received(struct conn *conn, const struct record *record)
 	}
 }
 
-static void failed(struct conn *conn, int error)
+static void control_peer_failed(struct conn *conn, int error)
 {
-	lose(conn->owner, error, error_text(), true);
+	control_peer_lose(conn->owner, error, error_text(), true);
 }
 
-static void set_remote(struct control_peer *peer, struct remote_engine *remote)
+static void control_peer_set_remote(struct control_peer *peer, struct remote_engine *remote)
 {
 	struct remote_engine *old = peer->snapshot.remote;
 
@@ -129,7 +129,8 @@ static void set_remote(struct control_peer *peer, struct remote_engine *remote)
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
 		    uint64_t wire_id, uint64_t features, const char *key_id)
 {
-	static const struct conn_user user = { .received = received, .failed = failed };
+	static const struct conn_user user = { .received = control_peer_received,
+					       .failed = control_peer_failed };
 	struct control *control = peer->control;
 	struct session_snapshot *snapshot = &peer->snapshot;
 	const bool fresh = !snapshot->remote || wire_id != snapshot->wire_id;
@@ -143,7 +144,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		return fail(-ENOMEM, "out of memory for a peer");
 	if (snapshot->state == HAUL_PEER_UP)
 		control_peer_down(peer, -ECONNRESET, false, "it has moved to a new connection");
-	set_remote(peer, remote);
+	control_peer_set_remote(peer, remote);
 	conn->user = &user;
 	conn->owner = peer;
 	peer->conn = conn;
@@ -159,7 +160,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		snapshot->spread = snapshot->dialled ? theirs->spread : snapshot->spread;
 		snapshot->credits = (uint32_t)MIN(theirs->credits, control->shared->config.credits);
 	}
-	set_state(peer, HAUL_PEER_UP, 0, "");
+	control_peer_set_state(peer, HAUL_PEER_UP, 0, "");
 	rails_update(peer, true);
 	fences_resend(peer);
 	/* They may have changed since the intro. */
@@ -167,17 +168,17 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	log_line(&control->shared->log, HAUL_LOG_INFO, "peer %s is up%s, by %s", peer->address,
 		 restarted ? " after a restart" : "",
 		 haul_transport_name(snapshot_transport(snapshot)));
-	announce(peer, restarted ? HAUL_GOT_PEER_RESTARTED : HAUL_GOT_PEER_UP);
+	control_peer_announce(peer, restarted ? HAUL_GOT_PEER_RESTARTED : HAUL_GOT_PEER_UP);
 	return 0;
 }
 
-static bool has_another_way(const struct control_peer *peer)
+static bool control_peer_has_another_way(const struct control_peer *peer)
 {
 	return peer->snapshot.dialled &&
 	       (peer->theirs.place_count > 1 || peer->dial.found_count > 1);
 }
 
-static bool control_rail_is_down(const struct control_peer *peer)
+static bool control_peer_port_is_down(const struct control_peer *peer)
 {
 	const struct address local = conn_local_address(peer->conn);
 	const struct ip ip = address_ip(&local);
@@ -192,8 +193,10 @@ static bool control_rail_is_down(const struct control_peer *peer)
 void control_peers_ports_changed(struct control *control)
 {
 	list_for_each (peer, &control->peers, struct control_peer, node) {
-		if (peer->conn && has_another_way(peer) && control_rail_is_down(peer))
-			lose(peer, -ENETDOWN, "the port of its control connection is down", true);
+		if (peer->conn && control_peer_has_another_way(peer) &&
+		    control_peer_port_is_down(peer))
+			control_peer_lose(peer, -ENETDOWN,
+					  "the port of its control connection is down", true);
 		if (!peer->conn)
 			continue;
 		control_peer_send(
@@ -203,19 +206,19 @@ void control_peers_ports_changed(struct control *control)
 }
 
 /* Pings fall on multiples of the interval, so that many peers cost one wake-up. */
-static void keep_alive(struct control_peer *peer)
+static void control_peer_keep_alive(struct control_peer *peer)
 {
 	struct control *control = peer->control;
 	const struct config *config = &control->shared->config;
 	const uint64_t interval =
 		MAX(MIN(config->keepalive, peer->theirs.keepalive_ms * MILLISECOND), KEEPALIVE_MIN);
 	/* All traffic waits for a fence, so then it is not worth waiting long on one address. */
-	const bool hasty =
-		has_another_way(peer) && !remote_engine_gate_is_open(peer->snapshot.remote);
+	const bool hasty = control_peer_has_another_way(peer) &&
+			   !remote_engine_gate_is_open(peer->snapshot.remote);
 	const uint64_t patience = hasty ? 2 * config->keepalive : config->peer_timeout;
 
 	if (control->now - peer->heard_at >= patience) {
-		lose(peer, -ETIMEDOUT, "it has stopped answering keepalives", true);
+		control_peer_lose(peer, -ETIMEDOUT, "it has stopped answering keepalives", true);
 	} else if (control_is_due(control, peer->ping_at)) {
 		control_peer_send(peer, &(struct record){ .type = RECORD_PING });
 		peer->ping_at = round_up(control->now + 1, interval);
@@ -225,7 +228,7 @@ static void keep_alive(struct control_peer *peer)
 
 /* ---- Coming and going ---- */
 
-static void closed_here(struct mail *mail, uint32_t bits)
+static void control_peer_closed_here(struct mail *mail, uint32_t bits)
 {
 	struct control_peer *peer = container_of(mail, struct session, closing)->control_data;
 
@@ -240,7 +243,7 @@ static void closed_here(struct mail *mail, uint32_t bits)
 
 void control_peers_init(struct control *control)
 {
-	control->shared->session_closed = closed_here;
+	control->shared->session_closed = control_peer_closed_here;
 }
 
 int control_peer_new(struct control *control, bool dialled, struct control_peer **out)
@@ -293,7 +296,7 @@ int control_peer_for_intro(struct control *control, const struct intro *intro,
 	return 0;
 }
 
-static void wind_down(struct control_peer *peer)
+static void control_peer_wind_down(struct control_peer *peer)
 {
 	if (peer->lane_count)
 		return;
@@ -303,11 +306,11 @@ static void wind_down(struct control_peer *peer)
 			peer->released = true;
 		peer->snapshot.settled = true;
 		control_peer_publish(peer);
-		announce(peer, HAUL_GOT_PEER_CLOSED);
+		control_peer_announce(peer, HAUL_GOT_PEER_CLOSED);
 	}
 	if (!peer->released || peer->dial.resolving)
 		return;
-	set_remote(peer, NULL);
+	control_peer_set_remote(peer, NULL);
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
 	session_put(peer->session);
@@ -319,10 +322,10 @@ void control_peers_sweep(struct control *control)
 	list_for_each (peer, &control->peers, struct control_peer, node) {
 		control_lanes_sweep(peer);
 		if (peer->snapshot.state == HAUL_PEER_CLOSED) {
-			wind_down(peer);
+			control_peer_wind_down(peer);
 		} else if (peer->conn) {
 			rails_sweep(peer);
-			keep_alive(peer);
+			control_peer_keep_alive(peer);
 		} else if (peer->snapshot.dialled) {
 			dial_sweep(peer);
 		} else if (control_is_due(control,

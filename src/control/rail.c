@@ -14,7 +14,7 @@ const char *haul_transport_name(enum haul_transport transport)
 	return (unsigned)transport < TRANSPORTS ? names[transport] : names[HAUL_TRANSPORT_NONE];
 }
 
-static const char *host_obstacle(const struct host *ours, const struct host *theirs)
+static const char *rail_host_obstacle(const struct host *ours, const struct host *theirs)
 {
 	if (!*ours->boot_id || strcmp(ours->boot_id, theirs->boot_id) != 0)
 		return "the peer is on another host";
@@ -34,8 +34,9 @@ const char *transport_obstacle(const struct control *control, const struct intro
 		return "forbidden by the peer's `transports`";
 	if (transport == HAUL_TRANSPORT_VERBS && !theirs->ports.count)
 		return "the peer has no RDMA port that it can use; run `haul info` there";
-	return transport == HAUL_TRANSPORT_SHM ? host_obstacle(&control->identity, &theirs->host)
-					       : NULL;
+	return transport == HAUL_TRANSPORT_SHM
+		       ? rail_host_obstacle(&control->identity, &theirs->host)
+		       : NULL;
 }
 
 int transports_check(const struct control *control, const struct intro *theirs)
@@ -50,7 +51,7 @@ int transports_check(const struct control *control, const struct intro *theirs)
 		    shm, verbs);
 }
 
-static const char *rails_trouble(const struct control_peer *peer, enum haul_transport transport)
+static const char *rail_trouble(const struct control_peer *peer, enum haul_transport transport)
 {
 	const char *trouble = "no RDMA port here is up and of the same kind as one of the peer's";
 
@@ -78,7 +79,7 @@ void transport_explain(const struct control_peer *peer, enum haul_transport tran
 				  : "the peer has not answered yet";
 
 	if (!why)
-		why = peer->conn ? rails_trouble(peer, transport) : peer->snapshot.reason;
+		why = peer->conn ? rail_trouble(peer, transport) : peer->snapshot.reason;
 	if (why)
 		text_format(text, HAUL_TEXT_MAX, "%s", why);
 	else if (used == transport)
@@ -102,7 +103,7 @@ void rail_name(const struct control_peer *peer, unsigned index, char *text, size
 		text_format(text, size, "%s", haul_transport_name(transport));
 }
 
-static void publish(struct control_peer *peer)
+static void rail_publish(struct control_peer *peer)
 {
 	const char *why = "";
 
@@ -114,18 +115,18 @@ static void publish(struct control_peer *peer)
 	for (int transport = TRANSPORTS; !snapshot_transport(&peer->snapshot) && --transport;)
 		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
 		    (!*why && transport == HAUL_TRANSPORT_SHM))
-			why = rails_trouble(peer, transport);
+			why = rail_trouble(peer, transport);
 	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s%s",
 		    *why ? "no rail is up: " : "", why);
 	control_peer_publish(peer);
 }
 
-static bool same_port(const struct port *a, const struct port *b)
+static bool rail_same_port(const struct port *a, const struct port *b)
 {
 	return a->number == b->number && !strcmp(a->device, b->device);
 }
 
-static bool has_lanes(const struct control_peer *peer, unsigned index)
+static bool rail_has_lanes(const struct control_peer *peer, unsigned index)
 {
 	list_for_each (lane, &peer->lanes, struct control_lane, node)
 		if (lane->worker_lane->rail == index)
@@ -134,29 +135,29 @@ static bool has_lanes(const struct control_peer *peer, unsigned index)
 }
 
 /* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
-static unsigned free_index(struct control_peer *peer, uint32_t wanted)
+static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 {
 	if (peer->snapshot.rail_count < RAILS_MAX)
 		return peer->snapshot.rail_count++;
 	for (unsigned index = 0; index < RAILS_MAX; index++)
 		if (!(wanted >> index & 1) && !peer->rails[index].present &&
-		    !has_lanes(peer, index))
+		    !rail_has_lanes(peer, index))
 			return index;
 	return RAILS_MAX;
 }
 
 /* Finds a rail, or adds it. Returns RAILS_MAX if the table is full. */
-static unsigned place_rail(struct control_peer *peer, enum haul_transport transport,
+static unsigned rail_place(struct control_peer *peer, enum haul_transport transport,
 			   const struct port *local, const struct port *remote, uint32_t wanted)
 {
 	struct session_snapshot *snapshot = &peer->snapshot;
 
 	for (unsigned index = 0; index < snapshot->rail_count; index++)
 		if (snapshot->rails[index].transport == transport &&
-		    same_port(&peer->rails[index].local, local) &&
-		    same_port(&peer->rails[index].remote, remote))
+		    rail_same_port(&peer->rails[index].local, local) &&
+		    rail_same_port(&peer->rails[index].remote, remote))
 			return index;
-	const unsigned index = free_index(peer, wanted);
+	const unsigned index = rail_free_index(peer, wanted);
 
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
@@ -168,7 +169,7 @@ static unsigned place_rail(struct control_peer *peer, enum haul_transport transp
 }
 
 /* Places a rail for each pair of ports, and returns `wanted` with a bit added for each. */
-static uint32_t want_pairs(struct control_peer *peer, uint32_t wanted)
+static uint32_t rail_want_pairs(struct control_peer *peer, uint32_t wanted)
 {
 	const bool dialled = peer->snapshot.dialled;
 	const struct ports *ours = &peer->control->ports;
@@ -181,13 +182,13 @@ static uint32_t want_pairs(struct control_peer *peer, uint32_t wanted)
 		const struct port *local = dialled ? pair->dialler : pair->listener;
 		const struct port *remote = dialled ? pair->listener : pair->dialler;
 
-		wanted |= 1U << place_rail(peer, HAUL_TRANSPORT_VERBS, local, remote, wanted);
+		wanted |= 1U << rail_place(peer, HAUL_TRANSPORT_VERBS, local, remote, wanted);
 	}
 	return wanted;
 }
 
 /* Returns a bit for each rail that the two sides' settings and ports now call for. */
-static uint32_t wanted_rails(struct control_peer *peer)
+static uint32_t rail_want_all(struct control_peer *peer)
 {
 	uint32_t wanted = 0;
 
@@ -196,18 +197,18 @@ static uint32_t wanted_rails(struct control_peer *peer)
 		if (transport_obstacle(peer->control, &peer->theirs, transport))
 			continue;
 		if (transport == HAUL_TRANSPORT_VERBS)
-			wanted = want_pairs(peer, wanted);
+			wanted = rail_want_pairs(peer, wanted);
 		else
-			wanted |= 1U << place_rail(peer, transport, &no_port, &no_port, wanted);
+			wanted |= 1U << rail_place(peer, transport, &no_port, &no_port, wanted);
 	}
 	return wanted;
 }
 
 /* Brings a rail's copy of a port up to date. Says whether the port is there and up. */
-static bool renew_port(struct port *copy, const struct ports *ports, bool *replaced)
+static bool rail_renew_port(struct port *copy, const struct ports *ports, bool *replaced)
 {
 	for (const struct port *port = ports->all; port < ports->all + ports->count; port++) {
-		if (same_port(port, copy)) {
+		if (rail_same_port(port, copy)) {
 			*replaced |= port->epoch != copy->epoch ||
 				     memcmp(&port->ip, &copy->ip, sizeof(port->ip)) != 0;
 			*copy = *port;
@@ -217,7 +218,7 @@ static bool renew_port(struct port *copy, const struct ports *ports, bool *repla
 	return false;
 }
 
-static void update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
+static void rail_update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
 {
 	struct rail *rail = &peer->rails[index];
 	struct rail_snapshot *snapshot = &peer->snapshot.rails[index];
@@ -225,8 +226,8 @@ static void update(struct control_peer *peer, unsigned index, bool wanted, bool 
 	bool replaced = false;
 
 	if (snapshot->transport == HAUL_TRANSPORT_VERBS) {
-		const bool here = renew_port(&rail->local, &peer->control->ports, &replaced);
-		const bool there = renew_port(&rail->remote, &peer->theirs.ports, &replaced);
+		const bool here = rail_renew_port(&rail->local, &peer->control->ports, &replaced);
+		const bool there = rail_renew_port(&rail->remote, &peer->theirs.ports, &replaced);
 
 		snapshot->numa_node = rail->local.numa_node;
 		snapshot->remote_slot = rail->remote.slot;
@@ -254,14 +255,14 @@ static void update(struct control_peer *peer, unsigned index, bool wanted, bool 
 
 void rails_update(struct control_peer *peer, bool afresh)
 {
-	const uint32_t wanted = wanted_rails(peer);
+	const uint32_t wanted = rail_want_all(peer);
 
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++)
-		update(peer, index, wanted >> index & 1, afresh);
-	publish(peer);
+		rail_update(peer, index, wanted >> index & 1, afresh);
+	rail_publish(peer);
 }
 
-static const struct port *port_named(const struct ports *ports, const struct port_name *name)
+static const struct port *rail_port_named(const struct ports *ports, const struct port_name *name)
 {
 	for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
 		if (port->up && port->slot == name->slot && port->number == name->number &&
@@ -275,29 +276,29 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	const enum haul_transport transport = request->transport;
 	const bool verbs = transport == HAUL_TRANSPORT_VERBS;
 	const struct port *local =
-		verbs ? port_named(&peer->control->ports, &request->to_port) : &no_port;
+		verbs ? rail_port_named(&peer->control->ports, &request->to_port) : &no_port;
 	const struct port *remote =
-		verbs ? port_named(&peer->theirs.ports, &request->from_port) : &no_port;
+		verbs ? rail_port_named(&peer->theirs.ports, &request->from_port) : &no_port;
 
 	if (!transport || transport >= TRANSPORTS ||
 	    transport_obstacle(peer->control, &peer->theirs, transport))
 		return fail(-EPROTONOSUPPORT, "the transport is not one that both sides allow");
 	if (!local || !remote)
 		return fail(-ENETDOWN, "one of the ports is down or gone");
-	const unsigned index = place_rail(peer, transport, local, remote, 0);
+	const unsigned index = rail_place(peer, transport, local, remote, 0);
 
 	if (index == RAILS_MAX)
 		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);
 	if (!peer->rails[index].present) {
-		update(peer, index, true, false);
-		publish(peer);
+		rail_update(peer, index, true, false);
+		rail_publish(peer);
 	}
 	return (int)index;
 }
 
 /* ---- Failing and recovering ---- */
 
-static void log_rail(struct control_peer *peer, unsigned index, enum haul_log_level level,
+static void rail_log(struct control_peer *peer, unsigned index, enum haul_log_level level,
 		     const char *news, const char *why)
 {
 	char name[HAUL_TEXT_MAX];
@@ -313,9 +314,9 @@ void rail_opened(struct control_peer *peer, unsigned index)
 	if (peer->snapshot.rails[index].state == RAIL_UP || !peer->rails[index].present)
 		return;
 	peer->snapshot.rails[index].state = RAIL_UP;
-	log_rail(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
+	rail_log(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
 		 "is up", "");
-	publish(peer);
+	rail_publish(peer);
 }
 
 void rail_failed(struct control_peer *peer, unsigned index, const char *why)
@@ -326,11 +327,11 @@ void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 		return;
 	if (!rail->failures) {
 		text_format(rail->reason, sizeof(rail->reason), "%s", why);
-		log_rail(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
+		rail_log(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
 	}
 	peer->snapshot.rails[index].state = RAIL_DOWN;
 	rail->retry_at = control_back_off(peer->control, rail->failures++);
-	publish(peer);
+	rail_publish(peer);
 }
 
 void rails_sweep(struct control_peer *peer)
@@ -339,7 +340,7 @@ void rails_sweep(struct control_peer *peer)
 		if (peer->snapshot.rails[index].state == RAIL_DOWN && peer->rails[index].present &&
 		    control_is_due(peer->control, peer->rails[index].retry_at)) {
 			peer->snapshot.rails[index].state = RAIL_RETRY;
-			publish(peer);
+			rail_publish(peer);
 		}
 	}
 }

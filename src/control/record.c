@@ -11,7 +11,7 @@ enum {
 	AT_LENGTH = 6
 };
 
-static void wire_count(struct wire *wire, uint8_t *count, unsigned most)
+static void record_wire_count(struct wire *wire, uint8_t *count, unsigned most)
 {
 	wire_u8(wire, count);
 	if (*count > most) {
@@ -20,27 +20,27 @@ static void wire_count(struct wire *wire, uint8_t *count, unsigned most)
 	}
 }
 
-static void wire_hello(struct wire *wire, struct hello *hello)
+static void record_wire_hello(struct wire *wire, struct hello *hello)
 {
 	wire_u16(wire, &hello->oldest);
 	wire_u16(wire, &hello->newest);
 	wire_u64(wire, &hello->required);
 	wire_u64(wire, &hello->optional);
 	wire_bytes(wire, hello->nonce, sizeof(hello->nonce));
-	wire_count(wire, &hello->key_count, KEYS_MAX);
+	record_wire_count(wire, &hello->key_count, KEYS_MAX);
 	for (size_t i = 0; i < hello->key_count; i++)
 		wire_text(wire, hello->key_ids[i], KEY_ID_MAX);
 }
 
-static void wire_ports(struct wire *outer, struct ports *ports)
+static void record_wire_ports(struct wire *outer, struct ports *ports)
 {
-	wire_count(outer, &ports->count, PORTS_MAX);
+	record_wire_count(outer, &ports->count, PORTS_MAX);
 	for (struct port *port = ports->all; port < ports->all + ports->count; port++) {
 		struct wire wire = wire_begin(outer);
 
 		wire_text(&wire, port->device, sizeof(port->device));
 		wire_u8(&wire, &port->number);
-		wire_count(&wire, &port->slot, DEVICES_MAX - 1);
+		record_wire_count(&wire, &port->slot, DEVICES_MAX - 1);
 		wire_u32(&wire, &port->epoch);
 		wire_bool(&wire, &port->up);
 		wire_bool(&wire, &port->infiniband);
@@ -50,7 +50,7 @@ static void wire_ports(struct wire *outer, struct ports *ports)
 	}
 }
 
-static void wire_intro(struct wire *wire, struct intro *intro)
+static void record_wire_intro(struct wire *wire, struct intro *intro)
 {
 	wire_u64(wire, &intro->instance);
 	wire_u64(wire, &intro->session);
@@ -63,8 +63,8 @@ static void wire_intro(struct wire *wire, struct intro *intro)
 	wire_text(wire, intro->host.boot_id, sizeof(intro->host.boot_id));
 	wire_u64(wire, &intro->host.network);
 	wire_u32(wire, &intro->host.user);
-	wire_ports(wire, &intro->ports);
-	wire_count(wire, &intro->place_count, ADDRESSES_MAX);
+	record_wire_ports(wire, &intro->ports);
+	record_wire_count(wire, &intro->place_count, ADDRESSES_MAX);
 	for (struct place *place = intro->places; place < intro->places + intro->place_count;
 	     place++) {
 		wire_bytes(wire, &place->ip, sizeof(place->ip));
@@ -73,7 +73,7 @@ static void wire_intro(struct wire *wire, struct intro *intro)
 	wire->bad |= !intro->instance || !intro->workers || !intro->credits;
 }
 
-static void wire_farewell(struct wire *wire, struct farewell *farewell)
+static void record_wire_farewell(struct wire *wire, struct farewell *farewell)
 {
 	uint8_t code = wire_from_error(farewell->error);
 
@@ -84,14 +84,14 @@ static void wire_farewell(struct wire *wire, struct farewell *farewell)
 	wire_text(wire, farewell->why, sizeof(farewell->why));
 }
 
-static void wire_port_name(struct wire *wire, struct port_name *name)
+static void record_wire_port_name(struct wire *wire, struct port_name *name)
 {
 	wire_u8(wire, &name->slot);
 	wire_u8(wire, &name->number);
 	wire_u32(wire, &name->epoch);
 }
 
-static void wire_endpoint(struct wire *wire, struct endpoint *endpoint)
+static void record_wire_endpoint(struct wire *wire, struct endpoint *endpoint)
 {
 	wire_u16(wire, &endpoint->length);
 	if (endpoint->length > ENDPOINT_MAX)
@@ -100,7 +100,7 @@ static void wire_endpoint(struct wire *wire, struct endpoint *endpoint)
 		wire_bytes(wire, endpoint->bytes, endpoint->length);
 }
 
-static void wire_lane(struct wire *wire, enum record_type type, struct lane_record *lane)
+static void record_wire_lane(struct wire *wire, enum record_type type, struct lane_record *lane)
 {
 	wire_u64(wire, &lane->id);
 	if (type == RECORD_LANE || type == RECORD_JOIN)
@@ -109,11 +109,11 @@ static void wire_lane(struct wire *wire, enum record_type type, struct lane_reco
 		wire_u8(wire, &lane->transport);
 		wire_u16(wire, &lane->from_worker);
 		wire_u16(wire, &lane->to_worker);
-		wire_port_name(wire, &lane->from_port);
-		wire_port_name(wire, &lane->to_port);
+		record_wire_port_name(wire, &lane->from_port);
+		record_wire_port_name(wire, &lane->to_port);
 	}
 	if (type == RECORD_LANE || type == RECORD_LANE_MADE)
-		wire_endpoint(wire, &lane->endpoint);
+		record_wire_endpoint(wire, &lane->endpoint);
 	if (type == RECORD_LANE_GONE) {
 		wire_bool(wire, &lane->ask);
 		wire_bool(wire, &lane->path);
@@ -121,30 +121,30 @@ static void wire_lane(struct wire *wire, enum record_type type, struct lane_reco
 	}
 }
 
-static void wire_record(struct wire *wire, struct record *record)
+static void record_wire_body(struct wire *wire, struct record *record)
 {
 	switch (record->type) {
 	case RECORD_HELLO:
-		wire_hello(wire, &record->hello);
+		record_wire_hello(wire, &record->hello);
 		break;
 	case RECORD_PROOF:
 		wire_bytes(wire, record->proof, sizeof(record->proof));
 		break;
 	case RECORD_INTRO:
-		wire_intro(wire, &record->intro);
+		record_wire_intro(wire, &record->intro);
 		break;
 	case RECORD_FAREWELL:
-		wire_farewell(wire, &record->farewell);
+		record_wire_farewell(wire, &record->farewell);
 		break;
 	case RECORD_PORTS:
-		wire_ports(wire, &record->ports);
+		record_wire_ports(wire, &record->ports);
 		break;
 	case RECORD_JOIN:
 	case RECORD_LANE:
 	case RECORD_LANE_MADE:
 	case RECORD_LANE_ATTACHED:
 	case RECORD_LANE_GONE:
-		wire_lane(wire, record->type, &record->lane);
+		record_wire_lane(wire, record->type, &record->lane);
 		break;
 	default:
 		break;
@@ -155,7 +155,7 @@ size_t record_encode(uint8_t bytes[RECORD_HEADER + RECORD_MAX], const struct rec
 {
 	struct wire wire = wire_encoder(bytes + RECORD_HEADER, RECORD_MAX);
 
-	wire_record(&wire, (struct record *)record); /* an encoder only reads it */
+	record_wire_body(&wire, (struct record *)record); /* an encoder only reads it */
 	const size_t length = (size_t)(wire.at - bytes);
 
 	memcpy(bytes, magic, sizeof(magic));
@@ -183,6 +183,6 @@ int record_decode(struct record *record, const uint8_t *bytes)
 
 	memset(record, 0, sizeof(*record));
 	record->type = bytes[AT_TYPE];
-	wire_record(&wire, record);
+	record_wire_body(&wire, record);
 	return wire.bad ? fail(-EPROTO, "a record of type %u is malformed", bytes[AT_TYPE]) : 0;
 }

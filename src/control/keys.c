@@ -27,7 +27,7 @@ struct reader {
 };
 
 /* With no byte order mark, the zeros in the first character tell the encoding. */
-static struct reader reader_open(const uint8_t *bytes, size_t size)
+static struct reader keys_reader_open(const uint8_t *bytes, size_t size)
 {
 	struct reader reader = { .at = bytes, .end = bytes + size, .width = 1 };
 
@@ -41,7 +41,7 @@ static struct reader reader_open(const uint8_t *bytes, size_t size)
 	return reader;
 }
 
-static bool skip(struct reader *reader, const char *sequence)
+static bool keys_skip(struct reader *reader, const char *sequence)
 {
 	const size_t length = strlen(sequence);
 
@@ -53,15 +53,15 @@ static bool skip(struct reader *reader, const char *sequence)
 }
 
 /* Of UTF-8, only the invisible characters that editors and web pages slip in need decoding. */
-static uint32_t next_character(struct reader *reader)
+static uint32_t keys_next_character(struct reader *reader)
 {
 	uint32_t code = 0;
 
-	if (reader->width == 1 && skip(reader, "\xef\xbb\xbf"))
+	if (reader->width == 1 && keys_skip(reader, "\xef\xbb\xbf"))
 		return BYTE_ORDER_MARK;
-	if (reader->width == 1 && skip(reader, "\xe2\x80\x8b"))
+	if (reader->width == 1 && keys_skip(reader, "\xe2\x80\x8b"))
 		return ZERO_WIDTH_SPACE;
-	if (reader->width == 1 && skip(reader, "\xc2\xa0"))
+	if (reader->width == 1 && keys_skip(reader, "\xc2\xa0"))
 		return NO_BREAK_SPACE;
 	for (size_t i = 0; i < reader->width; i++)
 		code = code << 8 | reader->at[reader->big_endian ? i : reader->width - 1 - i];
@@ -70,10 +70,10 @@ static uint32_t next_character(struct reader *reader)
 }
 
 /* To printable ASCII, with ' ' for every blank and '\n' for every line's end. */
-static void normalise(struct reader *reader, char *text)
+static void keys_normalise(struct reader *reader, char *text)
 {
 	for (uint32_t code, last = 0; reader->at < reader->end; last = code) {
-		code = next_character(reader);
+		code = keys_next_character(reader);
 		if (code == BYTE_ORDER_MARK || code == ZERO_WIDTH_SPACE ||
 		    (code == '\n' && last == '\r'))
 			continue;
@@ -88,7 +88,7 @@ static void normalise(struct reader *reader, char *text)
 	*text = '\0';
 }
 
-static int read_secret(struct key *key, const char *hex)
+static int keys_read_secret(struct key *key, const char *hex)
 {
 	const size_t digits = strlen(hex);
 
@@ -104,7 +104,7 @@ static int read_secret(struct key *key, const char *hex)
 	return 0;
 }
 
-static int read_line(struct keys *keys, char *line)
+static int keys_read_line(struct keys *keys, char *line)
 {
 	char *rest;
 	const char *id = strtok_r(strsep(&line, "#"), " ", &rest);
@@ -125,13 +125,13 @@ static int read_line(struct keys *keys, char *line)
 	struct key *key = &keys->all[keys->count++];
 
 	memcpy(key->id, id, strlen(id) + 1);
-	return read_secret(key, hex);
+	return keys_read_secret(key, hex);
 }
 
-static int read_lines(struct keys *keys, char *text, const char *path)
+static int keys_read_lines(struct keys *keys, char *text, const char *path)
 {
 	for (unsigned line = 1; text; line++) {
-		const int error = read_line(keys, strsep(&text, "\n"));
+		const int error = keys_read_line(keys, strsep(&text, "\n"));
 
 		if (error)
 			return fail(error, "key file %s, line %u: %s", path, line, error_text());
@@ -143,7 +143,7 @@ static int read_lines(struct keys *keys, char *text, const char *path)
 
 int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *path)
 {
-	struct reader reader = reader_open(bytes, size);
+	struct reader reader = keys_reader_open(bytes, size);
 
 	keys_wipe(keys);
 	if (size > KEY_FILE_MAX)
@@ -155,8 +155,8 @@ int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *pa
 
 	if (!text)
 		return fail(-ENOMEM, "no memory to read key file %s", path);
-	normalise(&reader, text);
-	const int error = read_lines(keys, text, path);
+	keys_normalise(&reader, text);
+	const int error = keys_read_lines(keys, text, path);
 
 	explicit_bzero(text, size + 1);
 	free(text);
@@ -166,7 +166,7 @@ int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *pa
 }
 
 /* Not through stdio, which would leave a copy of the secrets in a freed buffer. */
-static ssize_t read_file(const char *path, uint8_t *bytes, size_t room)
+static ssize_t keys_read_file(const char *path, uint8_t *bytes, size_t room)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 	size_t size = 0;
@@ -188,7 +188,7 @@ int keys_load(struct keys *keys, const char *path)
 
 	if (!bytes)
 		return fail(-ENOMEM, "no memory to read key file %s", path);
-	const ssize_t size = read_file(path, bytes, room);
+	const ssize_t size = keys_read_file(path, bytes, room);
 	const int error = size < 0 ? (int)size : keys_parse(keys, bytes, (size_t)size, path);
 
 	explicit_bzero(bytes, room);
