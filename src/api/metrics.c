@@ -3,6 +3,7 @@
 
 #include "api/engine.h"
 #include "base/error.h"
+#include "worker/core/worker.h"
 
 static void counters_add_worker(struct haul_worker *worker, struct haul_counters *sum)
 {

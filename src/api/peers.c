@@ -1,6 +1,8 @@
 /* The public calls about listeners and peers. Most run their work on the control thread. */
 #include "api/engine.h"
 #include "base/error.h"
+#include "control/lane.h"
+#include "control/listener.h"
 #include "control/peer.h"
 
 /* A call's arguments and results, on their way to the control thread and back. */

@@ -1,20 +1,31 @@
 libhaul_sources += \
 	src/control/auth.c \
 	src/control/auth.h \
+	src/control/back_off.c \
+	src/control/back_off.h \
 	src/control/conn.c \
 	src/control/conn.h \
 	src/control/control.c \
 	src/control/control.h \
 	src/control/dial.c \
+	src/control/dial.h \
 	src/control/fence.c \
+	src/control/fence.h \
 	src/control/handshake.c \
+	src/control/handshake.h \
 	src/control/keys.c \
+	src/control/keys.h \
 	src/control/lane.c \
+	src/control/lane.h \
 	src/control/listener.c \
+	src/control/listener.h \
 	src/control/pairing.c \
 	src/control/pairing.h \
 	src/control/peer.c \
 	src/control/peer.h \
+	src/control/places.c \
+	src/control/places.h \
 	src/control/rail.c \
+	src/control/rail.h \
 	src/control/record.c \
 	src/control/record.h

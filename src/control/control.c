@@ -8,22 +8,12 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/fence.h"
+#include "control/handshake.h"
+#include "control/lane.h"
+#include "control/listener.h"
 #include "control/peer.h"
-
-#define BACK_OFF_FIRST (10 * MILLISECOND)
-#define BACK_OFF_DOUBLINGS 7
-
-uint64_t control_back_off(struct control *control, uint32_t failures)
-{
-	const uint64_t longest = BACK_OFF_FIRST << MIN(failures, (uint32_t)BACK_OFF_DOUBLINGS);
-	uint64_t jitter = 0;
-
-	(void)random_fill(&jitter, sizeof(jitter));
-	const uint64_t when = control->now + longest / 2 + jitter % (longest / 2);
-
-	control_sweep_by(control, when);
-	return when;
-}
+#include "worker/core/worker.h"
 
 static void control_sweep(struct control *control)
 {

@@ -2,7 +2,11 @@
  * How a dialler reaches its peer, in rounds: each address that the name has, and then each other
  * place where the same instance said that it listens. On the control thread, but for resolving.
  */
+#include "control/dial.h"
+
 #include "base/error.h"
+#include "control/back_off.h"
+#include "control/handshake.h"
 #include "control/peer.h"
 
 /* A connection that lasted less than this does not end the back-off. */
@@ -12,7 +16,7 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 {
 	peer->dial.failures = failures;
 	peer->dial.retry_at =
-		failures ? control_back_off(peer->control, failures - 1) : peer->control->now;
+		failures ? peer->control->now + back_off(failures - 1) : peer->control->now;
 	control_sweep_by(peer->control, peer->dial.retry_at);
 }
 

@@ -5,6 +5,8 @@
  * the instance, not the session: it goes over any connection to it, now or later, any number of
  * times. A target that does not know the lane has destroyed it. On the control thread.
  */
+#include "control/fence.h"
+
 #include "base/error.h"
 #include "control/peer.h"
 

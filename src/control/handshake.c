@@ -8,9 +8,13 @@
  * So a stranger learns nothing but the version, and is given no HMAC to study. Either end may
  * answer with a farewell that says what is wrong. On the control thread.
  */
+#include "control/handshake.h"
+
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/lane.h"
 #include "control/peer.h"
+#include "control/places.h"
 
 struct handshake {
 	struct list node;
@@ -134,7 +138,7 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 
 	if (!handshake->peer)
 		record.intro.place_count =
-			listeners_places(control, handshake->conn, record.intro.places);
+			places_list(control, handshake->conn, record.intro.places);
 	conn_send(handshake->conn, &record);
 }
 

@@ -2,12 +2,13 @@
  * Reads key files, however an editor saved them. Any thread. No error quotes the file, not even an
  * id: in a line whose fields are swapped, that would be the secret.
  */
+#include "control/keys.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/units.h"
-#include "control/auth.h"
 
 #define KEY_FILE_MAX (64 * KIB)
 #define SECRET_MIN 16

@@ -10,11 +10,16 @@
  * Whatever goes wrong, a line ends one way: its worker is told to stop it, and answers that it has
  * let go. On the control thread.
  */
+#include "control/lane.h"
+
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/fence.h"
 #include "control/peer.h"
+#include "control/places.h"
+#include "worker/core/worker.h"
 
 #define LANES_MAX 4096 /* with one peer */
 #define SETTLE_POLL (10 * MILLISECOND)
@@ -113,7 +118,7 @@ static void control_lane_dial_socket(struct control_lane *lane)
 					       .connected = control_lane_joined };
 	struct control_peer *peer = lane->peer;
 	const struct address address = lane->worker_lane->transport == HAUL_TRANSPORT_SHM
-					       ? listener_local_address(peer->theirs.instance)
+					       ? place_for_shm(peer->theirs.instance)
 					       : peer->conn->remote;
 	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
 

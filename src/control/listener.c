@@ -1,23 +1,13 @@
 /* Listening sockets. On the control thread. */
+#include "control/listener.h"
+
 #include <unistd.h>
 
 #include "base/error.h"
-#include "control/control.h"
+#include "control/handshake.h"
+#include "control/places.h"
 
 #define ACCEPT_PAUSE (100 * MILLISECOND) /* when descriptors or memory have run out */
-
-struct listener {
-	struct list node;
-	struct watch watch;
-	struct control *control;
-	struct address address;
-	uint64_t resume_at;
-};
-
-static bool listener_is_local(const struct listener *listener)
-{
-	return listener->address.any.sa_family == AF_UNIX;
-}
 
 static void listener_accept(struct watch *watch, uint32_t events)
 {
@@ -103,16 +93,6 @@ static int listener_add(struct control *control, struct address *address)
 	return error;
 }
 
-struct address listener_local_address(uint64_t instance)
-{
-	struct address address = { .local.sun_family = AF_UNIX };
-	char *name = address.local.sun_path + 1; /* abstract, so it leaves no file */
-
-	text_format(name, sizeof(address.local.sun_path) - 1, "haul-%016jx", (uintmax_t)instance);
-	address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
-	return address;
-}
-
 static int listener_check_guarded(const struct control *control, const struct address *address)
 {
 	char name[HAUL_ADDRESS_MAX];
@@ -156,7 +136,7 @@ static int listener_add_each(struct control *control, struct address *addresses,
 int listeners_add(struct control *control, struct address *addresses, size_t count)
 {
 	struct list *last = control->listeners.prev;
-	struct address local = listener_local_address(control->shared->instance);
+	struct address local = place_for_shm(control->shared->instance);
 	int error = 0;
 
 	for (size_t i = 0; i < count && !error; i++)
@@ -181,31 +161,6 @@ int listener_address(struct control *control, unsigned index, char text[HAUL_ADD
 		}
 	}
 	return fail(-ENOENT, "the engine listens at no more addresses");
-}
-
-uint8_t listeners_places(struct control *control, const struct conn *conn,
-			 struct place places[ADDRESSES_MAX])
-{
-	const struct address reached = conn_local_address(conn);
-	const bool loopback = address_is_loopback(&reached);
-	struct host_ip own[ADDRESSES_MAX];
-	const size_t own_count = loopback ? 0 : ip_list_host(own, COUNT_OF(own));
-	uint8_t count = 0;
-
-	list_for_each (listener, &control->listeners, struct listener, node) {
-		const struct address *at = &listener->address;
-
-		if (listener_is_local(listener))
-			continue;
-		if (!address_is_wildcard(at) && address_is_loopback(at) == loopback &&
-		    count < ADDRESSES_MAX)
-			places[count++] = (struct place){ address_ip(at), address_port(at) };
-		for (size_t i = 0;
-		     address_is_wildcard(at) && i < own_count && count < ADDRESSES_MAX; i++)
-			if (ip_is_v4(&own[i].ip) == (at->any.sa_family == AF_INET))
-				places[count++] = (struct place){ own[i].ip, address_port(at) };
-	}
-	return count;
 }
 
 void listeners_close(struct control *control)

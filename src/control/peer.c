@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/fence.h"
+#include "control/lane.h"
 
 #define KEEPALIVE_MIN (5 * MILLISECOND) /* as for the key, but a peer may ask for anything */
 #define NOISY_FAILURES 2                /* in a row; later ones are logged only for debugging */

@@ -1,5 +1,9 @@
 /* Which paths there are to a peer, and which of them work. On the control thread. */
+#include "control/rail.h"
+
 #include "base/error.h"
+#include "control/back_off.h"
+#include "control/lane.h"
 #include "control/pairing.h"
 #include "control/peer.h"
 
@@ -330,7 +334,8 @@ void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 		rail_log(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
 	}
 	peer->snapshot.rails[index].state = RAIL_DOWN;
-	rail->retry_at = control_back_off(peer->control, rail->failures++);
+	rail->retry_at = peer->control->now + back_off(rail->failures++);
+	control_sweep_by(peer->control, rail->retry_at);
 	rail_publish(peer);
 }
 

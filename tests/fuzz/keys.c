@@ -1,5 +1,5 @@
 /* Key files. A bad one leaves no secret behind, and a good one survives a round trip. */
-#include "control/auth.h"
+#include "control/keys.h"
 #include "fuzz.h"
 
 static void round_trip(const struct keys *keys)

@@ -1,0 +1,20 @@
+/* The handshake that opens a control connection. On the control thread. */
+#pragma once
+
+#include "control/conn.h"
+
+struct control;
+struct control_peer;
+
+/* Takes over a connection that a listener has accepted. */
+void handshake_accept(struct control *control, struct conn *conn);
+
+/*
+ * Connects to an address, where no instance but `only` will do, unless that is 0. If this succeeds,
+ * the handshake later calls control_peer_up(), control_peer_close() or dial_failed().
+ */
+int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only);
+
+/* Those of a dialling peer, or the inbound ones for NULL. */
+void handshakes_abandon(struct control *control, const struct control_peer *peer);
+void handshakes_sweep(struct control *control);

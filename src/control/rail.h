@@ -1,0 +1,43 @@
+/*
+ * A rail is one path to a peer: shared memory, TCP, or a pair of RDMA ports. What the workers need
+ * to know of it is in the session's snapshot, at the same index. On the control thread.
+ */
+#pragma once
+
+#include "control/control.h"
+
+struct control_peer;
+
+struct rail {
+	struct port local, remote; /* verbs only */
+	bool present;              /* its ports are there and up */
+	bool proved;               /* it has had a lane */
+	uint32_t failures;         /* in a row */
+	uint64_t retry_at;
+	char reason[HAUL_TEXT_MAX]; /* the first of those failures */
+};
+
+/* Says why this engine and the peer cannot use a transport, or returns NULL if they can. */
+const char *transport_obstacle(const struct control *control, const struct intro *theirs,
+			       enum haul_transport transport);
+
+/* Fails with -EPROTONOSUPPORT, and names every obstacle, if they can use no transport at all. */
+int transports_check(const struct control *control, const struct intro *theirs);
+
+/* As haul_peer_explain(). */
+void transport_explain(const struct control_peer *peer, enum haul_transport transport,
+		       char text[HAUL_TEXT_MAX]);
+
+/* Works out the rails from both sides' ports. `afresh` forgets their failures. */
+void rails_update(struct control_peer *peer, bool afresh);
+
+/* Returns the index of the rail on which the peer asks for a lane, or an error. */
+int rail_find(struct control_peer *peer, const struct lane_record *request);
+void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size);
+
+/* A lane has gone live on the rail, so the rail is up. */
+void rail_opened(struct control_peer *peer, unsigned index);
+
+/* Takes the rail down. It is tried again after a back-off. */
+void rail_failed(struct control_peer *peer, unsigned index, const char *why);
+void rails_sweep(struct control_peer *peer);
