@@ -241,8 +241,8 @@ static int peers_read_setting(struct control_peer *peer, struct request *request
 
 	if (error)
 		return error;
-	list_for_each (lane, &peer->lanes, struct control_lane, node) {
-		if (lane->worker_lane->rail != request->index || !lane->live || lane->stopped)
+	list_for_each (lane, &peer->lanes, struct control_lane, in_peer) {
+		if (lane->worker_lane->rail != request->index || lane->state != CONTROL_LANE_LIVE)
 			continue;
 		if (lane->io->ops->settings)
 			lane->io->ops->settings(lane->io, &settings);

@@ -17,6 +17,7 @@ libhaul_sources += \
 	src/control/keys.h \
 	src/control/lane.c \
 	src/control/lane.h \
+	src/control/lane_open.c \
 	src/control/listener.c \
 	src/control/listener.h \
 	src/control/pairing.c \
@@ -28,4 +29,6 @@ libhaul_sources += \
 	src/control/rail.c \
 	src/control/rail.h \
 	src/control/record.c \
-	src/control/record.h
+	src/control/record.h \
+	src/control/remotes.c \
+	src/control/remotes.h

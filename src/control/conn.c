@@ -32,6 +32,8 @@ static void conn_write_out(struct conn *conn)
 
 void conn_send(struct conn *conn, const struct record *record)
 {
+	if (!conn)
+		return;
 	uint8_t bytes[RECORD_HEADER + RECORD_MAX];
 	const size_t length = record_encode(bytes, record);
 	uint8_t *out = conn->out_length < UNSENT_MAX ? realloc(conn->out, conn->out_length + length)

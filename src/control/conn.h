@@ -31,7 +31,7 @@ struct conn {
 int conn_adopt(struct poller *poller, int fd, const struct address *remote, struct conn **conn);
 int conn_dial(struct poller *poller, const struct address *remote, struct conn **conn);
 
-/* A failure to send shows later, as failed(). */
+/* A failure to send shows later, as failed(). NULL, which a peer has while down, is ignored. */
 void conn_send(struct conn *conn, const struct record *record);
 
 /* NULL is ignored. */

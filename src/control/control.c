@@ -47,10 +47,13 @@ static void *control_run(void *arg)
 		const uint64_t tick_at = control_tick_transports(control);
 
 		poller_wait(&control->poller,
-			    clock_timeout_ms(clock_now(), MIN(tick_at, control->sweep_at)));
+			    clock_timeout_ms(clock_now(),
+					     MIN(tick_at, MIN(control->sweep_at,
+							      timers_next(&control->timers)))));
 		control->now = clock_now();
 		poller_dispatch(&control->poller, 0);
 		mailbox_deliver(&control->shared->control);
+		timers_expire(&control->timers, control->now);
 		if (control->now >= control->sweep_at)
 			control_sweep(control);
 	}
@@ -106,6 +109,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 	control->features = FEATURES_KNOWN;
 	control->now = clock_now();
 	control->sweep_at = NEVER;
+	timers_init(&control->timers);
 	list_init(&control->listeners);
 	list_init(&control->handshakes);
 	list_init(&control->peers);
@@ -208,6 +212,7 @@ void control_stop(struct control *control)
 	}
 	job_thread_fini(&control->resolver);
 	mailbox_deliver(&control->shared->control);
+	timers_expire(&control->timers, NEVER - 1);
 	control_sweep(control);
 	fences_free(control);
 }

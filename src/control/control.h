@@ -21,6 +21,7 @@ struct control {
 	pthread_t thread;
 	bool started, stopping;
 	uint64_t now, sweep_at;
+	struct timers timers;
 	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
 	struct host identity;

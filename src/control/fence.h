@@ -1,16 +1,39 @@
-/* Fences that other engines have yet to confirm. On the control thread. */
+/*
+ * A write that its lane has given up may still be on the wire. Only the target can make it
+ * harmless, by destroying its own end of the lane. So the worker closes the gate to that remote
+ * engine, and the control thread opens it when the target confirms that its end is gone.
+ *
+ * A fence names a lane by its random id. It belongs to the remote engine and not to a session, so
+ * it may go over any connection to that engine, now or later, any number of times. A target that
+ * does not know the lane has destroyed it, and confirms at once. On the control thread.
+ */
 #pragma once
 
-#include "control/lane.h"
+#include "control/conn.h"
+#include "control/control.h"
 
-/* The one for an instance, kept while it has `peers` or `lines`. NULL if memory is short. */
-struct remote_engine *remote_engine_find(struct control *control, uint64_t instance);
-void remote_engine_tidy(struct remote_engine *remote);
+/* A fence that has been asked for, and not yet confirmed. */
+struct fence {
+	struct list in_control, in_remote;
+	struct remote_engine *remote;
+	uint64_t lane_id;
+	bool path; /* this and `why` are repeated in each LANE_GONE */
+	char why[HAUL_TEXT_MAX];
+};
 
-/* Ends a line whose lane is destroyed: tells the other end, and frees it or awaits its fence. */
-void fence_or_free(struct control *control, struct control_lane *lane, bool fence);
-void fences_receive(struct control_peer *peer, const struct lane_record *gone);
+/*
+ * Asks for a fence on a lane whose worker has closed the gate. It cannot fail, because the caller
+ * brings the memory: `fence` is from malloc(), and is freed once it is confirmed.
+ */
+void fence_ask(struct control *control, struct fence *fence, struct remote_engine *remote,
+	       const struct lane_record *gone);
 
-/* Asks again for all that the peer's instance has not confirmed. */
-void fences_resend(struct control_peer *peer);
+/* The remote engine has destroyed its end of a lane. There need not be a fence on that lane. */
+void fence_confirm(struct control *control, struct remote_engine *remote, uint64_t lane_id);
+
+/* Undoes one closing of the gate. The gate opens when every closing is undone. */
+void fence_release_gate(struct control *control, struct remote_engine *remote);
+
+/* Asks again, over a new connection, for all that the remote engine has not confirmed. */
+void fences_resend(struct remote_engine *remote, struct conn *conn);
 void fences_free(struct control *control);

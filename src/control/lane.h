@@ -1,41 +1,113 @@
-/* The control thread's side of a lane. */
+/*
+ * The control thread's side of a lane. The control thread creates, connects and destroys a lane,
+ * and its worker uses it in between. lane_open.c takes a lane as far as LIVE, and lane.c ends it.
+ *
+ * A lane always ends the same way, whatever went wrong and whoever noticed. Its worker is told to
+ * stop it, the worker answers with NEWS_GONE, and only then is the lane destroyed.
+ */
 #pragma once
 
 #include "control/conn.h"
 #include "control/control.h"
 #include "worker/path/lane.h"
 
-struct control_lane {
-	struct list node; /* among its peer's; then, if it needs one, among the fences */
-	struct control_peer *peer;
-	struct remote_engine *remote;
-	struct worker_lane *worker_lane;
-	struct lane *io;
-	struct lane_spec spec;
-	struct endpoint theirs;
-	struct conn *joining;  /* a stream's socket, while this end dials it */
-	int socket;            /* or once it has come, until the other end's endpoint has */
-	uint64_t deadline;     /* for opening */
-	bool announced;        /* the other end may know of it */
-	bool made, connecting; /* the other end is; this end has begun to */
-	bool attached, attached_there, live;
-	bool stopped, gone;     /* its worker has been told; has let go */
-	bool gone_there, asked; /* the other end has gone; and wants to hear that this one has */
-	bool lost;              /* the transport said so first */
-	bool path;
-	char why[HAUL_TEXT_MAX];
+enum control_lane_state {
+	/* A worker or the peer has asked for the lane, and this end is being created. */
+	CONTROL_LANE_NEW,
+	/* This end has sent LANE, and waits for the peer to create the other end. */
+	CONTROL_LANE_REQUESTED,
+	/* Both ends of a stream lane exist, and this end waits for the socket between them. */
+	CONTROL_LANE_JOINING,
+	/* The transport is connecting this end to the other. */
+	CONTROL_LANE_CONNECTING,
+	/* This end is connected, and its worker has been told to attach it. */
+	CONTROL_LANE_ATTACHING,
+	/* The worker has attached this end, and the peer has been told. It has yet to say the same.
+	 */
+	CONTROL_LANE_ATTACHED,
+	/* Both ends are attached, and the worker may post. */
+	CONTROL_LANE_LIVE,
+	/* The worker has been told to stop the lane, and may still be using it. */
+	CONTROL_LANE_STOPPING,
+	/* The worker has let go. The lane is destroyed once the peer cannot reach memory through
+	 * it. */
+	CONTROL_LANE_DETACHED
 };
 
-void control_lanes_init(struct control *control);
-void control_lanes_receive(struct control_peer *peer, const struct record *record);
-struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id);
+/* What is known of the peer's end. It only moves down this list, and may skip steps. */
+enum far_end {
+	/* The peer has not been told of the lane. */
+	FAR_END_UNAWARE,
+	/* The peer has asked for the lane, or has been asked. */
+	FAR_END_OPENING,
+	/* The peer has sent LANE_ATTACHED. */
+	FAR_END_ATTACHED,
+	/* The peer has destroyed its end. */
+	FAR_END_GONE,
+	/* The peer has destroyed its end, and posts nothing until it hears that this end is gone
+	 * too. */
+	FAR_END_FENCING
+};
 
-/* Takes the connection of a stream lane, by its token. */
+struct control_lane {
+	enum control_lane_state state;
+	enum far_end far_end;
+	struct list in_peer, in_remote;
+	struct control_peer *peer;
+	struct worker_lane *worker_lane;
+	struct lane *io; /* the transport's lane, or NULL if it could not be created */
+	struct lane_spec spec;
+	struct timer timer;  /* connect_timeout until LIVE, and the next look while DETACHED */
+	struct fence *fence; /* allocated in advance, because asking for a fence must not fail */
+
+	/* These are used only before CONNECTING. */
+	struct endpoint theirs;
+	struct conn *joining; /* a stream's socket, while this end dials it */
+	int socket;           /* one that the peer dialled before its LANE_MADE arrived, or -1 */
+
+	/* With the worker's report, this decides whether the lane's end counts against its rail. */
+	struct {
+		bool was_live;
+		bool lost;               /* the transport reported it lost before it was stopped */
+		bool blamed;             /* it has been counted against the rail */
+		char why[HAUL_TEXT_MAX]; /* the reason for that, which the peer is told too */
+	} history;
+};
+
+static inline bool control_lane_is_ending(const struct control_lane *lane)
+{
+	return lane->state == CONTROL_LANE_STOPPING || lane->state == CONTROL_LANE_DETACHED;
+}
+
+/* ---- lane_open.c ---- */
+
+/* Installs the handlers for what workers and transports say about lanes. */
+void control_lanes_init(struct control *control);
+
+/* Handles a record from the peer, if it is about a lane, and ignores it otherwise. */
+void control_lanes_receive(struct control_peer *peer, const struct record *record);
+
+/* Takes a connection that began with JOIN. It becomes the socket of its lane, or is closed. */
 void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join);
 
-/* Tells its worker to stop it. */
-void control_lane_stop(struct control_lane *lane);
+/* ---- lane.c ---- */
 
-/* Stops those that are on a rail, or on any for RAILS_MAX. */
-void control_lanes_stop(struct control_peer *peer, unsigned rail);
-void control_lanes_sweep(struct control_peer *peer);
+/* Returns NULL if memory is short. Otherwise the lane frees `worker_lane` when it ends. */
+struct control_lane *control_lane_new(struct control_peer *peer, struct worker_lane *worker_lane);
+struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id);
+void control_lane_set_state(struct control_lane *lane, enum control_lane_state state);
+
+/* Stops the peer's lanes on the rails that have a bit in `rails`. */
+void control_lanes_stop(struct control_peer *peer, uint32_t rails);
+
+/* Stops a lane that cannot be opened, and blames its rail. The reason is in error_text(). */
+void control_lane_fail(struct control_lane *lane);
+
+/* The transport has lost a lane that it had connected. */
+void control_lane_lost(struct control_lane *lane, const char *why);
+
+/* The worker has sent NEWS_GONE. This may free the lane. */
+void control_lane_detached(struct control_lane *lane);
+
+/* The peer has sent LANE_GONE, about a lane that may or may not still exist here. */
+void control_lane_gone_there(struct control_peer *peer, const struct lane_record *gone);

@@ -5,20 +5,10 @@
 #include "base/thread.h"
 #include "control/fence.h"
 #include "control/lane.h"
+#include "control/remotes.h"
 
 #define KEEPALIVE_MIN (5 * MILLISECOND) /* as for the key, but a peer may ask for anything */
 #define NOISY_FAILURES 2                /* in a row; later ones are logged only for debugging */
-
-void control_peer_publish(struct control_peer *peer)
-{
-	session_publish(peer->session, &peer->snapshot);
-}
-
-void control_peer_send(struct control_peer *peer, const struct record *record)
-{
-	if (peer->conn)
-		conn_send(peer->conn, record);
-}
 
 static void control_peer_announce(struct control_peer *peer, enum haul_kind kind)
 {
@@ -41,8 +31,9 @@ static void control_peer_disconnect(struct control_peer *peer)
 {
 	conn_close(peer->conn);
 	peer->conn = NULL;
-	control_peer_publish(peer); /* first, or the workers would ask for new lanes */
-	control_lanes_stop(peer, RAILS_MAX);
+	session_publish(peer->session,
+			&peer->snapshot); /* first, or the workers would ask for new lanes */
+	control_lanes_stop(peer, UINT32_MAX);
 }
 
 void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why)
@@ -81,7 +72,7 @@ void control_peer_close(struct control_peer *peer, int error, const char *why)
 		return;
 	text_format(farewell.farewell.why, HAUL_TEXT_MAX, "the peer closed %s",
 		    peer->control->shared->closing ? "its engine" : "the session");
-	control_peer_send(peer, &farewell);
+	conn_send(peer->conn, &farewell);
 	control_peer_set_state(peer, HAUL_PEER_CLOSED, error, why);
 	control_peer_disconnect(peer);
 	if (peer->snapshot.dialled)
@@ -91,6 +82,11 @@ void control_peer_close(struct control_peer *peer, int error, const char *why)
 }
 
 /* ---- While it is up ---- */
+
+static void control_peer_update_rails(struct control_peer *peer, bool afresh)
+{
+	control_lanes_stop(peer, rails_update(peer, afresh));
+}
 
 static void control_peer_received(struct conn *conn, const struct record *record)
 {
@@ -104,7 +100,7 @@ static void control_peer_received(struct conn *conn, const struct record *record
 		control_peer_lose(peer, farewell->error, farewell->why, false);
 	} else if (record->type == RECORD_PORTS) {
 		peer->theirs.ports = record->ports;
-		rails_update(peer, false);
+		control_peer_update_rails(peer, false);
 	} else {
 		control_lanes_receive(peer, record);
 	}
@@ -119,13 +115,12 @@ static void control_peer_set_remote(struct control_peer *peer, struct remote_eng
 {
 	struct remote_engine *old = peer->snapshot.remote;
 
+	list_remove(&peer->in_remote);
 	if (remote)
-		remote->peers++;
+		list_append(&remote->peers, &peer->in_remote);
 	peer->snapshot.remote = remote;
-	if (old) {
-		old->peers--;
-		remote_engine_tidy(old);
-	}
+	if (old)
+		remotes_drop_if_unused(old);
 }
 
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
@@ -140,7 +135,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 
 	if (!fresh && theirs->instance != snapshot->remote->instance)
 		return fail(-EPROTO, "another engine claims the session");
-	struct remote_engine *remote = remote_engine_find(control, theirs->instance);
+	struct remote_engine *remote = remotes_find_or_add(control, theirs->instance);
 
 	if (!remote)
 		return fail(-ENOMEM, "out of memory for a peer");
@@ -163,10 +158,10 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		snapshot->credits = (uint32_t)MIN(theirs->credits, control->shared->config.credits);
 	}
 	control_peer_set_state(peer, HAUL_PEER_UP, 0, "");
-	rails_update(peer, true);
-	fences_resend(peer);
+	control_peer_update_rails(peer, true);
+	fences_resend(remote, conn);
 	/* They may have changed since the intro. */
-	control_peer_send(peer, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
 	log_line(&control->shared->log, HAUL_LOG_INFO, "peer %s is up%s, by %s", peer->address,
 		 restarted ? " after a restart" : "",
 		 haul_transport_name(snapshot_transport(snapshot)));
@@ -201,9 +196,9 @@ void control_peers_ports_changed(struct control *control)
 					  "the port of its control connection is down", true);
 		if (!peer->conn)
 			continue;
-		control_peer_send(
-			peer, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
-		rails_update(peer, false);
+		conn_send(peer->conn,
+			  &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+		control_peer_update_rails(peer, false);
 	}
 }
 
@@ -222,7 +217,7 @@ static void control_peer_keep_alive(struct control_peer *peer)
 	if (control->now - peer->heard_at >= patience) {
 		control_peer_lose(peer, -ETIMEDOUT, "it has stopped answering keepalives", true);
 	} else if (control_is_due(control, peer->ping_at)) {
-		control_peer_send(peer, &(struct record){ .type = RECORD_PING });
+		conn_send(peer->conn, &(struct record){ .type = RECORD_PING });
 		peer->ping_at = round_up(control->now + 1, interval);
 		control_sweep_by(control, peer->ping_at);
 	}
@@ -263,6 +258,7 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 	peer->control = control;
 	peer->snapshot.dialled = dialled;
 	peer->session->control_data = peer;
+	list_init(&peer->in_remote);
 	list_init(&peer->lanes);
 	list_append(&control->peers, &peer->node);
 	*out = peer;
@@ -307,7 +303,7 @@ static void control_peer_wind_down(struct control_peer *peer)
 		if (!peer->snapshot.dialled && session_forget(peer->session))
 			peer->released = true;
 		peer->snapshot.settled = true;
-		control_peer_publish(peer);
+		session_publish(peer->session, &peer->snapshot);
 		control_peer_announce(peer, HAUL_GOT_PEER_CLOSED);
 	}
 	if (!peer->released || peer->dial.resolving)
@@ -322,7 +318,6 @@ static void control_peer_wind_down(struct control_peer *peer)
 void control_peers_sweep(struct control *control)
 {
 	list_for_each (peer, &control->peers, struct control_peer, node) {
-		control_lanes_sweep(peer);
 		if (peer->snapshot.state == HAUL_PEER_CLOSED) {
 			control_peer_wind_down(peer);
 		} else if (peer->conn) {

@@ -9,7 +9,7 @@
 #include "control/rail.h"
 
 struct control_peer {
-	struct list node;
+	struct list node, in_remote;
 	struct control *control;
 	struct session *session;
 	struct session_snapshot snapshot; /* with each rail's transport and state */
@@ -38,10 +38,5 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why);
 void control_peer_close(struct control_peer *peer, int error, const char *why);
 
-/* Shows the workers its view. */
-void control_peer_publish(struct control_peer *peer);
-
-/* Sends a record if it is up. */
-void control_peer_send(struct control_peer *peer, const struct record *record);
 void control_peers_sweep(struct control *control);
 void control_peers_ports_changed(struct control *control);

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "control/back_off.h"
-#include "control/lane.h"
 #include "control/pairing.h"
 #include "control/peer.h"
 
@@ -122,20 +121,12 @@ static void rail_publish(struct control_peer *peer)
 			why = rail_trouble(peer, transport);
 	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s%s",
 		    *why ? "no rail is up: " : "", why);
-	control_peer_publish(peer);
+	session_publish(peer->session, &peer->snapshot);
 }
 
 static bool rail_same_port(const struct port *a, const struct port *b)
 {
 	return a->number == b->number && !strcmp(a->device, b->device);
-}
-
-static bool rail_has_lanes(const struct control_peer *peer, unsigned index)
-{
-	list_for_each (lane, &peer->lanes, struct control_lane, node)
-		if (lane->worker_lane->rail == index)
-			return true;
-	return false;
 }
 
 /* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
@@ -145,7 +136,7 @@ static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 		return peer->snapshot.rail_count++;
 	for (unsigned index = 0; index < RAILS_MAX; index++)
 		if (!(wanted >> index & 1) && !peer->rails[index].present &&
-		    !rail_has_lanes(peer, index))
+		    !peer->rails[index].lane_count)
 			return index;
 	return RAILS_MAX;
 }
@@ -222,7 +213,8 @@ static bool rail_renew_port(struct port *copy, const struct ports *ports, bool *
 	return false;
 }
 
-static void rail_update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
+/* Returns whether the rail's lanes must stop, because it is absent or has a different port. */
+static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
 {
 	struct rail *rail = &peer->rails[index];
 	struct rail_snapshot *snapshot = &peer->snapshot.rails[index];
@@ -242,8 +234,6 @@ static void rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		else if (rail->proved && !afresh)
 			absence = NULL;
 	}
-	if (absence || replaced)
-		control_lanes_stop(peer, index);
 	if (absence) {
 		snapshot->state = RAIL_DOWN;
 		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
@@ -255,15 +245,19 @@ static void rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 			    "it has not been tried since its ports came up");
 	}
 	rail->present = !absence;
+	return absence || replaced;
 }
 
-void rails_update(struct control_peer *peer, bool afresh)
+uint32_t rails_update(struct control_peer *peer, bool afresh)
 {
 	const uint32_t wanted = rail_want_all(peer);
+	uint32_t lost = 0;
 
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++)
-		rail_update(peer, index, wanted >> index & 1, afresh);
+		if (rail_update(peer, index, wanted >> index & 1, afresh))
+			lost |= 1U << index;
 	rail_publish(peer);
+	return lost;
 }
 
 static const struct port *rail_port_named(const struct ports *ports, const struct port_name *name)
@@ -294,7 +288,8 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	if (index == RAILS_MAX)
 		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);
 	if (!peer->rails[index].present) {
-		rail_update(peer, index, true, false);
+		/* The lanes that it had were stopped when it became absent. */
+		(void)rail_update(peer, index, true, false);
 		rail_publish(peer);
 	}
 	return (int)index;

@@ -13,6 +13,7 @@ struct rail {
 	bool present;              /* its ports are there and up */
 	bool proved;               /* it has had a lane */
 	uint32_t failures;         /* in a row */
+	uint32_t lane_count;
 	uint64_t retry_at;
 	char reason[HAUL_TEXT_MAX]; /* the first of those failures */
 };
@@ -28,8 +29,11 @@ int transports_check(const struct control *control, const struct intro *theirs);
 void transport_explain(const struct control_peer *peer, enum haul_transport transport,
 		       char text[HAUL_TEXT_MAX]);
 
-/* Works out the rails from both sides' ports. `afresh` forgets their failures. */
-void rails_update(struct control_peer *peer, bool afresh);
+/*
+ * Works out the rails from both sides' ports. `afresh` is for a new connection, and forgets their
+ * failures. Returns a bit for each rail whose lanes the caller must stop.
+ */
+uint32_t rails_update(struct control_peer *peer, bool afresh);
 
 /* Returns the index of the rail on which the peer asks for a lane, or an error. */
 int rail_find(struct control_peer *peer, const struct lane_record *request);

@@ -1,0 +1,329 @@
+/*
+ * Takes a lane from the request for it to LIVE. Either end may ask for one:
+ *
+ *   the end that asks                       the other end
+ *   create             --- LANE -------->   create
+ *                      <-- LANE_MADE ----
+ *   connect                                 connect
+ *   attach             <- LANE_ATTACHED ->  attach
+ *
+ * A stream lane needs a socket before it can connect. The session's dialler opens that, whichever
+ * end asked, and sends JOIN on it with the lane's token. On the control thread.
+ */
+#include "base/error.h"
+#include "base/thread.h"
+#include "control/auth.h"
+#include "control/lane.h"
+#include "control/peer.h"
+#include "control/places.h"
+
+#define LANES_MAX 4096 /* with one peer */
+
+/* ---- Attaching ---- */
+
+static void control_lane_go_if_both_attached(struct control_lane *lane)
+{
+	if (lane->state != CONTROL_LANE_ATTACHED || lane->far_end != FAR_END_ATTACHED)
+		return;
+	control_lane_set_state(lane, CONTROL_LANE_LIVE);
+	timer_stop(&lane->timer);
+	lane->history.was_live = true;
+	rail_opened(lane->peer, lane->worker_lane->rail);
+	worker_lane_tell(lane->worker_lane, NEWS_GO);
+}
+
+static void control_lane_on_attached(struct control_lane *lane)
+{
+	if (control_lane_is_ending(lane))
+		return;
+	control_lane_set_state(lane, CONTROL_LANE_ATTACHED);
+	conn_send(lane->peer->conn,
+		  &(struct record){ .type = RECORD_LANE_ATTACHED, .lane.id = lane->spec.id });
+	control_lane_go_if_both_attached(lane);
+}
+
+/* ---- Connecting ---- */
+
+static void control_lane_on_opened(struct transport_host *host, struct lane *io, int error)
+{
+	struct control_lane *lane = io->control_data;
+
+	(void)host;
+	if (error) {
+		control_lane_fail(lane);
+	} else if (!control_lane_is_ending(lane)) {
+		control_lane_set_state(lane, CONTROL_LANE_ATTACHING);
+		lane->worker_lane->opened = io;
+		worker_lane_tell(lane->worker_lane, NEWS_OPENED);
+	}
+}
+
+static void control_lane_on_lost(struct transport_host *host, struct lane *io, const char *why)
+{
+	(void)host;
+	control_lane_lost(io->control_data, why);
+}
+
+/* The transport takes over the socket, even if it fails. */
+static void control_lane_connect(struct control_lane *lane)
+{
+	const int socket = lane->socket;
+
+	control_lane_set_state(lane, CONTROL_LANE_CONNECTING);
+	lane->socket = -1;
+	const int result = lane->io->ops->connect(lane->io, &lane->theirs, socket);
+
+	if (result)
+		control_lane_on_opened(&lane->peer->control->host, lane->io, MIN(result, 0));
+}
+
+static void control_lane_joined(struct conn *conn)
+{
+	struct control_lane *lane = conn->owner;
+
+	lane->joining = NULL;
+	lane->socket = conn_release(conn);
+	control_lane_connect(lane);
+}
+
+static void control_lane_join_failed(struct conn *conn, int error)
+{
+	(void)error;
+	control_lane_fail(conn->owner);
+}
+
+static void control_lane_dial_socket(struct control_lane *lane)
+{
+	static const struct conn_user user = { .failed = control_lane_join_failed,
+					       .connected = control_lane_joined };
+	struct control_peer *peer = lane->peer;
+	const struct address address = lane->worker_lane->transport == HAUL_TRANSPORT_SHM
+					       ? place_for_shm(peer->theirs.instance)
+					       : peer->conn->remote;
+	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
+
+	if (conn_dial(&peer->control->poller, &address, &lane->joining)) {
+		control_lane_fail(lane);
+		return;
+	}
+	lane->joining->user = &user;
+	lane->joining->owner = lane;
+	memcpy(join.lane.token, lane->spec.token, TOKEN_SIZE);
+	conn_send(lane->joining, &join);
+}
+
+static void control_lane_both_made(struct control_lane *lane, const struct endpoint *theirs)
+{
+	lane->theirs = *theirs;
+	if (lane->worker_lane->transport == HAUL_TRANSPORT_VERBS || lane->socket >= 0) {
+		control_lane_connect(lane);
+		return;
+	}
+	control_lane_set_state(lane, CONTROL_LANE_JOINING);
+	if (lane->spec.dials)
+		control_lane_dial_socket(lane);
+}
+
+/* JOIN comes on a socket of its own, so it may overtake LANE_MADE. */
+static bool control_lane_admits(const struct control_lane *lane, const struct conn *conn,
+				const struct lane_record *join)
+{
+	const bool local = conn->remote.any.sa_family == AF_UNIX;
+
+	return (lane->state == CONTROL_LANE_REQUESTED || lane->state == CONTROL_LANE_JOINING) &&
+	       !lane->spec.dials && lane->socket < 0 &&
+	       lane->worker_lane->transport == (local ? HAUL_TRANSPORT_SHM : HAUL_TRANSPORT_TCP) &&
+	       auth_equal(lane->spec.token, join->token, TOKEN_SIZE);
+}
+
+void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join)
+{
+	list_for_each (peer, &control->peers, struct control_peer, node) {
+		struct control_lane *lane = control_lane_find(peer, join->id);
+
+		if (!lane || !control_lane_admits(lane, conn, join))
+			continue;
+		lane->socket = conn_release(conn);
+		if (lane->state == CONTROL_LANE_JOINING)
+			control_lane_connect(lane);
+		return;
+	}
+	conn_close(conn);
+}
+
+/* ---- Creating ---- */
+
+/* Has the transport create this end. `asker` says whether this end asked for the lane. */
+static int control_lane_create(struct control_lane *lane, bool asker, struct endpoint *ours)
+{
+	const enum haul_transport kind = lane->worker_lane->transport;
+	struct transport *transport = lane->peer->control->shared->transports[kind];
+
+	if (lane->peer->lane_count > LANES_MAX)
+		return fail(-ENOSPC, "the peer has its limit of %d lanes", LANES_MAX);
+	lane->spec.dials = kind == HAUL_TRANSPORT_VERBS ? asker : lane->peer->snapshot.dialled;
+	const int error = transport->ops->create(transport, &lane->spec, &lane->io, ours);
+
+	if (!error)
+		lane->io->control_data = lane;
+	return error;
+}
+
+static struct port_name control_lane_port_name(const struct port *port)
+{
+	return (struct port_name){ port->slot, port->number, port->epoch };
+}
+
+static void control_lane_ask(struct control_lane *lane)
+{
+	struct record record = {
+		.type = RECORD_LANE,
+		.lane = { .transport = (uint8_t)lane->worker_lane->transport,
+			  .from_worker = lane->spec.worker,
+			  .to_worker = lane->worker_lane->remote_worker,
+			  .from_port = control_lane_port_name(&lane->spec.local),
+			  .to_port = control_lane_port_name(&lane->spec.remote) },
+	};
+
+	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
+	    random_fill(lane->spec.token, TOKEN_SIZE) ||
+	    control_lane_create(lane, true, &record.lane.endpoint)) {
+		control_lane_fail(lane);
+		return;
+	}
+	record.lane.id = lane->spec.id;
+	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
+	conn_send(lane->peer->conn, &record);
+	lane->far_end = FAR_END_OPENING;
+	control_lane_set_state(lane, CONTROL_LANE_REQUESTED);
+}
+
+/* A worker asks on the strength of its copy of the snapshot, which may be out of date. */
+static bool control_lane_may_be_asked_for(const struct control_peer *peer,
+					  const struct worker_lane *wanted)
+{
+	const struct rail_snapshot *rail = &peer->snapshot.rails[wanted->rail];
+
+	return peer->conn && peer->snapshot.wire_id == wanted->wire_id &&
+	       peer->snapshot.remote == wanted->remote && rail->state != RAIL_DOWN &&
+	       rail->transport == wanted->transport;
+}
+
+/* A worker that is refused asks again once it has seen a newer snapshot. */
+static void control_lane_on_wanted(struct worker_lane *worker_lane)
+{
+	struct control_peer *peer = worker_lane->session->control_data;
+
+	if (!peer || !control_lane_may_be_asked_for(peer, worker_lane)) {
+		worker_lane_tell(worker_lane, NEWS_STOP);
+	} else if (control_lane_new(peer, worker_lane)) {
+		control_lane_ask(worker_lane->control_data);
+	} else {
+		rail_failed(peer, worker_lane->rail, "out of memory for a lane");
+		worker_lane_tell(worker_lane, NEWS_STOP);
+	}
+}
+
+/* Checks the peer's request, and makes a lane for it. After NULL, error_text() has the reason. */
+static struct control_lane *control_lane_for(struct control_peer *peer,
+					     const struct lane_record *request)
+{
+	if (request->to_worker >= peer->control->shared->config.workers ||
+	    request->from_worker >= peer->snapshot.workers || peer->lane_count >= LANES_MAX) {
+		fail(-EPROTO, "there is no such worker, or there are %d lanes already", LANES_MAX);
+		return NULL;
+	}
+	const int rail = rail_find(peer, request);
+
+	if (rail < 0)
+		return NULL;
+	struct worker_lane *worker_lane =
+		worker_lane_new(peer->session, &peer->snapshot, request->to_worker,
+				request->from_worker, (unsigned)rail);
+	struct control_lane *lane = worker_lane ? control_lane_new(peer, worker_lane) : NULL;
+
+	if (!lane)
+		fail(-ENOMEM, "out of memory for a lane");
+	if (worker_lane && !lane)
+		worker_lane_free(worker_lane);
+	return lane;
+}
+
+static void control_lane_on_asked(struct control_peer *peer, const struct lane_record *request)
+{
+	struct record answer = { .type = RECORD_LANE_MADE, .lane.id = request->id };
+	struct control_lane *lane = control_lane_for(peer, request);
+
+	if (!lane) {
+		answer.type = RECORD_LANE_GONE;
+		answer.lane.path = true;
+		text_format(answer.lane.why, sizeof(answer.lane.why), "%s", error_text());
+		conn_send(peer->conn, &answer);
+		return;
+	}
+	lane->far_end = FAR_END_OPENING;
+	lane->spec.id = request->id;
+	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
+	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
+	if (control_lane_create(lane, false, &answer.lane.endpoint)) {
+		control_lane_fail(lane);
+		return;
+	}
+	conn_send(peer->conn, &answer);
+	control_lane_both_made(lane, &request->endpoint);
+}
+
+/* ---- What the peer and the workers say ---- */
+
+/* A record that does not fit its lane's state is late or wrong. Either way it is ignored. */
+void control_lanes_receive(struct control_peer *peer, const struct record *record)
+{
+	struct control_lane *lane;
+
+	switch (record->type) {
+	case RECORD_LANE:
+		if (!control_lane_find(peer, record->lane.id))
+			control_lane_on_asked(peer, &record->lane);
+		break;
+	case RECORD_LANE_MADE:
+		lane = control_lane_find(peer, record->lane.id);
+		if (lane && lane->state == CONTROL_LANE_REQUESTED)
+			control_lane_both_made(lane, &record->lane.endpoint);
+		break;
+	case RECORD_LANE_ATTACHED:
+		lane = control_lane_find(peer, record->lane.id);
+		if (lane && lane->far_end == FAR_END_OPENING) {
+			lane->far_end = FAR_END_ATTACHED;
+			control_lane_go_if_both_attached(lane);
+		}
+		break;
+	case RECORD_LANE_GONE:
+		control_lane_gone_there(peer, &record->lane);
+		break;
+	default:
+		break;
+	}
+}
+
+/* One mail may carry several pieces of news. NEWS_GONE is the last, and makes the others moot. */
+static void control_lane_on_news(struct mail *mail, uint32_t news)
+{
+	struct worker_lane *worker_lane = container_of(mail, struct worker_lane, to_control);
+	struct control_lane *lane = worker_lane->control_data;
+
+	if (news & NEWS_GONE && lane)
+		control_lane_detached(lane);
+	else if (news & NEWS_GONE)
+		worker_lane_free(worker_lane);
+	else if (news & NEWS_ATTACHED)
+		control_lane_on_attached(lane);
+	else if (news & NEWS_WANTED)
+		control_lane_on_wanted(worker_lane);
+}
+
+void control_lanes_init(struct control *control)
+{
+	control->shared->lane_news = control_lane_on_news;
+	control->host.opened = control_lane_on_opened;
+	control->host.lost = control_lane_on_lost;
+}
