@@ -15,14 +15,6 @@
 #include "control/peer.h"
 #include "worker/core/worker.h"
 
-static void control_sweep(struct control *control)
-{
-	control->sweep_at = NEVER;
-	listeners_sweep(control);
-	handshakes_sweep(control);
-	control_peers_sweep(control);
-}
-
 static uint64_t control_tick_transports(struct control *control)
 {
 	uint64_t next = NEVER;
@@ -45,17 +37,13 @@ static void *control_run(void *arg)
 
 	while (!control->stopping) {
 		const uint64_t tick_at = control_tick_transports(control);
+		const uint64_t wake_at = MIN(tick_at, timers_next(&control->timers));
 
-		poller_wait(&control->poller,
-			    clock_timeout_ms(clock_now(),
-					     MIN(tick_at, MIN(control->sweep_at,
-							      timers_next(&control->timers)))));
+		poller_wait(&control->poller, clock_timeout_ms(clock_now(), wake_at));
 		control->now = clock_now();
 		poller_dispatch(&control->poller, 0);
 		mailbox_deliver(&control->shared->control);
 		timers_expire(&control->timers, control->now);
-		if (control->now >= control->sweep_at)
-			control_sweep(control);
 	}
 	return NULL;
 }
@@ -108,7 +96,6 @@ int control_init(struct control *control, struct engine_shared *shared)
 		control->host.workers[i] = &shared->workers[i]->poller;
 	control->features = FEATURES_KNOWN;
 	control->now = clock_now();
-	control->sweep_at = NEVER;
 	timers_init(&control->timers);
 	list_init(&control->listeners);
 	list_init(&control->handshakes);
@@ -183,7 +170,7 @@ static int control_close_all(struct control *control, void *arg)
 	(void)arg;
 	control->shared->closing = true;
 	listeners_close(control);
-	handshakes_abandon(control, NULL);
+	handshakes_close(control);
 	list_for_each (peer, &control->peers, struct control_peer, node) {
 		session_close(peer->session, "the engine was closed");
 		control_peer_close(peer, -ECANCELED, "the engine was closed");
@@ -212,8 +199,9 @@ void control_stop(struct control *control)
 	}
 	job_thread_fini(&control->resolver);
 	mailbox_deliver(&control->shared->control);
+	/* The first pass destroys the last lanes. That sets their peers' timers for the second. */
 	timers_expire(&control->timers, NEVER - 1);
-	control_sweep(control);
+	timers_expire(&control->timers, NEVER - 1);
 	fences_free(control);
 }
 

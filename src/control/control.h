@@ -20,7 +20,7 @@ struct control {
 	struct poller poller;
 	pthread_t thread;
 	bool started, stopping;
-	uint64_t now, sweep_at;
+	uint64_t now;
 	struct timers timers;
 	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
@@ -52,16 +52,3 @@ void control_close(struct control *control);
 /* Ends the thread, and frees the sessions. Call it once the workers have stopped. */
 void control_stop(struct control *control);
 void control_fini(struct control *control);
-
-static inline void control_sweep_by(struct control *control, uint64_t when)
-{
-	control->sweep_at = MIN(control->sweep_at, when);
-}
-
-/* Whether a time has come. If not, there will be a sweep by then. */
-static inline bool control_is_due(struct control *control, uint64_t when)
-{
-	if (when > control->now)
-		control_sweep_by(control, when);
-	return when <= control->now;
-}

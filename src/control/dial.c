@@ -14,10 +14,11 @@
 
 static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 {
+	struct control *control = peer->control;
+
 	peer->dial.failures = failures;
-	peer->dial.retry_at =
-		failures ? peer->control->now + back_off(failures - 1) : peer->control->now;
-	control_sweep_by(peer->control, peer->dial.retry_at);
+	timer_set(&control->timers, &peer->dial.timer,
+		  control->now + (failures ? back_off(failures - 1) : 0));
 }
 
 static void dial_note_failure(struct dial *dial, int error, bool refused)
@@ -108,18 +109,16 @@ static void dial_resolved(struct mail *mail, uint32_t bits)
 	(void)bits;
 	peer->dial.resolving = false;
 	if (peer->snapshot.state == HAUL_PEER_CLOSED)
-		control_sweep_by(peer->control, 0);
+		control_peer_wind_down_soon(peer);
 	else
 		dial_try_next(peer);
 }
 
-void dial_sweep(struct control_peer *peer)
+static void dial_start_round(struct timer *timer)
 {
+	struct control_peer *peer = container_of(timer, struct control_peer, dial.timer);
 	struct dial *dial = &peer->dial;
 
-	if (!control_is_due(peer->control, dial->retry_at))
-		return;
-	dial->retry_at = NEVER;
 	dial->tried = 0;
 	dial->error = 0;
 	dial_resolve(dial, false);
@@ -147,6 +146,7 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 	struct dial *dial = &peer->dial;
 
 	dial->where = *where;
+	timer_init(&dial->timer, dial_start_round);
 	mail_init(&dial->resolve.done, dial_resolved);
 	list_init(&dial->resolve.node);
 	dial->resolve.reply_to = &peer->control->shared->control;
@@ -156,7 +156,9 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 
 void dial_abandon(struct control_peer *peer)
 {
-	handshakes_abandon(peer->control, peer);
+	timer_stop(&peer->dial.timer);
+	if (peer->dial.handshake)
+		handshake_end(peer->dial.handshake);
 	if (peer->dial.resolving &&
 	    job_thread_withdraw(&peer->control->resolver, &peer->dial.resolve))
 		peer->dial.resolving = false;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "base/job.h"
+#include "base/timer.h"
 #include "control/record.h"
 
 struct control_peer;
+struct handshake;
 
 /* What only the side that called haul_connect() has. */
 struct dial {
@@ -13,7 +15,8 @@ struct dial {
 	int found_count;                     /* or an error, in `cause` */
 	uint32_t first, tried, at; /* of found[] and then the acceptor's places, in this round */
 	uint32_t failures;         /* rounds, and connections that did not last */
-	uint64_t retry_at;
+	struct timer timer;
+	struct handshake *handshake;
 	bool resolving;
 	struct job resolve;
 	int error; /* the round's first */
@@ -32,7 +35,6 @@ void dial_again(struct control_peer *peer, bool elsewhere);
 
 /* Moves on to the next address after a failed handshake. The reason is in error_text(). */
 void dial_failed(struct control_peer *peer, int error, bool refused);
-void dial_sweep(struct control_peer *peer);
 
 /* Stops dialling. If `resolving` stays set, the peer's timer expires when the resolver is done. */
 void dial_abandon(struct control_peer *peer);

@@ -17,12 +17,12 @@
 #include "control/places.h"
 
 struct handshake {
-	struct list node;
+	struct list node; /* in control->handshakes, if it is inbound */
 	struct control *control;
 	struct conn *conn;
 	struct control_peer *peer; /* that is dialling; NULL for one that came in */
 	uint64_t only;
-	uint64_t deadline;
+	struct timer timer; /* connect_timeout */
 	enum record_type expected;
 	uint64_t features; /* that both ends have */
 	const struct key *key;
@@ -30,11 +30,15 @@ struct handshake {
 	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)];
 };
 
-static void handshake_end(struct handshake *handshake)
+void handshake_end(struct handshake *handshake)
 {
-	if (!handshake->peer)
+	if (handshake->peer) {
+		handshake->peer->dial.handshake = NULL;
+	} else {
+		list_remove(&handshake->node);
 		handshake->control->accepting--;
-	list_remove(&handshake->node);
+	}
+	timer_stop(&handshake->timer);
 	conn_close(handshake->conn);
 	free(handshake);
 }
@@ -296,6 +300,16 @@ static void handshake_failed(struct conn *conn, int error)
 	handshake_give_up(conn->owner, error);
 }
 
+static void handshake_expire(struct timer *timer)
+{
+	struct handshake *handshake = container_of(timer, struct handshake, timer);
+	char name[HAUL_ADDRESS_MAX];
+
+	address_format(&handshake->conn->remote, name);
+	fail(-ETIMEDOUT, "%s did not finish the handshake within connect_timeout", name);
+	handshake_give_up(handshake, -ETIMEDOUT);
+}
+
 /* Takes the connection, even when it returns NULL. */
 static struct handshake *handshake_begin(struct control *control, struct conn *conn,
 					 struct control_peer *peer)
@@ -311,12 +325,18 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 	handshake->control = control;
 	handshake->conn = conn;
 	handshake->peer = peer;
-	handshake->deadline = control->now + control->shared->config.connect_timeout;
 	handshake->expected = RECORD_HELLO;
 	conn->user = &user;
 	conn->owner = handshake;
-	list_append(&control->handshakes, &handshake->node);
-	control_sweep_by(control, handshake->deadline);
+	if (peer) {
+		peer->dial.handshake = handshake;
+	} else {
+		list_append(&control->handshakes, &handshake->node);
+		control->accepting++;
+	}
+	timer_init(&handshake->timer, handshake_expire);
+	timer_set(&control->timers, &handshake->timer,
+		  control->now + control->shared->config.connect_timeout);
 	return handshake;
 }
 
@@ -324,15 +344,10 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 void handshake_accept(struct control *control, struct conn *conn)
 {
 	if (!handshake_begin(control, conn, NULL) ||
-	    ++control->accepting <= control->shared->config.max_handshakes)
+	    control->accepting <= control->shared->config.max_handshakes)
 		return;
-	list_for_each (oldest, &control->handshakes, struct handshake, node) {
-		if (!oldest->peer) {
-			handshake_give_up(oldest,
-					  fail(-EUSERS, "more than max_handshakes are under way"));
-			return;
-		}
-	}
+	handshake_give_up(list_first(&control->handshakes, struct handshake, node),
+			  fail(-EUSERS, "more than max_handshakes are under way"));
 }
 
 int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only)
@@ -353,26 +368,8 @@ int handshake_dial(struct control_peer *peer, const struct address *address, uin
 	return error;
 }
 
-void handshakes_abandon(struct control *control, const struct control_peer *peer)
+void handshakes_close(struct control *control)
 {
 	list_for_each (handshake, &control->handshakes, struct handshake, node)
-		if (handshake->peer == peer)
-			handshake_end(handshake);
-}
-
-void handshakes_sweep(struct control *control)
-{
-	char name[HAUL_ADDRESS_MAX];
-
-	while (!list_empty(&control->handshakes)) {
-		struct handshake *oldest = list_first(&control->handshakes, struct handshake, node);
-
-		if (!control_is_due(control, oldest->deadline))
-			return;
-		address_format(&oldest->conn->remote, name);
-		handshake_give_up(oldest,
-				  fail(-ETIMEDOUT,
-				       "%s did not finish the handshake within connect_timeout",
-				       name));
-	}
+		handshake_end(handshake);
 }

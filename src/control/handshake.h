@@ -5,6 +5,7 @@
 
 struct control;
 struct control_peer;
+struct handshake;
 
 /* Takes over a connection that a listener has accepted. */
 void handshake_accept(struct control *control, struct conn *conn);
@@ -15,6 +16,8 @@ void handshake_accept(struct control *control, struct conn *conn);
  */
 int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only);
 
-/* Those of a dialling peer, or the inbound ones for NULL. */
-void handshakes_abandon(struct control *control, const struct control_peer *peer);
-void handshakes_sweep(struct control *control);
+/* Closes the handshake's connection and frees it, without telling its peer. */
+void handshake_end(struct handshake *handshake);
+
+/* Ends every inbound handshake. */
+void handshakes_close(struct control *control);

@@ -172,7 +172,7 @@ static void control_lane_destroy(struct control_lane *lane)
 	remotes_drop_if_unused(lane->worker_lane->remote);
 	peer->rails[lane->worker_lane->rail].lane_count--;
 	if (--peer->lane_count == 0 && peer->snapshot.state == HAUL_PEER_CLOSED)
-		control_sweep_by(peer->control, 0);
+		control_peer_wind_down_soon(peer);
 	worker_lane_free(lane->worker_lane);
 	free(lane->fence);
 	free(lane);

@@ -27,17 +27,17 @@ static void listener_accept(struct watch *watch, uint32_t events)
 		return;
 	}
 	log_line(&control->shared->log, HAUL_LOG_ERROR, "%s", error_text());
-	listener->resume_at = control->now + ACCEPT_PAUSE;
-	control_sweep_by(control, listener->resume_at);
+	timer_set(&control->timers, &listener->timer, control->now + ACCEPT_PAUSE);
 	poller_change(&control->poller, watch, 0);
 }
 
-void listeners_sweep(struct control *control)
+static void listener_resume(struct timer *timer)
 {
-	list_for_each (listener, &control->listeners, struct listener, node)
-		if (listener->resume_at && control_is_due(control, listener->resume_at) &&
-		    !poller_change(&control->poller, &listener->watch, EPOLLIN))
-			listener->resume_at = 0;
+	struct listener *listener = container_of(timer, struct listener, timer);
+	struct control *control = listener->control;
+
+	if (poller_change(&control->poller, &listener->watch, EPOLLIN))
+		timer_set(&control->timers, timer, control->now + ACCEPT_PAUSE);
 }
 
 static int listener_open_socket(struct address *address)
@@ -63,6 +63,7 @@ static int listener_open_socket(struct address *address)
 
 static void listener_close(struct listener *listener)
 {
+	timer_stop(&listener->timer);
 	poller_remove(&listener->control->poller, &listener->watch);
 	shutdown(listener->watch.fd, SHUT_RDWR); /* a forked child may have it too */
 	close(listener->watch.fd);
@@ -85,6 +86,7 @@ static int listener_add(struct control *control, struct address *address)
 	*listener = (struct listener){ .watch = { fd, listener_accept },
 				       .control = control,
 				       .address = *address };
+	timer_init(&listener->timer, listener_resume);
 	list_append(&control->listeners, &listener->node);
 	const int error = poller_add(&control->poller, &listener->watch, EPOLLIN);
 

@@ -8,7 +8,7 @@ struct listener {
 	struct watch watch;
 	struct control *control;
 	struct address address;
-	uint64_t resume_at;
+	struct timer timer; /* ends a pause in accepting */
 };
 
 /* Whether this is the Unix socket that accepts shared-memory lanes. */
@@ -25,5 +25,4 @@ int listeners_add(struct control *control, struct address *addresses, size_t cou
 
 /* As haul_engine_address(). */
 int listener_address(struct control *control, unsigned index, char text[HAUL_ADDRESS_MAX]);
-void listeners_sweep(struct control *control);
 void listeners_close(struct control *control);

@@ -16,6 +16,26 @@ static void control_peer_announce(struct control_peer *peer, enum haul_kind kind
 			       &peer->snapshot);
 }
 
+/* When the peer's timer first expires in the state that it has just entered. */
+static uint64_t control_peer_first_expiry(const struct control_peer *peer)
+{
+	const struct control *control = peer->control;
+
+	switch (peer->snapshot.state) {
+	case HAUL_PEER_CONNECTING:
+		break;
+	case HAUL_PEER_UP:
+		return peer->ping_at;
+	case HAUL_PEER_DOWN:
+		if (!peer->snapshot.dialled)
+			return control->now + control->shared->config.session_timeout;
+		break;
+	case HAUL_PEER_CLOSED:
+		return control->now;
+	}
+	return NEVER;
+}
+
 static void control_peer_set_state(struct control_peer *peer, enum haul_peer_state state, int error,
 				   const char *why)
 {
@@ -24,13 +44,14 @@ static void control_peer_set_state(struct control_peer *peer, enum haul_peer_sta
 	peer->snapshot.refused = false;
 	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s", why);
 	peer->changed_at = peer->control->now;
-	control_sweep_by(peer->control, 0);
+	timer_set(&peer->control->timers, &peer->timer, control_peer_first_expiry(peer));
 }
 
 static void control_peer_disconnect(struct control_peer *peer)
 {
 	conn_close(peer->conn);
 	peer->conn = NULL;
+	timer_stop(&peer->rails_timer);
 	session_publish(peer->session,
 			&peer->snapshot); /* first, or the workers would ask for new lanes */
 	control_lanes_stop(peer, UINT32_MAX);
@@ -216,14 +237,54 @@ static void control_peer_keep_alive(struct control_peer *peer)
 
 	if (control->now - peer->heard_at >= patience) {
 		control_peer_lose(peer, -ETIMEDOUT, "it has stopped answering keepalives", true);
-	} else if (control_is_due(control, peer->ping_at)) {
-		conn_send(peer->conn, &(struct record){ .type = RECORD_PING });
-		peer->ping_at = round_up(control->now + 1, interval);
-		control_sweep_by(control, peer->ping_at);
+		return;
 	}
+	conn_send(peer->conn, &(struct record){ .type = RECORD_PING });
+	peer->ping_at = round_up(control->now + 1, interval);
+	timer_set(&control->timers, &peer->timer, peer->ping_at);
 }
 
 /* ---- Coming and going ---- */
+
+static void control_peer_wind_down(struct control_peer *peer)
+{
+	if (peer->lane_count)
+		return;
+	if (!peer->snapshot.settled) {
+		/* A dialler keeps its handle, by which it can learn why. */
+		if (!peer->snapshot.dialled && session_forget(peer->session))
+			peer->released = true;
+		peer->snapshot.settled = true;
+		session_publish(peer->session, &peer->snapshot);
+		control_peer_announce(peer, HAUL_GOT_PEER_CLOSED);
+	}
+	if (!peer->released || peer->dial.resolving)
+		return;
+	control_peer_set_remote(peer, NULL);
+	peer->session->control_data = NULL;
+	list_remove(&peer->node);
+	session_put(peer->session);
+	free(peer);
+}
+
+static void control_peer_expire(struct timer *timer)
+{
+	struct control_peer *peer = container_of(timer, struct control_peer, timer);
+
+	switch (peer->snapshot.state) {
+	case HAUL_PEER_CONNECTING:
+		break;
+	case HAUL_PEER_UP:
+		control_peer_keep_alive(peer);
+		break;
+	case HAUL_PEER_DOWN:
+		control_peer_close(peer, -ETIMEDOUT, "it did not come back within session_timeout");
+		break;
+	case HAUL_PEER_CLOSED:
+		control_peer_wind_down(peer);
+		break;
+	}
+}
 
 static void control_peer_closed_here(struct mail *mail, uint32_t bits)
 {
@@ -235,7 +296,7 @@ static void control_peer_closed_here(struct mail *mail, uint32_t bits)
 		peer->control->ended[peer->control->next_ended++ % ENDED_MAX] =
 			peer->snapshot.wire_id;
 	control_peer_close(peer, -ECANCELED, "this side closed the session");
-	control_sweep_by(peer->control, 0);
+	control_peer_wind_down_soon(peer);
 }
 
 void control_peers_init(struct control *control)
@@ -258,6 +319,8 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 	peer->control = control;
 	peer->snapshot.dialled = dialled;
 	peer->session->control_data = peer;
+	timer_init(&peer->timer, control_peer_expire);
+	rails_init(peer);
 	list_init(&peer->in_remote);
 	list_init(&peer->lanes);
 	list_append(&control->peers, &peer->node);
@@ -292,44 +355,4 @@ int control_peer_for_intro(struct control *control, const struct intro *intro,
 	(*out)->snapshot.wire_id = wire_id;
 	(*out)->snapshot.spread = control->next_spread++;
 	return 0;
-}
-
-static void control_peer_wind_down(struct control_peer *peer)
-{
-	if (peer->lane_count)
-		return;
-	if (!peer->snapshot.settled) {
-		/* A dialler keeps its handle, by which it can learn why. */
-		if (!peer->snapshot.dialled && session_forget(peer->session))
-			peer->released = true;
-		peer->snapshot.settled = true;
-		session_publish(peer->session, &peer->snapshot);
-		control_peer_announce(peer, HAUL_GOT_PEER_CLOSED);
-	}
-	if (!peer->released || peer->dial.resolving)
-		return;
-	control_peer_set_remote(peer, NULL);
-	peer->session->control_data = NULL;
-	list_remove(&peer->node);
-	session_put(peer->session);
-	free(peer);
-}
-
-void control_peers_sweep(struct control *control)
-{
-	list_for_each (peer, &control->peers, struct control_peer, node) {
-		if (peer->snapshot.state == HAUL_PEER_CLOSED) {
-			control_peer_wind_down(peer);
-		} else if (peer->conn) {
-			rails_sweep(peer);
-			control_peer_keep_alive(peer);
-		} else if (peer->snapshot.dialled) {
-			dial_sweep(peer);
-		} else if (control_is_due(control,
-					  peer->changed_at +
-						  control->shared->config.session_timeout)) {
-			control_peer_close(peer, -ETIMEDOUT,
-					   "it did not come back within session_timeout");
-		}
-	}
 }

@@ -16,9 +16,11 @@ struct control_peer {
 	struct conn *conn;                /* while it is up */
 	struct intro theirs;
 	struct rail rails[RAILS_MAX];
+	struct timer rails_timer;
 	struct list lanes;
 	uint32_t lane_count;
 	bool released; /* its handle is stale, and no mail is on its way about that */
+	struct timer timer;
 	uint64_t heard_at, ping_at, changed_at;
 	char address[HAUL_ADDRESS_MAX];
 	char key_id[KEY_ID_MAX];
@@ -38,5 +40,13 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why);
 void control_peer_close(struct control_peer *peer, int error, const char *why);
 
-void control_peers_sweep(struct control *control);
 void control_peers_ports_changed(struct control *control);
+
+/*
+ * Call this when something that a closed peer waits for has happened. The peer is freed from its
+ * timer, so it stays valid for the caller.
+ */
+static inline void control_peer_wind_down_soon(struct control_peer *peer)
+{
+	timer_set(&peer->control->timers, &peer->timer, peer->control->now);
+}

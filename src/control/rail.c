@@ -330,17 +330,31 @@ void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 	}
 	peer->snapshot.rails[index].state = RAIL_DOWN;
 	rail->retry_at = peer->control->now + back_off(rail->failures++);
-	control_sweep_by(peer->control, rail->retry_at);
+	timer_set_by(&peer->control->timers, &peer->rails_timer, rail->retry_at);
 	rail_publish(peer);
 }
 
-void rails_sweep(struct control_peer *peer)
+/* Lets the workers try each rail whose back-off has ended, and sets the timer for the others. */
+static void rails_retry(struct timer *timer)
 {
+	struct control_peer *peer = container_of(timer, struct control_peer, rails_timer);
+	struct control *control = peer->control;
+
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
-		if (peer->snapshot.rails[index].state == RAIL_DOWN && peer->rails[index].present &&
-		    control_is_due(peer->control, peer->rails[index].retry_at)) {
+		const struct rail *rail = &peer->rails[index];
+
+		if (peer->snapshot.rails[index].state != RAIL_DOWN || !rail->present)
+			continue;
+		if (rail->retry_at > control->now) {
+			timer_set_by(&control->timers, timer, rail->retry_at);
+		} else {
 			peer->snapshot.rails[index].state = RAIL_RETRY;
 			rail_publish(peer);
 		}
 	}
+}
+
+void rails_init(struct control_peer *peer)
+{
+	timer_init(&peer->rails_timer, rails_retry);
 }

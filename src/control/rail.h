@@ -29,6 +29,8 @@ int transports_check(const struct control *control, const struct intro *theirs);
 void transport_explain(const struct control_peer *peer, enum haul_transport transport,
 		       char text[HAUL_TEXT_MAX]);
 
+void rails_init(struct control_peer *peer);
+
 /*
  * Works out the rails from both sides' ports. `afresh` is for a new connection, and forgets their
  * failures. Returns a bit for each rail whose lanes the caller must stop.
@@ -44,4 +46,3 @@ void rail_opened(struct control_peer *peer, unsigned index);
 
 /* Takes the rail down. It is tried again after a back-off. */
 void rail_failed(struct control_peer *peer, unsigned index, const char *why);
-void rails_sweep(struct control_peer *peer);

@@ -85,7 +85,6 @@ static int overfill_the_table(struct control *control, void *arg)
 	(void)arg;
 	succeeds(control_peer_new(control, false, &peer));
 	peer->theirs.transports = 1U << HAUL_TRANSPORT_VERBS;
-	peer->changed_at = control->now;
 	ck_assert_uint_eq(replace_ports(peer, 0, PORTS_MAX), PORTS_MAX);
 	ck_assert_uint_eq(replace_ports(peer, 100, 2), 2);
 	ck_assert_uint_eq(peer->snapshot.rail_count, RAILS_MAX);
