@@ -156,6 +156,8 @@ int control_call(struct control *control, int (*function)(struct control *contro
 {
 	struct call call = { .control = control, .function = function, .arg = arg };
 
+	/* The control thread would wait for itself. */
+	ASSERT(!control->started || !pthread_equal(pthread_self(), control->thread));
 	sem_init(&call.done, 0, 0);
 	mail_init(&call.mail, control_answer_call);
 	mailbox_post(&control->shared->control, &call.mail, 0);
@@ -203,6 +205,8 @@ void control_stop(struct control *control)
 	timers_expire(&control->timers, NEVER - 1);
 	timers_expire(&control->timers, NEVER - 1);
 	fences_free(control);
+	ASSERT(list_empty(&control->peers) && list_empty(&control->remotes));
+	ASSERT(timers_next(&control->timers) == NEVER);
 }
 
 void control_fini(struct control *control)

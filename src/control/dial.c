@@ -63,6 +63,9 @@ static void dial_try_next(struct control_peer *peer)
 	struct address address;
 	const uint32_t count = dial_own_addresses(dial) + peer->theirs.place_count;
 
+	ASSERT(peer->snapshot.state == HAUL_PEER_CONNECTING ||
+	       peer->snapshot.state == HAUL_PEER_DOWN);
+	ASSERT(!dial->handshake && !dial->resolving && !timer_is_running(&dial->timer));
 	while (dial->tried < count) {
 		dial->at = (dial->first + dial->tried++) % count;
 		const bool own = dial->at < dial_own_addresses(dial);
@@ -119,6 +122,7 @@ static void dial_start_round(struct timer *timer)
 	struct control_peer *peer = container_of(timer, struct control_peer, dial.timer);
 	struct dial *dial = &peer->dial;
 
+	ASSERT(!dial->handshake && !dial->resolving);
 	dial->tried = 0;
 	dial->error = 0;
 	dial_resolve(dial, false);
@@ -137,6 +141,7 @@ void dial_again(struct control_peer *peer, bool elsewhere)
 {
 	const bool lasted = peer->control->now - peer->changed_at >= STEADY;
 
+	ASSERT(peer->snapshot.state == HAUL_PEER_UP); /* so changed_at is when it came up */
 	peer->dial.first = peer->dial.at + elsewhere;
 	dial_pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
 }
@@ -145,6 +150,7 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 {
 	struct dial *dial = &peer->dial;
 
+	ASSERT(peer->snapshot.dialled && peer->snapshot.state == HAUL_PEER_CONNECTING);
 	dial->where = *where;
 	timer_init(&dial->timer, dial_start_round);
 	mail_init(&dial->resolve.done, dial_resolved);
@@ -156,6 +162,7 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 
 void dial_abandon(struct control_peer *peer)
 {
+	ASSERT(peer->snapshot.state == HAUL_PEER_CLOSED);
 	timer_stop(&peer->dial.timer);
 	if (peer->dial.handshake)
 		handshake_end(peer->dial.handshake);

@@ -33,6 +33,7 @@ struct handshake {
 void handshake_end(struct handshake *handshake)
 {
 	if (handshake->peer) {
+		ASSERT(handshake->peer->dial.handshake == handshake);
 		handshake->peer->dial.handshake = NULL;
 	} else {
 		list_remove(&handshake->node);
@@ -329,6 +330,7 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 	conn->user = &user;
 	conn->owner = handshake;
 	if (peer) {
+		ASSERT(!peer->dial.handshake);
 		peer->dial.handshake = handshake;
 	} else {
 		list_append(&control->handshakes, &handshake->node);

@@ -10,6 +10,15 @@
 #define KEEPALIVE_MIN (5 * MILLISECOND) /* as for the key, but a peer may ask for anything */
 #define NOISY_FAILURES 2                /* in a row; later ones are logged only for debugging */
 
+/* DOWN follows DOWN when the other side starts or stops refusing this one. */
+static const uint32_t control_peer_moves[] = {
+	[HAUL_PEER_CONNECTING] =
+		STATE(HAUL_PEER_UP) | STATE(HAUL_PEER_DOWN) | STATE(HAUL_PEER_CLOSED),
+	[HAUL_PEER_UP] = STATE(HAUL_PEER_DOWN) | STATE(HAUL_PEER_CLOSED),
+	[HAUL_PEER_DOWN] = STATE(HAUL_PEER_UP) | STATE(HAUL_PEER_DOWN) | STATE(HAUL_PEER_CLOSED),
+	[HAUL_PEER_CLOSED] = 0,
+};
+
 static void control_peer_announce(struct control_peer *peer, enum haul_kind kind)
 {
 	subscriptions_announce(&peer->control->shared->subscriptions, peer->session, kind,
@@ -39,6 +48,9 @@ static uint64_t control_peer_first_expiry(const struct control_peer *peer)
 static void control_peer_set_state(struct control_peer *peer, enum haul_peer_state state, int error,
 				   const char *why)
 {
+	ASSERT_MOVE(control_peer_moves, peer->snapshot.state, state);
+	/* The connection is set just before the peer comes up, and closed just after it leaves. */
+	ASSERT(!!peer->conn == (state == HAUL_PEER_UP || peer->snapshot.state == HAUL_PEER_UP));
 	peer->snapshot.state = state;
 	peer->snapshot.error = error;
 	peer->snapshot.refused = false;
@@ -49,6 +61,7 @@ static void control_peer_set_state(struct control_peer *peer, enum haul_peer_sta
 
 static void control_peer_disconnect(struct control_peer *peer)
 {
+	ASSERT(peer->snapshot.state != HAUL_PEER_UP);
 	conn_close(peer->conn);
 	peer->conn = NULL;
 	timer_stop(&peer->rails_timer);
@@ -77,6 +90,7 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 
 static void control_peer_lose(struct control_peer *peer, int error, const char *why, bool elsewhere)
 {
+	ASSERT(peer->snapshot.state == HAUL_PEER_UP);
 	if (peer->snapshot.dialled)
 		dial_again(peer, elsewhere);
 	control_peer_down(peer, error, false, why);
@@ -154,6 +168,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	const bool fresh = !snapshot->remote || wire_id != snapshot->wire_id;
 	const bool restarted = snapshot->remote && fresh;
 
+	ASSERT(!snapshot->dialled || !peer->conn);
 	if (!fresh && theirs->instance != snapshot->remote->instance)
 		return fail(-EPROTO, "another engine claims the session");
 	struct remote_engine *remote = remotes_find_or_add(control, theirs->instance);
@@ -260,6 +275,9 @@ static void control_peer_wind_down(struct control_peer *peer)
 	}
 	if (!peer->released || peer->dial.resolving)
 		return;
+	ASSERT(!peer->conn && list_empty(&peer->lanes) && !peer->dial.handshake);
+	ASSERT(!timer_is_running(&peer->timer) && !timer_is_running(&peer->rails_timer));
+	ASSERT(!peer->snapshot.dialled || !timer_is_running(&peer->dial.timer));
 	control_peer_set_remote(peer, NULL);
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
@@ -273,11 +291,13 @@ static void control_peer_expire(struct timer *timer)
 
 	switch (peer->snapshot.state) {
 	case HAUL_PEER_CONNECTING:
+		ASSERT(!"the timer of a peer that is connecting is not set");
 		break;
 	case HAUL_PEER_UP:
 		control_peer_keep_alive(peer);
 		break;
 	case HAUL_PEER_DOWN:
+		ASSERT(!peer->snapshot.dialled);
 		control_peer_close(peer, -ETIMEDOUT, "it did not come back within session_timeout");
 		break;
 	case HAUL_PEER_CLOSED:
@@ -291,6 +311,7 @@ static void control_peer_closed_here(struct mail *mail, uint32_t bits)
 	struct control_peer *peer = container_of(mail, struct session, closing)->control_data;
 
 	(void)bits;
+	ASSERT(!peer->released);
 	peer->released = true;
 	if (!peer->snapshot.dialled)
 		peer->control->ended[peer->control->next_ended++ % ENDED_MAX] =
@@ -317,7 +338,8 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 		return error;
 	}
 	peer->control = control;
-	peer->snapshot.dialled = dialled;
+	peer->snapshot =
+		(struct session_snapshot){ .state = HAUL_PEER_CONNECTING, .dialled = dialled };
 	peer->session->control_data = peer;
 	timer_init(&peer->timer, control_peer_expire);
 	rails_init(peer);

@@ -48,5 +48,6 @@ void control_peers_ports_changed(struct control *control);
  */
 static inline void control_peer_wind_down_soon(struct control_peer *peer)
 {
+	ASSERT(peer->snapshot.state == HAUL_PEER_CLOSED);
 	timer_set(&peer->control->timers, &peer->timer, peer->control->now);
 }

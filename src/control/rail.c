@@ -340,6 +340,7 @@ static void rails_retry(struct timer *timer)
 	struct control_peer *peer = container_of(timer, struct control_peer, rails_timer);
 	struct control *control = peer->control;
 
+	ASSERT(peer->snapshot.state == HAUL_PEER_UP);
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
 		const struct rail *rail = &peer->rails[index];
 

@@ -16,6 +16,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/log.c \
 	tests/unit/mailbox.c \
 	tests/unit/main.c \
+	tests/unit/peer.c \
 	tests/unit/quirks.c \
 	tests/unit/rails.c \
 	tests/unit/region.c \

@@ -26,9 +26,10 @@ int main(void)
 		{ "features", features_tests }, { "golden", golden_tests },
 		{ "keys", keys_tests },         { "ledger", ledger_tests },
 		{ "log", log_tests },           { "mailbox", mailbox_tests },
-		{ "quirks", quirks_tests },     { "rails", rails_tests },
-		{ "region", region_tests },     { "share", share_tests },
-		{ "timer", timer_tests },       { "wire", wire_tests },
+		{ "peer", peer_tests },         { "quirks", quirks_tests },
+		{ "rails", rails_tests },       { "region", region_tests },
+		{ "share", share_tests },       { "timer", timer_tests },
+		{ "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");
 

@@ -17,6 +17,7 @@ void keys_tests(TCase *tests);
 void ledger_tests(TCase *tests);
 void log_tests(TCase *tests);
 void mailbox_tests(TCase *tests);
+void peer_tests(TCase *tests);
 void quirks_tests(TCase *tests);
 void rails_tests(TCase *tests);
 void region_tests(TCase *tests);
