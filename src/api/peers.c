@@ -1,4 +1,7 @@
-/* The public calls about listeners and peers. Most run their work on the control thread. */
+/*
+ * The public calls about listeners and peers. They run on the application's threads, and most pass
+ * their work to the control thread with control_call().
+ */
 #include "api/engine.h"
 #include "base/error.h"
 #include "control/lane.h"
@@ -20,6 +23,7 @@ static int peers_stale(haul_peer id)
 		    (uintmax_t)id);
 }
 
+/* On the control thread: finds the request's peer, and calls about_peer() on it. */
 static int peers_find(struct control *control, void *arg)
 {
 	struct request *request = arg;
@@ -265,7 +269,7 @@ int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail,
 					       .about_peer = peers_read_setting });
 }
 
-/* ---- Its counters ---- */
+/* ---- A peer's counters ---- */
 
 static int peers_read_counters(struct haul_engine *engine, haul_peer peer, bool one_rail,
 			       unsigned rail, struct haul_counters *counters, size_t size)

@@ -1,6 +1,8 @@
 /*
- * Proofs of a shared key. Any thread. libcrypto is the application's too: this never configures it
- * or cleans it up, keeps nothing of it between calls, and leaves its error queue as it was.
+ * Computes and compares proofs of a shared key. Any thread.
+ *
+ * The application may use libcrypto too. So this file never configures it or cleans it up, keeps
+ * none of its objects between calls, and leaves its error queue unchanged.
  */
 #include "control/auth.h"
 

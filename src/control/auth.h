@@ -5,7 +5,7 @@
 
 #define PROOF_SIZE 32
 
-/* HMAC-SHA-256 of a label, its NUL and a transcript. */
+/* Computes the HMAC-SHA-256 of the label, a NUL and the transcript. */
 int auth_prove(const struct key *key, const char *label, const void *transcript, size_t size,
 	       uint8_t proof[PROOF_SIZE]);
 

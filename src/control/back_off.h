@@ -1,4 +1,4 @@
-/* The pause between attempts to dial a peer or to use a rail. Any thread. */
+/* The pause between attempts to connect to a peer or to use a rail. Any thread. */
 #pragma once
 
 #include <stdint.h>

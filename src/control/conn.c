@@ -1,4 +1,4 @@
-/* A socket that carries records. */
+/* Reads and writes records on a non-blocking socket. On the control thread. */
 #include "control/conn.h"
 
 #include <netinet/tcp.h>
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-#define UNSENT_MAX (4 * MIB) /* for a peer that has stopped reading */
+#define UNSENT_MAX (4 * MIB) /* a peer that leaves more unread is disconnected */
 
 static void conn_write_out(struct conn *conn)
 {
@@ -14,7 +14,7 @@ static void conn_write_out(struct conn *conn)
 		const ssize_t sent =
 			send(conn->watch.fd, conn->out, conn->out_length, MSG_NOSIGNAL);
 
-		/* After an error there may still be a farewell to read, so reading reports it. */
+		/* A FAREWELL may still be unread, so leave it to recv() to report the error. */
 		if (sent < 0 && errno != EAGAIN)
 			conn->out_length = 0;
 		if (sent > 0) {
@@ -49,7 +49,7 @@ void conn_send(struct conn *conn, const struct record *record)
 	conn_write_out(conn);
 }
 
-/* Returns 1 when `in` has that many bytes, or 0 if they have yet to come. */
+/* Reads until `in` holds `length` bytes. Returns 1 if it does, 0 if not yet, or an error. */
 static int conn_fill(struct conn *conn, size_t length)
 {
 	if (conn->in_length >= length)
@@ -102,7 +102,7 @@ static void conn_finish_connecting(struct conn *conn)
 		conn->user->connected(conn);
 }
 
-/* One record at a time, so that nothing here outlives a call that may close the connection. */
+/* Reads at most one record, because the handler that receives it may free the connection. */
 static void conn_ready(struct watch *watch, uint32_t events)
 {
 	struct conn *conn = container_of(watch, struct conn, watch);
@@ -182,7 +182,7 @@ void conn_close(struct conn *conn)
 		return;
 	const int fd = conn_release(conn);
 
-	shutdown(fd, SHUT_RDWR); /* a forked child may have it too */
+	shutdown(fd, SHUT_RDWR); /* a forked child may still have the socket open */
 	close(fd);
 }
 

@@ -5,12 +5,15 @@
 
 struct conn;
 
-/* Only ever called straight from the poller. Each may close the connection. */
+/*
+ * The owner's handlers. Only the poller calls them, never conn_send() or another function here. Any
+ * handler may close the connection.
+ */
 struct conn_user {
 	void (*received)(struct conn *conn, const struct record *record);
-	/* It must be closed. The words are in error_text(). */
+	/* The connection has failed, and the handler must close it. See error_text(). */
 	void (*failed)(struct conn *conn, int error);
-	/* Optional. It has connected, and all that was sent meanwhile has gone. */
+	/* Optional. The socket has connected, and has taken every record that was queued. */
 	void (*connected)(struct conn *conn);
 };
 
@@ -20,24 +23,31 @@ struct conn {
 	const struct conn_user *user;
 	void *owner;
 	struct address remote;
-	bool connecting, writing;
-	uint8_t *out;
+	bool connecting;
+	bool writing; /* the poller is watching for room to write */
+	uint8_t *out; /* bytes that the socket has not taken yet */
 	size_t out_length;
 	size_t in_length;
-	uint8_t in[RECORD_HEADER + RECORD_MAX]; /* during received(), the record as it came */
+	uint8_t in[RECORD_HEADER + RECORD_MAX]; /* during received(), the raw record */
 };
 
-/* The socket is the connection's, even after an error. The caller then sets user and owner. */
+/*
+ * These make a connection, whose `user` and `owner` the caller must then set. conn_adopt() takes
+ * over `fd`, and closes it after an error.
+ */
 int conn_adopt(struct poller *poller, int fd, const struct address *remote, struct conn **conn);
 int conn_dial(struct poller *poller, const struct address *remote, struct conn **conn);
 
-/* A failure to send shows later, as failed(). NULL, which a peer has while down, is ignored. */
+/*
+ * Sends or queues a record. A failure is reported later, through failed(). `conn` may be NULL, as
+ * it is for a peer that is down, and then nothing is sent.
+ */
 void conn_send(struct conn *conn, const struct record *record);
 
-/* NULL is ignored. */
+/* Closes the socket and frees the connection, which may be NULL. */
 void conn_close(struct conn *conn);
 
-/* Frees it, but returns its socket, of which it has read nothing past the last record. */
+/* Frees the connection and returns its socket. Nothing after the last record has been read. */
 int conn_release(struct conn *conn);
 
 struct address conn_local_address(const struct conn *conn);

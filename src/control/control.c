@@ -1,4 +1,4 @@
-/* The control thread's loop, and how other threads call into it. */
+/* The control thread's loop, and the calls by which other threads start, use and stop it. */
 #include "control/control.h"
 
 #include <fcntl.h>
@@ -15,6 +15,7 @@
 #include "control/peer.h"
 #include "worker/core/worker.h"
 
+/* Runs the transports' periodic work, and returns when it is next due. */
 static uint64_t control_tick_transports(struct control *control)
 {
 	uint64_t next = NEVER;
@@ -65,7 +66,7 @@ static void control_ports_changed(struct transport_host *host)
 	control_peers_ports_changed(control);
 }
 
-/* Without /proc the boot id stays empty, and no peer is taken to be on this host. */
+/* Without /proc the boot id stays empty, and then no peer counts as being on this host. */
 static void control_identify(struct host *host)
 {
 	const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
@@ -130,6 +131,7 @@ int control_start(struct control *control)
 	return error;
 }
 
+/* A control_call() in progress. It lives on the stack of the calling thread. */
 struct call {
 	struct mail mail;
 	struct control *control;

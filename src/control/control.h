@@ -1,10 +1,20 @@
 /*
- * The control thread, which runs listeners, handshakes, sessions, rails, the set-up of lanes and
- * fences. It owns every object in this folder.
+ * The control thread sets up and ends sessions and lanes, and carries no data. It owns every object
+ * in this folder:
  *
- * It never waits for the network or for another engine. It does block on local work, such as the
- * device commands that create a queue pair, and fences and keepalives wait meanwhile. So work that
- * can take long, such as resolving a name, goes to a job thread.
+ *   listener    a listening socket
+ *   conn        a socket that carries control records
+ *   handshake   a new connection, until it is authenticated and belongs to a session
+ *   peer        this thread's side of a session, with its rails and lanes
+ *   dial        a peer's attempts to connect and reconnect
+ *   fence       a request that another engine destroy its end of a lane
+ *
+ * In a session, the "dialler" is the engine that called haul_connect(), and the "listener" is the
+ * engine that accepted. Only the dialler reconnects.
+ *
+ * The thread never waits for the network or for another engine. It does block on local work, such
+ * as the device commands that create a queue pair, and fences and keepalives wait meanwhile. So
+ * work that can take long, such as resolving a name, goes to a job thread.
  */
 #pragma once
 
@@ -20,18 +30,22 @@ struct control {
 	struct poller poller;
 	pthread_t thread;
 	bool started, stopping;
-	uint64_t now;
+	uint64_t now; /* read once in each turn of the loop */
 	struct timers timers;
 	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
 	struct host identity;
 	struct ports ports;
-	char no_ports[HAUL_TEXT_MAX]; /* why, if there are none */
+	char no_ports[HAUL_TEXT_MAX]; /* the reason, if `ports` is empty */
 	struct job_thread resolver;
-	struct list listeners, handshakes, peers, remotes, fences;
-	uint32_t accepting, fence_count; /* how many inbound handshakes and fences those have */
-	uint16_t next_spread;
-	/* The accepted sessions that this side last ended. Their diallers may not have heard. */
+	struct list listeners, peers, remotes;
+	struct list handshakes, fences; /* oldest first; only inbound handshakes are listed */
+	uint32_t handshake_count, fence_count;
+	uint16_t next_spread; /* spreads accepted sessions over the workers */
+	/*
+	 * A ring of the wire ids of the accepted sessions that the application closed most
+	 * recently. Their diallers may not have heard, and are refused if they try to resume.
+	 */
 	uint32_t next_ended;
 	uint64_t ended[ENDED_MAX];
 };
@@ -42,11 +56,14 @@ struct control {
 int control_init(struct control *control, struct engine_shared *shared);
 int control_start(struct control *control);
 
-/* Runs a function on the control thread, and waits for its result and its error_text(). */
+/*
+ * Runs a function on the control thread and waits for it. Returns the function's result. After an
+ * error, the caller's error_text() has the function's message.
+ */
 int control_call(struct control *control, int (*function)(struct control *control, void *arg),
 		 void *arg);
 
-/* Closes every listener and session. The thread runs on, to destroy the lanes as they stop. */
+/* Closes every listener and session. The thread keeps running, to destroy lanes as they stop. */
 void control_close(struct control *control);
 
 /* Ends the thread, and frees the sessions. Call it once the workers have stopped. */

@@ -1,6 +1,10 @@
 /*
- * How a dialler reaches its peer, in rounds: each address that the name has, and then each other
- * place where the same instance said that it listens. On the control thread, but for resolving.
+ * Connects a dialler to its peer, and reconnects it. On the control thread, except for
+ * dial_resolve_name(), which runs on the resolver thread.
+ *
+ * The attempts come in rounds, with a back-off between them. A round resolves the name that the
+ * application gave, and tries each of its addresses. Then it tries the "places": the other
+ * addresses at which the listener said, in its last INTRO, that it can be reached.
  */
 #include "control/dial.h"
 
@@ -9,7 +13,7 @@
 #include "control/handshake.h"
 #include "control/peer.h"
 
-/* A connection that lasted less than this does not end the back-off. */
+/* A connection that lasts less than this counts as a failure, so the back-off keeps growing. */
 #define STEADY SECOND
 
 static void dial_pause_after(struct control_peer *peer, uint32_t failures)
@@ -21,6 +25,7 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 		  control->now + (failures ? back_off(failures - 1) : 0));
 }
 
+/* Keeps the first error of the round. A refusal replaces any other kind, because it says more. */
 static void dial_note_failure(struct dial *dial, int error, bool refused)
 {
 	if (dial->error && (dial->refused || !refused))
@@ -30,12 +35,16 @@ static void dial_note_failure(struct dial *dial, int error, bool refused)
 	text_format(dial->cause, sizeof(dial->cause), "%s", error_text());
 }
 
+/* How many addresses the name resolved to. */
 static uint32_t dial_own_addresses(const struct dial *dial)
 {
 	return (uint32_t)MAX(dial->found_count, 0);
 }
 
-/* Gives false for a place that the name stands for anyway. */
+/*
+ * Gets the address with index `at`. Returns false for a place that is also one of the name's
+ * addresses, so that it is not tried twice.
+ */
 static bool dial_candidate(const struct control_peer *peer, uint32_t at, struct address *address)
 {
 	const struct dial *dial = &peer->dial;
@@ -57,6 +66,7 @@ static bool dial_candidate(const struct control_peer *peer, uint32_t at, struct 
 	return true;
 }
 
+/* Starts a handshake at the next address. If none is left, the round has failed. */
 static void dial_try_next(struct control_peer *peer)
 {
 	struct dial *dial = &peer->dial;
@@ -84,7 +94,7 @@ static void dial_try_next(struct control_peer *peer)
 	dial_pause_after(peer, dial->failures + 1);
 }
 
-/* What is at the other places may be nothing to do with the peer, so it is not held against it. */
+/* A place may lead to an unrelated host, so a failure there is not reported as the peer's. */
 void dial_failed(struct control_peer *peer, int error, bool refused)
 {
 	if (peer->dial.at < dial_own_addresses(&peer->dial))

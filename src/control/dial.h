@@ -8,27 +8,37 @@
 struct control_peer;
 struct handshake;
 
-/* What only the side that called haul_connect() has. */
+/*
+ * A dialler's attempts to connect. At most one of `timer`, `resolving` and `handshake` is active at
+ * a time. The resolver thread writes to this struct while `resolving` is set.
+ */
 struct dial {
 	struct host_port where;
 	struct address found[ADDRESSES_MAX]; /* what `where` resolves to */
-	int found_count;                     /* or an error, in `cause` */
-	uint32_t first, tried, at; /* of found[] and then the acceptor's places, in this round */
-	uint32_t failures;         /* rounds, and connections that did not last */
-	struct timer timer;
-	struct handshake *handshake;
+	int found_count;                     /* negative if it did not resolve */
+
+	/* An index counts through found[], and then through the listener's places. */
+	uint32_t first;    /* the index at which this round began */
+	uint32_t at;       /* the index of the latest attempt */
+	uint32_t tried;    /* how many addresses this round has tried */
+	uint32_t failures; /* failed rounds and short-lived connections, in a row */
+
+	struct timer timer; /* starts the next round */
 	bool resolving;
 	struct job resolve;
-	int error; /* the round's first */
-	bool refused;
+	struct handshake *handshake;
+
+	/* What to report if this round fails. */
+	int error;
+	bool refused; /* the keys, versions or transports do not match */
 	char cause[HAUL_TEXT_MAX];
 };
 
-/* Starts to dial. Rounds of attempts follow until the peer is up or closed. */
+/* Starts to connect. Rounds of attempts follow until the peer is up or closed. */
 void dial_init(struct control_peer *peer, const struct host_port *where);
 
 /*
- * Dials again, because the connection is lost. Call this before the peer leaves HAUL_PEER_UP. With
+ * Reconnects after the connection is lost. Call this before the peer leaves HAUL_PEER_UP. With
  * `elsewhere`, the address that was in use is tried last.
  */
 void dial_again(struct control_peer *peer, bool elsewhere);
@@ -36,5 +46,8 @@ void dial_again(struct control_peer *peer, bool elsewhere);
 /* Moves on to the next address after a failed handshake. The reason is in error_text(). */
 void dial_failed(struct control_peer *peer, int error, bool refused);
 
-/* Stops dialling. If `resolving` stays set, the peer's timer expires when the resolver is done. */
+/*
+ * Stops connecting, because the peer is closed. A name lookup that has begun cannot be stopped. In
+ * that case `resolving` stays set, and the peer must not be freed until it is clear.
+ */
 void dial_abandon(struct control_peer *peer);

@@ -1,11 +1,14 @@
 /*
- * A write that its lane has given up may still be on the wire. Only the target can make it
- * harmless, by destroying its own end of the lane. So the worker closes the gate to that remote
- * engine, and the control thread opens it when the target confirms that its end is gone.
+ * Fences make abandoned writes harmless. On the control thread.
+ *
+ * When a lane stops, a write that it abandoned may still be in the network. Only the target can
+ * keep that write from taking effect, by destroying its own end of the lane. So the worker closes
+ * the "gate" to that remote engine, which stops all posting to it. The control thread opens the
+ * gate when the target confirms that its end is gone.
  *
  * A fence names a lane by its random id. It belongs to the remote engine and not to a session, so
- * it may go over any connection to that engine, now or later, any number of times. A target that
- * does not know the lane has destroyed it, and confirms at once. On the control thread.
+ * it may be sent over any connection to that engine, now or later, any number of times. A target
+ * that does not know the lane has already destroyed it, and confirms at once.
  */
 #pragma once
 
@@ -17,13 +20,13 @@ struct fence {
 	struct list in_control, in_remote;
 	struct remote_engine *remote;
 	uint64_t lane_id;
-	bool path; /* this and `why` are repeated in each LANE_GONE */
+	bool path; /* the rail caused the failure; sent with `why` in each LANE_GONE */
 	char why[HAUL_TEXT_MAX];
 };
 
 /*
- * Asks for a fence on a lane whose worker has closed the gate. It cannot fail, because the caller
- * brings the memory: `fence` is from malloc(), and is freed once it is confirmed.
+ * Asks for a fence on a lane whose worker has closed the gate. This cannot fail, because the caller
+ * supplies the memory. `fence` must come from malloc(), and is freed when it is confirmed.
  */
 void fence_ask(struct control *control, struct fence *fence, struct remote_engine *remote,
 	       const struct lane_record *gone);
@@ -34,6 +37,6 @@ void fence_confirm(struct control *control, struct remote_engine *remote, uint64
 /* Undoes one closing of the gate. The gate opens when every closing is undone. */
 void fence_release_gate(struct control *control, struct remote_engine *remote);
 
-/* Asks again, over a new connection, for all that the remote engine has not confirmed. */
+/* Sends every unconfirmed fence of the remote engine again, over a new connection. */
 void fences_resend(struct remote_engine *remote, struct conn *conn);
 void fences_free(struct control *control);

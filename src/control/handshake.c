@@ -1,12 +1,15 @@
 /*
- * A new control connection, from either end. The dialler speaks first in each exchange:
+ * Opens a control connection, at either end. On the control thread.
  *
- *   hello   versions, features, a nonce and key ids
- *   proof   an HMAC of both hellos, as they were sent; left out where there is no key
- *   intro   instance, session, limits, ports
+ * There are three exchanges, and the dialler sends first in each:
  *
- * So a stranger learns nothing but the version, and is given no HMAC to study. Either end may
- * answer with a farewell that says what is wrong. On the control thread.
+ *   HELLO   versions, features, a nonce and key ids
+ *   PROOF   an HMAC of both HELLOs, exactly as they were sent; skipped if there is no key
+ *   INTRO   instance, session, limits and ports
+ *
+ * The listener sends its proof only after it has checked the dialler's. So a client without the key
+ * gets no HMAC to attack, and no INTRO. Either end may answer with a FAREWELL that says what is
+ * wrong.
  */
 #include "control/handshake.h"
 
@@ -20,14 +23,14 @@ struct handshake {
 	struct list node; /* in control->handshakes, if it is inbound */
 	struct control *control;
 	struct conn *conn;
-	struct control_peer *peer; /* that is dialling; NULL for one that came in */
-	uint64_t only;
-	struct timer timer; /* connect_timeout */
+	struct control_peer *peer; /* the peer that is connecting, or NULL if inbound */
+	uint64_t only;             /* the instance that the listener must be, or 0 for any */
+	struct timer timer;        /* connect_timeout */
 	enum record_type expected;
-	uint64_t features; /* that both ends have */
+	uint64_t features; /* those that both ends have */
 	const struct key *key;
 	size_t transcript_length;
-	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)];
+	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)]; /* both HELLOs */
 };
 
 void handshake_end(struct handshake *handshake)
@@ -37,15 +40,15 @@ void handshake_end(struct handshake *handshake)
 		handshake->peer->dial.handshake = NULL;
 	} else {
 		list_remove(&handshake->node);
-		handshake->control->accepting--;
+		handshake->control->handshake_count--;
 	}
 	timer_stop(&handshake->timer);
 	conn_close(handshake->conn);
 	free(handshake);
 }
 
-/* The words are in error_text(). */
-static void handshake_give_up(struct handshake *handshake, int error)
+/* Ends a handshake that has failed. The reason is in error_text(). */
+static void handshake_fail(struct handshake *handshake, int error)
 {
 	const bool refused = error == -EACCES || error == -EPROTO || error == -EPROTONOSUPPORT;
 	struct control_peer *peer = handshake->peer;
@@ -92,7 +95,7 @@ static const char *handshake_side(bool dialler)
 	return dialler ? "dialler" : "listener";
 }
 
-/* The words of these errors reach both ends, so they name each by its part. */
+/* Both ends see these messages, so they say "dialler" and "listener" and not "this side". */
 static int handshake_check_hello(struct handshake *handshake, const struct hello *hello)
 {
 	const struct keys *keys = &handshake->control->keys;
@@ -204,6 +207,7 @@ static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[P
 
 /* ---- Intro ---- */
 
+/* Gives the connection to the peer, which comes up. The caller then ends the handshake. */
 static int handshake_hand_over(struct handshake *handshake, struct control_peer *peer,
 			       const struct intro *intro, uint64_t wire_id)
 {
@@ -216,6 +220,7 @@ static int handshake_hand_over(struct handshake *handshake, struct control_peer 
 	return error;
 }
 
+/* At the listener: finds or makes the session, and answers with this side's INTRO. */
 static int handshake_on_dialler_intro(struct handshake *handshake, const struct intro *intro)
 {
 	struct control *control = handshake->control;
@@ -225,7 +230,7 @@ static int handshake_on_dialler_intro(struct handshake *handshake, const struct 
 		return fail(-ESTALE, "another engine listens at that address");
 	int error = control_peer_for_intro(control, intro, &peer);
 
-	if (error == -EPROTONOSUPPORT) /* the dialler works out why, in its own terms */
+	if (error == -EPROTONOSUPPORT) /* the dialler needs the INTRO to explain the error */
 		handshake_send_intro(handshake, 0, 0);
 	if (error)
 		return error;
@@ -236,6 +241,7 @@ static int handshake_on_dialler_intro(struct handshake *handshake, const struct 
 	return error;
 }
 
+/* At the dialler. A session of 0 means that the listener found no transport in common. */
 static int handshake_on_listener_intro(struct handshake *handshake, const struct intro *intro)
 {
 	if (intro->session)
@@ -246,6 +252,7 @@ static int handshake_on_listener_intro(struct handshake *handshake, const struct
 	return error ? error : fail(-EPROTONOSUPPORT, "the listener found no transport in common");
 }
 
+/* Handles the next record. The Unix socket is only for JOIN, so it accepts no handshake. */
 static int handshake_take(struct handshake *handshake, const struct record *record)
 {
 	if (record->type != handshake->expected || handshake->conn->remote.any.sa_family == AF_UNIX)
@@ -264,16 +271,17 @@ static void handshake_received(struct conn *conn, const struct record *record)
 	struct handshake *handshake = conn->owner;
 	struct control *control = handshake->control;
 
+	/* The listener has closed the session for good. Closing the peer ends this handshake. */
 	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
 	    handshake->expected == RECORD_INTRO) {
 		control_peer_close(handshake->peer, record->farewell.error, record->farewell.why);
 		return;
 	}
 	if (record->type == RECORD_FAREWELL) {
-		handshake_give_up(handshake,
-				  fail(record->farewell.error, "%s", record->farewell.why));
+		handshake_fail(handshake, fail(record->farewell.error, "%s", record->farewell.why));
 		return;
 	}
+	/* This is the socket of a stream lane, and not a control connection. */
 	if (record->type == RECORD_JOIN && !handshake->transcript_length) {
 		handshake->conn = NULL;
 		handshake_end(handshake);
@@ -290,15 +298,15 @@ static void handshake_received(struct conn *conn, const struct record *record)
 		text_format(farewell.farewell.why, sizeof(farewell.farewell.why), "%s",
 			    error_text());
 		conn_send(conn, &farewell);
-		handshake_give_up(handshake, error);
+		handshake_fail(handshake, error);
 	} else if (!handshake->conn) {
 		handshake_end(handshake);
 	}
 }
 
-static void handshake_failed(struct conn *conn, int error)
+static void handshake_conn_failed(struct conn *conn, int error)
 {
-	handshake_give_up(conn->owner, error);
+	handshake_fail(conn->owner, error);
 }
 
 static void handshake_expire(struct timer *timer)
@@ -308,15 +316,15 @@ static void handshake_expire(struct timer *timer)
 
 	address_format(&handshake->conn->remote, name);
 	fail(-ETIMEDOUT, "%s did not finish the handshake within connect_timeout", name);
-	handshake_give_up(handshake, -ETIMEDOUT);
+	handshake_fail(handshake, -ETIMEDOUT);
 }
 
-/* Takes the connection, even when it returns NULL. */
+/* Takes over the connection. If memory is short, closes it and returns NULL. */
 static struct handshake *handshake_begin(struct control *control, struct conn *conn,
 					 struct control_peer *peer)
 {
 	static const struct conn_user user = { .received = handshake_received,
-					       .failed = handshake_failed };
+					       .failed = handshake_conn_failed };
 	struct handshake *handshake = calloc(1, sizeof(*handshake));
 
 	if (!handshake) {
@@ -334,7 +342,7 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 		peer->dial.handshake = handshake;
 	} else {
 		list_append(&control->handshakes, &handshake->node);
-		control->accepting++;
+		control->handshake_count++;
 	}
 	timer_init(&handshake->timer, handshake_expire);
 	timer_set(&control->timers, &handshake->timer,
@@ -342,14 +350,14 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 	return handshake;
 }
 
-/* The oldest makes room, so that connections which say nothing cannot keep others out. */
+/* At the limit the oldest is dropped, so that silent connections cannot keep others out. */
 void handshake_accept(struct control *control, struct conn *conn)
 {
 	if (!handshake_begin(control, conn, NULL) ||
-	    control->accepting <= control->shared->config.max_handshakes)
+	    control->handshake_count <= control->shared->config.max_handshakes)
 		return;
-	handshake_give_up(list_first(&control->handshakes, struct handshake, node),
-			  fail(-EUSERS, "more than max_handshakes are under way"));
+	handshake_fail(list_first(&control->handshakes, struct handshake, node),
+		       fail(-EUSERS, "more than max_handshakes are under way"));
 }
 
 int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only)

@@ -11,8 +11,8 @@ struct handshake;
 void handshake_accept(struct control *control, struct conn *conn);
 
 /*
- * Connects to an address, where no instance but `only` will do, unless that is 0. If this succeeds,
- * the handshake later calls control_peer_up(), control_peer_close() or dial_failed().
+ * Connects to an address. Unless `only` is 0, the engine there must have that instance id. If this
+ * returns 0, the handshake later calls control_peer_up(), control_peer_close() or dial_failed().
  */
 int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only);
 

@@ -1,6 +1,8 @@
 /*
- * Reads key files, however an editor saved them. Any thread. No error quotes the file, not even an
- * id: in a line whose fields are swapped, that would be the secret.
+ * Reads key files, in whichever encoding an editor saved them. Any thread.
+ *
+ * No error message quotes the file, not even a key's id. If a line had its two fields swapped, the
+ * id would be the secret.
  */
 #include "control/keys.h"
 
@@ -12,7 +14,7 @@
 
 #define KEY_FILE_MAX (64 * KIB)
 #define SECRET_MIN 16
-#define FOREIGN '\x7f' /* stands for a character that only a comment may have */
+#define FOREIGN '\x7f' /* replaces a character that is allowed only in a comment */
 
 enum {
 	DOS_END_OF_FILE = 0x1a,
@@ -27,7 +29,7 @@ struct reader {
 	bool big_endian;
 };
 
-/* With no byte order mark, the zeros in the first character tell the encoding. */
+/* Detects the encoding from the byte order mark, or else from the zeros in the first character. */
 static struct reader keys_reader_open(const uint8_t *bytes, size_t size)
 {
 	struct reader reader = { .at = bytes, .end = bytes + size, .width = 1 };
@@ -53,7 +55,7 @@ static bool keys_skip(struct reader *reader, const char *sequence)
 	return true;
 }
 
-/* Of UTF-8, only the invisible characters that editors and web pages slip in need decoding. */
+/* In UTF-8, this decodes only the invisible characters that editors and web pages tend to add. */
 static uint32_t keys_next_character(struct reader *reader)
 {
 	uint32_t code = 0;
@@ -70,7 +72,7 @@ static uint32_t keys_next_character(struct reader *reader)
 	return code;
 }
 
-/* To printable ASCII, with ' ' for every blank and '\n' for every line's end. */
+/* Converts to printable ASCII, with ' ' for every blank and '\n' for every line ending. */
 static void keys_normalise(struct reader *reader, char *text)
 {
 	for (uint32_t code, last = 0; reader->at < reader->end; last = code) {
@@ -166,7 +168,7 @@ int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *pa
 	return error;
 }
 
-/* Not through stdio, which would leave a copy of the secrets in a freed buffer. */
+/* This avoids stdio, which would leave a copy of the secrets in a freed buffer. */
 static ssize_t keys_read_file(const char *path, uint8_t *bytes, size_t room)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);

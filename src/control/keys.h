@@ -20,7 +20,10 @@ struct keys {
 	size_t count;
 };
 
-/* A key file has a line "ID HEX" for each key, of 16 to SECRET_MAX bytes. '#' starts a comment. */
+/*
+ * A key file has a line "ID HEX" for each key. The secret is 16 to SECRET_MAX bytes long, and '#'
+ * starts a comment.
+ */
 int keys_load(struct keys *keys, const char *path);
 int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *path);
 const struct key *keys_find(const struct keys *keys, const char *id);

@@ -76,7 +76,7 @@ void control_lane_fail(struct control_lane *lane)
 	control_lane_stop(lane);
 }
 
-/* For a live lane, the worker's report will show whether the rail is to blame. */
+/* A live lane does not blame its rail yet. The worker's report will show whether it should. */
 void control_lane_lost(struct control_lane *lane, const char *why)
 {
 	if (control_lane_is_ending(lane))
@@ -115,8 +115,7 @@ void control_lane_gone_there(struct control_peer *peer, const struct lane_record
 		control_lane_stop(lane);
 		return;
 	}
-	/* This end is destroyed already. Either side, or both, may be waiting for the other's word.
-	 */
+	/* This end is already destroyed. Either side, or both, may be waiting for a fence. */
 	if (gone->ask)
 		conn_send(peer->conn,
 			  &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
@@ -152,7 +151,7 @@ static void control_lane_tell_gone(struct control_lane *lane)
 	case FAR_END_GONE:
 		break;
 	}
-	/* There is no far end, and that is all that a fence would confirm. */
+	/* The peer has no end of this lane, which is all that a fence would confirm. */
 	if (closed_gate)
 		fence_release_gate(peer->control, remote);
 }
@@ -179,9 +178,9 @@ static void control_lane_destroy(struct control_lane *lane)
 }
 
 /*
- * A peer that has mapped an exposure copies without this side's help. LANE_GONE promises that no
- * more bytes will land, so it must wait for that peer to stop. An engine that is closing does not
- * wait.
+ * A peer that has mapped an exposure copies to it without this side's help. LANE_GONE promises that
+ * no more writes will take effect, so the lane is kept until that peer has stopped copying. An
+ * engine that is closing does not wait.
  */
 static void control_lane_destroy_if_settled(struct control_lane *lane)
 {
@@ -195,7 +194,10 @@ static void control_lane_destroy_if_settled(struct control_lane *lane)
 		control_lane_destroy(lane);
 }
 
-/* Such a lane counts against its rail. Otherwise the worker would replace it in a tight loop. */
+/*
+ * A lane that broke before it did any work counts against its rail. Otherwise the worker would
+ * replace it again and again, with no back-off.
+ */
 static bool control_lane_broke_before_it_worked(const struct control_lane *lane)
 {
 	const struct lane_report *report = &lane->worker_lane->report;

@@ -22,15 +22,16 @@ enum control_lane_state {
 	CONTROL_LANE_CONNECTING,
 	/* This end is connected, and its worker has been told to attach it. */
 	CONTROL_LANE_ATTACHING,
-	/* The worker has attached this end, and the peer has been told. It has yet to say the same.
-	 */
+	/* The worker has attached this end, which now waits for the peer's LANE_ATTACHED. */
 	CONTROL_LANE_ATTACHED,
 	/* Both ends are attached, and the worker may post. */
 	CONTROL_LANE_LIVE,
 	/* The worker has been told to stop the lane, and may still be using it. */
 	CONTROL_LANE_STOPPING,
-	/* The worker has let go. The lane is destroyed once the peer cannot reach memory through
-	 * it. */
+	/*
+	 * The worker has finished with the lane. The lane is destroyed as soon as the peer can no
+	 * longer reach this side's memory through it.
+	 */
 	CONTROL_LANE_DETACHED
 };
 
@@ -44,8 +45,7 @@ enum far_end {
 	FAR_END_ATTACHED,
 	/* The peer has destroyed its end. */
 	FAR_END_GONE,
-	/* The peer has destroyed its end, and posts nothing until it hears that this end is gone
-	 * too. */
+	/* The peer has destroyed its end, and waits to hear that this end is gone too. */
 	FAR_END_FENCING
 };
 
@@ -57,15 +57,15 @@ struct control_lane {
 	struct worker_lane *worker_lane;
 	struct lane *io; /* the transport's lane, or NULL if it could not be created */
 	struct lane_spec spec;
-	struct timer timer;  /* connect_timeout until LIVE, and the next look while DETACHED */
+	struct timer timer;  /* connect_timeout until LIVE; the next poll while DETACHED */
 	struct fence *fence; /* allocated in advance, because asking for a fence must not fail */
 
 	/* These are used only before CONNECTING. */
 	struct endpoint theirs;
-	struct conn *joining; /* a stream's socket, while this end dials it */
-	int socket;           /* one that the peer dialled before its LANE_MADE arrived, or -1 */
+	struct conn *joining; /* a stream's socket, while this end connects it */
+	int socket;           /* a stream's socket until the transport takes it, or -1 */
 
-	/* With the worker's report, this decides whether the lane's end counts against its rail. */
+	/* This and the worker's report decide whether the rail is blamed when the lane ends. */
 	struct {
 		bool was_live;
 		bool lost;               /* the transport reported it lost before it was stopped */
@@ -81,7 +81,7 @@ static inline bool control_lane_is_ending(const struct control_lane *lane)
 
 /* ---- lane_open.c ---- */
 
-/* Installs the handlers for what workers and transports say about lanes. */
+/* Installs the handlers for the lane events that workers and transports report. */
 void control_lanes_init(struct control *control);
 
 /* Handles a record from the peer, if it is about a lane, and ignores it otherwise. */

@@ -1,5 +1,7 @@
 /*
- * Takes a lane from the request for it to LIVE. Either end may ask for one:
+ * Opens a lane, from the request for it until it is LIVE. On the control thread.
+ *
+ * Either end may ask for a lane:
  *
  *   the end that asks                       the other end
  *   create             --- LANE -------->   create
@@ -7,8 +9,8 @@
  *   connect                                 connect
  *   attach             <- LANE_ATTACHED ->  attach
  *
- * A stream lane needs a socket before it can connect. The session's dialler opens that, whichever
- * end asked, and sends JOIN on it with the lane's token. On the control thread.
+ * A stream lane (tcp or shm) needs a socket before it can connect. The session's dialler opens that
+ * socket, whichever end asked, and sends JOIN on it with the lane's token.
  */
 #include "base/error.h"
 #include "base/thread.h"
@@ -198,7 +200,7 @@ static void control_lane_ask(struct control_lane *lane)
 	control_lane_set_state(lane, CONTROL_LANE_REQUESTED);
 }
 
-/* A worker asks on the strength of its copy of the snapshot, which may be out of date. */
+/* A worker asks according to its own copy of the snapshot, which may be out of date. */
 static bool control_lane_may_be_asked_for(const struct control_peer *peer,
 					  const struct worker_lane *wanted)
 {
@@ -224,7 +226,7 @@ static void control_lane_on_wanted(struct worker_lane *worker_lane)
 	}
 }
 
-/* Checks the peer's request, and makes a lane for it. After NULL, error_text() has the reason. */
+/* Checks the peer's request, and makes a lane for it. If it returns NULL, see error_text(). */
 static struct control_lane *control_lane_for(struct control_peer *peer,
 					     const struct lane_record *request)
 {
@@ -273,7 +275,7 @@ static void control_lane_on_asked(struct control_peer *peer, const struct lane_r
 	control_lane_both_made(lane, &request->endpoint);
 }
 
-/* ---- What the peer and the workers say ---- */
+/* ---- Records from the peer, and news from the workers ---- */
 
 /* A record that does not fit its lane's state is late or wrong. Either way it is ignored. */
 void control_lanes_receive(struct control_peer *peer, const struct record *record)
@@ -305,7 +307,7 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 	}
 }
 
-/* One mail may carry several pieces of news. NEWS_GONE is the last, and makes the others moot. */
+/* One mail may carry several pieces of news. NEWS_GONE is always last, and overrides the rest. */
 static void control_lane_on_news(struct mail *mail, uint32_t news)
 {
 	struct worker_lane *worker_lane = container_of(mail, struct worker_lane, to_control);

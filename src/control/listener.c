@@ -1,4 +1,4 @@
-/* Listening sockets. On the control thread. */
+/* Opens listening sockets, and starts a handshake on each connection. On the control thread. */
 #include "control/listener.h"
 
 #include <unistd.h>
@@ -65,7 +65,7 @@ static void listener_close(struct listener *listener)
 {
 	timer_stop(&listener->timer);
 	poller_remove(&listener->control->poller, &listener->watch);
-	shutdown(listener->watch.fd, SHUT_RDWR); /* a forked child may have it too */
+	shutdown(listener->watch.fd, SHUT_RDWR); /* a forked child may still have it open */
 	close(listener->watch.fd);
 	list_remove(&listener->node);
 	free(listener);
@@ -95,6 +95,7 @@ static int listener_add(struct control *control, struct address *address)
 	return error;
 }
 
+/* Refuses to listen beyond loopback without a key, unless auth=none allows it. */
 static int listener_check_guarded(const struct control *control, const struct address *address)
 {
 	char name[HAUL_ADDRESS_MAX];
@@ -117,7 +118,7 @@ static void listener_set_port(struct address *address, uint16_t port)
 		address->v6.sin6_port = htons(port);
 }
 
-/* A host may lack one of the families that a name or a wildcard stands for. */
+/* A name or a wildcard may stand for both IPv4 and IPv6. It is enough that the host has one. */
 static int listener_add_each(struct control *control, struct address *addresses, size_t count)
 {
 	uint16_t port = 0;
@@ -143,7 +144,10 @@ int listeners_add(struct control *control, struct address *addresses, size_t cou
 
 	for (size_t i = 0; i < count && !error; i++)
 		error = listener_check_guarded(control, &addresses[i]);
-	/* Without it shared memory fails as any rail does: with a reason, and a fallback. */
+	/*
+	 * The first call also opens the Unix socket for shm lanes. If that fails, the shm rail will
+	 * fail like any other, and peers will use another transport.
+	 */
 	if (!error && last == &control->listeners &&
 	    control->shared->transports[HAUL_TRANSPORT_SHM] && listener_add(control, &local))
 		log_line(&control->shared->log, HAUL_LOG_WARNING, "%s", error_text());

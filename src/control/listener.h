@@ -23,6 +23,6 @@ static inline bool listener_is_local(const struct listener *listener)
  */
 int listeners_add(struct control *control, struct address *addresses, size_t count);
 
-/* As haul_engine_address(). */
+/* Implements haul_engine_address(). */
 int listener_address(struct control *control, unsigned index, char text[HAUL_ADDRESS_MAX]);
 void listeners_close(struct control *control);

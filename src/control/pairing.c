@@ -1,4 +1,4 @@
-/* Pairs ports by their addresses, greedily. Any thread. */
+/* Pairs two engines' RDMA ports by address, always taking the best pair left. Any thread. */
 #include "control/pairing.h"
 
 #define IP_BITS 128
@@ -8,7 +8,11 @@ static bool pairing_same_subnet(const struct port *a, const struct port *b)
 	return ip_common_bits(&a->ip, &b->ip) >= MAX(a->prefix, b->prefix);
 }
 
-/* A neighbour in the subnet is best, then the port itself, then the closest address. 0: no pair. */
+/*
+ * Scores a pair, where 0 means that the ports cannot pair. Another port in the same subnet is best.
+ * Next is the same port, as when both engines are on one host. After that, the longest common
+ * prefix wins.
+ */
 static unsigned pairing_affinity(const struct port *a, const struct port *b)
 {
 	const unsigned common = ip_common_bits(&a->ip, &b->ip);
@@ -22,7 +26,7 @@ static unsigned pairing_affinity(const struct port *a, const struct port *b)
 	return 1 + common + (pairing_same_subnet(a, b) ? 1 + IP_BITS : 0);
 }
 
-/* A port that is left over shares a partner only where they are known to be neighbours. */
+/* A port that is left over may share a partner, but only one that it is known to reach directly. */
 static bool pairing_may_share(const struct port *a, const struct port *b)
 {
 	return a->infiniband ||
@@ -42,7 +46,10 @@ static unsigned pairing_ports_taken(struct pair pair, const struct pair *earlier
 	return dialler + listener;
 }
 
-/* Stores as pairs[count] the best one in which both ports are new or, with `sharing`, one is. */
+/*
+ * Stores the best remaining pair as pairs[count], and returns whether there was one. Both of its
+ * ports must be unused. With `sharing`, exactly one must be.
+ */
 static bool pairing_add_best(const struct ports *dialler, const struct ports *listener,
 			     bool sharing, struct pair *pairs, size_t count)
 {

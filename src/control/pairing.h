@@ -1,4 +1,4 @@
-/* Which of two engines' RDMA ports make rails. Any thread. */
+/* Decides which pairs of two engines' RDMA ports become rails. Any thread. */
 #pragma once
 
 #include "control/record.h"

@@ -1,4 +1,4 @@
-/* A session's states: connecting, up, down and closed. On the control thread. */
+/* Moves a peer between its states, keeps it alive, and frees it. On the control thread. */
 #include "control/peer.h"
 
 #include "base/error.h"
@@ -7,8 +7,11 @@
 #include "control/lane.h"
 #include "control/remotes.h"
 
-#define KEEPALIVE_MIN (5 * MILLISECOND) /* as for the key, but a peer may ask for anything */
-#define NOISY_FAILURES 2                /* in a row; later ones are logged only for debugging */
+/* The least that the `keepalive` key allows. A peer's INTRO could ask for less. */
+#define KEEPALIVE_MIN (5 * MILLISECOND)
+
+/* After this many failures to connect in a row, further ones are logged only for debugging. */
+#define NOISY_FAILURES 2
 
 /* DOWN follows DOWN when the other side starts or stops refusing this one. */
 static const uint32_t control_peer_moves[] = {
@@ -65,8 +68,8 @@ static void control_peer_disconnect(struct control_peer *peer)
 	conn_close(peer->conn);
 	peer->conn = NULL;
 	timer_stop(&peer->rails_timer);
-	session_publish(peer->session,
-			&peer->snapshot); /* first, or the workers would ask for new lanes */
+	/* Publish first, or the workers would ask for new lanes to replace those that stop. */
+	session_publish(peer->session, &peer->snapshot);
 	control_lanes_stop(peer, UINT32_MAX);
 }
 
@@ -74,7 +77,7 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 {
 	const bool news = peer->snapshot.state != HAUL_PEER_DOWN;
 
-	/* The first cause is kept, unless it is now a matter for the operator, or no longer is. */
+	/* A peer that is already down keeps its first reason, unless `refused` has changed. */
 	if (!news && refused == peer->snapshot.refused)
 		return;
 	control_peer_set_state(peer, HAUL_PEER_DOWN, error, why);
@@ -88,6 +91,7 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 		control_peer_announce(peer, HAUL_GOT_PEER_DOWN);
 }
 
+/* Takes down a peer that was up. A dialler reconnects, as dial_again() describes. */
 static void control_peer_lose(struct control_peer *peer, int error, const char *why, bool elsewhere)
 {
 	ASSERT(peer->snapshot.state == HAUL_PEER_UP);
@@ -196,7 +200,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	control_peer_set_state(peer, HAUL_PEER_UP, 0, "");
 	control_peer_update_rails(peer, true);
 	fences_resend(remote, conn);
-	/* They may have changed since the intro. */
+	/* This side's ports may have changed since it sent its INTRO. */
 	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
 	log_line(&control->shared->log, HAUL_LOG_INFO, "peer %s is up%s, by %s", peer->address,
 		 restarted ? " after a restart" : "",
@@ -205,12 +209,14 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	return 0;
 }
 
+/* Whether this side could reconnect at a different address. */
 static bool control_peer_has_another_way(const struct control_peer *peer)
 {
 	return peer->snapshot.dialled &&
 	       (peer->theirs.place_count > 1 || peer->dial.found_count > 1);
 }
 
+/* Whether the control connection uses the address of a local RDMA port that is down. */
 static bool control_peer_port_is_down(const struct control_peer *peer)
 {
 	const struct address local = conn_local_address(peer->conn);
@@ -238,14 +244,17 @@ void control_peers_ports_changed(struct control *control)
 	}
 }
 
-/* Pings fall on multiples of the interval, so that many peers cost one wake-up. */
+/*
+ * Checks for silence, and sends a PING. This runs at multiples of the interval, so that many peers
+ * share one wake-up.
+ */
 static void control_peer_keep_alive(struct control_peer *peer)
 {
 	struct control *control = peer->control;
 	const struct config *config = &control->shared->config;
 	const uint64_t interval =
 		MAX(MIN(config->keepalive, peer->theirs.keepalive_ms * MILLISECOND), KEEPALIVE_MIN);
-	/* All traffic waits for a fence, so then it is not worth waiting long on one address. */
+	/* An unconfirmed fence blocks all traffic, so then try another address sooner. */
 	const bool hasty = control_peer_has_another_way(peer) &&
 			   !remote_engine_gate_is_open(peer->snapshot.remote);
 	const uint64_t patience = hasty ? 2 * config->keepalive : config->peer_timeout;
@@ -259,14 +268,18 @@ static void control_peer_keep_alive(struct control_peer *peer)
 	timer_set(&control->timers, &peer->timer, peer->ping_at);
 }
 
-/* ---- Coming and going ---- */
+/* ---- Creating and freeing ---- */
 
+/*
+ * A closed peer ends in two steps. When its last lane is gone, the application gets
+ * HAUL_GOT_PEER_CLOSED. When its handle is stale too, and no name lookup is running, it is freed.
+ */
 static void control_peer_wind_down(struct control_peer *peer)
 {
 	if (peer->lane_count)
 		return;
 	if (!peer->snapshot.settled) {
-		/* A dialler keeps its handle, by which it can learn why. */
+		/* A dialler's handle stays valid, so that the application can ask why it closed. */
 		if (!peer->snapshot.dialled && session_forget(peer->session))
 			peer->released = true;
 		peer->snapshot.settled = true;
@@ -306,6 +319,7 @@ static void control_peer_expire(struct timer *timer)
 	}
 }
 
+/* Handles the mail from session_close(), which any thread may call. */
 static void control_peer_closed_here(struct mail *mail, uint32_t bits)
 {
 	struct control_peer *peer = container_of(mail, struct session, closing)->control_data;

@@ -1,6 +1,16 @@
 /*
- * The control thread's side of a session. Lanes last no longer than the control connection that
- * made them. The session outlasts both, because the dialler can resume it by its wire id.
+ * A peer is the control thread's side of a session.
+ *
+ * A session can outlive its control connection, because the dialler can reconnect and resume it by
+ * its wire id. Lanes cannot: they all stop when the connection that made them is lost.
+ *
+ *   state        meaning                               when the peer's timer expires
+ *   CONNECTING   the first attempt has not finished    (it is not set)
+ *   UP           there is a control connection         check for silence, and send a PING
+ *   DOWN         the connection is lost, or failed     the listener closes the session
+ *   CLOSED       the session has ended for good        free the peer, if nothing needs it
+ *
+ * The state is in `snapshot.state`. A dialler that is DOWN keeps reconnecting until it is closed.
  */
 #pragma once
 
@@ -12,34 +22,47 @@ struct control_peer {
 	struct list node, in_remote;
 	struct control *control;
 	struct session *session;
-	struct session_snapshot snapshot; /* with each rail's transport and state */
-	struct conn *conn;                /* while it is up */
-	struct intro theirs;
+	struct session_snapshot snapshot; /* the original, which session_publish() copies */
+	struct conn *conn;                /* NULL unless the peer is up */
+	struct intro theirs;              /* from the latest handshake, with the latest ports */
 	struct rail rails[RAILS_MAX];
-	struct timer rails_timer;
+	struct timer rails_timer; /* expires when the first rail's back-off ends */
 	struct list lanes;
 	uint32_t lane_count;
-	bool released; /* its handle is stale, and no mail is on its way about that */
+	bool released; /* the handle is stale, and the session's `closing` mail is not pending */
 	struct timer timer;
-	uint64_t heard_at, ping_at, changed_at;
+	uint64_t heard_at;   /* when the last record arrived */
+	uint64_t ping_at;    /* when the next PING is due */
+	uint64_t changed_at; /* when the state was last set */
 	char address[HAUL_ADDRESS_MAX];
 	char key_id[KEY_ID_MAX];
-	struct dial dial;
+	struct dial dial; /* only if snapshot.dialled */
 };
 
 void control_peers_init(struct control *control);
 int control_peer_new(struct control *control, bool dialled, struct control_peer **peer);
 
-/* The session that a dialler resumes, or a new one. -ECONNRESET if this side ended it. */
+/*
+ * Finds the session that a dialler wants to resume, or makes a new one. Fails with -ECONNRESET if
+ * this side has closed that session.
+ */
 int control_peer_for_intro(struct control *control, const struct intro *intro,
 			   struct control_peer **peer);
 
-/* Takes the connection. After an error it has not, and the peer is as it was. */
+/* Brings the peer up, and takes over the connection. After an error, nothing has changed. */
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
 		    uint64_t wire_id, uint64_t features, const char *key_id);
+
+/*
+ * Drops the connection and stops the lanes. `refused` means that waiting will not help, because the
+ * keys, versions or transports do not match.
+ */
 void control_peer_down(struct control_peer *peer, int error, bool refused, const char *why);
+
+/* Ends the session for good, and tells the other side. It does nothing if the peer is closed. */
 void control_peer_close(struct control_peer *peer, int error, const char *why);
 
+/* Tells every peer of a change in this engine's ports, and updates its rails. */
 void control_peers_ports_changed(struct control *control);
 
 /*

@@ -32,7 +32,7 @@ uint8_t places_list(struct control *control, const struct conn *conn,
 struct address place_for_shm(uint64_t instance)
 {
 	struct address address = { .local.sun_family = AF_UNIX };
-	char *name = address.local.sun_path + 1; /* abstract, so it leaves no file */
+	char *name = address.local.sun_path + 1; /* an abstract name, which leaves no file */
 
 	text_format(name, sizeof(address.local.sun_path) - 1, "haul-%016jx", (uintmax_t)instance);
 	address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));

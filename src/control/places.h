@@ -1,10 +1,13 @@
-/* Where an engine can be reached, besides the address that was dialled. On the control thread. */
+/*
+ * A "place" is an address at which an engine listens. A dialler learns the listener's places in the
+ * handshake, and tries them when it has to reconnect. On the control thread.
+ */
 #pragma once
 
 #include "control/conn.h"
 #include "control/control.h"
 
-/* Lists where a dialler that came by `conn` could find this engine. Returns how many it stored. */
+/* Lists this engine's places for the dialler on `conn`. Returns how many it stored. */
 uint8_t places_list(struct control *control, const struct conn *conn,
 		    struct place places[ADDRESSES_MAX]);
 

@@ -1,4 +1,4 @@
-/* Which paths there are to a peer, and which of them work. On the control thread. */
+/* Finds the rails to a peer, and tracks which of them work. On the control thread. */
 #include "control/rail.h"
 
 #include "base/error.h"
@@ -6,7 +6,7 @@
 #include "control/pairing.h"
 #include "control/peer.h"
 
-static const struct port no_port; /* at both ends of a stream's rail */
+static const struct port no_port; /* stands for both ports of a tcp or shm rail */
 
 /* ---- Transports ---- */
 
@@ -54,6 +54,7 @@ int transports_check(const struct control *control, const struct intro *theirs)
 		    shm, verbs);
 }
 
+/* Says why no rail of a transport is up, or returns NULL if one is. */
 static const char *rail_trouble(const struct control_peer *peer, enum haul_transport transport)
 {
 	const char *trouble = "no RDMA port here is up and of the same kind as one of the peer's";
@@ -92,7 +93,7 @@ void transport_explain(const struct control_peer *peer, enum haul_transport tran
 			    haul_transport_name(used));
 }
 
-/* ---- The table of rails. A rail keeps its index, for its counters' sake. ---- */
+/* ---- The table of rails. A rail keeps its index, which also identifies its counters. ---- */
 
 void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size)
 {
@@ -106,6 +107,7 @@ void rail_name(const struct control_peer *peer, unsigned index, char *text, size
 		text_format(text, size, "%s", haul_transport_name(transport));
 }
 
+/* Updates the parts of the snapshot that depend on the rails, and shows it to the workers. */
 static void rail_publish(struct control_peer *peer)
 {
 	const char *why = "";
@@ -129,7 +131,10 @@ static bool rail_same_port(const struct port *a, const struct port *b)
 	return a->number == b->number && !strcmp(a->device, b->device);
 }
 
-/* A new index, or that of a rail which is gone and not among `wanted`, or RAILS_MAX. */
+/*
+ * Returns an index that was never used, or else that of a rail which is absent, has no lanes and is
+ * not in `wanted`. Returns RAILS_MAX if there is none.
+ */
 static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 {
 	if (peer->snapshot.rail_count < RAILS_MAX)
@@ -163,7 +168,7 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 	return index;
 }
 
-/* Places a rail for each pair of ports, and returns `wanted` with a bit added for each. */
+/* Finds or adds a rail for each pair of ports. Returns `wanted` with their bits added. */
 static uint32_t rail_want_pairs(struct control_peer *peer, uint32_t wanted)
 {
 	const bool dialled = peer->snapshot.dialled;
@@ -199,7 +204,10 @@ static uint32_t rail_want_all(struct control_peer *peer)
 	return wanted;
 }
 
-/* Brings a rail's copy of a port up to date. Says whether the port is there and up. */
+/*
+ * Updates a rail's copy of a port, and returns whether the port exists and is up. Sets `replaced`
+ * if the port has a new epoch or address.
+ */
 static bool rail_renew_port(struct port *copy, const struct ports *ports, bool *replaced)
 {
 	for (const struct port *port = ports->all; port < ports->all + ports->count; port++) {
@@ -238,7 +246,7 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		snapshot->state = RAIL_DOWN;
 		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
 	} else if (!rail->present || replaced || afresh) {
-		/* A port that has just come up may carry nothing yet, so no op waits for it. */
+		/* A port that has just come up may not work yet, so no op waits for it. */
 		snapshot->state = afresh ? RAIL_UP : RAIL_RETRY;
 		rail->failures = 0;
 		text_format(rail->reason, sizeof(rail->reason),
@@ -288,7 +296,7 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	if (index == RAILS_MAX)
 		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);
 	if (!peer->rails[index].present) {
-		/* The lanes that it had were stopped when it became absent. */
+		/* Its earlier lanes were stopped when it became absent. */
 		(void)rail_update(peer, index, true, false);
 		rail_publish(peer);
 	}

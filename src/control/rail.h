@@ -9,13 +9,13 @@
 struct control_peer;
 
 struct rail {
-	struct port local, remote; /* verbs only */
-	bool present;              /* its ports are there and up */
-	bool proved;               /* it has had a lane */
-	uint32_t failures;         /* in a row */
+	struct port local, remote; /* only for verbs */
+	bool present;              /* both sides allow it, and its ports exist and are up */
+	bool proved;               /* a lane on it has been live */
+	uint32_t failures;         /* since it last carried traffic */
 	uint32_t lane_count;
-	uint64_t retry_at;
-	char reason[HAUL_TEXT_MAX]; /* the first of those failures */
+	uint64_t retry_at;          /* when its back-off ends */
+	char reason[HAUL_TEXT_MAX]; /* why it is not up; the first failure is kept */
 };
 
 /* Says why this engine and the peer cannot use a transport, or returns NULL if they can. */
@@ -25,14 +25,14 @@ const char *transport_obstacle(const struct control *control, const struct intro
 /* Fails with -EPROTONOSUPPORT, and names every obstacle, if they can use no transport at all. */
 int transports_check(const struct control *control, const struct intro *theirs);
 
-/* As haul_peer_explain(). */
+/* Implements haul_peer_explain(). */
 void transport_explain(const struct control_peer *peer, enum haul_transport transport,
 		       char text[HAUL_TEXT_MAX]);
 
 void rails_init(struct control_peer *peer);
 
 /*
- * Works out the rails from both sides' ports. `afresh` is for a new connection, and forgets their
+ * Works out the rails from both sides' ports. Set `afresh` for a new connection, to forget earlier
  * failures. Returns a bit for each rail whose lanes the caller must stop.
  */
 uint32_t rails_update(struct control_peer *peer, bool afresh);

@@ -1,4 +1,9 @@
-/* The layout of the control connection's records. */
+/*
+ * Encodes and decodes the control connection's records. Any thread.
+ *
+ * Each record_wire_*() function does both, according to the `struct wire` that it is given. So the
+ * two directions cannot disagree.
+ */
 #include "control/record.h"
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* The records of the control connection. Each wire_*() both encodes and decodes. Any thread. */
+/* The records of the control connection. docs/wire-format.md has their layout. Any thread. */
 #pragma once
 
 #include "control/auth.h"
@@ -11,9 +11,9 @@
 #define NONCE_SIZE 32
 #define ADDRESSES_MAX 16
 
-/* A record of a type that is not known is passed over, once the handshake is done. */
+/* After the handshake, a record of an unknown type is ignored. */
 enum record_type {
-	RECORD_HELLO = 1, /* struct hello, from the dialler and then from the acceptor */
+	RECORD_HELLO = 1, /* from the dialler, and then from the listener */
 	RECORD_PROOF,
 	RECORD_INTRO,
 	RECORD_FAREWELL,
@@ -26,7 +26,7 @@ enum record_type {
 	RECORD_LANE_GONE /* both asks for a fence and confirms one */
 };
 
-/* All that is said before the proofs. The acceptor's has the one version and key that it chose. */
+/* Sent before authentication. The listener's HELLO has only the version and key that it chose. */
 struct hello {
 	uint16_t oldest, newest;     /* versions */
 	uint64_t required, optional; /* features */
@@ -52,25 +52,27 @@ struct place {
 	uint16_t port;
 };
 
+/* What each end says about itself, once the other end is authenticated. */
 struct intro {
 	uint64_t instance;
-	uint64_t session; /* the dialler's to resume, or 0; the acceptor's, or 0 for no transport */
-	uint64_t only;    /* the dialler's: no instance but this will do; or 0 */
+	uint64_t session; /* the wire id; 0 for "new" (dialler) or "no transport" (listener) */
+	uint64_t only;    /* from the dialler: the instance that the listener must be, or 0 */
 	uint16_t workers, spread, credits;
 	uint32_t keepalive_ms;
 	uint32_t transports;
 	struct host host;
 	struct ports ports;
-	uint8_t place_count; /* where else the acceptor listens */
+	uint8_t place_count; /* from the listener: the addresses at which it listens */
 	struct place places[ADDRESSES_MAX];
 };
 
 struct farewell {
 	int error;
-	bool final; /* the session is over, so do not dial again */
+	bool final; /* the session is over, so do not reconnect */
 	char why[HAUL_TEXT_MAX];
 };
 
+/* Identifies a port. The epoch tells a device from an earlier one in the same slot. */
 struct port_name {
 	uint8_t slot, number;
 	uint32_t epoch;
@@ -80,13 +82,13 @@ struct port_name {
 struct lane_record {
 	uint64_t id;
 	uint8_t token[TOKEN_SIZE]; /* LANE, JOIN */
-	uint8_t transport;         /* LANE, as are the next four */
+	uint8_t transport;         /* LANE, like the next four fields */
 	uint16_t from_worker, to_worker;
 	struct port_name from_port, to_port;
 	struct endpoint endpoint; /* LANE, LANE_MADE */
-	bool ask;                 /* LANE_GONE, as are the rest: say when your end is gone too */
-	bool path;
-	char why[HAUL_TEXT_MAX];
+	bool ask;  /* LANE_GONE: this is a fence, so answer when your end is gone too */
+	bool path; /* LANE_GONE: the rail caused the failure */
+	char why[HAUL_TEXT_MAX]; /* LANE_GONE */
 };
 
 struct record {
@@ -104,8 +106,8 @@ struct record {
 /* Writes a header and body, and returns their length. */
 size_t record_encode(uint8_t bytes[RECORD_HEADER + RECORD_MAX], const struct record *record);
 
-/* The length of the body that follows a header, or -EPROTO. */
+/* Returns the length of the body that follows a header, or -EPROTO. */
 int record_length(const uint8_t header[RECORD_HEADER]);
 
-/* Takes a header and all of its body. Bytes beyond the fields that it knows are passed over. */
+/* Decodes a header and its whole body. Bytes after the known fields are ignored. */
 int record_decode(struct record *record, const uint8_t *bytes);

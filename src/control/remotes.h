@@ -6,7 +6,10 @@
 
 #include "control/control.h"
 
-/* Finds or adds one. Returns NULL if memory is short. The caller must put it to use at once. */
+/*
+ * Finds or adds a remote engine. Returns NULL if memory is short. The caller must give it a peer at
+ * once, because only remotes_drop_if_unused() removes it.
+ */
 struct remote_engine *remotes_find_or_add(struct control *control, uint64_t instance);
 void remotes_drop_if_unused(struct remote_engine *remote);
 
