@@ -33,6 +33,14 @@ static inline void list_prepend(struct list *head, struct list *node)
 	list_append(head->next, node);
 }
 
+/* Makes `next` follow `prev`, and returns it. For appending many nodes: join the head last. */
+static inline struct list *list_join(struct list *prev, struct list *next)
+{
+	prev->next = next;
+	next->prev = prev;
+	return next;
+}
+
 /* For a node that is not looked at again before it is next appended. */
 static inline void list_unlink(const struct list *node)
 {

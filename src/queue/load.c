@@ -13,7 +13,7 @@
 static COLD bool op_reject(struct op *op, int error, const char *reason)
 {
 	if (!op->status) {
-		op->status = error;
+		op->status = (int16_t)error;
 		op->reason = reason;
 	}
 	return false;

@@ -54,6 +54,7 @@ static void op_start_stop_time(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
 
+	channel_start_op_timers(op->channel);
 	op->in_stop_time = true;
 	timer_set(&worker->timers, &op->timer, worker->now + worker->shared->config.stop_time);
 }

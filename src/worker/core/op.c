@@ -57,6 +57,18 @@ static void op_timer_expired(struct timer *timer)
 	op_signal(container_of(timer, struct op, timer), OP_EVENT_TIMER);
 }
 
+void op_start_timer(struct op *op)
+{
+	if (op->timed)
+		return;
+	op->timed = true;
+	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
+	if (op->timer.when <= op->worker->now)
+		op_signal(op, OP_EVENT_TIMER);
+	else
+		timer_start(&op->worker->timers, &op->timer);
+}
+
 /*
  * The queue takes an op off this list, under the lock, before it reuses the slot. An op that is
  * still in OP_NEW has not reached the worker, which will see its `cancelled` when it does.
@@ -77,7 +89,7 @@ void op_fail(struct op *op, int error, const char *reason)
 	ASSERT(error < 0 && op->state != OP_DONE);
 	if (op->status || op_is_final(op))
 		return;
-	op->status = error;
+	op->status = (int16_t)error;
 	op->reason = reason;
 	list_remove(&op->wait);
 	op_signal(op, OP_EVENT_FAILURE);
@@ -129,7 +141,8 @@ void op_retire(struct op *op)
 {
 	ASSERT(!op->pending && list_empty(&op->wait) && list_empty(&op->outgoing.call.node));
 	op_move(op, OP_DONE);
-	timer_stop(&op->timer);
+	if (unlikely(op->timed))
+		timer_stop(&op->timer);
 	op->worker->op_count--;
 	if (unlikely(op->barrier || op->flags & HAUL_BARRIER))
 		op_leave_batch(op);

@@ -146,8 +146,9 @@ struct op {
 	bool rekeyed;        /* it has asked for new keys once already */
 	bool barrier_failed; /* an op before its barrier has failed */
 	bool in_stop_time;   /* it was abandoned while sending an atomic, and has extra time */
+	bool timed;          /* its own timer has been started: see channel_watch_deadline() */
 	_Atomic bool cancelled;
-	int32_t status;
+	int16_t status;
 	uint32_t pending;
 	uint32_t maybe_applied; /* slices and frames that may have had an effect */
 	uint64_t cursor;        /* the position up to which it has been posted */
@@ -285,13 +286,15 @@ static inline void op_drop_pending(struct op *op)
 
 /* ---- Its life ---- */
 
-/* The worker takes over an op in OP_NEW, and starts its timer. */
+/* The worker takes over an op in OP_NEW. */
 static inline void op_begin(struct op *op)
 {
 	ASSERT(op->state == OP_NEW && !op->woken);
 	op->worker->op_count++;
-	timer_start(&op->worker->timers, &op->timer);
 }
+
+/* Starts the op's own timer for its deadline, unless it has been started. */
+void op_start_timer(struct op *op);
 
 /* Moves on an op that has what its kind's route needs. */
 void op_admitted(struct op *op);

@@ -26,12 +26,14 @@ void op_admit(struct op *op)
 
 	if (error == -ENOTCONN && route == ROUTE_SESSION && !worker->closing)
 		error = worker_peer_find_closed(worker, op->peer_id, &op->peer);
-	if (error)
+	if (error) {
 		op_fail_for_no_peer(op, error);
-	else if (route == ROUTE_NONE || route == ROUTE_SESSION)
+	} else if (route == ROUTE_NONE || route == ROUTE_SESSION) {
+		op_start_timer(op);
 		op_admitted(op);
-	else
+	} else {
 		worker_peer_route(op);
+	}
 }
 
 void op_readmit(struct op *op)

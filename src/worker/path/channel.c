@@ -3,6 +3,22 @@
 
 #include "worker/path/scheduler.h"
 
+void channel_start_op_timers(struct channel *channel)
+{
+	struct list *node = &channel->ops;
+
+	timer_set(&channel->worker->timers, &channel->timer, NEVER);
+	while (node->prev != &channel->ops && !container_of(node->prev, struct op, member)->timed)
+		node = node->prev;
+	for (; node != &channel->ops; node = node->next)
+		op_start_timer(container_of(node, struct op, member));
+}
+
+static void channel_timer_expired(struct timer *timer)
+{
+	channel_start_op_timers(container_of(timer, struct channel, timer));
+}
+
 struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 {
 	struct channel *channel = calloc_lines(sizeof(*channel));
@@ -19,6 +35,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 	channel->remote_worker = (uint16_t)remote_worker;
 	channel->credits = peer->snapshot.credits;
 	schedule_init(&channel->schedule);
+	timer_init(&channel->timer, channel_timer_expired);
 	list_init(&channel->ops);
 	list_init(&channel->lanes);
 	list_init(&channel->grants);
@@ -33,6 +50,7 @@ void channel_free(struct channel *channel)
 {
 	ASSERT(channel->closed && list_empty(&channel->ops));
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
+	timer_stop(&channel->timer);
 	list_remove(&channel->schedule.node);
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);
@@ -42,11 +60,11 @@ void channel_free(struct channel *channel)
 
 void channel_add_op(struct channel *channel, struct op *op)
 {
-	ASSERT(!op->channel && !op->peer);
+	ASSERT(!op->channel && !op->peer && !op->timed);
 	op->channel = channel_get(channel);
 	list_append(&channel->ops, &op->member);
-	/* A message takes its place now, so that waiting for a barrier or a loan cannot reorder it.
-	 */
+	channel_watch_deadline(channel, op);
+	/* A message takes its place now, so that no wait for a barrier or loan can reorder it. */
 	if (op_kind(op)->ordered)
 		scheduler_reserve_frame(op);
 	op_admitted(op);

@@ -56,7 +56,8 @@ struct channel {
 	uint64_t instance, wire_id;
 	struct worker_peer *peer;
 	struct haul_worker *worker;
-	struct list ops;
+	struct list ops;    /* in the order of arrival; those that are `timed` come first */
+	struct timer timer; /* for the earliest deadline among the others */
 	struct schedule schedule;
 	struct list lanes;
 	struct list grants; /* open ones that grant ops made; a loan belongs to its op */
@@ -109,6 +110,19 @@ static inline void channel_put(struct channel *channel)
 	if (unlikely(--channel->refs == 0))
 		channel_free(channel);
 }
+
+/*
+ * Nearly every op ends long before its deadline, so an op on a channel starts no timer of its own.
+ * The channel has one for the earliest deadline. Only when that expires do the ops which are still
+ * there start theirs, each of them once.
+ */
+static inline void channel_watch_deadline(struct channel *channel, const struct op *op)
+{
+	if (unlikely(op->timer.when < channel->timer.when))
+		timer_set(&channel->worker->timers, &channel->timer, op->timer.when);
+}
+
+void channel_start_op_timers(struct channel *channel);
 
 /* Gives an op its channel, and admits it. */
 void channel_add_op(struct channel *channel, struct op *op);

@@ -63,6 +63,8 @@ static void worker_peer_give_channel(struct worker_peer *peer, struct op *op)
 	}
 	if (home)
 		peer->home = channel;
+	timer_stop(&op->timer);
+	op->timed = false;
 	op->peer = NULL;
 	worker_peer_put(peer); /* the channel holds another reference */
 	channel_add_op(channel, op);
@@ -79,6 +81,7 @@ void worker_peer_route(struct op *op)
 	}
 	if (op->state != OP_AWAIT_PEER)
 		op_move(op, OP_AWAIT_PEER);
+	op_start_timer(op);
 	list_append(&peer->waiting, &op->wait);
 	op_fail_unless_it_may_wait(op, &peer->snapshot);
 }

@@ -47,20 +47,23 @@ static void plain_mark_posted(struct worker_lane *lane, const struct burst *burs
 {
 	struct channel *const channel = lane->channel;
 	struct haul_worker *const worker = channel->worker;
+	struct list *last = channel->ops.prev;
 	uint64_t bytes = 0;
 
 	for (const struct burst_slice *slice = burst->slices; slice < burst->slices + count;
 	     slice++) {
 		struct op *op = slice->op;
+		const uint32_t length = slice->length;
 
 		op_move(op, OP_IN_FLIGHT);
 		op->pending = op->maybe_applied = 1;
-		op->cursor = slice->length;
+		op->cursor = length;
 		op->channel = channel;
-		list_append(&channel->ops, &op->member);
-		timer_start(&worker->timers, &op->timer);
-		bytes += slice->length;
+		last = list_join(last, &op->member);
+		bytes += length;
 	}
+	list_join(last, &channel->ops);
+	channel_watch_deadline(channel, burst->slices[0].op);
 	lane->backlog += bytes;
 	channel->refs += count;
 	worker->op_count += count;
@@ -113,10 +116,9 @@ unsigned plain_start(struct haul_worker *worker, struct handoff **list)
 
 static inline void plain_retire(struct op *op)
 {
-	ASSERT(op->pending == 1 && !op->woken && !op->status);
+	ASSERT(op->pending == 1 && !op->woken && !op->status && !op->timed);
 	op_move(op, OP_DONE);
 	list_unlink(&op->member);
-	timer_stop(&op->timer);
 }
 
 void plain_finish(struct worker_lane *lane)
