@@ -7,15 +7,20 @@ tests_unit_unit_SOURCES = \
 	tests/unit/address.c \
 	tests/unit/arena.c \
 	tests/unit/config.c \
+	tests/unit/fake_peer.c \
+	tests/unit/fake_peer.h \
 	tests/unit/features.c \
 	tests/unit/fixture.c \
 	tests/unit/fixture.h \
 	tests/unit/golden.c \
 	tests/unit/keys.c \
+	tests/unit/lane_states.c \
 	tests/unit/ledger.c \
 	tests/unit/log.c \
 	tests/unit/mailbox.c \
 	tests/unit/main.c \
+	tests/unit/message_states.c \
+	tests/unit/op_states.c \
 	tests/unit/peer.c \
 	tests/unit/quirks.c \
 	tests/unit/rails.c \
@@ -26,4 +31,5 @@ tests_unit_unit_SOURCES = \
 	tests/unit/wire.c
 tests_unit_unit_CPPFLAGS = $(CHECKED_CPPFLAGS) $(CHECK_CFLAGS)
 tests_unit_unit_LDADD = src/libhaul-internal.la $(CHECK_LIBS)
+tests_unit_unit_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=clock_gettime
 endif

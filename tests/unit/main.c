@@ -21,14 +21,25 @@ int main(void)
 		const char *name;
 		void (*add)(TCase *tests);
 	} cases[] = {
-		{ "abi", abi_tests },           { "address", address_tests },
-		{ "arena", arena_tests },       { "config", config_tests },
-		{ "features", features_tests }, { "golden", golden_tests },
-		{ "keys", keys_tests },         { "ledger", ledger_tests },
-		{ "log", log_tests },           { "mailbox", mailbox_tests },
-		{ "peer", peer_tests },         { "quirks", quirks_tests },
-		{ "rails", rails_tests },       { "region", region_tests },
-		{ "share", share_tests },       { "timer", timer_tests },
+		{ "abi", abi_tests },
+		{ "address", address_tests },
+		{ "arena", arena_tests },
+		{ "config", config_tests },
+		{ "features", features_tests },
+		{ "golden", golden_tests },
+		{ "keys", keys_tests },
+		{ "lane_states", lane_states_tests },
+		{ "ledger", ledger_tests },
+		{ "log", log_tests },
+		{ "mailbox", mailbox_tests },
+		{ "message_states", message_states_tests },
+		{ "op_states", op_states_tests },
+		{ "peer", peer_tests },
+		{ "quirks", quirks_tests },
+		{ "rails", rails_tests },
+		{ "region", region_tests },
+		{ "share", share_tests },
+		{ "timer", timer_tests },
 		{ "wire", wire_tests },
 	};
 	Suite *suite = suite_create("unit");

@@ -1,0 +1,311 @@
+/* The fake peer, its lanes, and the simulated clock. */
+#include "fake_peer.h"
+
+#include "api/engine.h"
+#include "worker/loop.h"
+
+#define PEER_INSTANCE 1
+#define LEDGER_DEPTH 64
+#define LANES 4
+#define KERNEL_TICK (4 * MILLISECOND)
+
+struct fake_peer fake;
+static struct fake_lane lanes[LANES];
+static unsigned lane_count;
+
+/* ---- The clock. The linker sends the library's calls here. Other threads keep real time. ---- */
+
+static _Thread_local uint64_t simulated;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+int __real_clock_gettime(clockid_t clock, struct timespec *time);
+__attribute__((visibility("default"))) int __wrap_clock_gettime(clockid_t clock,
+								struct timespec *time);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
+{
+	const uint64_t lag = clock == CLOCK_MONOTONIC_COARSE ? simulated % KERNEL_TICK : 0;
+
+	if (!simulated)
+		return __real_clock_gettime(clock, time);
+	time->tv_sec = (time_t)((simulated - lag) / SECOND);
+	time->tv_nsec = (long)((simulated - lag) % SECOND);
+	return 0;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+uint64_t fake_now(void)
+{
+	return simulated;
+}
+
+static struct haul_worker *fake_worker(void)
+{
+	return fake.engine->shared.workers[0];
+}
+
+static void settle(void)
+{
+	while (worker_poll(fake_worker(), WORKER_BUDGET))
+		;
+}
+
+/* ---- Lanes ---- */
+
+static struct fake_lane *fake_of(struct lane *io)
+{
+	return container_of(io, struct fake_lane, io);
+}
+
+static int fake_attach(struct lane *io)
+{
+	return ledger_init(&io->ledger, LEDGER_DEPTH);
+}
+
+static int fake_post(struct lane *io, const struct work *work)
+{
+	require(fake_of(io)->stopped == NEVER);
+	ledger_push(&io->ledger, &work->slice);
+	fake_of(io)->slices++;
+	return 0;
+}
+
+static unsigned fake_post_burst(struct lane *io, struct burst *burst)
+{
+	for (uint32_t i = 0; i < burst->count; i++)
+		fake_post(io, &(struct work){
+				      .slice = burst_to_slice(burst->kind, &burst->slices[i]) });
+	return burst->count;
+}
+
+static int fake_take_frame(struct lane *io, const void *header, uint32_t header_length,
+			   const void *payload, uint32_t payload_length)
+{
+	struct fake_lane *lane = fake_of(io);
+	struct frame frame;
+
+	require(lane->stopped == NEVER);
+	memcpy(lane->bytes, header, header_length);
+	if (payload_length)
+		memcpy(lane->bytes + header_length, payload, payload_length);
+	require(frame_decode(&frame, lane->bytes, header_length + payload_length));
+	lane->credits_freed = frame.freed[0];
+	if (frame.type != FRAME_ACK) {
+		lane->frame = frame;
+		lane->frames++;
+		fake.received = frame.number;
+	}
+	return 0;
+}
+
+static void fake_flush(struct lane *io)
+{
+	require(fake_of(io)->stopped == NEVER);
+}
+
+static void fake_stop(struct lane *io)
+{
+	require(fake_of(io)->stopped == NEVER);
+	fake_of(io)->stopped = simulated;
+}
+
+static bool fake_drained(struct lane *io)
+{
+	return !fake_of(io)->never_drains;
+}
+
+static bool fake_detach(struct lane *io)
+{
+	struct fake_lane *lane = fake_of(io);
+
+	require(lane->stopped != NEVER && lane->detached == NEVER);
+	if (!lane->refuses_detach)
+		lane->detached = simulated;
+	return !lane->refuses_detach;
+}
+
+/* On the control thread, which is otherwise told nothing of the peer. */
+static void fake_lane_news(struct mail *mail, uint32_t news)
+{
+	if (news & NEWS_GONE)
+		worker_lane_free(container_of(mail, struct worker_lane, to_control));
+}
+
+struct fake_lane *fake_lane_open(void)
+{
+	static const struct transport_ops ops = { .attach = fake_attach,
+						  .post = fake_post,
+						  .post_burst = fake_post_burst,
+						  .send = fake_take_frame,
+						  .flush = fake_flush,
+						  .stop = fake_stop,
+						  .drained = fake_drained,
+						  .detach = fake_detach };
+	struct worker_lane *half = worker_lane_new(fake.session, &fake.snapshot, 0, 0, 0);
+
+	require(half && lane_count < LANES);
+	struct fake_lane *lane = &lanes[lane_count++];
+
+	*lane = (struct fake_lane){ .io = { .ops = &ops,
+					    .max_slice = UINT32_MAX,
+					    .max_sges = { 1, 1 },
+					    .max_frames = FRAME_WINDOW },
+				    .stopped = NEVER,
+				    .detached = NEVER };
+	half->opened = &lane->io;
+	worker_lane_tell(half, NEWS_OFFERED | NEWS_OPENED | NEWS_GO);
+	settle();
+	return lane;
+}
+
+void fake_complete(struct fake_lane *lane, unsigned slices)
+{
+	lane->io.ledger.done += slices;
+	require(ledger_is_valid(&lane->io.ledger));
+	lane->io.user->completed(&lane->io);
+	settle();
+}
+
+void fake_break(struct fake_lane *lane)
+{
+	lane->io.user->failed(&lane->io, -EIO, true, "the test broke it");
+	settle();
+}
+
+void fake_send(struct fake_lane *lane, struct frame frame, const void *body, uint32_t length)
+{
+	uint8_t bytes[FRAME_MAX];
+
+	frame.number = frame.type == FRAME_ACK ? 0 : ++fake.sent;
+	frame.ack = fake.received;
+	frame_encode(bytes, &frame);
+	if (length)
+		memcpy(bytes + FRAME_HEADER, body, length);
+	lane->io.user->received(&lane->io, bytes, FRAME_HEADER + length);
+	settle();
+}
+
+void fake_acknowledge(struct fake_lane *lane)
+{
+	fake_send(lane, (struct frame){ .type = FRAME_ACK, .class = CLASS_NONE }, NULL, 0);
+}
+
+/* ---- The session ---- */
+
+void fake_open(const char *options)
+{
+	struct haul_config *config;
+
+	succeeds(haul_config_new(&config));
+	succeeds(haul_config_parse(config, "workers=1 reactor=yes transports=tcp huge_pages=no"));
+	succeeds(haul_config_parse(config, options));
+	succeeds(haul_engine_open(config, &fake.engine));
+	haul_config_free(config);
+	simulated = SECOND;
+	lane_count = fake.sent = fake.received = 0;
+	fake.engine->shared.lane_news = fake_lane_news;
+	require(fake.buffer = haul_alloc(fake.engine, FAKE_BUFFER));
+	succeeds(haul_queue_open(fake.engine, NULL, &fake.queue));
+	succeeds(haul_subscribe(fake.queue, FAKE_METHOD));
+	ticket_encode(&fake.ticket,
+		      &(struct ticket){ .version = TICKET_VERSION,
+					.rights = HAUL_READ | HAUL_WRITE | HAUL_ATOMIC,
+					.instance = PEER_INSTANCE,
+					.length = FAKE_BUFFER });
+	/* The rail is down, so that the worker asks for no lane itself. */
+	fake.snapshot = (struct session_snapshot){ .state = HAUL_PEER_UP,
+						   .wire_id = 1,
+						   .remote = remote_engine_new(PEER_INSTANCE),
+						   .workers = 1,
+						   .credits = FAKE_CREDITS,
+						   .rail_count = 1,
+						   .rails = { { .transport = HAUL_TRANSPORT_TCP,
+								.state = RAIL_DOWN } } };
+	require(fake.snapshot.remote);
+	succeeds(session_new(&fake.engine->shared, false, &fake.session));
+	session_publish(fake.session, &fake.snapshot);
+}
+
+void fake_close(void)
+{
+	fake.snapshot.state = HAUL_PEER_CLOSED;
+	fake.snapshot.error = -ECONNRESET;
+	session_forget(fake.session);
+	session_publish(fake.session, &fake.snapshot);
+	run_for(SECOND);
+	require(!fake_worker()->op_count && !fake_worker()->lane_count);
+	require(!fake_worker()->grant_count && list_empty(&fake_worker()->messages));
+	simulated = 0;
+	session_put(fake.session);
+	remote_engine_put(fake.snapshot.remote);
+	haul_queue_close(fake.queue, NULL, NULL);
+	haul_engine_close(fake.engine);
+	for (unsigned i = 0; i < lane_count; i++)
+		ledger_fini(&lanes[i].io.ledger);
+}
+
+bool fake_gate_is_open(void)
+{
+	return remote_engine_gate_is_open(fake.snapshot.remote);
+}
+
+void fake_confirm_fence(void)
+{
+	require(atomic_fetch_sub(&fake.snapshot.remote->fences, 1));
+	worker_poke(&fake_worker()->mail, POKE_SESSIONS);
+	settle();
+}
+
+/* ---- The application ---- */
+
+void submit(struct haul_op op)
+{
+	op.peer = fake.session->id;
+	op.ticket = op.ticket ? op.ticket : &fake.ticket;
+	op.buf = op.buf ? op.buf : fake.buffer;
+	succeeds(haul_submit(fake.queue, &op, 1));
+	settle();
+}
+
+void run_for(uint64_t time)
+{
+	const uint64_t end = simulated + time;
+
+	settle();
+	while (simulated < end) {
+		simulated = MIN(end, timers_next(&fake_worker()->timers));
+		settle();
+	}
+}
+
+bool has_result(struct haul_result *result)
+{
+	settle();
+	return haul_reap(fake.queue, result, 1, 0) == 1;
+}
+
+struct haul_result sleep_until_result(void)
+{
+	struct haul_result result;
+
+	while (!has_result(&result)) {
+		const int timeout_ms = worker_timeout(fake_worker());
+
+		require(timeout_ms > 0);
+		simulated += (uint64_t)timeout_ms * MILLISECOND;
+	}
+	return result;
+}
+
+struct haul_result result_after(uint64_t time)
+{
+	struct haul_result result;
+
+	if (time) {
+		run_for(time - 1);
+		require(!has_result(&result));
+		run_for(1);
+	}
+	require(has_result(&result));
+	return result;
+}
