@@ -4,6 +4,7 @@
 #define GRANT_USES 6
 #define GRANT_PAUSE_MS 3
 #define IGNORE_ODDS 200
+#define OUTWAIT_ODDS 2000
 
 static void end(struct actor *actor, struct task *task, const struct haul_result *result)
 {
@@ -93,6 +94,15 @@ static void serve(struct actor *actor, struct task *task)
 	reach(actor, task, task->request->peer, used_loan);
 }
 
+/* Holds a call until it has its result, which then only its deadline or a fault can bring. */
+static void outwait(struct actor *actor, struct task *task)
+{
+	if (fate_of(task->stamp)->revoked)
+		serve(actor, task);
+	else
+		task_sleep(actor, task, 1, outwait);
+}
+
 /* ---- Arrivals ---- */
 
 /* A message that offers a grant goes out later than its stamp says. */
@@ -144,7 +154,9 @@ void server_receive(struct actor *actor, const struct haul_result *result)
 		task->ticket = letter->grant;
 		task->op.peer = message->peer;
 		task->uses_left = 1 + roll(&actor->dice, GRANT_USES);
-		if (letter->dawdle_ms)
+		if (call && !world.calm && one_in(&actor->dice, OUTWAIT_ODDS))
+			outwait(actor, task);
+		else if (letter->dawdle_ms)
 			task_sleep(actor, task, letter->dawdle_ms, call ? serve : use_grant);
 		else
 			(call ? serve : use_grant)(actor, task);
