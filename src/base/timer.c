@@ -41,8 +41,7 @@ static void heap_add(struct timers *timers, struct timer *timer)
 	list_append(&timers->heap, &heap_merge(timer, heap_take(&timers->heap))->node);
 }
 
-/* Merges the children in pairs, and then the pairs from last to first, into a sibling of `timer`.
- */
+/* Merges the children in pairs, and then the pairs from last to first, into one sibling. */
 void timer_promote_children(struct timer *timer)
 {
 	struct timer *root = NULL;

@@ -68,8 +68,7 @@ void queue_forget_cancel(struct haul_queue *queue, struct op *op);
 
 /* ---- load.c ---- */
 
-/* Fills a slot from what the caller gave. `deadline` is for an op that has no time-out of its own.
- */
+/* Fills a slot from what the caller gave. `deadline` applies if the op has no time-out. */
 void op_load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline);
 
 /* ---- submit.c ---- */

@@ -23,8 +23,7 @@ static inline bool op_is_like(const struct haul_op *op, const struct haul_op *mo
 	       !((uintptr_t)op->segments | op->reserved32 | op->reserved[0] | op->reserved[1]);
 }
 
-/* Loads the similar ops that follow a plain one, and skips the checks they share. Returns the last.
- */
+/* Loads the similar ops after a plain one, without the checks they share. Returns the last. */
 static struct op *load_followers(struct op *leader, const struct haul_op **given,
 				 const struct haul_op *end)
 {

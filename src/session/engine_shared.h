@@ -38,8 +38,7 @@ struct engine_shared {
 
 	_Atomic bool closing;
 	struct mailbox control;
-	/* The control thread's handlers for mail about lanes, and about sessions that were closed.
-	 */
+	/* The control thread's handlers for mail about lanes, and about closed sessions. */
 	void (*lane_news)(struct mail *mail, uint32_t bits);
 	void (*session_closed)(struct mail *mail, uint32_t bits);
 };

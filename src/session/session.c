@@ -94,8 +94,7 @@ int session_find_closed(struct engine_shared *shared, haul_peer id, struct sessi
 	pthread_mutex_lock(&shared->sessions.lock);
 	const bool issued = serial && serial <= shared->sessions.serial;
 
-	/* Until a session has settled the control thread holds a reference, so it is still alive.
-	 */
+	/* The control thread holds a reference until the session has settled. */
 	list_for_each (session, &shared->sessions.all, struct session, node)
 		if (session->id == id && !session->snapshot.settled)
 			*found = session_get(session);

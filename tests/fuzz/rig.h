@@ -26,7 +26,7 @@ static struct {
 	struct session_snapshot snapshot;
 	struct worker_lane *lane; /* NULL once the lane is gone */
 	struct lane io;
-	_Atomic bool freed; /* the tether, by the control thread */
+	_Atomic bool freed; /* the lane, by the control thread */
 	unsigned ops;       /* that have had no result */
 	uint8_t *buffer;
 	void (*on_post)(const struct work *work);

@@ -1,5 +1,4 @@
-/* Opens and closes one device, on a context of its own. On the control thread, or its job thread.
- */
+/* Opens and closes one device, on its own context. On the control thread or its job thread. */
 #include "transport/verbs/adapter.h"
 
 #include <fcntl.h>

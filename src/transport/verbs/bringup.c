@@ -18,7 +18,7 @@ void verbs_destroy(struct lane *generic)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);
 
-	verbs_lane_give_up(lane);
+	verbs_lane_mark_failed(lane);
 	if (!direct_withdraw(lane))
 		return;
 	cm_forget(lane);

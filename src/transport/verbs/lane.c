@@ -183,7 +183,7 @@ void verbs_lane_opened(struct verbs_lane *lane)
 }
 
 /* When one way of bringing a lane up does not work, the next lane on the port tries the other. */
-void verbs_lane_give_up(struct verbs_lane *lane)
+void verbs_lane_mark_failed(struct verbs_lane *lane)
 {
 	struct port_bringup *bringup = &lane->port->bringup;
 
@@ -199,7 +199,7 @@ void verbs_lane_lost(struct verbs_lane *lane, int error)
 	const enum verbs_lane_stage stage = lane->stage;
 	char why[HAUL_TEXT_MAX];
 
-	verbs_lane_give_up(lane);
+	verbs_lane_mark_failed(lane);
 	text_format(why, sizeof(why), "%s", error_text());
 	if (stage == VERBS_LANE_CONNECTING)
 		host->opened(host, &lane->lane, error);

@@ -66,8 +66,7 @@ struct verbs_lane {
 	/* ---- The worker's: draining ---- */
 	uint64_t stopped_at;
 	uint32_t expected;      /* the value of `polled` once every WR has been flushed */
-	uint32_t quiet_emptied; /* the worker device's `emptied` and `polled`, when `quiet` was set
-				 */
+	uint32_t quiet_emptied; /* the device's `emptied` and `polled` when `quiet` was set */
 	uint32_t quiet_polled;
 	bool quiet; /* the QP will add nothing more to the CQ */
 
@@ -122,7 +121,7 @@ void verbs_lane_opened(struct verbs_lane *lane);
 void verbs_lane_lost(struct verbs_lane *lane, int error); /* the reason is in error_text() */
 
 /* Marks the lane as failed, and does not tell the engine. */
-void verbs_lane_give_up(struct verbs_lane *lane);
+void verbs_lane_mark_failed(struct verbs_lane *lane);
 
 /* Frees a failed lane that bring-up has finished with. Another thread may complete the job. */
 void verbs_lane_release(struct verbs_lane *lane);

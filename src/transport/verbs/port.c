@@ -1,5 +1,7 @@
-/* What each port is like now: its state, GID and address. On the control thread, but
- * port_describe(). */
+/*
+ * What each port is like now: its state, GID and address. On the control thread, but
+ * port_describe().
+ */
 #include "transport/verbs/port.h"
 
 #include <arpa/inet.h>

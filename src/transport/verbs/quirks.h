@@ -16,8 +16,7 @@ enum quirk {
 	 * sent, completes with success. The only sign is that the next WR is flushed.
 	 */
 	QUIRK_FALSE_READ_SUCCESS = 1 << 0,
-	/* An error is reported on the first WR since the last completion, whichever WR caused it.
-	 */
+	/* An error is reported on the first WR since the last completion, whichever failed. */
 	QUIRK_BLAMES_OLDEST = 1 << 1,
 	/*
 	 * Destroying a QP waits until the network stack has freed its packets. That takes seconds
@@ -48,8 +47,7 @@ enum quirk {
 	QUIRK_DROPS_COMPLETIONS = 1 << 10,
 	/* A QP that uses an SRQ never raises IBV_EVENT_QP_LAST_WQE_REACHED. */
 	QUIRK_NO_LAST_WQE_EVENT = 1 << 11,
-	/* Removing the device raises no IBV_EVENT_DEVICE_FATAL, and waits for every context to
-	 * close. */
+	/* Removal raises no IBV_EVENT_DEVICE_FATAL, and waits for every context to close. */
 	QUIRK_NO_FATAL_EVENT = 1 << 12,
 	/* The attributes claim memory windows, but only the kernel can allocate one. */
 	QUIRK_CLAIMS_WINDOWS = 1 << 13,

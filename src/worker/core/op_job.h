@@ -1,5 +1,4 @@
-/* Blocking work that a job thread does for an op. On the worker, unless a comment says otherwise.
- */
+/* Blocking work that a job thread does for an op. On the worker, except where noted. */
 #pragma once
 
 #include "worker/core/op.h"

@@ -27,8 +27,7 @@ struct haul_worker {
 	struct mpsc_queue inbound; /* submitted ops, and released messages */
 	_Atomic enum worker_state state;
 	_Alignas(CACHE_LINE) struct worker_mail mail;
-	/* Guards the two lists. Once the worker has stopped, whoever holds it acts as the worker.
-	 */
+	/* Guards the two lists. After the worker has stopped, its holder acts as the worker. */
 	pthread_mutex_t lock;
 	struct list queues;
 	struct list cancelled; /* ops that were cancelled since the worker last looked */

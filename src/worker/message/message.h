@@ -31,8 +31,7 @@ struct message {
 	uint8_t class; /* CLASS_NONE once its credit has been returned */
 	uint8_t pool;
 	uint64_t call, arrived, deadline;
-	/* Copies of the channel's, so that the application reads no cache line that the worker
-	 * writes. */
+	/* Copied from the channel, whose cache lines the worker writes, for the application. */
 	struct session *session;
 	uint64_t wire_id;
 	uint16_t remote_worker;

@@ -1,5 +1,4 @@
-/* The frame that an op sends. On the op's worker, or on its queue's thread before it is submitted.
- */
+/* The frame that an op sends. On its worker, or on its queue's thread before it is submitted. */
 #pragma once
 
 #include "worker/message/frame.h"

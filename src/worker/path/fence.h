@@ -3,8 +3,7 @@
 
 #include "worker/core/op.h"
 
-/* Each start function moves the op to its waiting state. Each check ends the op, or lets it wait.
- */
+/* A start moves the op to its waiting state. A check ends the op, or lets it go on waiting. */
 void fence_op_start(struct op *op);
 void fence_op_check(struct op *op);
 void evict_op_start(struct op *op);

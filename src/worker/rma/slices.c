@@ -81,8 +81,7 @@ static void slice_lost(struct worker_lane *lane, const struct slice *slice)
 	slice_rewind(slice);
 }
 
-/* On verbs a stale key breaks the lane. Each of these ops would break another if it were replayed.
- */
+/* On verbs a stale key breaks the lane. A replay of any of these ops would break another. */
 static void slices_fail_same_ticket(const struct op *refused)
 {
 	list_for_each (op, &refused->channel->ops, struct op, member)
