@@ -276,7 +276,7 @@ bool transfer_conclude(struct op *op)
 		transfer_resume(op);
 		return false;
 	}
-	/* An op that was abandoned has succeeded after all, unless it still has a notice to send. */
+	/* An abandoned op has succeeded after all, unless it still has a notice to send. */
 	if (unlikely(op->status) && !(op->flags & HAUL_NOTICE)) {
 		free(op->detail);
 		op->detail = NULL;
