@@ -56,7 +56,7 @@ static void worker_poked(struct mail *mail, uint32_t bits)
 	if (bits & (POKE_SESSIONS | POKE_CLOSE))
 		worker_peers_refresh(worker);
 	if (bits & POKE_CANCELS)
-		ops_take_cancels(worker);
+		worker->has_cancels = true;
 }
 
 static struct handoff *worker_next_inbound(struct haul_worker *worker)
@@ -152,7 +152,12 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
 		if (transports[i])
 			work += transports[i]->ops->poll(transports[i], worker->index);
-	/* Timers come after the poll, so that an op which has completed does not time out. */
+	/* Cancels and timers come after the poll, so that an op which has completed succeeds. */
+	if (unlikely(worker->has_cancels)) {
+		work += worker_run_ops(worker);
+		ops_take_cancels(worker);
+		work += worker_run_ops(worker);
+	}
 	if (unlikely(timers_next(&worker->timers) <= worker->now)) {
 		work += worker_run_ops(worker);
 		timers_expire(&worker->timers, worker->now);

@@ -90,6 +90,35 @@ TEST(a_reactor_does_nothing_until_it_is_driven, THREADS)
 	check(holds(pool, 64, 1));
 }
 
+TEST(a_cancel_loses_to_a_reply_that_has_arrived, SHM | THREADS)
+{
+	struct haul_result call, result;
+
+	target_open("reactor=yes");
+	ok(haul_subscribe(target.queue, METHOD_ECHO));
+	struct haul_worker *worker = open_reactor(target.address);
+	submit(&initiator, OP(CALL, .method = METHOD_ECHO, .user = TAG(1)));
+	eventually((haul_worker_poll(worker, 16), haul_reap(target.queue, &call, 1, 0)));
+	submit(&target, OP(REPLY, .request = call.message));
+	check_int(haul_reap(target.queue, &result, 1, 0), ==, 0); /* this sends the reply */
+	check_int(haul_cancel(initiator.queue, TAG(1)), ==, 1);
+	applied(next(&initiator));
+}
+
+TEST(an_eviction_acts_although_the_worker_comes_to_it_late, TCP | THREADS)
+{
+	struct haul_peer_info info;
+	struct haul_result result;
+
+	target_open("");
+	open_reactor(target.address);
+	ok(haul_lookup(initiator.queue, initiator.peer, "pool", &initiator.ticket));
+	submit(&initiator, OP(EVICT, .timeout_ms = 1));
+	idle_for(QUIET_MS);
+	check_int(haul_reap(initiator.queue, &result, 1, -1), ==, 1);
+	eventually(haul_peer_describe(initiator.engine, initiator.peer, &info, sizeof(info)));
+}
+
 TEST(a_worker_with_a_thread_cannot_be_driven, TCP | THREADS)
 {
 	struct haul_worker *worker = NULL;

@@ -278,6 +278,11 @@ void run_for(uint64_t time)
 	}
 }
 
+void stall_for(uint64_t time)
+{
+	simulated += time;
+}
+
 bool has_result(struct haul_result *result)
 {
 	settle();

@@ -33,7 +33,7 @@ extern struct fake_peer {
 	uint32_t sent, received;   /* frames, as the peer counts them */
 } fake;
 
-/* The simulated clock. It moves only in run_for() and sleep_until_result(). */
+/* The simulated clock. It moves only when the test lets time pass. */
 uint64_t fake_now(void);
 
 /* `options` are configuration keys. The peer starts with no lane. */
@@ -52,6 +52,9 @@ void submit(struct haul_op op);
 
 /* Lets time pass. The worker runs whenever one of its timers is due, and at the end. */
 void run_for(uint64_t time);
+
+/* Lets time pass while the worker does not run. */
+void stall_for(uint64_t time);
 
 bool has_result(struct haul_result *result);
 

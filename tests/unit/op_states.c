@@ -197,6 +197,51 @@ START_TEST(a_call_that_times_out_waits_for_a_copy_from_its_loan)
 }
 END_TEST
 
+static void make_grant(struct haul_ticket *ticket)
+{
+	submit((struct haul_op){
+		.kind = HAUL_OP_GRANT, .len = 64, .rights = HAUL_WRITE, .ticket_out = ticket });
+	succeeds(result_after(0).status);
+}
+
+START_TEST(a_revoke_that_reaches_the_worker_after_its_deadline_still_revokes)
+{
+	struct haul_ticket ticket;
+
+	fake_open("");
+	make_grant(&ticket);
+	const struct haul_op ops[] = {
+		{ .kind = HAUL_OP_REVOKE, .ticket = &ticket, .timeout_ms = TIMEOUT_MS }
+	};
+
+	succeeds(haul_submit(fake.queue, ops, COUNT_OF(ops)));
+	stall_for(2 * TIMEOUT);
+	check_result(result_after(0), 0, HAUL_APPLIED);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_revoke_behind_a_barrier_can_be_cancelled_before_the_worker_has_it)
+{
+	struct haul_ticket ticket;
+
+	fake_open("");
+	make_grant(&ticket);
+	const struct haul_op ops[] = {
+		{ .kind = HAUL_OP_CALL, .peer = fake.session->id, .timeout_ms = HAUL_FOREVER },
+		{ .kind = HAUL_OP_REVOKE,
+		  .flags = HAUL_BARRIER,
+		  .ticket = &ticket,
+		  .user = &ticket }
+	};
+
+	succeeds(haul_submit(fake.queue, ops, COUNT_OF(ops)));
+	require(haul_cancel(fake.queue, &ticket) == 1);
+	check_result(result_after(0), -ECANCELED, HAUL_NOT_APPLIED);
+	fake_close();
+}
+END_TEST
+
 START_TEST(ops_time_out_in_the_order_of_their_deadlines)
 {
 	static uint32_t timeouts_ms[] = { 30, 10, 50, 20, 40 };
@@ -229,5 +274,7 @@ void op_states_tests(TCase *tests)
 	tcase_add_test(tests, an_atomic_in_a_frame_gets_the_stop_time_and_then_a_fence);
 	tcase_add_test(tests, an_atomic_that_is_answered_within_the_stop_time_succeeds);
 	tcase_add_test(tests, a_call_that_times_out_waits_for_a_copy_from_its_loan);
+	tcase_add_test(tests, a_revoke_that_reaches_the_worker_after_its_deadline_still_revokes);
+	tcase_add_test(tests, a_revoke_behind_a_barrier_can_be_cancelled_before_the_worker_has_it);
 	tcase_add_test(tests, ops_time_out_in_the_order_of_their_deadlines);
 }

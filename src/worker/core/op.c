@@ -63,18 +63,25 @@ void op_start_timer(struct op *op)
 		return;
 	op->timed = true;
 	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
-	if (op->timer.when <= op->worker->now)
-		op_signal(op, OP_EVENT_TIMER);
-	else
-		timer_start(&op->worker->timers, &op->timer);
+	timer_start(&op->worker->timers, &op->timer);
+}
+
+void op_expire_if_due(struct op *op)
+{
+	if (op->timer.when > op->worker->now)
+		return;
+	timer_stop(&op->timer);
+	op_signal(op, OP_EVENT_TIMER);
 }
 
 /*
  * The queue takes an op off this list, under the lock, before it reuses the slot. An op that is
- * still in OP_NEW has not reached the worker, which will see its `cancelled` when it does.
+ * still in OP_NEW has not reached the worker, which looks at `cancelled` before it lets the op
+ * wait.
  */
 void ops_take_cancels(struct haul_worker *worker)
 {
+	worker->has_cancels = false;
 	pthread_mutex_lock(&worker->lock);
 	list_for_each (op, &worker->cancelled, struct op, cancel_node) {
 		list_remove(&op->cancel_node);
@@ -118,6 +125,8 @@ void op_admitted(struct op *op)
 
 	op_move(op, held ? OP_AWAIT_BARRIER : OP_READY);
 	op_wake(op);
+	if (unlikely(held) && load_relaxed(&op->cancelled))
+		op_signal(op, OP_EVENT_CANCEL);
 }
 
 /* A barrier that ends early, as on a time-out, leaves its earlier ops to run on. */

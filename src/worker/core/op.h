@@ -2,8 +2,8 @@
  * An op, from when its worker takes it until its result. The engine's own requests are ops too.
  * On the op's worker.
  *
- * An op is a state machine, and worker/advance.c has the one switch that runs it. Other code never
- * runs an op. It records what has happened, and wakes the op, which runs later in the same turn. So
+ * An op is a state machine, and worker/advance.c has the one switch that runs it. Other code may
+ * move an op to the state that it has reached, and wake it. It then runs later in the same turn. So
  * no call in this header frees an op, or re-enters its caller.
  *
  * `pending` counts the things that may still touch the op's buffers: slices on a lane, blocking
@@ -145,7 +145,7 @@ struct op {
 	bool applied;        /* the peer has acted on it, whatever its status */
 	bool rekeyed;        /* it has asked for new keys once already */
 	bool barrier_failed; /* an op before its barrier has failed */
-	bool in_stop_time;   /* it was abandoned while sending an atomic, and has extra time */
+	bool in_stop_time;   /* it has been given up, and its timer is now for stop_time */
 	bool timed;          /* its own timer has been started: see channel_watch_deadline() */
 	_Atomic bool cancelled;
 	int16_t status;
@@ -295,6 +295,9 @@ static inline void op_begin(struct op *op)
 
 /* Starts the op's own timer for its deadline, unless it has been started. */
 void op_start_timer(struct op *op);
+
+/* For a timer that was started while others were expiring, and so would wait for the next turn. */
+void op_expire_if_due(struct op *op);
 
 /* Moves on an op that has what its kind's route needs. */
 void op_admitted(struct op *op);

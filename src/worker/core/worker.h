@@ -48,6 +48,7 @@ struct haul_worker {
 	struct worker_peer **peers; /* by the index in a peer's handle */
 	uint32_t peer_mask;
 	bool armed, closing;
+	bool has_cancels;   /* `cancelled` needs a look in this turn */
 	unsigned published; /* how many queues got results in the last turn */
 
 	/* Work for this turn or the next. */

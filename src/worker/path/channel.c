@@ -10,8 +10,12 @@ void channel_start_op_timers(struct channel *channel)
 	timer_set(&channel->worker->timers, &channel->timer, NEVER);
 	while (node->prev != &channel->ops && !container_of(node->prev, struct op, member)->timed)
 		node = node->prev;
-	for (; node != &channel->ops; node = node->next)
-		op_start_timer(container_of(node, struct op, member));
+	for (; node != &channel->ops; node = node->next) {
+		struct op *op = container_of(node, struct op, member);
+
+		op_start_timer(op);
+		op_expire_if_due(op);
+	}
 }
 
 static void channel_timer_expired(struct timer *timer)

@@ -19,7 +19,7 @@ struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
 	if (channel->replan)
 		channel_plan(channel);
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
-		/* A far lane is used only once the near ones each have a slice to work on. */
+		/* Use a lane on another NUMA node only once each near one has a slice. */
 		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
 
 		if (channel_uses(channel, lane) && !lane->full &&
