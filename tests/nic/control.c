@@ -270,7 +270,7 @@ void nic_link_up(const char *name)
 	set_down(name, false);
 }
 
-static void remove_device(struct device *device)
+static void remove_device(struct device *device, bool announce)
 {
 	const struct ibv_async_event event = { .event_type = IBV_EVENT_DEVICE_FATAL };
 	struct context *context;
@@ -282,23 +282,35 @@ static void remove_device(struct device *device)
 	LIST_FOREACH (context, &model.contexts, entry) {
 		if (context->device == device && !context->dead) {
 			context->dead = true;
-			context_raise(context, event, NULL);
+			if (announce)
+				context_raise(context, event, NULL);
 		}
 	}
 	LIST_FOREACH (qp, &model.qps, entry)
 		if (qp->device == device)
 			qp_fail(qp);
-	cm_remove_device(device);
+	if (announce)
+		cm_remove_device(device);
 }
 
-void nic_remove_device(const char *name)
+static void remove_devices(const char *name, bool announce)
 {
 	EXCLUSIVE();
 
 	for_each_device (device, name)
 		if (!device->removed)
-			remove_device(device);
+			remove_device(device, announce);
 	wire_run_all();
+}
+
+void nic_remove_device(const char *name)
+{
+	remove_devices(name, true);
+}
+
+void nic_remove_device_silently(const char *name)
+{
+	remove_devices(name, false);
 }
 
 void nic_add_device(const char *name)

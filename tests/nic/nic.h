@@ -64,6 +64,8 @@ struct nic_link {
 	uint32_t delay_us;
 	uint64_t bytes_per_s; /* 0: unlimited */
 	bool drop;            /* nothing arrives or completes; live QPs resume when it is cleared */
+	bool hold;            /* like drop, but writes are sent, and so outlive their QP */
+	bool hold_strays;     /* writes that have outlived their QP wait until this is cleared */
 	uint32_t visibility_us; /* a completed write is hidden this long, or until a READ, SEND or
 				   atomic follows it on its QP */
 };
@@ -78,6 +80,9 @@ void nic_link_up(const char *device);
  * but return EIO. */
 void nic_remove_device(const char *device);
 void nic_add_device(const char *device);
+
+/* Removes a device but raises no event, as if every listener were slow to read it. */
+void nic_remove_device_silently(const char *device);
 
 enum nic_fault {
 	NIC_FAULT_QP_ERROR_BEFORE,  /* a WR fails its QP, and none of its data lands */

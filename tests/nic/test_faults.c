@@ -45,6 +45,23 @@ START_TEST(a_flushed_write_lands_unless_the_target_has_stopped)
 }
 END_TEST
 
+START_TEST(a_held_write_lands_when_it_is_released)
+{
+	connect_ends("mlx5");
+	set_link((struct nic_link){ .hold = true, .hold_strays = true });
+	ck_assert_int_eq(post(IBV_WR_RDMA_WRITE, 1), 0);
+	if (_i) {
+		stop_qp(a.qp);
+		set_link((struct nic_link){ .hold_strays = true });
+	}
+	ck_assert_uint_eq(nic_counts(NULL).on_wire, 1);
+	ck_assert_int_eq(b.memory[0], 0);
+	set_link((struct nic_link){ 0 });
+	ck_assert_int_eq(next_wc(&a).status, _i ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS);
+	ck_assert_int_eq(b.memory[0], 'a');
+}
+END_TEST
+
 START_TEST(a_write_is_hidden_until_a_read_follows)
 {
 	connect_ends("mlx5");
@@ -202,6 +219,7 @@ void add_fault_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_send_orders_a_write_for_another_thread, 0, 3);
 	tcase_add_test(tests, delayed_work_touches_its_buffer_late);
 	tcase_add_loop_test(tests, a_flushed_write_lands_unless_the_target_has_stopped, 0, 2);
+	tcase_add_loop_test(tests, a_held_write_lands_when_it_is_released, 0, 2);
 	tcase_add_test(tests, a_write_is_hidden_until_a_read_follows);
 	tcase_add_loop_test(tests, a_qp_error_lands_none_half_or_all, 0, 3);
 	tcase_add_loop_test(tests, a_failed_post_has_queued_what_came_before, 0, 2);

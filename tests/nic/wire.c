@@ -34,7 +34,7 @@ bool wire_run_fast(struct qp *qp)
 	const struct nic_link *link = &rail_of(qp)->link;
 
 	if (qp->state != IBV_QPS_RTS || !TAILQ_EMPTY(&qp->hidden) || link->delay_us ||
-	    link->bytes_per_s || link->drop || link->visibility_us)
+	    link->bytes_per_s || link->drop || link->hold || link->visibility_us)
 		return false;
 	while (qp->done != qp->posted) {
 		struct wqe *wqe = wqe_at(qp, qp->done);
@@ -247,8 +247,9 @@ static bool run_first(struct qp *qp, uint64_t now)
 {
 	struct wqe *wqe = wqe_at(qp, qp->done);
 
-	if (wqe->due > now && !rail_of(qp)->down) {
-		wake_at(wqe->due);
+	if ((wqe->due > now || rail_of(qp)->link.hold) && !rail_of(qp)->down) {
+		if (wqe->due > now)
+			wake_at(wqe->due);
 		send_writes(qp, now);
 		return false;
 	}
@@ -297,6 +298,8 @@ void wire_run_all(void)
 
 	for (struct landing *stray = TAILQ_FIRST(&strays), *next; stray; stray = next) {
 		next = TAILQ_NEXT(stray, entry);
+		if (rail_between(stray->device, stray->remote)->link.hold_strays)
+			continue;
 		if (stray->due > now) {
 			wake_at(stray->due);
 			continue;
