@@ -200,28 +200,40 @@ TEST(a_corrupt_ticket_reaches_nothing_more, NATIVE)
 	check(is_untouched(base) && holds(buffer, 64, 1));
 }
 
-TEST(after_unexpose_a_stream_of_writes_touches_nothing, ANYWHERE)
+/* Returns whether some of the writes were still to come when the exposure ended. */
+static bool unexpose_under_writes(void)
 {
 	enum {
 		WRITES = 32
 	};
 	struct haul_op ops[WRITES];
-	struct haul_result results[WRITES];
+	bool interrupted = false;
 
-	pair_open("");
-	round_trip(&initiator, 64);
-	fill(buffer, POOL, 1);
 	for (size_t i = 0; i < WRITES; i++)
 		ops[i] = OP(WRITE, .buf = buffer, .len = rounds(POOL, 128 * KIB));
 	submit_batch(&initiator, ops, WRITES);
-	idle();
+	applied(next(&initiator));
 	ok(haul_unexpose(pool_share));
 	memset(pool, 0, POOL);
-	collect(&initiator, results, WRITES);
-	for (size_t i = 0; i < WRITES; i++)
-		if (results[i].status)
-			failed(results[i], -ESTALE);
+	for (size_t i = 1; i < WRITES; i++) {
+		const struct haul_result result = next(&initiator);
+
+		if (result.status)
+			failed(result, -ESTALE);
+		interrupted |= result.status != 0;
+	}
 	check(is_all(pool, POOL, 0));
+	ok(haul_expose(target.engine, "pool", pool, POOL, HAUL_WRITE, &pool_share));
+	haul_share_ticket(pool_share, &initiator.ticket);
+	return interrupted;
+}
+
+TEST(after_unexpose_a_stream_of_writes_touches_nothing, ANYWHERE)
+{
+	pair_open("");
+	round_trip(&initiator, 64);
+	fill(buffer, POOL, 1);
+	eventually(unexpose_under_writes());
 }
 
 TEST(sixty_four_writes_the_third_with_a_bad_ticket, ANYWHERE)

@@ -136,12 +136,13 @@ TEST(eight_threads_on_each_of_two_clients_count_exactly_in_the_nic, THREADS | NI
 	count_from_two_clients(HAUL_ATOMIC_NIC);
 }
 
-TEST(a_cpu_home_is_atomic_against_the_owner, ANYWHERE)
+/* Adds to the word until a peer has too. Returns whether the owner got to add at all. */
+static bool add_beside_a_peer(void)
 {
+	const uint64_t before = words[0];
 	struct haul_result result;
 	uint64_t own = 0;
 
-	open_words(HAUL_ATOMIC, "");
 	for (unsigned i = 0; i < additions(); i++)
 		submit(&initiator, OP(FAA, .operand = 1));
 	for (unsigned done = 0; done < additions(); done++) {
@@ -150,5 +151,12 @@ TEST(a_cpu_home_is_atomic_against_the_owner, ANYWHERE)
 				words[0]++;
 		applied(result);
 	}
-	check_int(words[0], ==, own + additions());
+	check_int(words[0], ==, before + own + additions());
+	return own;
+}
+
+TEST(a_cpu_home_is_atomic_against_the_owner, ANYWHERE)
+{
+	open_words(HAUL_ATOMIC, "");
+	eventually(add_beside_a_peer());
 }

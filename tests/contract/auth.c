@@ -123,11 +123,12 @@ static bool is_hung_up(int fd)
 
 TEST(a_handshake_is_limited_in_time, TCP)
 {
-	target_open("connect_timeout=100ms");
+	target_open(SLOW_TIMERS " connect_timeout=100ms");
 	const int64_t start = now_ms();
 	const int fd = connected_socket(target.address);
 	eventually(is_hung_up(fd));
-	check_in_time(start, 100);
+	check_int(now_ms() - start, >=, 99);
+	check_no_hang(start, 100);
 }
 
 TEST(a_handshake_is_limited_in_size, TCP)
@@ -159,7 +160,11 @@ TEST(handshakes_are_limited_in_number, TCP)
 	int fds[SILENT];
 	for (size_t i = 0; i < SILENT; i++)
 		fds[i] = connected_socket(target.address);
-	idle_for(QUIET_MS);
+	/* The oldest handshake makes room for each new one. */
+	for (size_t i = 0; i < SILENT - LIMIT; i++)
+		eventually(is_hung_up(fds[i]));
+	for (size_t i = SILENT - LIMIT; i < SILENT; i++)
+		check(!is_hung_up(fds[i]));
 	eventually(open_descriptors() <= before + SILENT + LIMIT);
 	for (size_t i = 0; i < SILENT; i++)
 		close(fds[i]);

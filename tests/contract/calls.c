@@ -24,12 +24,13 @@ TEST(a_call_gets_its_reply, ANYWHERE)
 	char question[] = "ping", answer[] = "pong!", got[16] = "";
 
 	open_server("");
-	struct haul_message *request = call_and_hold(OP(
-		CALL, .method = METHOD_ECHO, .credit_class = 2, .timeout_ms = 9000, .buf = question,
-		.len = sizeof(question), .reply_buf = got, .reply_len = sizeof(got)));
+	struct haul_message *request = call_and_hold(
+		OP(CALL, .method = METHOD_ECHO, .credit_class = 2, .timeout_ms = PATIENCE_MS,
+		   .buf = question, .len = sizeof(question), .reply_buf = got,
+		   .reply_len = sizeof(got)));
 	check(request->peer == target.peer && request->method == METHOD_ECHO);
 	check(request->credit_class == 2 && !request->count);
-	check(request->timeout_ms > 0 && request->timeout_ms <= 9000);
+	check(request->timeout_ms > 0 && request->timeout_ms <= PATIENCE_MS);
 	check(request->len == sizeof(question) && !strcmp(request->data, question));
 	applied(run(&target, OP(REPLY, .request = request, .buf = answer, .len = sizeof(answer))));
 	check_int(applied(next_of(&initiator, HAUL_OP_CALL)).value, ==, sizeof(answer));
@@ -156,21 +157,19 @@ TEST(a_slow_server_costs_a_time_out_and_no_connection, ANYWHERE)
 	open_server("");
 	round_trip(&initiator, MIB);
 	fill(pool, MIB, 1);
+	const uint64_t earlier_ops = counters(&initiator).ops;
 	for (size_t i = 0; i < COUNT(sizes); i++) {
 		struct haul_op call = echo_call(8);
-		const int64_t start = now_ms();
 
-		call.timeout_ms = rounds(200, 500);
-		struct haul_message *request = call_and_hold(call);
-		in_doubt(next(&initiator), -ETIMEDOUT);
-		check_int(now_ms() - start, >=, call.timeout_ms - 1);
-		check_in_time(start, call.timeout_ms);
+		call.timeout_ms = 100;
+		time_out_in_flight(&initiator, call);
+		struct haul_message *request = next_of(&target, HAUL_GOT_CALL).message;
 		run(&target, OP(REPLY, .request = request, .buf = pool, .len = sizes[i]));
 		check(is_quiet(initiator.queue) && is_all(buffer + MIB, MIB, 0));
 	}
 	check(is_quiet(initiator.events));
 	check_int(lanes_lost(&initiator), ==, 0);
-	check_int(counters(&initiator).timeouts, ==, COUNT(sizes));
+	check_int(counters(&initiator).timeouts, ==, counters(&initiator).ops - earlier_ops);
 }
 
 TEST(a_request_outlives_its_session, ANYWHERE)

@@ -185,11 +185,14 @@ TEST(the_log_has_levels, TCP)
 	check(!node_logged(&target, "\n") && !initiator.warnings);
 }
 
-TEST(the_log_is_rate_limited, TCP)
+/* Returns whether the strangers came fast enough for the limit to apply to them. */
+static bool log_a_burst_of_strangers(void)
 {
 	enum {
-		STRANGERS = 500
+		STRANGERS = 500,
+		LINES_PER_SECOND = 101 /* with the one that says how many were dropped */
 	};
+	const int64_t start = now_ms();
 
 	target_open("log_level=debug");
 	for (unsigned i = 0; i < STRANGERS; i++) {
@@ -199,8 +202,18 @@ TEST(the_log_is_rate_limited, TCP)
 		close(fd);
 	}
 	initiator_open("", target.address);
-	check_int(target.lines, >, 0);
-	check_int(target.lines, <, STRANGERS / 2);
+
+	const unsigned lines = target.lines;
+	const int64_t allowed = ((now_ms() - start + 1) / 1000 + 1) * LINES_PER_SECOND;
+	check_int(lines, >, 0);
+	check_int(lines, <=, allowed);
+	nodes_close();
+	return allowed < STRANGERS;
+}
+
+TEST(the_log_is_rate_limited, TCP)
+{
+	eventually(log_a_burst_of_strangers());
 }
 
 TEST(haul_prints_nothing_and_handles_no_signal, ANYWHERE)

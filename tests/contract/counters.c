@@ -106,30 +106,36 @@ TEST(a_batch_shares_doorbells_and_completions, VERBS)
 	check_int(after.completions - before.completions, <=, BATCH * BATCHES / 16);
 }
 
-static _Atomic bool finished;
+#define WATCHERS 2
+#define CHANGES 20
 
+static _Atomic unsigned watchers_done;
+
+/* Thread 0 keeps writing until each of the others has seen the count of ops grow many times. */
 static void work_or_watch(unsigned index)
 {
 	char *metrics;
 
 	if (!index) {
-		run_many(&initiator, OP(WRITE, .buf = buffer, .len = 64), rounds(3000, 300), 16);
-		finished = true;
+		while (watchers_done < WATCHERS)
+			run_many(&initiator, OP(WRITE, .buf = buffer, .len = 64), 100, 16);
+		return;
 	}
-	for (uint64_t seen = 0; !finished; nap_us(100)) {
-		const uint64_t ops = peer_counters().ops;
-
-		check_int(ops, >=, seen);
-		seen = ops;
+	uint64_t seen = peer_counters().ops, ops;
+	for (unsigned changes = 0; changes < CHANGES; changes++, seen = ops) {
+		eventually((ops = peer_counters().ops) != seen);
+		check_int(ops, >, seen);
 		ok(haul_engine_metrics(initiator.engine, &metrics));
+		check_text(metrics, target.address);
 		free(metrics);
 	}
+	watchers_done++;
 }
 
 TEST(any_thread_may_read_counters_under_load, THREADS)
 {
 	pair_open("");
-	in_threads(3, work_or_watch);
+	in_threads(1 + WATCHERS, work_or_watch);
 }
 
 /* The caller frees the text. */

@@ -2,49 +2,57 @@
 #include "far.h"
 
 #define SIZE (8 * KIB)
-#define DEADLINE_MS 100
+#define DEADLINE_MS 20 /* for the first try */
 
-/* The model sends a write halfway through its delay. This one is given up after that, and before it
- * lands. */
-#define SLOW_LINK_MS 1000
-#define WRITE_DEADLINE_MS (SLOW_LINK_MS / 2)
-
-static void open_slow_link(const char *options, unsigned delay_ms)
+static void open_link(const char *options)
 {
-	pair_open_via(options, link_route);
+	pair_open_via(text(SLOW_TIMERS " %s", options), link_route);
 	verified_sweep(&initiator, 256 * KIB, NULL);
 	memset(pool, 0, POOL);
-	link_delay(delay_ms);
 }
 
-TEST(delay_the_link_by_two_seconds_and_the_fill_survives, LINKS)
+/* Returns whether every read had been posted when its deadline passed. */
+static bool refill_after_reads_time_out(uint8_t *const targets[3], uint32_t timeout_ms)
 {
-	open_slow_link("", 2000);
-	uint8_t *const targets[] = { buffer, map(SIZE), map(SIZE) };
 	struct haul_op ops[] = {
-		OP(READ, .timeout_ms = DEADLINE_MS, .buf = targets[0], .len = SIZE),
-		OP(READ, .timeout_ms = DEADLINE_MS, .buf = targets[1], .len = SIZE),
-		OP(READ, .timeout_ms = DEADLINE_MS, .buf = targets[2], .len = 64),
+		OP(READ, .timeout_ms = timeout_ms, .buf = targets[0], .len = SIZE),
+		OP(READ, .timeout_ms = timeout_ms, .buf = targets[1], .len = SIZE),
+		OP(READ, .timeout_ms = timeout_ms, .buf = targets[2], .len = 64),
 	};
-	const int64_t start = now_ms();
+	bool posted = true;
 
+	link_hold();
+	const int64_t start = now_ms();
 	submit_batch(&initiator, ops, COUNT(ops));
-	for (size_t i = 0; i < COUNT(ops); i++)
-		fill(targets[TAG_OF(failed(next(&initiator), -ETIMEDOUT))], SIZE, 1);
-	check_in_time(start, DEADLINE_MS);
-	link_delay(0);
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		const struct haul_result result = failed(next(&initiator), -ETIMEDOUT);
+
+		fill(targets[TAG_OF(result)], SIZE, 1);
+		posted &= result.outcome == HAUL_UNKNOWN;
+	}
+	check_no_hang(start, timeout_ms);
 	link_drain();
 	round_trip(&initiator, SIZE);
 	for (size_t i = 0; i < COUNT(ops); i++)
 		check(holds(targets[i], SIZE, 1));
+	return posted;
 }
 
-/* Returns with the link fast again, and the write still on its way. */
+TEST(reads_time_out_on_a_held_link_and_the_fill_survives, LINKS)
+{
+	open_link("");
+	uint8_t *const targets[] = { buffer, map(SIZE), map(SIZE) };
+	for (uint32_t timeout_ms = DEADLINE_MS; !refill_after_reads_time_out(targets, timeout_ms);)
+		timeout_ms = longer(timeout_ms);
+}
+
+/* Returns with the link open to new traffic, and the write still held in the network. */
 static void abandon_a_write(struct node *node)
 {
+	link_hold();
 	fill(buffer, SIZE, 1);
-	in_doubt(run(node, OP(WRITE, .timeout_ms = WRITE_DEADLINE_MS, .buf = buffer, .len = SIZE)),
-		 -ETIMEDOUT);
+	time_out_in_flight(node, OP(WRITE, .timeout_ms = DEADLINE_MS, .buf = buffer, .len = SIZE));
+	eventually(link_holds_write());
 	memset(buffer, 0xee, SIZE);
 	link_overtake();
 }
@@ -57,9 +65,9 @@ static void overwrite_and_check(struct node *node)
 	check(holds(pool, SIZE, 2));
 }
 
-TEST(a_write_times_out_on_a_slow_link_and_the_newer_bytes_stay, LINKS)
+TEST(a_write_times_out_on_a_held_link_and_the_newer_bytes_stay, LINKS)
 {
-	open_slow_link("", SLOW_LINK_MS);
+	open_link("");
 	abandon_a_write(&initiator);
 	overwrite_and_check(&initiator);
 }
@@ -68,14 +76,13 @@ TEST(the_newer_bytes_stay_when_another_worker_writes_them, LINKS)
 {
 	struct node *views[2];
 
-	open_slow_link("workers=2", 0);
+	open_link("workers=2");
 	for (uint32_t i = 0; i < 2; i++) {
 		const struct haul_queue_attr attr = { .flags = HAUL_QUEUE_ON_WORKER, .worker = i };
 
 		views[i] = node_view(&initiator, &attr);
 		round_trip(views[i], MIB);
 	}
-	link_delay(SLOW_LINK_MS);
 	abandon_a_write(views[0]);
 	overwrite_and_check(views[1]);
 	view_close(views[0]);
@@ -84,7 +91,7 @@ TEST(the_newer_bytes_stay_when_another_worker_writes_them, LINKS)
 
 TEST(reconnecting_does_not_bypass_a_fence, LINKS)
 {
-	open_slow_link("", SLOW_LINK_MS);
+	open_link("");
 	abandon_a_write(&initiator);
 	ok(haul_peer_close(initiator.engine, initiator.peer));
 	node_join(&initiator, target.address);
@@ -93,43 +100,46 @@ TEST(reconnecting_does_not_bypass_a_fence, LINKS)
 
 TEST(after_a_fence_no_abandoned_write_lands, LINKS)
 {
-	open_slow_link("", SLOW_LINK_MS);
+	open_link("");
 	abandon_a_write(&initiator);
 	applied(run(&initiator, OP(FENCE, .user = NULL)));
-	check(!is_all(pool, 64, 0xee));
+	check(is_all(pool, SIZE, 0));
 	fill(pool, SIZE, 2);
 	link_drain();
+	check(holds(pool, SIZE, 2));
+}
+
+static void hold_a_write(void)
+{
+	open_link("");
+	link_hold();
+	fill(buffer, SIZE, 1);
+	submit(&initiator, OP(WRITE, .buf = buffer, .len = SIZE));
+	eventually(link_holds_write());
+}
+
+static void evict_and_release_the_write(void)
+{
+	applied(run(&target, OP(EVICT, .user = NULL)));
+	check(is_all(pool, SIZE, 0));
+	fill(pool, SIZE, 2);
+	link_drain();
+	in_doubt(next_of(&initiator, HAUL_OP_WRITE), -ECONNRESET);
+	await_event(&initiator, HAUL_GOT_PEER_CLOSED);
 	check(holds(pool, SIZE, 2));
 }
 
 TEST(after_an_eviction_no_write_lands, LINKS)
 {
-	open_slow_link("", SLOW_LINK_MS);
-	fill(buffer, SIZE, 1);
-	submit(&initiator, OP(WRITE, .buf = buffer, .len = SIZE));
-	idle_for(QUIET_MS);
-	applied(run(&target, OP(EVICT, .user = NULL)));
-	fill(pool, SIZE, 2);
-	link_overtake();
-	next_of(&initiator, HAUL_OP_WRITE);
-	await_event(&initiator, HAUL_GOT_PEER_CLOSED);
-	link_drain();
-	check(holds(pool, SIZE, 2));
+	hold_a_write();
+	evict_and_release_the_write();
 }
 
 TEST(an_eviction_holds_for_a_session_that_was_closed_already, LINKS)
 {
-	open_slow_link("", SLOW_LINK_MS);
-	fill(buffer, SIZE, 1);
-	submit(&initiator, OP(WRITE, .buf = buffer, .len = SIZE));
-	idle_for(QUIET_MS);
+	hold_a_write();
 	ok(haul_peer_close(target.engine, target.peer));
-	applied(run(&target, OP(EVICT, .user = NULL)));
-	fill(pool, SIZE, 2);
-	link_overtake();
-	next_of(&initiator, HAUL_OP_WRITE);
-	link_drain();
-	check(holds(pool, SIZE, 2));
+	evict_and_release_the_write();
 
 	await_event(&target, HAUL_GOT_PEER_CLOSED);
 	applied(run(&target, OP(EVICT, .user = NULL)));
@@ -138,7 +148,7 @@ TEST(an_eviction_holds_for_a_session_that_was_closed_already, LINKS)
 
 TEST(an_eviction_needs_nothing_from_the_peer, ANYWHERE)
 {
-	target_open("");
+	target_open(SLOW_TIMERS);
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	struct far *client = far_client(target.address, "");
 	struct node *evictor = node_view(&target, NULL);
@@ -149,7 +159,7 @@ TEST(an_eviction_needs_nothing_from_the_peer, ANYWHERE)
 
 	const int64_t start = now_ms();
 	applied(run(evictor, OP(EVICT, .user = NULL)));
-	check_in_time(start, 0);
+	check_no_hang(start, 0);
 	fill(pool, 64 * KIB, 1);
 	far_thaw(client);
 	eventually(client->page->errors);
@@ -165,8 +175,8 @@ TEST(a_write_that_a_frozen_target_holds_is_fenced, STREAM)
 	round_trip(&initiator, 64);
 	far_freeze(server);
 	fill(buffer, MIB, 1);
-	in_doubt(run(&initiator, OP(WRITE, .timeout_ms = 20, .buf = buffer, .len = MIB)),
-		 -ETIMEDOUT);
+	time_out_in_flight(&initiator,
+			   OP(WRITE, .timeout_ms = DEADLINE_MS, .buf = buffer, .len = MIB));
 	failed(run(&initiator, OP(FENCE, .timeout_ms = 20)), -ETIMEDOUT);
 	fill(buffer, MIB, 2);
 	submit(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = MIB));
@@ -183,7 +193,7 @@ TEST(an_atomic_that_a_frozen_target_holds_is_fenced, ANYWHERE)
 	initiator_open("", server->page->address);
 	round_trip(&initiator, MIB);
 	far_freeze(server);
-	in_doubt(run(&initiator, OP(FAA, .timeout_ms = DEADLINE_MS, .operand = 1)), -ETIMEDOUT);
+	time_out_in_flight(&initiator, OP(FAA, .timeout_ms = DEADLINE_MS, .operand = 1));
 	fill(buffer, 8, 1);
 	submit(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = 8));
 	idle_for(QUIET_MS);
@@ -197,68 +207,127 @@ TEST(a_read_from_a_frozen_target_returns_its_buffer, STREAM)
 {
 	struct far *server = far_serve(NULL, "");
 
-	initiator_open("", server->page->address);
+	initiator_open(SLOW_TIMERS " slice_size=128K", server->page->address);
 	round_trip(&initiator, MIB);
 	far_freeze(server);
+	const uint64_t posted = counters(&initiator).wrs;
 	submit(&initiator, OP(READ, .buf = buffer, .len = MIB));
-	idle_for(QUIET_MS);
+	eventually(counters(&initiator).wrs >= posted + MIB / (128 * KIB));
 	const int64_t start = now_ms();
 	check_int(haul_cancel(initiator.queue, NULL), ==, 1);
-	failed(next(&initiator), -ECANCELED);
-	check_in_time(start, 0);
+	in_doubt(next(&initiator), -ECANCELED);
+	check_no_hang(start, 0);
 	fill(buffer, MIB, 1);
 	far_thaw(server);
 	round_trip(&initiator, MIB);
 	check(holds(buffer, MIB, 1));
 }
 
+static void hold_the_link_to_a_sink(void)
+{
+	open_link("");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	fill(buffer, MIB, 1);
+	link_hold();
+}
+
+/* Call it once a large send has ended in doubt, while the hold keeps its offer from the target. */
+static void check_the_late_pull_fails(void)
+{
+	fill(buffer, MIB, 2);
+	check_int(lanes_lost(&initiator), ==, 0); /* or the offer would have been withdrawn */
+	link_drain();
+
+	/* Messages keep their order, so the large one would come ahead of this empty one. */
+	applied(run(&initiator, OP(SEND, .method = METHOD_SINK)));
+	struct haul_message *first = next_of(&target, HAUL_GOT_MESSAGE).message;
+	check_int(first->len, ==, 0);
+	ok(haul_release(first));
+}
+
+/* The target counts the time that the send had left from when the offer arrives. */
 TEST(a_large_send_that_times_out_is_not_read_afterwards, LINKS)
 {
-	struct haul_result result;
+	hold_the_link_to_a_sink();
+	time_out_in_flight(&initiator, OP(SEND, .method = METHOD_SINK, .timeout_ms = 500,
+					  .buf = buffer, .len = MIB));
+	check_the_late_pull_fails();
+}
 
-	open_slow_link("", 0);
-	ok(haul_subscribe(target.queue, METHOD_SINK));
-	link_delay(SLOW_LINK_MS);
-	fill(buffer, MIB, 1);
-	failed(run(&initiator, OP(SEND, .method = METHOD_SINK, .timeout_ms = DEADLINE_MS,
-				  .buf = buffer, .len = MIB)),
-	       -ETIMEDOUT);
-	fill(buffer, MIB, 2);
-	link_delay(0);
-	applied(run(&initiator, OP(SEND, .method = METHOD_SINK)));
-	while ((result = next_of(&target, HAUL_GOT_MESSAGE)).message->len) {
-		check(holds(result.message->data, MIB, 1));
-		ok(haul_release(result.message));
-	}
-	ok(haul_release(result.message));
+/* Returns whether the send had been posted. */
+static bool cancel_a_large_send(void)
+{
+	const uint64_t posted = counters(&initiator).wrs;
+
+	submit(&initiator, OP(SEND, .method = METHOD_SINK, .timeout_ms = HAUL_FOREVER,
+			      .buf = buffer, .len = MIB));
+	eventually(counters(&initiator).wrs > posted);
+	check_int(haul_cancel(initiator.queue, NULL), ==, 1);
+	return failed(next(&initiator), -ECANCELED).outcome == HAUL_UNKNOWN;
+}
+
+/* With no deadline, the target tries to pull the message however late it hears of it. */
+TEST(a_large_send_that_is_cancelled_is_not_read_afterwards, LINKS)
+{
+	hold_the_link_to_a_sink();
+	eventually(cancel_a_large_send());
+	check_the_late_pull_fails();
+}
+
+/* Holds a write until its worker has seen the deadline pass, and then lets it finish. */
+static struct haul_result release_after_deadline(uint32_t timeout_ms)
+{
+	struct node *witness = node_view(&initiator, NULL);
+
+	link_hold();
+	submit(&initiator, OP(WRITE, .timeout_ms = timeout_ms, .buf = buffer, .len = 64));
+	not_applied(run(witness, OP(SEND, .peer = absent_peer(), .timeout_ms = timeout_ms + 1)),
+		    -ETIMEDOUT);
+	view_close(witness);
+	link_drain();
+	return next(&initiator);
 }
 
 TEST(an_op_that_ends_within_the_stop_time_costs_no_lane, LINKS)
 {
-	open_slow_link("stop_time=10s", 100);
-	applied(run(&initiator, OP(WRITE, .timeout_ms = 50, .buf = buffer, .len = 64)));
+	struct haul_result result;
+
+	open_link("stop_time=100s");
+	for (uint32_t timeout_ms = DEADLINE_MS;
+	     (result = release_after_deadline(timeout_ms)).outcome == HAUL_NOT_APPLIED;)
+		timeout_ms = longer(timeout_ms);
+	applied(result);
 	check_int(lanes_lost(&initiator), ==, 0);
 }
 
-TEST(bystanders_outlive_a_lane_that_overstayed, LINKS)
+/* Returns whether the read that times out had been posted, so that it cost its lane. */
+static bool time_out_among_bystanders(uint32_t timeout_ms)
 {
-	struct haul_result results[4];
-
-	open_slow_link("", SLOW_LINK_MS);
-	fill(buffer, SIZE, 1);
-	fill(pool + MIB, SIZE, 2);
 	struct haul_op ops[] = {
-		OP(READ, .timeout_ms = DEADLINE_MS, .buf = buffer + MIB + SIZE, .len = 64),
+		OP(READ, .timeout_ms = timeout_ms, .buf = buffer + MIB + SIZE, .len = 64),
 		OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = SIZE),
 		OP(READ, .offset = MIB, .buf = buffer + MIB, .len = SIZE),
 		OP(LOOKUP, .name = "pool", .ticket_out = &target.ticket),
 	};
+
+	fill(buffer, SIZE, timeout_ms);
+	fill(pool + MIB, SIZE, timeout_ms + 1);
+	link_hold();
 	submit_batch(&initiator, ops, COUNT(ops));
-	eventually(lanes_lost(&initiator));
-	link_delay(0);
-	collect(&initiator, results, COUNT(ops));
-	failed(results[0], -ETIMEDOUT);
+	const struct haul_result first = failed(next(&initiator), -ETIMEDOUT);
+	check_int(TAG_OF(first), ==, 0);
+	link_drain();
 	for (size_t i = 1; i < COUNT(ops); i++)
-		applied(results[i]);
-	check(holds(pool, SIZE, 1) && holds(buffer + MIB, SIZE, 2));
+		applied(next(&initiator));
+	check(is_quiet(initiator.queue));
+	check(holds(pool, SIZE, timeout_ms) && holds(buffer + MIB, SIZE, timeout_ms + 1));
+	return first.outcome == HAUL_UNKNOWN;
+}
+
+TEST(bystanders_outlive_a_lane_that_overstayed, LINKS)
+{
+	open_link("");
+	for (uint32_t timeout_ms = DEADLINE_MS; !time_out_among_bystanders(timeout_ms);)
+		timeout_ms = longer(timeout_ms);
+	check_int(lanes_lost(&initiator), >, 0);
 }

@@ -83,7 +83,7 @@ TEST(kill_the_target_with_a_thousand_ops_queued_while_cancelling_them, ANYWHERE)
 	}
 	const int64_t start = now_ms();
 	collect(user, results, OPS);
-	check_in_time(start, TIMEOUT_MS);
+	check_no_hang(start, TIMEOUT_MS);
 	check(is_quiet(user->queue));
 	view_close(user);
 }
@@ -92,20 +92,22 @@ TEST(a_frozen_process_is_found_by_keepalives, PROCESSES)
 {
 	struct far *server = far_serve(NULL, "keepalive=50ms");
 
-	initiator_open(text("keepalive=50ms peer_timeout=%ums", rounds(400, 1500)),
+	initiator_open(text(SLOW_TIMERS " keepalive=50ms peer_timeout=%ums", rounds(400, 1500)),
 		       server->page->address);
 	round_trip(&initiator, 64);
 	far_freeze(server);
 	const int64_t start = now_ms();
-	next_event(&initiator, HAUL_GOT_PEER_DOWN);
-	check_in_time(start, rounds(400, 1500));
-	check_int(peer_info(&initiator).error, ==, -ETIMEDOUT);
+	/* On a busy host, so short a time-out may also have passed once before the freeze. */
+	await_event(&initiator, HAUL_GOT_PEER_DOWN);
+	eventually(peer_info(&initiator).state == HAUL_PEER_DOWN &&
+		   peer_info(&initiator).error == -ETIMEDOUT);
+	check_no_hang(start, rounds(400, 1500));
 	far_thaw(server);
-	next_event(&initiator, HAUL_GOT_PEER_UP);
+	await_event(&initiator, HAUL_GOT_PEER_UP);
 	round_trip(&initiator, 64 * KIB);
 }
 
-/* Serves far clients for a moment. */
+/* Releases the messages that far clients have sent, so that they get their credits back. */
 static void drain_sink(void)
 {
 	struct haul_result result;
@@ -146,7 +148,8 @@ TEST(a_dialler_that_the_acceptor_forgot_starts_afresh, PROCESSES)
 	open_sink(text("keepalive=50ms peer_timeout=%ums session_timeout=50ms", rounds(400, 1500)));
 	struct far *client = far_client(target.address, "keepalive=50ms");
 	const haul_peer first = next_event(&target, HAUL_GOT_PEER_UP).peer;
-	await_progress(client, 10);
+	/* If a busy host stalls the client first, that does the work of the freeze. */
+	eventually((drain_sink(), client->page->ops >= 10 || client->page->errors));
 	far_freeze(client);
 	await_event(&target, HAUL_GOT_PEER_CLOSED);
 	far_thaw(client);
@@ -177,7 +180,7 @@ TEST(kill_one_of_sixteen_clients_at_random_moments, LONG)
 	fars_kill();
 }
 
-/* A client that never pauses spends much of its time publishing. */
+/* A client that never pauses spends much of its time publishing, so some kills hit it there. */
 TEST(kill_a_shared_memory_peer_in_the_middle_of_publishing, SHM)
 {
 	uint32_t seed = 1;

@@ -25,7 +25,9 @@ void fabric_teardown(void)
 void fabric_restore(void)
 {
 	in_guest("for link in a0 b0 a1 b1; do"
-		 "  case $link in b*) tc qdisc delete dev $link root 2>/dev/null; esac;"
+		 "  tc qdisc delete dev $link root 2>/dev/null;"
+		 "done;"
+		 "for link in a0 b0 a1 b1; do"
 		 "  rdma link delete rxe_$link 2>/dev/null;"
 		 "  ip link set $link up && rdma link add rxe_$link type rxe netdev $link || exit;"
 		 "done");
@@ -49,32 +51,56 @@ const char *link_route(const char *address)
 	return relay_start(address);
 }
 
-/* A packet keeps the delay that it was queued with, so later ones can overtake it. */
-static void set_netem(const char *how)
+/* Runs lines of tc(8) for both ends of both rails, with the name of each end in $link. */
+static void on_every_link(const char *lines)
 {
-	for (unsigned rail = 0; rail < RAIL_COUNT; rail++)
-		in_guest(text("tc qdisc replace dev b%u root netem limit 100000 %s", rail, how));
+	in_guest(text("for link in a0 b0 a1 b1; do echo \"%s\"; done | tc -batch -", lines));
 }
 
-void link_delay(unsigned milliseconds)
+/* A qdisc that puts every packet in one of two bands. Band 0 gets the plug, and band 1 passes it.
+ */
+static const char *all_to_band(unsigned band)
+{
+	const char *four = text("%u %u %u %u", band, band, band, band);
+
+	return text("root handle 1: prio bands 2 priomap %s %s %s %s", four, four, four, four);
+}
+
+void link_hold(void)
+{
+	if (setting_has(TCP)) {
+		relay_hold();
+		return;
+	}
+	/* The pfifo clears an earlier plug. */
+	on_every_link(text("qdisc replace dev $link root handle 2: pfifo\n"
+			   "qdisc replace dev $link %s\n"
+			   "qdisc add dev $link parent 1:1 plug limit 1000000000",
+			   all_to_band(0)));
+}
+
+bool link_holds_write(void)
 {
 	if (setting_has(TCP))
-		relay_delay(milliseconds);
-	else
-		set_netem(text("delay %ums", milliseconds));
+		return relay_holds_write();
+	return !system("tc -s qdisc show | grep -Eq 'backlog ([0-9]{4,}|[0-9]+[KM])b'");
 }
 
 void link_overtake(void)
 {
-	link_delay(0);
+	if (setting_has(TCP))
+		relay_release(false);
+	else
+		on_every_link(text("qdisc change dev $link %s", all_to_band(1)));
 }
 
 void link_drop(bool drop)
 {
 	if (setting_has(TCP))
 		relay_drop(drop);
-	else
-		set_netem(drop ? "loss 100%" : "loss 0%");
+	for (unsigned rail = 0; rail < RAIL_COUNT && !setting_has(TCP); rail++)
+		in_guest(text("tc qdisc replace dev b%u root netem limit 100000 loss %s", rail,
+			      drop ? "100%" : "0%"));
 }
 
 void link_cut(bool cut)
@@ -92,10 +118,13 @@ void link_flake(unsigned one_in)
 
 void link_drain(void)
 {
-	if (setting_has(TCP))
+	if (setting_has(TCP)) {
+		relay_release(true);
 		eventually(relay_is_empty());
-	else
+	} else {
+		on_every_link("qdisc change dev $link parent 1:1 plug release_indefinite");
 		eventually(system("tc -s qdisc show | grep -q 'backlog [1-9]'"));
+	}
 	idle_for(QUIET_MS);
 }
 

@@ -45,18 +45,26 @@ const char *link_route(const char *address)
 	return address;
 }
 
-void link_delay(unsigned milliseconds)
+static void set_hold(bool live_qps, bool strays)
 {
-	every_link.delay_us = milliseconds * 1000;
+	every_link.hold = live_qps;
+	every_link.hold_strays = strays;
 	nic_set_link(NULL, &every_link);
 }
 
-/* Shortening a delay hurries what is under way, so only an empty rail can be changed. */
+void link_hold(void)
+{
+	set_hold(true, true);
+}
+
+bool link_holds_write(void)
+{
+	return nic_counts(NULL).on_wire;
+}
+
 void link_overtake(void)
 {
-	for (size_t rail = 0; rail < COUNT(initiator_devices); rail++)
-		if (!nic_counts(initiator_devices[rail]).pending)
-			nic_set_link(initiator_devices[rail], &(struct nic_link){ 0 });
+	set_hold(false, true);
 }
 
 void link_drop(bool drop)
@@ -83,6 +91,7 @@ void link_flake(unsigned one_in)
 
 void link_drain(void)
 {
+	set_hold(false, false);
 	eventually(!nic_counts(NULL).pending);
 }
 
@@ -98,6 +107,6 @@ void rail_set_present(unsigned rail, bool present)
 
 void link_hide_writes(void)
 {
-	every_link.visibility_us = PATIENCE_MS * 1000;
+	every_link.visibility_us = UINT32_MAX;
 	nic_set_link(NULL, &every_link);
 }

@@ -78,7 +78,7 @@ TEST(a_grant_ends_at_its_expiry, ANYWHERE)
 	grant(HAUL_READ | HAUL_WRITE, 100);
 	eventually(run(&target, OP(READ, .buf = pool, .len = 8)).status);
 	check_int(now_ms() - start, >=, 99);
-	check_in_time(start, 100);
+	check_no_hang(start, 100);
 	check_grant_is_stale();
 	eventually(!haul_free(initiator.engine, buffer));
 	applied(revoke_grant());
@@ -126,7 +126,7 @@ TEST(closing_a_queue_revokes_its_grants, ANYWHERE)
 	ok(haul_free(initiator.engine, buffer));
 }
 
-/* A window's key has eight bits, so it comes round again. */
+/* A window's key has only eight bits, so the same key is used again after 256 grants. */
 TEST(an_old_grant_stays_stale_as_keys_come_round, NATIVE)
 {
 	pair_open("");
@@ -149,7 +149,7 @@ TEST(a_revoke_needs_nothing_from_the_peer_and_no_room, ANYWHERE)
 	struct haul_op call = OP(CALL, .method = METHOD_ECHO);
 	struct haul_ticket ticket;
 
-	initiator_open("", server->page->address);
+	initiator_open(SLOW_TIMERS, server->page->address);
 	struct node *lender = node_view(&initiator, &attr);
 	applied(run(lender, OP(GRANT, .buf = buffer, .len = LOAN, .rights = HAUL_WRITE,
 			       .ticket_out = &ticket)));
@@ -271,19 +271,29 @@ static void lend_to_a_server_that_freezes(enum method method)
 {
 	struct far *server = far_serve(NULL, "");
 
-	initiator_open("", server->page->address);
+	initiator_open(SLOW_TIMERS, server->page->address);
 	applied(run(&initiator, OP(CALL, .method = METHOD_ECHO)));
 	fill(server->page->pool, LOAN, 1);
 
 	const struct haul_loan loan = { buffer, LOAN, HAUL_READ | HAUL_WRITE, 0 };
-	const uint32_t timeout_ms = rounds(300, 1000);
-	const int64_t start = now_ms();
-	submit(&initiator,
-	       OP(CALL, .method = method, .timeout_ms = timeout_ms, .loans = &loan, .count = 1));
+	struct haul_op call =
+		OP(CALL, .method = method, .timeout_ms = 200, .loans = &loan, .count = 1);
+	struct haul_result result;
+	bool ended;
+
+	/* The deadline may pass before the call is sent, and then the server never hears of it. */
+	for (;; call.timeout_ms = longer(call.timeout_ms)) {
+		submit(&initiator, call);
+		eventually((ended = reap_within(initiator.queue, &result, 0)) ||
+			   server->page->stalled);
+		if (!ended || result.outcome != HAUL_NOT_APPLIED)
+			break;
+	}
 	eventually(server->page->stalled);
 	far_freeze(server);
-	in_doubt(next(&initiator), -ETIMEDOUT);
-	check_in_time(start, timeout_ms);
+	const int64_t start = now_ms();
+	in_doubt(ended ? result : next(&initiator), -ETIMEDOUT);
+	check_no_hang(start, call.timeout_ms);
 
 	fill(buffer, LOAN, 2);
 	far_thaw(server);
@@ -305,16 +315,16 @@ TEST(lend_freeze_time_out_refill_thaw_and_the_late_write_is_refused, ANYWHERE)
 
 TEST(a_revoke_stops_a_write_that_is_on_its_way, LINKS)
 {
-	pair_open_via("", link_route);
+	pair_open_via(SLOW_TIMERS, link_route);
 	grant(HAUL_READ | HAUL_WRITE, 0);
 	round_trip(&target, LOAN);
-	link_delay(300);
+	link_hold();
 	memset(pool, 0xee, LOAN);
 	submit(&target, OP(WRITE, .buf = pool, .len = LOAN));
-	idle_for(QUIET_MS);
+	eventually(link_holds_write());
 	applied(revoke_grant());
 	fill(buffer, LOAN, 1);
-	next_of(&target, HAUL_OP_WRITE);
 	link_drain();
+	failed(next_of(&target, HAUL_OP_WRITE), -ESTALE);
 	check(holds(buffer, LOAN, 1));
 }

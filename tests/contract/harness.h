@@ -1,6 +1,9 @@
 /*
- * What the contract tests are written in. Each test has a process to itself, so its engines are
- * globals, and whatever it leaves open is closed for it.
+ * The harness of the contract tests. Each test runs in a process of its own, so its engines are
+ * globals, and the harness closes whatever it leaves open.
+ *
+ * No test may depend on being quicker than something else. Wait with eventually(), keep traffic
+ * still with link_hold() or far_freeze(), and let a deadline pass with time_out_in_flight().
  */
 #pragma once
 
@@ -28,9 +31,15 @@
 #define PATIENCE_MS 20000 /* how long anything may take before it counts as hung */
 #define QUIET_MS 30       /* how long to watch for what must not happen */
 
+/* Options that put every time-out of sessions and lanes beyond PATIENCE_MS. A test uses them to
+ * show that no such time-out is what brings its result. */
+#define SLOW_TIMERS                                                                                \
+	"lane_timeout=100s connect_timeout=100s peer_timeout=300s session_timeout=600s "           \
+	"ack_timeout=19"
+
 /* ---- Settings (setting.c) ---- */
 
-/* What a setting has. A test is registered where all that it names is true. */
+/* What a setting offers. A test runs in each setting that has all the traits that it names. */
 enum trait {
 	ANYWHERE = 0,
 	TCP = 1 << 0, /* also for tests that no transport bears on */
@@ -42,7 +51,7 @@ enum trait {
 	NATIVE = 1 << 6,    /* not emulated, so gigabytes are affordable */
 	PROCESSES = 1 << 7, /* peers can be other processes */
 	THREADS = 1 << 8,   /* workers have their own threads, so any thread may have a queue */
-	LINKS = 1 << 9,     /* the data path can be delayed and cut */
+	LINKS = 1 << 9,     /* the data path can be held and cut */
 	RAILS = 1 << 10,    /* there are two rails, and each can be taken down */
 	WINDOWS = 1 << 11,
 	NIC_ATOMICS = 1 << 12,
@@ -96,7 +105,7 @@ void test_register(const TTest *test, uint32_t traits);
 #define ok(call) check_return_at(HERE, #call, call, 0)
 #define refused(call, error) check_return_at(HERE, #call, call, error)
 
-/* Results. Each gives its argument back. */
+/* These check the status and outcome of a result, and return the result. */
 #define applied(result) check_result_at(HERE, result, 0, 1 << HAUL_APPLIED)
 #define not_applied(result, status) check_result_at(HERE, result, status, 1 << HAUL_NOT_APPLIED)
 #define in_doubt(result, status) check_result_at(HERE, result, status, 1 << HAUL_UNKNOWN)
@@ -107,9 +116,12 @@ void test_register(const TTest *test, uint32_t traits);
 	for (const int64_t give_up_ = now_ms() + PATIENCE_MS; !(condition); idle())                \
 	require(now_ms() < give_up_, "never came true: %s", #condition)
 
-/* The promised bound on a result, with room for a busy machine. */
-#define check_in_time(start, timeout_ms)                                                           \
-	check_int(now_ms() - (start), <=, (timeout_ms) + STOP_TIME_MS + rounds(1200, 4000))
+/*
+ * Checks only that a result did not hang: it allows 10 s beyond the promised bound, so that a
+ * loaded machine cannot trip it. The unit tests pin the bounds exactly, with a simulated clock.
+ */
+#define check_no_hang(start, timeout_ms)                                                           \
+	check_int(now_ms() - (start), <=, (timeout_ms) + STOP_TIME_MS + PATIENCE_MS / 2)
 
 /* Ends a test that this host cannot run, and reports why. In CI, that is a failure. */
 _Noreturn void skip_test(const char *why);
@@ -210,7 +222,7 @@ const char *explanation(struct node *node, enum haul_transport transport);
 uint64_t lanes_lost(struct node *node);
 unsigned peer_count(struct node *node);
 
-/* Lets a moment pass. In a reactor setting, all workers run here and wherever a test waits. */
+/* Sleeps briefly. In a reactor setting it polls every worker, and so does every other wait. */
 void idle(void);
 void idle_for(unsigned milliseconds);
 
@@ -240,6 +252,16 @@ void collect_applied(struct node *node, unsigned count);
 /* Runs `total` copies of an op, `depth` at a time. All must succeed. */
 void run_many(struct node *node, struct haul_op op, unsigned total, unsigned depth);
 
+/* Returns twice the deadline, for another try. It fails the test once that passes PATIENCE_MS. */
+uint32_t longer(uint32_t timeout_ms);
+
+/*
+ * Runs an op that cannot finish, and checks that it times out, neither early nor in a hang, with an
+ * unknown outcome. If the deadline passes before the worker has posted the op, it tries again with
+ * a longer one.
+ */
+void time_out_in_flight(struct node *node, struct haul_op op);
+
 bool reap_within(struct haul_queue *queue, struct haul_result *result, int timeout_ms);
 bool is_quiet(struct haul_queue *queue);
 
@@ -254,7 +276,10 @@ struct haul_result await_event(struct node *node, enum haul_kind kind);
 /* Answers the next call with its own payload. */
 void echo_once(struct node *node);
 
-/* Writes distinct blocks all over the node's ticket, all at once; runs `meanwhile`; reads back. */
+/*
+ * Fills the node's ticket with a fresh pattern, in writes of `block` bytes, and reads it back.
+ * `meanwhile`, unless it is NULL, runs once the writes are submitted and several are on a lane.
+ */
 void verified_sweep(struct node *node, size_t block, void (*meanwhile)(void));
 
 /* Writes a fresh pattern to the start of the node's ticket, and reads it back. */
@@ -272,11 +297,14 @@ uint64_t fabric_objects(void);    /* descriptors, and on the model QPs, MRs and 
 
 /* With LINKS. These act on the lanes of a session that was dialled through link_route(). */
 const char *link_route(const char *address);
-void link_delay(unsigned milliseconds); /* until a write lands */
-void link_overtake(void);               /* lets later traffic pass what is under way */
 void link_drop(bool drop);
 void link_cut(bool cut);
-void link_drain(void); /* waits until what was delayed has arrived, or been refused */
+
+/* Keeps all that is sent from now on in the network, where it outlives the lane that sent it. */
+void link_hold(void);
+bool link_holds_write(void); /* of 1 KiB or more */
+void link_overtake(void); /* lets new traffic pass, while a write whose lane is gone stays held */
+void link_drain(void);    /* ends the hold, and waits until all has arrived or been refused */
 
 /* With LINKS and NATIVE. About one 4 KiB write in so many kills its lane; 0 for none. */
 void link_flake(unsigned one_in);

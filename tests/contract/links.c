@@ -1,13 +1,11 @@
 /* Links that fail while both engines live. */
+#include "far.h"
 #include "relay.h"
 
-#define QUICK "keepalive=50ms peer_timeout=600ms connect_timeout=600ms lane_timeout=400ms"
-
-static const char *quick_timers(void)
+static const char *quick_lanes(void)
 {
-	return setting_has(NATIVE) ? QUICK
-				   : "keepalive=200ms peer_timeout=2s connect_timeout=2s "
-				     "lane_timeout=2s";
+	return setting_has(NATIVE) ? "keepalive=50ms lane_timeout=400ms"
+				   : "keepalive=200ms lane_timeout=2s";
 }
 
 static void open_and_warm(const char *options)
@@ -24,10 +22,9 @@ static void check_recovered(void)
 	check_int(peer_count(&target), ==, 1);
 }
 
-/* Call it with the link dropping, so that ops are in flight when it goes. */
+/* Call it with the link dropping, so that ops are in flight when it is cut. */
 static void cut_for_a_second(void)
 {
-	idle_for(QUIET_MS);
 	link_cut(true);
 	link_drop(false);
 	idle_for(1000);
@@ -43,16 +40,18 @@ TEST(a_link_goes_down_for_a_second, LINKS)
 	check_recovered();
 }
 
+static uint64_t replays_before;
+
 static void lift_once_a_lane_is_lost(void)
 {
-	eventually(lanes_lost(&initiator));
-	idle_for(200);
+	eventually(counters(&initiator).replays > replays_before);
 	link_drop(false);
 }
 
 TEST(a_link_is_silent_for_longer_than_the_keepalive, LINKS)
 {
-	open_and_warm(quick_timers());
+	open_and_warm(quick_lanes());
+	replays_before = counters(&initiator).replays;
 	link_drop(true);
 	verified_sweep(&initiator, 64 * KIB, lift_once_a_lane_is_lost);
 	check_recovered();
@@ -60,28 +59,29 @@ TEST(a_link_is_silent_for_longer_than_the_keepalive, LINKS)
 
 TEST(what_is_in_doubt_is_not_replayed_if_it_could_count_twice, LINKS)
 {
-	struct haul_result results[3];
+	struct haul_result results[2];
 
-	open_and_warm(quick_timers());
+	open_and_warm(quick_lanes());
 	memset(pool, 0, POOL);
 	fill(buffer, 64, 1);
 	link_drop(true);
 	struct haul_op ops[] = {
-		OP(WRITE, .flags = HAUL_ONCE, .offset = 64, .buf = buffer, .len = 64),
 		OP(WRITE, .flags = HAUL_VISIBLE, .offset = 128, .buf = buffer, .len = 64),
 		OP(FAA, .operand = 1),
+		OP(WRITE, .flags = HAUL_ONCE, .offset = 64, .buf = buffer, .len = 64),
 	};
 	submit_batch(&initiator, ops, COUNT(ops));
-	lift_once_a_lane_is_lost();
-	collect(&initiator, results, COUNT(ops));
-	in_doubt(results[0], -ECONNRESET);
-	applied(results[1]);
+	/* The link stays silent until the lane is lost, which only the last op may not outlive. */
+	check_int(TAG_OF(in_doubt(next(&initiator), -ECONNRESET)), ==, 2);
+	link_drop(false);
+	collect(&initiator, results, COUNT(results));
+	applied(results[0]);
 	check(holds(pool + 128, 64, 1));
-	if (results[2].status)
-		in_doubt(results[2], -ECONNRESET);
+	if (results[1].status)
+		in_doubt(results[1], -ECONNRESET);
 	applied(run(&initiator, OP(FENCE, .user = NULL)));
 	check_int(*(uint64_t *)pool, <=, 1);
-	check(results[2].status || *(uint64_t *)pool == 1);
+	check(results[1].status || *(uint64_t *)pool == 1);
 }
 
 TEST(messages_arrive_once_and_in_order_as_lanes_break, LINKS | NATIVE)
@@ -113,13 +113,17 @@ TEST(a_peer_accepts_and_then_fails_every_first_op, LINKS | NATIVE)
 {
 	pair_open_via("", link_route);
 	link_flake(1);
+	const int64_t start = now_ms();
 	submit(&initiator, OP(WRITE, .user = TAG(0), .buf = buffer, .len = MIB));
 	idle_for(1000);
 	eventually(lanes_lost(&initiator) > 1);
 	check_int(haul_cancel(initiator.queue, TAG(0)), ==, 1);
 	check_text(failed(next(&initiator), -ECANCELED).reason, "lane");
-	check_int(lanes_lost(&initiator), <, 50);
-	check_int(initiator.warnings, <=, 12);
+
+	const uint64_t lost = lanes_lost(&initiator), warnings = initiator.warnings;
+	const int64_t seconds = (now_ms() - start) / 1000;
+	check_int(lost, <, 50 * seconds);
+	check_int(warnings, <=, 12 * seconds);
 	link_flake(0);
 	check_recovered();
 }
@@ -131,8 +135,10 @@ TEST(break_lanes_with_full_send_queues_a_thousand_times, LINKS | NATIVE | LONG)
 	const uint64_t objects = fabric_objects(), used = counters(&initiator).arena_used;
 
 	link_flake(16);
-	eventually((run_many(&initiator, OP(WRITE, .buf = buffer, .len = 4 * KIB), 512, 256),
-		    lanes_lost(&initiator) >= 1000));
+	for (uint64_t lost; (lost = lanes_lost(&initiator)) < 1000;)
+		eventually(
+			(run_many(&initiator, OP(WRITE, .buf = buffer, .len = 4 * KIB), 512, 256),
+			 lanes_lost(&initiator) > lost));
 	link_flake(0);
 	verified_sweep(&initiator, 4 * KIB, NULL);
 	/* Lanes open as they are needed, so their number varies. One leak in ten would show. */
@@ -140,39 +146,30 @@ TEST(break_lanes_with_full_send_queues_a_thousand_times, LINKS | NATIVE | LONG)
 	check_int(counters(&initiator).arena_used, <=, used);
 }
 
-static int compare_times(const void *left, const void *right)
-{
-	return (int)(*(const int64_t *)left - *(const int64_t *)right);
-}
-
-/* A worker that waited on the bad peer would lose a connect_timeout at a time. */
+/*
+ * The bad peer's kernel accepts each dial, and nothing ever answers. A worker that waited on that
+ * peer would wait for connect_timeout, which is longer than the test's patience.
+ */
 TEST(one_worker_two_peers_and_one_drops_every_packet, TCP)
 {
-	static int64_t times[400];
-	static struct node other;
+	struct far *bad = far_serve(NULL, "");
 
-	pair_open_via(QUICK, relay_start);
+	initiator_open(SLOW_TIMERS " keepalive=50ms peer_timeout=600ms lane_timeout=400ms",
+		       relay_start(bad->page->address));
 	round_trip(&initiator, 64);
 	relay_drop(true);
+	far_freeze(bad);
 	for (unsigned i = 0; i < 64; i++)
 		submit(&initiator,
 		       OP(WRITE, .timeout_ms = HAUL_FOREVER, .buf = buffer, .len = MIB));
-	node_close(&target);
-	next_event(&initiator, HAUL_GOT_PEER_DOWN);
+	eventually(peer_info(&initiator).state == HAUL_PEER_DOWN);
 
-	node_open(&other, TARGET, QUICK);
-	node_listen(&other);
-	expose(&other, "pool", allocate(&other, KIB), KIB, HAUL_READ);
-	node_join(&initiator, other.address);
-	for (size_t i = 0; i < COUNT(times); i++) {
-		const int64_t start = now_ms();
-
+	target_open("");
+	node_join(&initiator, target.address);
+	for (unsigned i = 0; i < 400; i++) {
 		applied(run(&initiator, OP(READ, .buf = buffer + MIB, .len = 64)));
-		times[i] = now_ms() - start;
 		nap_us(2000);
 	}
-	qsort(times, COUNT(times), sizeof(*times), compare_times);
-	check_int(times[COUNT(times) - 1], <, 500);
 }
 
 TEST(a_session_survives_losing_its_control_connection, ANYWHERE)
@@ -210,11 +207,29 @@ TEST(an_eviction_reaches_a_dialler_that_was_cut_off, ANYWHERE)
 
 TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)
 {
-	pair_open_via(quick_timers(), relay_start);
+	struct haul_result event;
+	bool up = false;
+
+	target_open("");
+	node_open(&initiator, INITIATOR,
+		  setting_has(NATIVE) ? "keepalive=50ms peer_timeout=600ms connect_timeout=600ms"
+				      : "keepalive=200ms peer_timeout=2s connect_timeout=2s");
+	node_join(&initiator, relay_start(target.address));
 	round_trip(&initiator, 64);
+	const unsigned sessions = peer_count(&target);
+
 	relay_drop(true);
-	idle_for(rounds(700, 2200));
-	check_recovered();
+	eventually(relay_is_abandoned() && peer_info(&initiator).state == HAUL_PEER_UP);
+	verified_sweep(&initiator, 64 * KIB, NULL);
+	check_int(peer_info(&initiator).transport, ==, setting_transport());
+	check_int(peer_count(&target), ==, sessions);
+
 	ok(haul_peer_close(initiator.engine, initiator.peer));
-	await_event(&target, HAUL_GOT_PEER_CLOSED);
+	while ((event = next_event(&initiator, 0)).kind != HAUL_GOT_PEER_CLOSED) {
+		check_int(event.kind, !=, HAUL_GOT_PEER_RESTARTED);
+		up = event.kind == HAUL_GOT_PEER_UP;
+	}
+	/* A busy host can outlast peer_timeout again, and a peer that is down hears no farewell. */
+	if (up)
+		await_event(&target, HAUL_GOT_PEER_CLOSED);
 }

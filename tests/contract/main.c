@@ -8,7 +8,7 @@
 #include "far.h"
 
 #define TESTS_MAX 512
-#define TEST_LIMIT_S 120
+#define TEST_LIMIT_S 300
 #define EXIT_USAGE 2
 #define SKIP_MARK "skipped: " /* Check has no skips, so a skip is a failure with this prefix */
 

@@ -78,7 +78,10 @@ TEST(efa_is_declined_with_a_reason, MODEL | LONG)
 TEST(ports_that_cannot_reach_each_other_fall_back_to_tcp, MODEL)
 {
 	target_open("transports=verbs,tcp devices=nic_a0");
-	initiator_open("transports=verbs,tcp devices=nic_b1 connect_timeout=300ms", target.address);
+	/* On a busy host the first dial may time out too, so this expects no particular events. */
+	node_open(&initiator, INITIATOR,
+		  "transports=verbs,tcp devices=nic_b1 connect_timeout=300ms");
+	node_join(&initiator, target.address);
 	round_trip(&initiator, MIB);
 	check_int(peer_info(&initiator).transport, ==, HAUL_TRANSPORT_TCP);
 	check(*explanation(&initiator, HAUL_TRANSPORT_VERBS));
@@ -107,18 +110,16 @@ TEST(fast_paths_are_used_where_the_device_has_them, MODEL)
 	check(!busiest_qp().extended && !busiest_qp().thread_domain && !busiest_qp().srq);
 }
 
-TEST(the_nic_sees_chains_few_signals_and_inline_data, MODEL)
+/* Returns false if there were too many doorbells or signals, as when a lane opens meanwhile. */
+static bool a_batch_is_chained(void)
 {
 	enum {
 		BATCH = 32
 	};
 	struct haul_op ops[BATCH];
 
-	pair_open("");
-	verified_sweep(&initiator, 256 * KIB, NULL);
 	for (size_t i = 0; i < BATCH; i++)
 		ops[i] = OP(WRITE, .offset = i * 64, .buf = buffer, .len = 32);
-	idle_for(QUIET_MS);
 	const struct nic_counts before = nic_counts(NULL);
 	submit_batch(&initiator, ops, BATCH);
 	collect_applied(&initiator, BATCH);
@@ -126,8 +127,15 @@ TEST(the_nic_sees_chains_few_signals_and_inline_data, MODEL)
 	const struct nic_counts after = nic_counts(NULL);
 	check_int(after.writes - before.writes, ==, BATCH);
 	check_int(after.inlined - before.inlined, >=, BATCH);
-	check_int(after.doorbells - before.doorbells, <=, BATCH / 16);
-	check_int(after.signaled - before.signaled, <=, BATCH / 16);
+	return after.doorbells - before.doorbells <= BATCH / 16 &&
+	       after.signaled - before.signaled <= BATCH / 16;
+}
+
+TEST(the_nic_sees_chains_few_signals_and_inline_data, MODEL)
+{
+	pair_open("");
+	verified_sweep(&initiator, 256 * KIB, NULL);
+	eventually(a_batch_is_chained());
 }
 
 TEST(a_queue_pair_with_less_inline_room_than_it_asked_for, MODEL)

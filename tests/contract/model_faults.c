@@ -73,6 +73,21 @@ TEST(a_post_that_fails_with_no_bad_wr_loses_nothing, MODEL)
 	check_int(nic_counts(NULL).faults, >, 0);
 }
 
+/* Returns whether the fault hit the atomic, and not some late acknowledgement. */
+static bool add_one_with_a_fault(const struct haul_ticket *ticket, const uint64_t *word)
+{
+	const uint64_t before = *word;
+
+	nic_fail(NULL, NIC_FAULT_QP_ERROR_AFTER, 0, 1);
+	const struct haul_result result = run(&initiator, OP(FAA, .ticket = ticket, .operand = 1));
+	nic_fail(NULL, NIC_FAULT_QP_ERROR_AFTER, 0, 0);
+	if (result.status)
+		in_doubt(result, -ECONNRESET);
+	verified_sweep(&initiator, BLOCK, NULL);
+	check(*word == before + 1 || (result.status && *word == before));
+	return result.status && *word != before;
+}
+
 TEST(a_nic_atomic_in_doubt_is_not_repeated, MODEL | NIC_ATOMICS)
 {
 	pair_open("");
@@ -80,11 +95,7 @@ TEST(a_nic_atomic_in_doubt_is_not_repeated, MODEL | NIC_ATOMICS)
 	const struct haul_ticket ticket =
 		expose(&target, "word", word, sizeof(*word), HAUL_ATOMIC_NIC);
 	applied(run(&initiator, OP(FAA, .ticket = &ticket, .operand = 1)));
-	idle_for(QUIET_MS);
-	nic_fail(NULL, NIC_FAULT_QP_ERROR_AFTER, 0, 1);
-	in_doubt(run(&initiator, OP(FAA, .ticket = &ticket, .operand = 1)), -ECONNRESET);
-	verified_sweep(&initiator, BLOCK, NULL);
-	check_int(*word, ==, 2);
+	eventually(add_one_with_a_fault(&ticket, word));
 }
 
 TEST(whatever_the_device_refuses_to_make_nothing_leaks, MODEL)
@@ -129,7 +140,7 @@ TEST(close_the_engine_under_load_on_a_nic_that_withholds_flushes, MODEL)
 	struct haul_op ops[OPS];
 	uint8_t *memory = map(POOL);
 
-	open_and_warm("");
+	open_and_warm(SLOW_TIMERS);
 	nic_fail(NULL, NIC_FAULT_WITHHOLD_FLUSH, 0, UINT32_MAX);
 	link_drop(true);
 	for (size_t i = 0; i < OPS; i++)
@@ -140,7 +151,7 @@ TEST(close_the_engine_under_load_on_a_nic_that_withholds_flushes, MODEL)
 	const int64_t start = now_ms();
 	haul_engine_close(initiator.engine);
 	initiator.engine = NULL;
-	check_in_time(start, 0);
+	check_no_hang(start, 0);
 	check_int(nic_counts("nic_b0").qps + nic_counts("nic_b1").qps, ==, 0);
 	for (size_t i = 0; i < OPS; i++)
 		failed(next(&initiator), -ECANCELED);
@@ -151,48 +162,57 @@ TEST(close_the_engine_under_load_on_a_nic_that_withholds_flushes, MODEL)
 
 TEST(a_deadline_holds_on_a_nic_that_withholds_flushes, MODEL)
 {
-	open_and_warm("");
+	open_and_warm(SLOW_TIMERS);
 	nic_fail(NULL, NIC_FAULT_WITHHOLD_FLUSH, 0, UINT32_MAX);
 	link_drop(true);
-	const int64_t start = now_ms();
-	failed(run(&initiator, OP(READ, .timeout_ms = 20, .buf = buffer, .len = MIB)), -ETIMEDOUT);
-	check_in_time(start, 20);
+	time_out_in_flight(&initiator, OP(READ, .timeout_ms = 20, .buf = buffer, .len = MIB));
 	link_drop(false);
 	round_trip(&initiator, MIB);
 	check(is_all(buffer, MIB, 0));
 }
 
+#define PEERS 128
+#define DEPTH 16
+#define CROWD_OPS (PEERS * 2 * DEPTH)
+
+static void write_to_all(struct node *user, const haul_peer peers[PEERS])
+{
+	for (size_t i = 0; i < CROWD_OPS; i++)
+		submit(user, OP(WRITE, .peer = peers[i % PEERS], .user = TAG(i), .buf = buffer,
+				.len = 16 * KIB));
+}
+
+/* How many of a device's QPs have carried at least that many bytes. */
+static unsigned used_qps(const char *device, size_t bytes)
+{
+	static struct nic_qp_info qps[4 * PEERS];
+	const size_t count = nic_qps(device, qps, COUNT(qps));
+	unsigned used = 0;
+
+	for (size_t i = 0; i < count && i < COUNT(qps); i++)
+		used += qps[i].bytes >= bytes;
+	return used;
+}
+
 TEST(two_hundred_and_fifty_six_full_qps_fail_together, MODEL | LONG)
 {
-	enum {
-		PEERS = 128,
-		DEPTH = 16,
-		OPS = PEERS * 2 * DEPTH
-	};
-	const struct haul_queue_attr attr = { .depth = OPS };
+	const struct haul_queue_attr attr = { .depth = CROWD_OPS };
 	haul_peer peers[PEERS];
 
-	pair_open(text("lane_depth=%d", DEPTH));
+	pair_open(text(SLOW_TIMERS " lane_depth=%d", DEPTH));
 	struct node *user = node_view(&initiator, &attr);
 	for (size_t i = 0; i < PEERS; i++)
 		ok(haul_connect(initiator.engine, target.address, &peers[i]));
-	for (unsigned round = 0; round < 3; round++) {
-		const bool last = round == 2;
+	eventually((write_to_all(user, peers), collect_applied(user, CROWD_OPS),
+		    nic_counts("nic_b0").qps + nic_counts("nic_b1").qps >= 2 * PEERS));
 
-		link_drop(last);
-		for (size_t i = 0; i < OPS; i++)
-			submit(user, OP(WRITE, .peer = peers[i % PEERS], .user = TAG(i),
-					.buf = buffer, .len = 16 * KIB));
-		if (last) {
-			eventually(nic_counts(NULL).pending >= OPS * 3 / 4);
-			check_int(nic_counts("nic_b0").qps + nic_counts("nic_b1").qps, >=,
-				  2 * PEERS);
-			link_cut(true);
-			link_drop(false);
-			link_cut(false);
-		}
-		collect_applied(user, OPS);
-	}
+	link_hold();
+	write_to_all(user, peers);
+	eventually(nic_counts(NULL).pending >= CROWD_OPS * 3 / 4);
+	link_cut(true);
+	link_drain();
+	link_cut(false);
+	collect_applied(user, CROWD_OPS);
 	view_close(user);
 }
 
@@ -203,6 +223,7 @@ TEST(a_small_completion_queue_is_back_pressure, MODEL)
 	link_drop(true);
 	for (unsigned i = 0; i < 700; i++)
 		submit(&initiator, OP(READ, .user = TAG(i), .buf = buffer, .len = 512 * KIB / 8));
+	eventually(nic_counts(NULL).pending >= POOL / BLOCK);
 	idle_for(QUIET_MS);
 	link_cut(true);
 	link_drop(false);
@@ -221,7 +242,9 @@ TEST(a_slow_consumer_causes_no_rnr_stall, MODEL)
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	for (size_t i = 0; i < SENDS; i++)
 		ops[i] = OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = KIB);
+	const uint64_t sent = nic_counts(NULL).sends;
 	submit_batch(&initiator, ops, SENDS);
+	eventually(nic_counts(NULL).sends >= sent + 64);
 	idle_for(QUIET_MS);
 	for (size_t i = 0; i < SENDS; i++)
 		ok(haul_release(next_of(&target, HAUL_GOT_MESSAGE).message));
@@ -229,28 +252,33 @@ TEST(a_slow_consumer_causes_no_rnr_stall, MODEL)
 	check_int(nic_counts(NULL).rnr_waits, ==, 0);
 }
 
+/* The slow rail stands still until the other has carried its share, so no speeds are compared. */
 TEST(a_slow_rail_gets_less, MODEL)
 {
-	open_and_warm("");
-	nic_set_link("nic_b0", &(struct nic_link){ .bytes_per_s = 400 * MIB });
-	nic_set_link("nic_b1", &(struct nic_link){ .bytes_per_s = 20 * MIB });
-	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), 64, 8);
-	check_int(nic_counts("nic_b0").bytes, >, 2 * nic_counts("nic_b1").bytes);
+	enum {
+		WRITES = 64
+	};
+
+	open_and_warm(SLOW_TIMERS);
+	eventually((verified_sweep(&initiator, BLOCK, NULL),
+		    used_qps("nic_b0", BLOCK) && used_qps("nic_b1", BLOCK)));
+	const uint64_t before = nic_counts("nic_b0").bytes;
+	nic_set_link("nic_b1", &(struct nic_link){ .hold = true });
+	for (unsigned i = 0; i < WRITES; i++)
+		submit(&initiator, OP(WRITE, .user = TAG(i), .buf = buffer, .len = MIB));
+	eventually(nic_counts("nic_b0").bytes - before > WRITES * MIB * 9 / 10);
+	check_int(nic_counts("nic_b1").pending, >, 0);
+	link_drain();
+	collect_applied(&initiator, WRITES);
 }
 
 TEST(several_lanes_share_a_rail, MODEL)
 {
-	struct nic_qp_info qps[16];
-	unsigned busy = 0;
-
 	open_and_warm("lanes_per_rail=4");
-	link_delay(2);
-	for (unsigned round = 0; round < 4; round++)
-		verified_sweep(&initiator, BLOCK, NULL);
-	const size_t count = nic_qps("nic_b0", qps, COUNT(qps));
-	for (size_t i = 0; i < count && i < COUNT(qps); i++)
-		busy += qps[i].bytes >= BLOCK;
-	check_int(busy, ==, 4);
+	/* Each sweep builds a backlog, which is what makes a worker open and use more lanes. */
+	eventually((link_hold(), verified_sweep(&initiator, BLOCK, link_drain),
+		    used_qps("nic_b0", BLOCK) >= 4));
+	check_int(used_qps("nic_b0", BLOCK), ==, 4);
 }
 
 TEST(the_target_s_device_is_deleted_and_added_again, MODEL)
@@ -259,7 +287,7 @@ TEST(the_target_s_device_is_deleted_and_added_again, MODEL)
 	nic_remove_device("nic_a1");
 	verified_sweep(&initiator, BLOCK, NULL);
 	nic_add_device("nic_a1");
-	/* A ticket has keys for the devices of its day. */
+	/* A ticket has keys only for the devices that existed when it was made. */
 	eventually((applied(run(&initiator,
 				OP(LOOKUP, .name = "pool", .ticket_out = &initiator.ticket))),
 		    verified_sweep(&initiator, BLOCK, NULL), rail_info(&initiator, 1).up));
@@ -267,18 +295,12 @@ TEST(the_target_s_device_is_deleted_and_added_again, MODEL)
 	verified_sweep(&initiator, BLOCK, NULL);
 }
 
-/* The control thread hears of the removal only a little later, so this is a race to be won once. */
+/* The control thread hears of a removal a little later, and until then the device looks usable. */
 TEST(an_exposure_just_after_a_removal_passes_the_device_over, MODEL)
 {
-	uint8_t *memory = map(KIB);
-
-	for (unsigned round = 0; round < 20; round++) {
-		node_open(&target, TARGET, "");
-		nic_remove_device("nic_a1");
-		expose(&target, "late", memory, KIB, HAUL_READ);
-		node_close(&target);
-		nic_add_device("nic_a1");
-	}
+	node_open(&target, TARGET, "");
+	nic_remove_device_silently("nic_a1");
+	expose(&target, "late", map(KIB), KIB, HAUL_READ);
 }
 
 /* Some devices pin the error on the first WR since the last completion, which has landed. */
@@ -290,11 +312,13 @@ TEST(a_ticket_that_goes_stale_mid_batch_disowns_no_write, MODEL)
 	struct haul_op ops[WRITES];
 	struct haul_result results[WRITES];
 
-	open_and_warm("");
+	open_and_warm(SLOW_TIMERS);
 	memset(pool, 0, WRITES * 8);
 	memset(buffer, 1, 8);
 	for (size_t i = 0; i < WRITES; i++)
 		ops[i] = OP(WRITE, .offset = i * 8, .buf = buffer, .len = 8);
+	/* At this rate the first write takes 200 ms, and the last takes longer than the test. */
+	ops[WRITES - 1].len = 32 * KIB;
 	nic_set_link(NULL, &(struct nic_link){ .bytes_per_s = 40 });
 	const uint64_t before = nic_counts(NULL).writes;
 	struct nic_counts now;
@@ -302,6 +326,7 @@ TEST(a_ticket_that_goes_stale_mid_batch_disowns_no_write, MODEL)
 	submit_batch(&initiator, ops, WRITES);
 	eventually((now = nic_counts(NULL), now.writes - before > now.pending));
 	ok(haul_unexpose(pool_share));
+	nic_set_link(NULL, &(struct nic_link){ 0 });
 	collect(&initiator, results, WRITES);
 	failed(results[WRITES - 1], -ESTALE);
 	check(is_all(pool, 8, 1));

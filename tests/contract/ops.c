@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #define REASONS_KEPT 4096
+#define SEVERAL_WRITES 8 /* more than a few late acknowledgements could account for */
 
 static _Atomic uint64_t seeds = 1000; /* apart from those that tests choose */
 
@@ -84,6 +85,25 @@ void run_many(struct node *node, struct haul_op op, unsigned total, unsigned dep
 	}
 }
 
+uint32_t longer(uint32_t timeout_ms)
+{
+	require(timeout_ms < PATIENCE_MS, "even a deadline of %u ms passed too soon", timeout_ms);
+	return 2 * timeout_ms;
+}
+
+void time_out_in_flight(struct node *node, struct haul_op op)
+{
+	for (;; op.timeout_ms = longer(op.timeout_ms)) {
+		const int64_t start = now_ms();
+		const struct haul_result result = failed(run(node, op), -ETIMEDOUT);
+
+		check_int(now_ms() - start, >=, op.timeout_ms - 1);
+		check_no_hang(start, op.timeout_ms);
+		if (result.outcome == HAUL_UNKNOWN)
+			return;
+	}
+}
+
 bool reap_within(struct haul_queue *queue, struct haul_result *result, int timeout_ms)
 {
 	const int64_t end = now_ms() + timeout_ms;
@@ -151,9 +171,12 @@ void verified_sweep(struct node *node, size_t block, void (*meanwhile)(void))
 	uint8_t *local = allocate(node, POOL);
 
 	fill(local, POOL, seed);
+	const uint64_t posted = counters(node).wrs;
 	sweep(node, HAUL_OP_WRITE, local, block);
-	if (meanwhile)
+	if (meanwhile) {
+		eventually(counters(node).wrs >= posted + SEVERAL_WRITES);
 		meanwhile();
+	}
 	collect_applied(node, count);
 	memset(local, 0, POOL);
 	sweep(node, HAUL_OP_READ, local, block);

@@ -43,8 +43,7 @@ TEST(no_stream_write_succeeds_against_a_frozen_target, STREAM)
 	initiator_open("", server->page->address);
 	round_trip(&initiator, 64);
 	far_freeze(server);
-	in_doubt(run(&initiator, OP(WRITE, .timeout_ms = 50, .buf = buffer, .len = 64)),
-		 -ETIMEDOUT);
+	time_out_in_flight(&initiator, OP(WRITE, .timeout_ms = 50, .buf = buffer, .len = 64));
 }
 
 TEST(a_notice_follows_its_bytes, ANYWHERE)

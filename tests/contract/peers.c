@@ -281,7 +281,7 @@ TEST(both_engines_close_at_once_under_load, ANYWHERE)
 	struct haul_op there[OPS], back[OPS];
 	struct haul_result results[OPS];
 
-	pair_open("");
+	pair_open(SLOW_TIMERS);
 	target.ticket = expose(&initiator, "back", buffer, POOL, HAUL_READ | HAUL_WRITE);
 	round_trip(&target, 64);
 	for (size_t i = 0; i < OPS; i++) {
@@ -292,7 +292,7 @@ TEST(both_engines_close_at_once_under_load, ANYWHERE)
 	submit_batch(&target, back, OPS);
 	const int64_t start = now_ms();
 	in_threads(2, close_engine);
-	check_in_time(start, 0);
+	check_no_hang(start, 0);
 	initiator.engine = target.engine = NULL;
 	collect(&initiator, results, OPS);
 	collect(&target, results, OPS);

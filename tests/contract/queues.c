@@ -73,7 +73,7 @@ TEST(a_reap_waits_out_its_time, TCP)
 	check_int(haul_reap(initiator.queue, &result, 1, 0), ==, 0);
 	check_int(haul_reap(initiator.queue, &result, 1, 50), ==, 0);
 	check_int(now_ms() - start, >=, 49);
-	check_in_time(start, 50);
+	check_no_hang(start, 50);
 }
 
 TEST(the_descriptor_is_readable_until_a_short_reap, THREADS)
@@ -149,18 +149,28 @@ TEST(a_cancel_takes_every_op_with_that_user_and_no_other, ANYWHERE)
 	check(is_quiet(initiator.queue));
 }
 
-TEST(a_cancel_stops_a_large_write_and_costs_no_lane, NATIVE)
+/* Cancels a write of 16 GiB once it is under way. The write may have finished by then. */
+static struct haul_result cancel_a_large_write(void)
 {
 	static struct haul_segment segments[16384];
+	const uint64_t posted = counters(&initiator).wrs;
 
-	pair_open("stop_time=5s");
-	fill(buffer, MIB, 1);
 	for (size_t i = 0; i < COUNT(segments); i++)
 		segments[i] = (struct haul_segment){ 0, buffer, MIB };
 	submit(&initiator, OP(WRITE, .segments = segments, .count = COUNT(segments)));
-	eventually(counters(&initiator).wrs > 16);
+	eventually(counters(&initiator).wrs > posted + 16);
 	check_int(haul_cancel(initiator.queue, NULL), ==, 1);
-	in_doubt(next(&initiator), -ECANCELED);
+	return next(&initiator);
+}
+
+TEST(a_cancel_stops_a_large_write_and_costs_no_lane, NATIVE)
+{
+	struct haul_result result;
+
+	pair_open("stop_time=100s");
+	fill(buffer, MIB, 1);
+	eventually((result = cancel_a_large_write()).status);
+	in_doubt(result, -ECANCELED);
 	round_trip(&initiator, MIB);
 	check_int(lanes_lost(&initiator), ==, 0);
 }
@@ -175,7 +185,7 @@ TEST(an_op_without_a_deadline_of_its_own_has_the_engine_s, TCP)
 	       OP(SEND, .method = METHOD_SINK, .timeout_ms = HAUL_FOREVER, .user = TAG(1)));
 	not_applied(run(&initiator, OP(SEND, .method = METHOD_SINK)), -ETIMEDOUT);
 	check_int(now_ms() - start, >=, 79);
-	check_in_time(start, 80);
+	check_no_hang(start, 80);
 	check(is_quiet(initiator.queue));
 }
 
@@ -212,16 +222,32 @@ TEST(closing_a_queue_gives_each_op_its_result, ANYWHERE)
 	check(is_all(buffer, 64 * KIB, 0));
 }
 
+static _Atomic pid_t waiters[3];
+
+static bool is_asleep(pid_t thread)
+{
+	FILE *file = fopen(text("/proc/self/task/%d/stat", thread), "re");
+	char state = 0;
+
+	if (!file)
+		return false;
+	check(fscanf(file, "%*[^)]) %c", &state) == 1);
+	fclose(file);
+	return state == 'S';
+}
+
+/* Thread 0 closes the engine, once the other two are asleep in haul_reap(). */
 static void close_or_wait(unsigned index)
 {
 	struct haul_queue *queue = index == 1 ? initiator.queue : initiator.events;
 	struct haul_result result;
 
 	if (index == 0) {
-		nap_us(QUIET_MS * 1000);
+		eventually(is_asleep(waiters[1]) && is_asleep(waiters[2]));
 		haul_engine_close(initiator.engine);
 		return;
 	}
+	waiters[index] = gettid();
 	if (queue == initiator.queue) {
 		check_int(haul_reap(queue, &result, 1, -1), ==, 1);
 		not_applied(result, -ECANCELED);

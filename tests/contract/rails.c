@@ -42,29 +42,39 @@ TEST(ports_pair_up_by_themselves, RAILS)
 		-ENOENT);
 }
 
+/* Runs writes of 1 MiB, and returns whether each rail carried 30% of them or more. */
+static bool writes_are_spread(unsigned writes, unsigned depth)
+{
+	const uint64_t before[] = { bytes_on(0), bytes_on(1) }, least = writes * MIB * 3 / 10;
+
+	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), writes, depth);
+	return bytes_on(0) - before[0] >= least && bytes_on(1) - before[1] >= least;
+}
+
 TEST(each_rail_carries_its_part_of_large_writes, RAILS)
 {
-	const unsigned writes = rounds(100, 24);
-
 	open_both_rails("");
-	const uint64_t before[] = { bytes_on(0), bytes_on(1) };
-	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), writes, 4);
-	for (unsigned device = 0; device < 2; device++)
-		check_int(bytes_on(device) - before[device], >=, writes * MIB * 3 / 10);
+	if (setting_has(NATIVE))
+		check(writes_are_spread(100, 4));
+	else /* A busy host can stall one of the guest's rails, which then rightly gets less. */
+		eventually(writes_are_spread(24, 4));
 }
 
 TEST(lone_large_writes_are_spread_after_a_burst, RAILS)
 {
-	const unsigned writes = 8;
+	enum {
+		BURST = 4
+	};
 
-	open_both_rails("");
-	link_delay(20);
-	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), 4, 4);
-	link_delay(0);
-	const uint64_t before[] = { bytes_on(0), bytes_on(1) };
-	run_many(&initiator, OP(WRITE, .buf = buffer, .len = MIB), writes, 1);
-	for (unsigned device = 0; device < 2; device++)
-		check_int(bytes_on(device) - before[device], >=, writes * MIB * 3 / 10);
+	open_both_rails(SLOW_TIMERS);
+	link_hold();
+	const uint64_t posted = counters(&initiator).wrs;
+	for (unsigned i = 0; i < BURST; i++)
+		submit(&initiator, OP(WRITE, .user = TAG(i), .buf = buffer, .len = MIB));
+	eventually(counters(&initiator).wrs >= posted + BURST * MIB / BLOCK);
+	link_drain();
+	collect_applied(&initiator, BURST);
+	check(writes_are_spread(8, 1));
 }
 
 static void second_rail_down(void)
@@ -72,25 +82,26 @@ static void second_rail_down(void)
 	struct node *bystander = node_view(&initiator, NULL);
 
 	rail_set_up(1, false);
+	link_drop(false);
 	const int64_t start = now_ms();
 	eventually(!rail_info(&initiator, rail_of(1)).up);
 	applied(run(bystander, OP(FENCE, .user = NULL)));
 	applied(run(bystander, OP(READ, .buf = buffer, .len = 8)));
-	check_in_time(start, 1000);
+	check_no_hang(start, 1000);
 	view_close(bystander);
 }
 
 static void first_rail_down(void)
 {
 	rail_set_up(0, false);
+	link_drop(false);
 }
 
-/* Keeps a sweep in flight until the fault has struck. */
+/* No write of the sweep can finish until `fault` has struck, and has lifted the drop. */
 static void sweep_through(void (*fault)(void))
 {
-	link_delay(rounds(20, 100));
+	link_drop(true);
 	verified_sweep(&initiator, BLOCK, fault);
-	link_delay(0);
 }
 
 TEST(a_rail_fails_under_load_and_is_taken_back, RAILS)
@@ -130,6 +141,7 @@ TEST(messages_and_loans_fail_over_too, RAILS)
 static void both_rails_down(void)
 {
 	link_cut(true);
+	link_drop(false);
 }
 
 TEST(with_the_last_rail_gone_tcp_carries_on, RAILS)
@@ -158,6 +170,7 @@ TEST(with_the_last_rail_gone_and_tcp_forbidden_ops_wait, RAILS)
 static void second_device_removed(void)
 {
 	rail_set_present(1, false);
+	link_drop(false);
 }
 
 TEST(a_device_is_deleted_and_added_again, RAILS)

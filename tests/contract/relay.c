@@ -9,18 +9,25 @@
 #define PACKET_MAX (64 * KIB)
 #define HELD_MAX (4 * MIB)
 #define TURN_MS 1
+#define WRITE_MIN KIB /* more than handshakes and acknowledgements come to */
+
+enum hold {
+	HOLD_NOTHING,
+	HOLD_ALL,
+	HOLD_OLD_WRITES /* only those that HOLD_ALL caught */
+};
 
 struct packet {
 	struct packet *next;
-	int64_t due;
 	size_t length, sent; /* an empty packet is the end of the stream */
 	char bytes[];
 };
 
-/* One direction of a connection. Flows 2n and 2n + 1 are the two of one. */
+/* One direction of a connection. Flow 2n comes from the dialler, and flow 2n + 1 goes back. */
 struct flow {
 	int from, to;
 	bool open, spared, read_all, wrote_all;
+	bool caught_write;
 	struct packet *first, *last;
 	size_t held, taken;
 };
@@ -30,9 +37,10 @@ static struct {
 	int listener;
 	pthread_t thread;
 	struct flow flows[FLOWS_MAX];
-	_Atomic bool running, spare_control, drop, cut;
+	_Atomic bool running, spare_control, drop, cut, holds_write, abandoned;
+	_Atomic enum hold hold;
 	_Atomic size_t limit;
-	_Atomic unsigned delay_ms, accepted, packets, turns;
+	_Atomic unsigned accepted, packets, turns;
 } relay;
 
 static void pop(struct flow *flow)
@@ -86,8 +94,7 @@ static void take(struct flow *flow)
 		return;
 	struct packet *packet = malloc(sizeof(*packet) + length);
 	check(packet);
-	*packet = (struct packet){ .due = now_ms() + (flow->spared ? 0 : relay.delay_ms),
-				   .length = length };
+	*packet = (struct packet){ .length = length };
 	memcpy(packet->bytes, bytes, length);
 	*(flow->first ? &flow->last->next : &flow->first) = packet;
 	flow->last = packet;
@@ -99,7 +106,7 @@ static void take(struct flow *flow)
 
 static void give(struct flow *flow)
 {
-	for (struct packet *packet; (packet = flow->first) && packet->due <= now_ms(); pop(flow)) {
+	for (struct packet *packet; (packet = flow->first); pop(flow)) {
 		if (!packet->length) {
 			shutdown(flow->to, SHUT_WR);
 			flow->wrote_all = true;
@@ -121,6 +128,32 @@ static bool is_doomed(const struct flow *flow)
 	return !flow->spared && (relay.cut || (relay.limit && flow->taken > relay.limit));
 }
 
+/* Decides whether a flow may pass on what it has taken, and notes a write that the hold catches. */
+static bool may_give(struct flow *flow)
+{
+	const enum hold hold = relay.hold;
+
+	if (flow->spared)
+		return true;
+	if (hold != HOLD_OLD_WRITES)
+		flow->caught_write = hold == HOLD_ALL && flow->held >= WRITE_MIN;
+	return !relay.drop && hold != HOLD_ALL && !flow->caught_write;
+}
+
+static void publish(void)
+{
+	bool holds_write = false, abandoned = true;
+
+	for (size_t i = 0; i < FLOWS_MAX; i++) {
+		const struct flow *flow = &relay.flows[i];
+
+		holds_write |= flow->open && flow->caught_write;
+		abandoned &= !flow->open || flow->read_all || i % 2;
+	}
+	relay.holds_write = holds_write;
+	relay.abandoned = abandoned;
+}
+
 static void turn(void)
 {
 	struct pollfd fds[FLOWS_MAX + 1];
@@ -136,7 +169,7 @@ static void turn(void)
 	for (size_t i = 0; i < FLOWS_MAX; i++) {
 		if (fds[i].revents)
 			take(&relay.flows[i]);
-		if (relay.flows[i].open && (relay.flows[i].spared || !relay.drop))
+		if (relay.flows[i].open && may_give(&relay.flows[i]))
 			give(&relay.flows[i]);
 	}
 	for (struct flow *pair = relay.flows; pair < relay.flows + FLOWS_MAX; pair += 2)
@@ -144,6 +177,7 @@ static void turn(void)
 			close_connection(pair);
 	if (fds[FLOWS_MAX].revents)
 		accept_connection();
+	publish();
 }
 
 static void *relay_main(void *arg)
@@ -187,10 +221,21 @@ void relay_spare_control(void)
 	relay.spare_control = true;
 }
 
-void relay_delay(unsigned milliseconds)
+void relay_hold(void)
 {
+	relay.hold = HOLD_ALL;
 	settle();
-	relay.delay_ms = milliseconds;
+}
+
+bool relay_holds_write(void)
+{
+	return relay.holds_write;
+}
+
+void relay_release(bool writes_too)
+{
+	relay.hold = writes_too ? HOLD_NOTHING : HOLD_OLD_WRITES;
+	settle();
 }
 
 void relay_drop(bool drop)
@@ -213,4 +258,9 @@ void relay_limit(size_t bytes)
 bool relay_is_empty(void)
 {
 	return !relay.packets;
+}
+
+bool relay_is_abandoned(void)
+{
+	return relay.abandoned;
 }

@@ -10,8 +10,12 @@ void relay_stop(void);
 /* Keeps faults from the first connection, which is a session's control connection. */
 void relay_spare_control(void);
 
-/* Holds what is sent from now on, each way. What is held arrives even after its sender closes. */
-void relay_delay(unsigned milliseconds);
+/* Holds what is sent from now on, each way. What is held outlives its sender's connection. */
+void relay_hold(void);
+bool relay_holds_write(void); /* some connection holds 1 KiB or more */
+
+/* Ends the hold for every connection, or only for those that hold no write. */
+void relay_release(bool writes_too);
 
 /* A black hole: nothing moves and nothing is reset, until it is lifted. */
 void relay_drop(bool drop);
@@ -23,3 +27,6 @@ void relay_cut(bool cut);
 void relay_limit(size_t bytes);
 
 bool relay_is_empty(void);
+
+/* Whether every dialler has closed its end. */
+bool relay_is_abandoned(void);

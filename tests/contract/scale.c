@@ -26,7 +26,7 @@ static int64_t cpu_time_us(void)
 	return used.tv_sec * INT64_C(1000000) + used.tv_nsec / 1000;
 }
 
-/* Each of the two engines has a keepalive to send and one to hear, and 0.5% of a core. */
+/* Each of the two engines may wake to send a keepalive and to hear one, and use 0.5% of a core. */
 static bool sleeps_for_a_second(void)
 {
 	const long switches = context_switches();
@@ -44,8 +44,7 @@ TEST(connected_idle_engines_sleep, THREADS | NATIVE)
 	round_trip(&initiator, MIB);
 	applied(run(&initiator, OP(SEND, .method = METHOD_SINK)));
 	/* On a busy host the other rails' lanes may still be opening. */
-	for (unsigned second = 0; !sleeps_for_a_second(); second++)
-		require(second < 5, "the engines never went quiet for a second");
+	eventually(sleeps_for_a_second());
 }
 
 /* Opens sessions to the target, each of which writes and sends. */
@@ -119,9 +118,9 @@ TEST(connect_two_hundred_peers_and_kill_them, ANYWHERE)
 	target_open("session_timeout=50ms");
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	connect_and_kill(peers);
-	idle_for(STOP_TIME_MS);
+	eventually(fabric_objects() < 100);
+	idle_for(STOP_TIME_MS); /* the more that is freed by now, the stricter the last check */
 	const uint64_t objects = fabric_objects(), used = counters(&target).arena_used;
-	check_int(objects, <, 100);
 
 	connect_and_kill(peers);
 	eventually(fabric_objects() <= objects && counters(&target).arena_used <= used);
