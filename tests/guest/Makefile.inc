@@ -1,1 +1,1 @@
-dist_check_SCRIPTS += tests/guest/suite tests/guest/bench
+dist_check_SCRIPTS += tests/guest/suite tests/guest/renew tests/guest/bench
