@@ -145,6 +145,7 @@ START_TEST(a_device_that_cannot_register_everything_keeps_nothing)
 END_TEST
 
 static _Atomic bool stopping;
+static _Atomic unsigned uses;
 
 static void *keep_using(void *buf)
 {
@@ -155,6 +156,7 @@ static void *keep_using(void *buf)
 		if (region) {
 			require(request_on(&region->registered, 0)->base == buf);
 			region_put(region, 1);
+			uses++;
 		}
 	}
 	return NULL;
@@ -171,6 +173,8 @@ START_TEST(a_region_keeps_its_key_while_it_is_held)
 	succeeds(pthread_create(&thread, NULL, keep_using, buf));
 	for (int round = 0; round < 100; round++) {
 		succeeds(region_register(memory, buf, sizeof(buf), &region));
+		for (const unsigned before = uses; uses == before;)
+			sched_yield();
 		while (region_deregister(region))
 			sched_yield();
 	}
