@@ -17,4 +17,6 @@ libhaul_sources += \
 	src/memory/region.h \
 	src/memory/registrations.c \
 	src/memory/share.c \
-	src/memory/share.h
+	src/memory/share.h \
+	src/memory/tree.c \
+	src/memory/tree.h

@@ -6,6 +6,7 @@
 
 #include "memory/arena.h"
 #include "memory/share.h"
+#include "memory/tree.h"
 
 #define SHARES_PER_BLOCK 64
 #define EXPOSURE_BUCKETS 1024
@@ -24,9 +25,8 @@ struct devices {
 };
 
 struct regions {
-	struct region_table *_Atomic table; /* NULL when there are none */
+	struct tree tree; /* of the caller's regions, which do not overlap */
 	pthread_mutex_t lock;
-	char readers; /* stands for the table in base/rcu.h, where a store would confuse TSan */
 };
 
 struct shares {
@@ -40,7 +40,7 @@ struct shares {
 struct exposures {
 	struct exposure *_Atomic buckets[EXPOSURE_BUCKETS];
 	pthread_mutex_t lock;
-	char readers; /* as in struct regions */
+	char readers; /* stands for the table in base/rcu.h, where a store would confuse TSan */
 };
 
 struct memory {

@@ -1,48 +1,17 @@
 /*
- * The caller's regions, in a sorted table that is replaced under RCU. Any thread.
+ * The caller's regions, in a tree that is read under RCU. Any thread.
  *
  * A user counts itself and then reads `closing`; region_deregister() sets `closing` and then reads
  * the counts. All four are sequentially consistent, so at least one sees the other.
+ *
+ * A new region enters the tree with `closing` set. That reserves its range while the devices
+ * register it, and keeps it from being used until the registration can no longer be undone.
  */
 #include <fcntl.h>
 
 #include "base/error.h"
 #include "base/rcu.h"
 #include "memory/internal.h"
-
-struct region_table {
-	size_t count;
-	struct haul_region *sorted[];
-};
-
-/* The place of the first region that ends above an address. */
-static size_t region_search(const struct region_table *table, const void *address)
-{
-	size_t low = 0;
-
-	for (size_t high = table ? table->count : 0; low < high;) {
-		const size_t middle = (low + high) / 2;
-		const struct haul_region *region = table->sorted[middle];
-
-		if ((uintptr_t)region->base + region->length <= (uintptr_t)address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
-/* The region at a place no lower than region_search() gave, if the range reaches it. */
-static struct haul_region *region_overlapping(const struct region_table *table, size_t place,
-					      const void *buf, uint64_t length)
-{
-	if (!table || place == table->count)
-		return NULL;
-	const uintptr_t base = (uintptr_t)table->sorted[place]->base;
-
-	return base <= (uintptr_t)buf || base - (uintptr_t)buf < length ? table->sorted[place]
-									: NULL;
-}
 
 static bool region_hold(struct haul_region *region, unsigned stripe)
 {
@@ -54,13 +23,16 @@ static bool region_hold(struct haul_region *region, unsigned stripe)
 	return false;
 }
 
-static int region_get_from(const struct region_table *table, const void *buf, uint64_t length,
+/* Under RCU. It visits each of the caller's regions that the range touches. */
+static int region_get_from(const struct tree *tree, const void *buf, uint64_t length,
 			   unsigned stripe, struct haul_region **found)
 {
+	uintptr_t from = (uintptr_t)buf;
+	const uintptr_t last = from + MIN(length ? length - 1 : 0, UINTPTR_MAX - from);
 	struct haul_region *region;
 
-	for (size_t i = region_search(table, buf);
-	     (region = region_overlapping(table, i, buf, length)); i++) {
+	for (; from <= last && (region = tree_find(tree, last, from));
+	     from = region_last(region) + 1) {
 		if (region_contains(region, buf, length) && region_hold(region, stripe)) {
 			*found = region;
 			break;
@@ -82,52 +54,20 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 		return 0;
 	}
 	*region = NULL;
-	if (!load_relaxed(&memory->regions.table))
+	if (!load_relaxed(&memory->regions.tree.root))
 		return 0;
 	rcu_enter();
-	const int error =
-		region_get_from(load_acquire(&memory->regions.table), buf, length, stripe, region);
+	const int error = region_get_from(&memory->regions.tree, buf, length, stripe, region);
 
-	rcu_leave(&memory->regions.readers);
+	rcu_leave(&memory->regions.tree.readers);
 	return error;
-}
-
-/* Under the lock. Publishes a table with the region added, or taken out if it was there. */
-static int region_toggle(struct regions *regions, struct haul_region *region)
-{
-	struct region_table *old = load_relaxed(&regions->table);
-	const size_t count = old ? old->count : 0;
-	const size_t place = region_search(old, region->base);
-	struct region_table *table = malloc(sizeof(*table) + (count + 1) * sizeof(void *));
-
-	if (!table)
-		return fail(-ENOMEM, "no memory for a table of %zu regions", count + 1);
-	table->count = 0;
-	for (size_t i = 0; i <= count; i++) {
-		if (i < count && old->sorted[i] == region)
-			continue;
-		if (i == place)
-			table->sorted[table->count++] = region;
-		if (i < count)
-			table->sorted[table->count++] = old->sorted[i];
-	}
-	if (!table->count) {
-		free(table);
-		table = NULL;
-	}
-	store_release(&regions->table, table);
-	if (old)
-		rcu_wait(&regions->readers);
-	free(old);
-	return 0;
 }
 
 /* Under the lock. */
 static int region_check_vacant(struct memory *memory, const struct haul_region *region)
 {
-	const struct region_table *table = load_relaxed(&memory->regions.table);
-	const struct haul_region *other = region_overlapping(
-		table, region_search(table, region->base), region->base, region->length);
+	const struct haul_region *other =
+		tree_find(&memory->regions.tree, region_last(region), (uintptr_t)region->base);
 
 	if (other)
 		return fail(-EEXIST, "the %zu bytes at %p overlap the region of %zu bytes at %p",
@@ -163,7 +103,7 @@ static struct haul_region *region_new(struct memory *memory, enum region_kind ki
 	return region;
 }
 
-static void region_free(struct haul_region *region)
+static void region_release_dmabuf(const struct haul_region *region)
 {
 	const size_t lead = (uintptr_t)region->base % page_size();
 
@@ -171,31 +111,59 @@ static void region_free(struct haul_region *region)
 		munmap(region->base - lead, lead + region->length);
 	if (region->registered.request.dmabuf >= 0)
 		close(region->registered.request.dmabuf);
+}
+
+/* For a region that was never in the tree. */
+static void region_free(struct haul_region *region)
+{
+	region_release_dmabuf(region);
 	free(region);
 }
 
-static int region_insert(struct haul_region *region)
+/* Takes a closed region out of the tree, and frees it. */
+static void region_delete(struct haul_region *region)
+{
+	struct regions *regions = &region->memory->regions;
+
+	pthread_mutex_lock(&regions->lock);
+	tree_remove(&regions->tree, region);
+	region_release_dmabuf(region);
+	tree_free_region(&regions->tree, region);
+	pthread_mutex_unlock(&regions->lock);
+}
+
+/* Puts a new region in the tree, closed. After an error the region has been freed. */
+static int region_reserve(struct haul_region *region)
 {
 	struct memory *memory = region->memory;
 
+	store_relaxed(&region->closing, true);
 	pthread_mutex_lock(&memory->regions.lock);
 	int error = region_check_vacant(memory, region);
 
-	pthread_mutex_unlock(&memory->regions.lock);
 	if (!error)
-		error = registration_set_add(memory, &region->registered);
+		error = tree_add(&memory->regions.tree, region);
+	pthread_mutex_unlock(&memory->regions.lock);
+	if (error)
+		region_free(region);
+	return error;
+}
+
+/* Makes a new region usable, and gives it to the caller. After an error it has been freed. */
+static int region_open(struct haul_region *made, struct haul_region **region)
+{
+	int error = region_reserve(made);
+
 	if (error)
 		return error;
-
-	/* Another thread may have taken the range during the registration. */
-	pthread_mutex_lock(&memory->regions.lock);
-	error = region_check_vacant(memory, region);
-	if (!error)
-		error = region_toggle(&memory->regions, region);
-	pthread_mutex_unlock(&memory->regions.lock);
-	if (error)
-		registration_set_drop(memory, &region->registered);
-	return error;
+	error = registration_set_add(made->memory, &made->registered);
+	if (error) {
+		region_delete(made);
+		return error;
+	}
+	atomic_store(&made->closing, false);
+	*region = made;
+	return 0;
 }
 
 static int region_hand_over(int error, struct haul_region *made, struct haul_region **region)
@@ -221,7 +189,7 @@ int region_register(struct memory *memory, void *base, size_t length, struct hau
 	if (!made)
 		return -ENOMEM;
 	made->registered.request.read_only = !writable;
-	return region_hand_over(region_insert(made), made, region);
+	return region_open(made, region);
 }
 
 int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
@@ -249,7 +217,7 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	if (made->registered.request.dmabuf < 0)
 		return region_hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd),
 					made, region);
-	return region_hand_over(region_insert(made), made, region);
+	return region_open(made, region);
 }
 
 static bool region_in_use(const struct haul_region *region)
@@ -282,15 +250,10 @@ int region_deregister(struct haul_region *region)
 		return fail(-EBUSY,
 			    "the region at %p is shared, or an op in it has not been reaped",
 			    (void *)region->base);
-	int error = registration_set_remove(memory, &region->registered);
+	const int error = registration_set_remove(memory, &region->registered);
 
-	if (error)
-		return error;
-	pthread_mutex_lock(&memory->regions.lock);
-	error = region_toggle(&memory->regions, region);
-	pthread_mutex_unlock(&memory->regions.lock);
 	if (!error)
-		region_free(region);
+		region_delete(region);
 	return error;
 }
 
@@ -317,9 +280,11 @@ void region_deregister_temporary(struct haul_region *temporary)
 
 void regions_close(struct memory *memory)
 {
-	struct region_table *table = load_relaxed(&memory->regions.table);
+	struct haul_region *region;
 
-	for (size_t i = 0; table && i < table->count; i++)
-		region_deregister_temporary(table->sorted[i]);
-	free(table);
+	while ((region = tree_find(&memory->regions.tree, UINTPTR_MAX, 0))) {
+		registration_set_drop(memory, &region->registered);
+		region_delete(region);
+	}
+	tree_fini(&memory->regions.tree);
 }

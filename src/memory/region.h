@@ -33,11 +33,17 @@ struct haul_region {
 	_Atomic bool closing;
 	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
 	_Atomic uint32_t *share_starts;
+	struct haul_region *next_dead; /* for tree_free_region() */
 	/* Striped, so that threads which use one region do not write one cache line. */
 	struct {
 		_Alignas(CACHE_LINE) _Atomic uint32_t count;
 	} users[REGION_STRIPES];
 };
+
+static inline uintptr_t region_last(const struct haul_region *region)
+{
+	return (uintptr_t)region->base + region->length - 1;
+}
 
 static inline bool region_contains(const struct haul_region *region, const void *buf,
 				   uint64_t length)

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/rcu.h"
 #include "fixture.h"
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
@@ -34,6 +35,44 @@ START_TEST(a_region_is_found_only_for_ranges_inside_it)
 	require(!region_of(pages, UINT64_MAX));
 	succeeds(region_deregister(regions[1]));
 	require(!region_of(pages + 100, 1) && region_of(pages + 200, 1) == regions[2]);
+}
+END_TEST
+
+START_TEST(regions_come_and_go_in_any_order)
+{
+	static struct haul_region *regions[1000];
+	static char bytes[COUNT_OF(regions)];
+	unsigned seed = 1;
+
+	memory = open_memory("");
+	for (unsigned step = 0; step < 10 * COUNT_OF(regions); step++) {
+		const size_t at = (size_t)rand_r(&seed) % COUNT_OF(regions);
+
+		if (regions[at]) {
+			succeeds(region_deregister(regions[at]));
+			regions[at] = NULL;
+		} else {
+			succeeds(region_register(memory, bytes + at, 1, &regions[at]));
+		}
+		for (size_t i = step % 100; i < COUNT_OF(regions); i += 100)
+			require(region_of(bytes + i, 1) == regions[i]);
+	}
+}
+END_TEST
+
+/* A reader that has lost its CPU would otherwise hold up each call. Here it would be a deadlock. */
+START_TEST(a_change_of_regions_does_not_wait_for_readers)
+{
+	char buf[2];
+	struct haul_region *regions[COUNT_OF(buf)];
+
+	memory = open_memory("");
+	urcu_bp_read_lock();
+	for (size_t i = 0; i < COUNT_OF(buf); i++)
+		succeeds(region_register(memory, buf + i, 1, &regions[i]));
+	for (size_t i = 0; i < COUNT_OF(buf); i++)
+		succeeds(region_deregister(regions[i]));
+	urcu_bp_read_unlock();
 }
 END_TEST
 
@@ -187,6 +226,8 @@ void region_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, NULL, close_memory);
 	tcase_add_test(tests, a_region_is_found_only_for_ranges_inside_it);
+	tcase_add_test(tests, regions_come_and_go_in_any_order);
+	tcase_add_test(tests, a_change_of_regions_does_not_wait_for_readers);
 	tcase_add_test(tests, bad_ranges_are_refused);
 	tcase_add_test(tests, read_only_memory_registers_as_such);
 	tcase_add_test(tests, a_region_in_use_stays);
