@@ -198,6 +198,15 @@ int haul_chunk_describe(struct haul_engine *engine, unsigned index, struct haul_
 int haul_register(struct haul_engine *engine, void *base, size_t length,
 		  struct haul_region **region);
 
+struct haul_range {
+	void *base;
+	size_t length;
+};
+
+/* Makes regions[i] from ranges[i], as haul_register() would. On error it registers none of them. */
+int haul_register_many(struct haul_engine *engine, const struct haul_range *ranges, size_t count,
+		       struct haul_region **regions);
+
 /*
  * Registers part of a dmabuf. In ops, refer to it by the address from haul_region_base(). That
  * address is only a placeholder: never dereference it.

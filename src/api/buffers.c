@@ -57,6 +57,17 @@ int haul_register(struct haul_engine *engine, void *base, size_t length,
 	return region_register(engine->shared.memory, base, length, region);
 }
 
+int haul_register_many(struct haul_engine *engine, const struct haul_range *ranges, size_t count,
+		       struct haul_region **regions)
+{
+	REQUIRE(engine);
+	if (!count)
+		return 0;
+	REQUIRE(ranges);
+	REQUIRE(regions);
+	return region_register_many(engine->shared.memory, ranges, count, regions);
+}
+
 int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, size_t length,
 			 struct haul_region **region)
 {

@@ -12,6 +12,12 @@
 #define NODES_MAX 1024
 #define LONG_BITS (CHAR_BIT * sizeof(long))
 
+/* Readable memory. */
+struct address_span {
+	uintptr_t start, end;
+	bool writable;
+};
+
 void *map_aligned(size_t length, size_t alignment, int fd)
 {
 	const int private = MAP_PRIVATE | MAP_ANONYMOUS;
@@ -68,30 +74,89 @@ int range_check(const void *base, uint64_t length)
 	return 0;
 }
 
-int range_probe(const void *base, size_t length, bool *writable)
+static int address_map_append(struct address_map *map, struct address_span span)
+{
+	/* The array doubles whenever its count reaches a power of 2. */
+	if (!(map->count & (map->count - 1))) {
+		void *larger = reallocarray(map->spans, MAX(2 * map->count, 1), sizeof(span));
+
+		if (!larger) {
+			address_map_free(map);
+			return fail(-ENOMEM, "no memory for a list of the process's mappings");
+		}
+		map->spans = larger;
+	}
+	map->spans[map->count++] = span;
+	return 0;
+}
+
+int address_map_read(struct address_map *map, uintptr_t last)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
-	const uintptr_t end = (uintptr_t)base + length;
-	uintptr_t reached = (uintptr_t)base;
-	uintptr_t from;
-	uintptr_t to;
+	struct address_span span = { 0 };
 	char access[5];
+	int error = 0;
 
-	*writable = true;
+	*map = (struct address_map){ 0 };
 	if (!maps)
-		return 0;
-	while (reached < end &&
-	       fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &from, &to, access) == 3) {
-		if (to <= reached)
-			continue;
-		if (from > reached || (access[0] != 'r' && access[1] != 'w'))
-			break;
-		*writable &= access[1] == 'w';
-		reached = to;
+		return address_map_append(map, (struct address_span){ 0, UINTPTR_MAX, true });
+	while (!error && span.end <= last &&
+	       fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &span.start, &span.end,
+		      access) == 3) {
+		span.writable = access[1] == 'w';
+		if (access[0] == 'r' || span.writable)
+			error = address_map_append(map, span);
 	}
 	(void)fclose(maps);
-	if (reached < end)
-		return fail(-EFAULT, "of the %zu bytes at %p, %#jx is not readable memory", length,
-			    base, (uintmax_t)reached);
+	return error;
+}
+
+void address_map_free(struct address_map *map)
+{
+	free(map->spans);
+	*map = (struct address_map){ 0 };
+}
+
+/* The index of the first span that ends above an address. */
+static size_t address_map_search(const struct address_map *map, uintptr_t address)
+{
+	size_t low = 0;
+
+	for (size_t high = map->count; low < high;) {
+		const size_t middle = (low + high) / 2;
+
+		if (map->spans[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+int address_map_probe(const struct address_map *map, const void *base, size_t length,
+		      bool *writable)
+{
+	const uintptr_t end = (uintptr_t)base + length;
+	uintptr_t reached = (uintptr_t)base;
+
+	*writable = true;
+	for (size_t i = address_map_search(map, reached); reached < end; i++) {
+		if (i == map->count || map->spans[i].start > reached)
+			return fail(-EFAULT, "of the %zu bytes at %p, %#jx is not readable memory",
+				    length, base, (uintmax_t)reached);
+		*writable &= map->spans[i].writable;
+		reached = map->spans[i].end;
+	}
 	return 0;
+}
+
+int range_probe(const void *base, size_t length, bool *writable)
+{
+	struct address_map map;
+	int error = address_map_read(&map, (uintptr_t)base + length - 1);
+
+	if (!error)
+		error = address_map_probe(&map, base, length, writable);
+	address_map_free(&map);
+	return error;
 }

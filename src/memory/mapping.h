@@ -29,5 +29,19 @@ int map_prefer_node(void *base, size_t length, unsigned node);
 /* Refuses a range that is empty, at NULL or wraps. */
 int range_check(const void *base, uint64_t length);
 
-/* -EFAULT unless all of a range can be read. Without /proc it assumes the best. May block. */
+/* Which addresses could be read and written when the process's mappings were last looked at. */
+struct address_map {
+	struct address_span *spans; /* in order */
+	size_t count;
+};
+
+/* May block. It leaves out what lies above `last`. Without /proc it assumes the best. */
+int address_map_read(struct address_map *map, uintptr_t last);
+void address_map_free(struct address_map *map);
+
+/* -EFAULT unless all of a range can be read. */
+int address_map_probe(const struct address_map *map, const void *base, size_t length,
+		      bool *writable);
+
+/* All three of those, for one range. */
 int range_probe(const void *base, size_t length, bool *writable);

@@ -149,21 +149,34 @@ static int region_reserve(struct haul_region *region)
 	return error;
 }
 
-/* Makes a new region usable, and gives it to the caller. After an error it has been freed. */
-static int region_open(struct haul_region *made, struct haul_region **region)
+/* Registers reserved regions. After an error none is registered, and `*failed` says which. */
+static int regions_register(struct haul_region **made, size_t count, size_t *failed)
 {
-	int error = region_reserve(made);
+	for (size_t i = 0; i < count; i++) {
+		const int error = registration_set_add(made[i]->memory, &made[i]->registered);
 
-	if (error)
-		return error;
-	error = registration_set_add(made->memory, &made->registered);
-	if (error) {
-		region_delete(made);
+		if (!error)
+			continue;
+		for (*failed = i; i--;)
+			registration_set_drop(made[i]->memory, &made[i]->registered);
 		return error;
 	}
-	atomic_store(&made->closing, false);
-	*region = made;
 	return 0;
+}
+
+/* Opens reserved regions and gives them to the caller, or deletes them if there was an error. */
+static int regions_finish(int error, struct haul_region **made, size_t count,
+			  struct haul_region **regions)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (error) {
+			region_delete(made[i]);
+		} else {
+			atomic_store(&made[i]->closing, false);
+			regions[i] = made[i];
+		}
+	}
+	return error;
 }
 
 static int region_hand_over(int error, struct haul_region *made, struct haul_region **region)
@@ -175,21 +188,63 @@ static int region_hand_over(int error, struct haul_region *made, struct haul_reg
 	return error;
 }
 
-int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region)
+static int region_reserve_range(struct memory *memory, const struct address_map *map,
+				const struct haul_range *range, struct haul_region **made)
 {
 	bool writable;
-	int error = range_check(base, length);
+	int error = range_check(range->base, range->length);
 
 	if (!error)
-		error = range_probe(base, length, &writable);
+		error = address_map_probe(map, range->base, range->length, &writable);
 	if (error)
 		return error;
-	struct haul_region *made = region_new(memory, REGION_CALLER, base, length);
+	*made = region_new(memory, REGION_CALLER, range->base, range->length);
+	if (!*made)
+		return -ENOMEM;
+	(*made)->registered.request.read_only = !writable;
+	return region_reserve(*made);
+}
+
+static uintptr_t ranges_last(const struct haul_range *ranges, size_t count)
+{
+	uintptr_t last = 0;
+
+	for (size_t i = 0; i < count; i++)
+		last = MAX(last, (uintptr_t)ranges[i].base + ranges[i].length - 1);
+	return last;
+}
+
+int region_register_many(struct memory *memory, const struct haul_range *ranges, size_t count,
+			 struct haul_region **regions)
+{
+	struct haul_region **made = calloc(count, sizeof(void *));
+	struct address_map map;
+	size_t reserved = 0;
 
 	if (!made)
-		return -ENOMEM;
-	made->registered.request.read_only = !writable;
-	return region_open(made, region);
+		return fail(-ENOMEM, "no memory for %zu regions", count);
+	int error = address_map_read(&map, ranges_last(ranges, count));
+
+	/* Every range is checked before the devices do any work. */
+	while (!error && reserved < count) {
+		error = region_reserve_range(memory, &map, &ranges[reserved], &made[reserved]);
+		reserved += !error;
+	}
+	address_map_free(&map);
+	size_t failed = reserved;
+
+	if (!error)
+		error = regions_register(made, count, &failed);
+	if (error && count > 1)
+		fail(error, "ranges[%zu]: %s", failed, error_text());
+	regions_finish(error, made, reserved, regions);
+	free(made);
+	return error;
+}
+
+int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region)
+{
+	return region_register_many(memory, &(struct haul_range){ base, length }, 1, region);
 }
 
 int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
@@ -217,7 +272,11 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	if (made->registered.request.dmabuf < 0)
 		return region_hand_over(fail_errno("cannot use descriptor %d as a dmabuf", fd),
 					made, region);
-	return region_open(made, region);
+	const int error = region_reserve(made);
+
+	if (error)
+		return error;
+	return regions_finish(registration_set_add(memory, &made->registered), &made, 1, region);
 }
 
 static bool region_in_use(const struct haul_region *region)

@@ -68,8 +68,10 @@ static inline void region_put(struct haul_region *region, unsigned stripe)
 	atomic_fetch_sub_explicit(&region->users[stripe].count, 1, memory_order_release);
 }
 
-/* These block. The first three are the public calls of like names. */
+/* These block. The first four are the public calls of like names. */
 int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region);
+int region_register_many(struct memory *memory, const struct haul_range *ranges, size_t count,
+			 struct haul_region **regions);
 int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_t length,
 			   struct haul_region **region);
 int region_deregister(struct haul_region *region);

@@ -1,4 +1,5 @@
 /* The arena, regions, and memory that is neither. */
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -130,6 +131,72 @@ TEST(a_region_is_busy_while_shared_or_in_an_op, ANYWHERE)
 	applied(run(&initiator, OP(READ, .buf = memory + MIB - KIB, .len = 64 * KIB)));
 	check(holds(memory + MIB - KIB, 64 * KIB, 1));
 	ok(haul_deregister(region));
+}
+
+TEST(many_ranges_become_regions_in_one_call, ANYWHERE)
+{
+	enum {
+		RANGES = 64,
+		SIZE = 8 * KIB
+	};
+	uint8_t *memory = map(RANGES * SIZE);
+	struct haul_range ranges[RANGES];
+	struct haul_region *regions[RANGES];
+	struct haul_segment segments[RANGES];
+
+	pair_open("op_registration=no");
+	for (size_t i = 0; i < RANGES; i++) {
+		const size_t at = i * 37 % RANGES * SIZE;
+
+		ranges[i] = (struct haul_range){ memory + at, SIZE };
+		segments[i] = (struct haul_segment){ at, memory + at, SIZE };
+	}
+	ok(haul_register_many(initiator.engine, ranges, RANGES, regions));
+	fill(pool, RANGES * SIZE, 1);
+	applied(run(&initiator, OP(READ, .segments = segments, .count = RANGES)));
+	check(holds(memory, RANGES * SIZE, 1));
+	for (size_t i = 0; i < RANGES; i++) {
+		check(haul_region_base(regions[i]) == ranges[i].base);
+		ok(haul_deregister(regions[i]));
+	}
+}
+
+TEST(one_bad_range_among_many_is_named_and_none_is_registered, ANYWHERE)
+{
+	uint8_t *memory = map(3 * MIB);
+	struct haul_region *regions[3] = { NULL };
+
+	node_open(&initiator, INITIATOR, "");
+	check(!mprotect(memory + 2 * MIB, MIB, PROT_NONE));
+	const struct {
+		struct haul_range range;
+		int error;
+		const char *words;
+	} cases[] = {
+		{ { memory + MIB, 0 }, -EINVAL, "length is 0" },
+		{ { NULL, 1 }, -EINVAL, "not a range" },
+		{ { memory + MIB, SIZE_MAX }, -EINVAL, "not a range" },
+		{ { memory + MIB, MIB + 1 }, -EFAULT, "not readable" },
+		{ { memory + KIB - 1, 1 }, -EEXIST, "overlap the region" },
+		{ { allocate(&initiator, 1), 1 }, -EEXIST, "overlap the arena" },
+	};
+	struct haul_range ranges[] = { { memory, KIB }, { NULL, 0 }, { memory + KIB, KIB } };
+	const uint64_t before = counters(&initiator).registrations;
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		ranges[1] = cases[i].range;
+		refused(haul_register_many(initiator.engine, ranges, 3, regions), cases[i].error);
+		check_text(haul_last_error(), "ranges[1]: ");
+		check_text(haul_last_error(), cases[i].words);
+		check(is_all(regions, sizeof(regions), 0));
+	}
+	check_int(counters(&initiator).registrations, ==, before);
+	refused(haul_register_many(NULL, ranges, 1, regions), -EINVAL);
+	refused(haul_register_many(initiator.engine, NULL, 1, regions), -EINVAL);
+	refused(haul_register_many(initiator.engine, ranges, 1, NULL), -EINVAL);
+	ok(haul_register_many(initiator.engine, NULL, 0, NULL));
+	ranges[1] = (struct haul_range){ memory + MIB, KIB };
+	ok(haul_register_many(initiator.engine, ranges, 3, regions));
 }
 
 TEST(registration_for_one_op_is_counted, VERBS)

@@ -94,6 +94,59 @@ START_TEST(bad_ranges_are_refused)
 }
 END_TEST
 
+START_TEST(many_ranges_are_registered_all_or_not_at_all)
+{
+	char *pages = map_pages(MIB, READ_WRITE);
+	struct haul_range ranges[] = { { pages + 200, 100 },
+				       { map_pages(100, PROT_READ), 100 },
+				       { pages, 100 } };
+	struct haul_region *regions[COUNT_OF(ranges)] = { NULL };
+
+	memory = open_memory("");
+	const struct fake_device *first = fake_add(0);
+	struct fake_device *second = fake_add(1);
+
+	second->memlock = 299;
+	fails(region_register_many(memory, ranges, 3, regions), -ENOMEM, "ranges[2]: beyond");
+	require(!first->locked && !second->locked && !regions[0] && !region_of(pages + 200, 1));
+	second->memlock = 300;
+	succeeds(region_register_many(memory, ranges, 3, regions));
+	for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+		require(region_of(ranges[i].base, 100) == regions[i]);
+		require(request_on(&regions[i]->registered, 1)->read_only == (i == 1));
+	}
+}
+END_TEST
+
+static void *register_one_byte(void *byte)
+{
+	struct haul_region *region;
+
+	succeeds(region_register(memory, byte, 1, &region));
+	return region;
+}
+
+START_TEST(a_range_is_taken_but_not_used_while_it_is_being_registered)
+{
+	static char byte;
+	struct haul_region *region;
+	pthread_t thread;
+	void *made;
+
+	memory = open_memory("");
+	struct fake_device *fake = fake_add(0);
+
+	fake->stall = true;
+	succeeds(pthread_create(&thread, NULL, register_one_byte, &byte));
+	sem_wait(&fake->stalled);
+	require(!region_of(&byte, 1));
+	fails(region_register(memory, &byte, 1, &region), -EEXIST, "overlap");
+	sem_post(&fake->resume);
+	pthread_join(thread, &made);
+	require(region_of(&byte, 1) == made);
+}
+END_TEST
+
 START_TEST(read_only_memory_registers_as_such)
 {
 	struct haul_region *region;
@@ -229,6 +282,8 @@ void region_tests(TCase *tests)
 	tcase_add_test(tests, regions_come_and_go_in_any_order);
 	tcase_add_test(tests, a_change_of_regions_does_not_wait_for_readers);
 	tcase_add_test(tests, bad_ranges_are_refused);
+	tcase_add_test(tests, many_ranges_are_registered_all_or_not_at_all);
+	tcase_add_test(tests, a_range_is_taken_but_not_used_while_it_is_being_registered);
 	tcase_add_test(tests, read_only_memory_registers_as_such);
 	tcase_add_test(tests, a_region_in_use_stays);
 	tcase_add_test(tests, a_temporary_region_is_never_found);
