@@ -237,7 +237,10 @@ struct haul_ticket {
 uint64_t haul_ticket_length(const struct haul_ticket *ticket);
 uint32_t haul_ticket_rights(const struct haul_ticket *ticket);
 
-/* Lets every peer access a range of memory under a name. */
+/*
+ * Lets every peer access a range of memory under a name. If it is writable and the memlock limit
+ * allows, the range also counts as a region for this engine's own ops.
+ */
 int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t length,
 		uint32_t rights, struct haul_share **share);
 

@@ -87,7 +87,8 @@ const struct setting settings[] = {
 	FLAG(huge_pages, "yes",
 	     "Use reserved huge pages if there are any, and otherwise transparent huge pages."),
 	FLAG(op_registration, "yes",
-	     "Register a buffer for a single op if it is outside the arena and all regions."),
+	     "Register a buffer for a single op if it is outside the arena, regions and "
+	     "exposures."),
 	FLAG(odp, "no", "Register with on-demand paging, if the device supports it."),
 
 	KEY(devices, DEVICES, "auto", "auto, or a list of NAME or NAME:PORT",

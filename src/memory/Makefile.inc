@@ -5,6 +5,8 @@ libhaul_sources += \
 	src/memory/cache.h \
 	src/memory/chunk.c \
 	src/memory/chunk.h \
+	src/memory/exposed.c \
+	src/memory/exposed.h \
 	src/memory/exposure.c \
 	src/memory/extents.c \
 	src/memory/internal.h \

@@ -111,6 +111,7 @@ int exposure_remove(struct haul_share *share)
 		return fail(-EINVAL, "the share is no longer exposed");
 	if (share->exposure)
 		exposure_withdraw(share);
+	exposed_remove(share);
 	share_close(share);
 	while (!share_is_quiet(share))
 		sched_yield();
@@ -153,28 +154,34 @@ static int exposure_open_share(struct memory *memory, void *base, size_t length,
 	return error;
 }
 
-/* Finishes an exposure that has been opened; or removes it, if that or an earlier step failed. */
-static int exposure_finish(int error, struct haul_share *made, const char *name,
+/*
+ * Finishes an exposure that has been opened; or removes it, if that or an earlier step failed.
+ * Memory that is read-only gets no region: the caller may make it writable, and then read into it.
+ */
+static int exposure_finish(int error, struct haul_share *made, const char *name, bool writable,
 			   struct haul_share **share)
 {
 	if (!error)
 		error = share_register(made);
 	if (!error)
 		error = exposure_publish(made, name);
-	if (error)
+	if (error) {
 		(void)exposure_remove(made);
-	else
-		*share = made;
-	return error;
+		return error;
+	}
+	if (writable && !made->region)
+		exposed_add(made);
+	*share = made;
+	return 0;
 }
 
 /* Otherwise a peer's op over TCP would be the first to find out, with a fault in a worker. */
-static int exposure_check_access(const struct haul_share *share)
+static int exposure_check_access(const struct haul_share *share, bool *writable)
 {
-	bool writable = true;
-	const int error = share->region ? 0 : range_probe(share->base, share->length, &writable);
+	*writable = true;
+	const int error = share->region ? 0 : range_probe(share->base, share->length, writable);
 
-	if (!error && !writable && share->rights != HAUL_READ)
+	if (!error && !*writable && share->rights != HAUL_READ)
 		return fail(-EFAULT, "the memory at %p is read-only, so peers may only read it",
 			    (void *)share->base);
 	return error;
@@ -184,13 +191,17 @@ int exposure_add(struct memory *memory, const char *name, void *base, size_t len
 		 uint32_t rights, struct haul_share **share)
 {
 	struct haul_share *made;
+	bool writable;
 	int error = range_check(base, length);
 
 	if (!error)
 		error = exposure_check(memory, name, base, rights);
 	if (!error)
 		error = exposure_open_share(memory, base, length, rights, &made);
-	return error ? error : exposure_finish(exposure_check_access(made), made, name, share);
+	if (error)
+		return error;
+	error = exposure_check_access(made, &writable);
+	return exposure_finish(error, made, name, writable, share);
 }
 
 /* Sealed, so that no peer can cut the file short under the others' mappings. */
@@ -244,7 +255,7 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 		.live = 1,
 		.rights = rights,
 	};
-	return exposure_finish(0, made, name, share);
+	return exposure_finish(0, made, name, true, share);
 }
 
 /* No lookups are left by now, so there is no grace period to wait for. */

@@ -1,12 +1,12 @@
 /*
  * What the files of this folder share. Locks are taken in the order arena.growing, jemalloc's own,
- * chunks.lock. Only arena.growing and devices.adding are ever held across a registration.
+ * chunks.lock. Only arena.growing, devices.adding and, after those, exposed.devices_busy are ever
+ * held across a registration.
  */
 #pragma once
 
 #include "memory/arena.h"
-#include "memory/share.h"
-#include "memory/tree.h"
+#include "memory/exposed.h"
 
 #define SHARES_PER_BLOCK 64
 #define EXPOSURE_BUCKETS 1024
@@ -49,6 +49,7 @@ struct memory {
 	uint64_t arena_limit, chunk_size, numa_node;
 	bool huge_pages;
 	struct regions regions;
+	struct exposed exposed;
 	struct chunks chunks;
 	struct arena arena;
 	struct devices devices;
@@ -72,6 +73,10 @@ void registration_set_drop(struct memory *memory, struct registration_set *regis
 void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
 		 void *base, size_t length);
 void regions_close(struct memory *memory);
+
+/* Counts a user, unless the region is closing. Under RCU. */
+bool region_hold(struct haul_region *region, unsigned stripe);
+bool region_in_use(const struct haul_region *region);
 
 /* Whether a share that has not been cleared starts in a range. It visits every slot. */
 bool shares_start_in(struct memory *memory, const void *base, size_t length);

@@ -3,8 +3,10 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <linux/mempolicy.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "base/error.h"
@@ -159,4 +161,25 @@ int range_probe(const void *base, size_t length, bool *writable)
 		error = address_map_probe(&map, base, length, writable);
 	address_map_free(&map);
 	return error;
+}
+
+bool memlock_is_half_used(void)
+{
+	struct rlimit limit;
+	uint64_t pinned = 0;
+	uint64_t capabilities = 0;
+	char line[128];
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY)
+		return false;
+	FILE *status = fopen("/proc/self/status", "re");
+
+	if (!status)
+		return false;
+	while (fgets(line, sizeof(line), status)) {
+		(void)sscanf(line, "VmPin: %" SCNu64, &pinned);
+		(void)sscanf(line, "CapEff: %" SCNx64, &capabilities);
+	}
+	(void)fclose(status);
+	return !(capabilities >> CAP_IPC_LOCK & 1) && pinned * KIB >= limit.rlim_cur / 2;
 }

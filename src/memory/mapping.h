@@ -45,3 +45,6 @@ int address_map_probe(const struct address_map *map, const void *base, size_t le
 
 /* All three of those, for one range. */
 int range_probe(const void *base, size_t length, bool *writable);
+
+/* Whether the process has pinned half of what RLIMIT_MEMLOCK lets it. May block. */
+bool memlock_is_half_used(void);

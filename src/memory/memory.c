@@ -41,6 +41,7 @@ int memory_open(const struct config *config, struct log *log, uint64_t instance,
 	made->huge_pages = config->huge_pages;
 	made->arena.caches = caches;
 	list_init(&made->devices.registered);
+	exposed_init(&made->exposed);
 	memory_for_each_lock(made, memory_lock_init);
 	*memory = made;
 	return 0;
@@ -49,6 +50,7 @@ int memory_open(const struct config *config, struct log *log, uint64_t instance,
 void memory_close(struct memory *memory)
 {
 	exposures_close(memory);
+	exposed_fini(memory);
 	shares_close(memory);
 	regions_close(memory);
 	caches_close(memory->arena.caches);

@@ -13,7 +13,7 @@
 #include "base/rcu.h"
 #include "memory/internal.h"
 
-static bool region_hold(struct haul_region *region, unsigned stripe)
+bool region_hold(struct haul_region *region, unsigned stripe)
 {
 	ASSERT(stripe < REGION_STRIPES);
 	atomic_fetch_add(&region->users[stripe].count, 1);
@@ -23,15 +23,21 @@ static bool region_hold(struct haul_region *region, unsigned stripe)
 	return false;
 }
 
+/* An empty buffer counts as one byte, and one that wraps ends with the address space. */
+static uintptr_t buffer_last(const void *buf, uint64_t length)
+{
+	return (uintptr_t)buf + MIN(length ? length - 1 : 0, UINTPTR_MAX - (uintptr_t)buf);
+}
+
 /* Under RCU. It visits each of the caller's regions that the range touches. */
 static int region_get_from(const struct tree *tree, const void *buf, uint64_t length,
 			   unsigned stripe, struct haul_region **found)
 {
-	uintptr_t from = (uintptr_t)buf;
-	const uintptr_t last = from + MIN(length ? length - 1 : 0, UINTPTR_MAX - from);
+	const uintptr_t last = buffer_last(buf, length);
 	struct haul_region *region;
 
-	for (; from <= last && (region = tree_find(tree, last, from));
+	for (uintptr_t from = (uintptr_t)buf;
+	     from <= last && (region = tree_find(tree, last, from));
 	     from = region_last(region) + 1) {
 		if (region_contains(region, buf, length) && region_hold(region, stripe)) {
 			*found = region;
@@ -54,12 +60,15 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 		return 0;
 	}
 	*region = NULL;
-	if (!load_relaxed(&memory->regions.tree.root))
-		return 0;
-	rcu_enter();
-	const int error = region_get_from(&memory->regions.tree, buf, length, stripe, region);
+	int error = 0;
 
-	rcu_leave(&memory->regions.tree.readers);
+	if (load_relaxed(&memory->regions.tree.root)) {
+		rcu_enter();
+		error = region_get_from(&memory->regions.tree, buf, length, stripe, region);
+		rcu_leave(&memory->regions.tree.readers);
+	}
+	if (!error && !*region)
+		*region = exposed_get(&memory->exposed, buf, buffer_last(buf, length), stripe);
 	return error;
 }
 
@@ -279,10 +288,10 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	return regions_finish(registration_set_add(memory, &made->registered), &made, 1, region);
 }
 
-static bool region_in_use(const struct haul_region *region)
+bool region_in_use(const struct haul_region *region)
 {
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
-		if (atomic_load(&region->users[stripe].count))
+		if (atomic_load(&region->users[stripe].count) & ~REGION_AWAITED)
 			return true;
 	return false;
 }

@@ -5,11 +5,13 @@
 #include "memory/memory.h"
 
 #define REGION_STRIPES 16
+#define REGION_AWAITED (1U << 31) /* in a count of users: the last one must wake the releaser */
 
 enum region_kind {
 	REGION_CHUNK, /* of the arena; lasts as long as the engine */
 	REGION_CALLER,
 	REGION_DMABUF,
+	REGION_EXPOSED,  /* of an exposure; see exposed.c */
 	REGION_TEMPORARY /* made for one op, and never found by address */
 };
 
@@ -21,6 +23,7 @@ struct registration_set {
 	struct list node;
 	_Atomic uint32_t rkeys[DEVICES_MAX];
 	uint8_t atomic_slot; /* the one device that gets HAUL_ATOMIC_NIC */
+	bool optional; /* it gives way to other sets, and a new device may fail to register it */
 };
 
 /* The public handle is the region itself. */
@@ -30,7 +33,7 @@ struct haul_region {
 	enum region_kind kind;
 	struct memory *memory;
 	struct registration_set registered;
-	_Atomic bool closing;
+	_Atomic bool closing; /* it takes no new ops, even from those who hold it */
 	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
 	_Atomic uint32_t *share_starts;
 	struct haul_region *next_dead; /* for tree_free_region() */
@@ -54,18 +57,25 @@ static inline bool region_contains(const struct haul_region *region, const void 
 /*
  * Finds the region that has all of a range, and keeps it from being deregistered until
  * region_put() with the same stripe. Gives NULL for ordinary memory, and -EFAULT for a range that
- * is only partly in a dmabuf. Lock-free.
+ * is only partly in a dmabuf. The caller's own regions come before those of exposures. Lock-free.
  */
 int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
 	       struct haul_region **region);
 
+void region_wake_releaser(struct memory *memory);
+
+/* Never blocks. */
 static inline void region_put(struct haul_region *region, unsigned stripe)
 {
-	if (region->kind != REGION_CALLER && region->kind != REGION_DMABUF)
+	if (region->kind == REGION_CHUNK || region->kind == REGION_TEMPORARY)
 		return;
-	ASSERT(load_relaxed(&region->users[stripe].count) > 0);
+	struct memory *memory = region->memory; /* the region may be freed once the count falls */
+
+	ASSERT(load_relaxed(&region->users[stripe].count) & ~REGION_AWAITED);
 	/* Pairs with region_in_use(). */
-	atomic_fetch_sub_explicit(&region->users[stripe].count, 1, memory_order_release);
+	if (unlikely(atomic_fetch_sub_explicit(&region->users[stripe].count, 1,
+					       memory_order_release) == REGION_AWAITED + 1))
+		region_wake_releaser(memory);
 }
 
 /* These block. The first four are the public calls of like names. */

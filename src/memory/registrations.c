@@ -39,9 +39,12 @@ registration_set_request(const struct registration_set *registered, const struct
 
 /* Leaves `made` alone where there is no device, or it goes meanwhile. */
 static int device_register(struct memory *memory, struct device *device,
-			   const struct registration_request *request, struct registration **made)
+			   const struct registration_request *request, bool optional,
+			   struct registration **made)
 {
 	struct registration *registration;
+	uint64_t releases;
+	int error;
 
 	if (device_is_gone(device))
 		return 0;
@@ -50,8 +53,10 @@ static int device_register(struct memory *memory, struct device *device,
 			    "cannot register %zu bytes: %s takes at most %ju at a time "
 			    "(max_mr_size); use smaller ranges",
 			    request->length, device->name, (uintmax_t)device->max_registration);
-	const int error = device->ops->register_memory(device, request, &registration);
-
+	do {
+		releases = atomic_load(&memory->exposed.releases);
+		error = device->ops->register_memory(device, request, &registration);
+	} while (error == -ENOMEM && !optional && exposed_make_room(memory, releases));
 	if (error)
 		return device_is_gone(device) ? 0 : error;
 	atomic_fetch_add_explicit(&memory->devices.registrations, 1, memory_order_relaxed);
@@ -102,7 +107,7 @@ static int registration_set_catch_up(struct memory *memory, struct registration_
 
 	if ((present ? present->device : NULL) == device)
 		return 0;
-	const int error = device_register(memory, device, &request, &made);
+	const int error = device_register(memory, device, &request, registered->optional, &made);
 
 	registration_discard(memory, registration_set_install(registered, slot, made));
 	return error;
@@ -119,6 +124,8 @@ int registration_set_add(struct memory *memory, struct registration_set *registe
 			error = registration_set_catch_up(memory, registered, slot, seen[slot]);
 	for (unsigned slot = 0; slot < DEVICES_MAX && error; slot++)
 		registration_discard(memory, registration_set_install(registered, slot, NULL));
+	if (!error && !registered->optional)
+		exposed_keep_room(memory);
 	return error;
 }
 
@@ -159,11 +166,12 @@ static int registration_set_visit(struct memory *memory, struct registration_set
 {
 	struct devices *devices = &memory->devices;
 	const struct registration_request request = registration_set_request(registered, device);
+	const bool optional = registered->optional;
 	struct registration *spare = NULL;
 
 	devices->visiting = registered;
 	pthread_mutex_unlock(&devices->lock);
-	int error = device_register(memory, device, &request, &spare);
+	int error = device_register(memory, device, &request, optional, &spare);
 
 	pthread_mutex_lock(&devices->lock);
 	if (devices->visiting)
@@ -174,7 +182,7 @@ static int registration_set_visit(struct memory *memory, struct registration_set
 	pthread_mutex_unlock(&devices->lock);
 	registration_discard(memory, spare);
 	pthread_mutex_lock(&devices->lock);
-	return error;
+	return optional ? 0 : error;
 }
 
 /* Gives a slot to a device, or to none, in every range. */
@@ -210,6 +218,9 @@ int memory_add_device(struct memory *memory, struct device *device)
 	if (error) {
 		devices_assign_slot(memory, device->slot, NULL);
 	} else {
+		if (!device_is_gone(device))
+			exposed_check_device(memory, device->slot);
+		exposed_keep_room(memory);
 		store_release(&devices->ready[device->slot], device);
 		/* Pairs with share_ticket(): whoever sees the epoch sees the keys. */
 		store_release(&devices->epoch, MAX(load_relaxed(&devices->epoch), device->epoch));

@@ -120,7 +120,8 @@ static int share_check_region(const struct haul_region *region, uint32_t rights)
 	return 0;
 }
 
-static int share_hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights)
+static int share_hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
+			    bool is_grant)
 {
 	struct haul_region *region = NULL;
 	int error = range_check(base, length);
@@ -130,7 +131,8 @@ static int share_hold_range(struct haul_share *share, void *base, uint64_t lengt
 	if (!region)
 		return error;
 	error = share_check_region(region, rights);
-	if (error) {
+	/* An exposure may outlast another that it lies in, so it gets a region of its own. */
+	if (error || (region->kind == REGION_EXPOSED && !is_grant)) {
 		region_put(region, share_stripe(share));
 		return error;
 	}
@@ -146,7 +148,7 @@ int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t r
 	ASSERT(share_is_revoked(share) && !load_relaxed(&share->base));
 	if (holder && rights & HAUL_ATOMIC_NIC)
 		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
-	const int error = length ? share_hold_range(share, base, length, rights) : 0;
+	const int error = length ? share_hold_range(share, base, length, rights, holder != 0) : 0;
 
 	if (error)
 		return error;

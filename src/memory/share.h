@@ -33,7 +33,8 @@ struct haul_share {
 	uint8_t atomic_slot;
 	int memfd; /* of a mappable exposure, or -1 */
 	struct haul_share *next_free;
-	struct exposure *exposure; /* its name, if it has one */
+	struct exposure *exposure;      /* its name, if it has one */
+	struct exposed_region *exposed; /* for the engine's own ops; under exposed.lock */
 };
 
 int share_new(struct memory *memory, struct haul_share **share);

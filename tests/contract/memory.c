@@ -225,6 +225,95 @@ TEST(registration_for_one_op_can_be_forbidden, VERBS)
 	round_trip(&initiator, MIB);
 }
 
+static void use_as_local_buffer(uint8_t *memory, uint64_t seed)
+{
+	fill(memory, MIB, seed);
+	applied(run(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = memory, .len = MIB)));
+	check(holds(pool, MIB, seed));
+	fill(pool, MIB, seed + 1);
+	applied(run(&initiator, OP(READ, .buf = memory, .len = MIB)));
+	check(holds(memory, MIB, seed + 1));
+}
+
+TEST(exposed_memory_needs_no_registration_for_an_op, ANYWHERE)
+{
+	struct haul_share *plain, *mappable;
+
+	pair_open("op_registration=no");
+	ok(haul_expose(initiator.engine, "plain", map(MIB), MIB, HAUL_READ, &plain));
+	ok(haul_expose_mappable(initiator.engine, "mappable", MIB, HAUL_READ, &mappable));
+	use_as_local_buffer(haul_share_base(plain), 1);
+	use_as_local_buffer(haul_share_base(mappable), 3);
+	check_int(counters(&initiator).op_registrations, ==, 0);
+}
+
+TEST(a_grant_of_exposed_memory_needs_no_registration_and_outlasts_the_exposure, WINDOWS)
+{
+	struct haul_share *share;
+	uint8_t *memory = map(MIB);
+
+	pair_open("op_registration=no");
+	ok(haul_expose(initiator.engine, "plain", memory, MIB, HAUL_READ, &share));
+	applied(run(&initiator,
+		    OP(GRANT, .buf = memory + KIB, .len = 64 * KIB,
+		       .rights = HAUL_READ | HAUL_WRITE, .ticket_out = &target.ticket)));
+	ok(haul_unexpose(share));
+	round_trip(&target, 64 * KIB);
+	applied(run(&initiator, OP(REVOKE, .ticket = &target.ticket)));
+	check_int(counters(&initiator).op_registrations, ==, 0);
+}
+
+TEST(an_unexpose_shuts_out_peers_but_not_an_earlier_op, LINKS)
+{
+	struct haul_share *share;
+	uint8_t *memory = map(MIB);
+
+	pair_open_via("op_registration=no " SLOW_TIMERS, link_route);
+	ok(haul_expose(initiator.engine, "plain", memory, MIB, HAUL_WRITE, &share));
+	haul_share_ticket(share, &target.ticket);
+	round_trip(&initiator, 8);
+	fill(pool, MIB, 1);
+	link_hold();
+	submit(&initiator, OP(READ, .buf = memory, .len = MIB, .timeout_ms = HAUL_FOREVER));
+	ok(haul_unexpose(share));
+	link_drain();
+	applied(next(&initiator));
+	failed(run(&target, OP(WRITE, .buf = pool + MIB, .len = 8)), -ESTALE);
+	check(holds(memory, MIB, 1));
+}
+
+TEST(an_op_after_an_unexpose_uses_the_new_pages_though_an_earlier_one_is_unreaped, ANYWHERE)
+{
+	struct haul_share *share;
+	uint8_t *memory = map(MIB);
+
+	pair_open("");
+	ok(haul_expose(initiator.engine, "plain", memory, MIB, HAUL_READ, &share));
+	fill(memory, MIB, 1);
+	const uint64_t before = counters(&initiator).ops;
+	submit(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = memory, .len = MIB));
+	eventually(counters(&initiator).ops > before);
+	ok(haul_unexpose(share));
+	remap(memory, MIB);
+	fill(memory, MIB, 2);
+	submit(&initiator,
+	       OP(WRITE, .flags = HAUL_VISIBLE, .offset = MIB, .buf = memory, .len = MIB));
+	applied(next(&initiator));
+	applied(next(&initiator));
+	check(holds(pool, MIB, 1) && holds(pool + MIB, MIB, 2));
+}
+
+TEST(memory_that_was_read_only_when_exposed_may_become_a_destination, ANYWHERE)
+{
+	uint8_t *memory = map(MIB);
+
+	pair_open("");
+	check(!mprotect(memory, MIB, PROT_READ));
+	expose(&initiator, "plain", memory, MIB, HAUL_READ);
+	check(!mprotect(memory, MIB, PROT_READ | PROT_WRITE));
+	use_as_local_buffer(memory, 1);
+}
+
 TEST(map_fill_transfer_and_unmap_at_one_address, ANYWHERE)
 {
 	enum {

@@ -7,6 +7,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/address.c \
 	tests/unit/arena.c \
 	tests/unit/config.c \
+	tests/unit/exposed.c \
 	tests/unit/fake_peer.c \
 	tests/unit/fake_peer.h \
 	tests/unit/features.c \

@@ -114,6 +114,16 @@ const struct registration_request *request_on(const struct registration_set *reg
 	return &container_of(registration, struct fake_registration, registration)->request;
 }
 
+struct haul_region *region_of(const void *buf, uint64_t length)
+{
+	struct haul_region *region;
+
+	succeeds(region_get(memory, buf, length, 3, &region));
+	if (region)
+		region_put(region, 3);
+	return region;
+}
+
 struct haul_counters counters_now(void)
 {
 	struct haul_counters counters = { 0 };

@@ -34,6 +34,9 @@ struct fake_device *fake_add(uint8_t slot);
 const struct registration_request *request_on(const struct registration_set *registered,
 					      unsigned slot);
 
+/* The region that a new op would use, or NULL. It is not held. */
+struct haul_region *region_of(const void *buf, uint64_t length);
+
 struct haul_counters counters_now(void);
 void *allocate(size_t size);
 void *map_pages(size_t length, int protection);

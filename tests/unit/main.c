@@ -25,6 +25,7 @@ int main(void)
 		{ "address", address_tests },
 		{ "arena", arena_tests },
 		{ "config", config_tests },
+		{ "exposed", exposed_tests },
 		{ "features", features_tests },
 		{ "golden", golden_tests },
 		{ "keys", keys_tests },

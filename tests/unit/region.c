@@ -8,16 +8,6 @@
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
-static struct haul_region *region_of(const void *buf, uint64_t length)
-{
-	struct haul_region *region;
-
-	succeeds(region_get(memory, buf, length, 3, &region));
-	if (region)
-		region_put(region, 3);
-	return region;
-}
-
 START_TEST(a_region_is_found_only_for_ranges_inside_it)
 {
 	static const size_t order[] = { 2, 0, 3, 1 };

@@ -187,7 +187,7 @@ START_TEST(tickets_follow_the_devices)
 	old->device.removed = true;
 	require(ticket_of("a").key_mask == 0);
 	allocate(1);
-	ck_assert_uint_eq(old->locked, 8);
+	ck_assert_uint_eq(old->locked, 2 * 8) /* the exposure and its region */;
 	fake_add(0);
 	const struct ticket second = ticket_of("a");
 

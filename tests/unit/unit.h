@@ -11,6 +11,7 @@ void abi_tests(TCase *tests);
 void address_tests(TCase *tests);
 void arena_tests(TCase *tests);
 void config_tests(TCase *tests);
+void exposed_tests(TCase *tests);
 void features_tests(TCase *tests);
 void golden_tests(TCase *tests);
 void keys_tests(TCase *tests);
