@@ -11,7 +11,11 @@ noinst_PROGRAMS += bench/micro
 bench_micro_SOURCES = bench/micro.c bench/util.h
 bench_micro_LDADD = src/libhaul.la
 
+noinst_PROGRAMS += bench/cost
+bench_cost_SOURCES = bench/cost.c bench/util.h
+bench_cost_LDADD = src/libhaul.la
+
 dist_noinst_SCRIPTS += bench/compare
 EXTRA_DIST += bench/comparison/__init__.py bench/comparison/files.py bench/comparison/meters.py \
 	bench/comparison/model.py bench/comparison/report.py bench/comparison/rig.py \
-	bench/comparison/rows.py
+	bench/comparison/rows.py bench/comparison/costs.py bench/comparison/profile.py

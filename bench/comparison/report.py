@@ -33,7 +33,7 @@ def judge(row: Row, figures: dict[str, list[float]]) -> Verdict | None:
     if not row.rivals:
         return Verdict(row, "", ours)
     ranked = sorted(row.rivals, key=lambda name: median(figures[name]))
-    best = ranked[-1] if row.more_is_better else ranked[0]
+    best = ranked[-1] if row.more_is_better or row.mixture else ranked[0]
     return Verdict(row, best, ours / median(figures[best]))
 
 

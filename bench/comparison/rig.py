@@ -60,6 +60,7 @@ class Rig:
     tmpfs: Path
     file_mib: int
     rates: dict[str, float] = field(default_factory=dict)  # see meters.paced
+    counts: dict[str, float] = field(default_factory=dict)  # see costs.instructions
 
     def program(self, path: str, *environment: str) -> list[str]:
         """The program itself, not libtool's wrapper, which would get the preloads and counts."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from . import files, meters, model
+from . import costs, files, meters, model
 from .meters import MIBS, MICROSECONDS, MOPS, Meter
 
 SIZES = {"64": 64, "4K": 4 << 10, "64K": 64 << 10, "1M": 1 << 20}
@@ -38,6 +38,7 @@ class Row:
     target: float
     others: dict[str, Meter] = field(default_factory=dict)  # shown, and held to nothing
     exact: bool = False  # a count, which one round settles
+    mixture: bool = False  # the rivals are its parts, and the ratio is to the dearest
 
     @property
     def more_is_better(self) -> bool:
@@ -84,10 +85,19 @@ def against_ucx(
     return row
 
 
+def cost_rows() -> Iterator[Row]:
+    unit = "instructions"
+    for name, (pattern, limit) in costs.LIMITS.items():
+        yield Row(f"cost-{name}", unit, costs.instructions(pattern), {}, limit, exact=True)
+    for name, (pattern, names) in costs.MIXTURES.items():
+        ours, most = costs.instructions(pattern), costs.MIXTURE_LIMIT
+        parts = {part: costs.instructions(costs.PARTS[part]) for part in names}
+        yield Row(f"cost-mixed-{name}", unit, ours, parts, most, exact=True, mixture=True)
+
+
 def model_rows() -> Iterator[Row]:
     for op in OPS:
-        count, calls = model.instructions(op), model.slow_calls(op)
-        yield Row(f"model-{op}-instructions", "instructions an op", count, {}, 300, exact=True)
+        calls = model.slow_calls(op)
         unit = "locks, allocations or system calls in 1,000 ops"
         yield Row(f"model-{op}-slow-calls", unit, calls, {}, 0, exact=True)
     yield Row("model-two-reactors", MOPS, model.rate(2), {"one reactor": model.rate(1)}, 1.8)
@@ -147,4 +157,4 @@ def other_rows() -> Iterator[Row]:
         yield row
 
 
-ROWS = [*model_rows(), *verbs_rows(), *tcp_rows(), *shm_rows(), *other_rows()]
+ROWS = [*cost_rows(), *model_rows(), *verbs_rows(), *tcp_rows(), *shm_rows(), *other_rows()]
