@@ -4,7 +4,7 @@ bench_haul_bench_SOURCES = bench/main.c bench/util.h bench/protocol.h \
 	bench/pattern.c bench/pattern.h bench/histogram.c bench/histogram.h \
 	bench/target.c bench/target.h bench/spans.c bench/spans.h \
 	bench/client.c bench/client.h bench/stream.c bench/stream.h bench/verify.c \
-	bench/report.c bench/report.h
+	bench/buffer.c bench/buffer.h bench/report.c bench/report.h
 bench_haul_bench_LDADD = src/libhaul.la
 
 noinst_PROGRAMS += bench/micro

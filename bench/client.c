@@ -20,6 +20,8 @@
 #define BATCHES_IN_FLIGHT 4
 #define BATCH_HIGH 32
 
+#define GOLDEN_SECTION 0.6180339887
+
 struct runner {
 	struct trial *trial;
 	pthread_t thread;
@@ -33,12 +35,36 @@ struct runner {
  */
 struct trial {
 	const struct options *options;
-	struct haul_ticket ticket;
+	struct remote *remotes;
 	struct report report;
 	atomic_uint arrivals;
 	atomic_bool abandoned; /* before anything was measured */
 	struct runner runners[];
 };
+
+static uint64_t common_divisor(uint64_t a, uint64_t b)
+{
+	while (b) {
+		const uint64_t rest = a % b;
+
+		a = b;
+		b = rest;
+	}
+	return a;
+}
+
+/*
+ * Steps of the golden section keep the slots that were used so far evenly spread. A step that has
+ * no factor in common with the number of slots reaches each slot once before it repeats one.
+ */
+static uint64_t scattering_step(uint64_t slots)
+{
+	uint64_t step = (uint64_t)((double)slots * GOLDEN_SECTION);
+
+	while (common_divisor(step, slots) != 1)
+		step++;
+	return step;
+}
 
 static struct shape shape_for(const struct options *options, uint64_t size)
 {
@@ -47,16 +73,18 @@ static struct shape shape_for(const struct options *options, uint64_t size)
 	if (!depth)
 		depth = MAX(MIN(FLIGHT_BYTES / size, DEPTH_HIGH), MAX(DEPTH_LOW, batch));
 
-	const uint64_t slots = options->span ? options->span / size : depth;
+	const uint64_t slots =
+		options->span ? options->span / size : howmany(depth, options->peers);
 
 	/* Two ops in flight must not share a slot, or their data could not be checked. */
 	if (options->verify)
-		depth = MIN(depth, slots);
+		depth = MIN(depth, slots * options->peers);
 	if (!batch)
 		batch = MAX(MIN(depth / BATCHES_IN_FLIGHT, BATCH_HIGH), 1U);
 	return (struct shape){
 		.size = size,
 		.slots = slots,
+		.step = options->scatter ? scattering_step(slots) : 1,
 		.stride = roundup(slots * size, PAGE),
 		.depth = (uint32_t)depth,
 		.batch = (uint32_t)MIN(batch, depth),
@@ -93,12 +121,15 @@ static void attach(struct trial *trial, struct stream *stream)
 		.rights = HAUL_READ | HAUL_WRITE | (op_is_atomic(options->op) ? home : 0),
 		.mappable = options->mappable,
 	};
-	const struct answer *answer = stream_ask(stream, METHOD_ATTACH, request);
 
-	if (answer)
-		trial->ticket = answer->ticket;
-	else
-		atomic_store(&trial->abandoned, true);
+	for (unsigned i = 0; i < options->peers; i++) {
+		const struct answer *answer = stream_ask(stream, i, METHOD_ATTACH, request);
+
+		if (answer)
+			trial->remotes[i].ticket = answer->ticket;
+		else
+			atomic_store(&trial->abandoned, true);
+	}
 }
 
 static void run_for(struct stream *stream, uint64_t count, uint64_t duration_ns)
@@ -114,10 +145,11 @@ static void run_for(struct stream *stream, uint64_t count, uint64_t duration_ns)
 	stream->stats.end_ns = now_ns();
 }
 
-/* The first call opens this worker's lane, so that the measurement does not include that time. */
+/* The first call to a peer opens this worker's lane, so that the measurement does not. */
 static void warm_up(struct stream *stream)
 {
-	stream_ask(stream, METHOD_TALLY, (struct request){ 0 });
+	for (unsigned i = 0; i < stream->options->peers; i++)
+		stream_ask(stream, i, METHOD_TALLY, (struct request){ 0 });
 	if (stream->options->warmup_ns) {
 		if (stream->options->verify)
 			verify_prepare(stream);
@@ -135,19 +167,19 @@ static uint64_t share_of_count(const struct options *options, unsigned index)
 	return options->count / options->threads + (index < options->count % options->threads);
 }
 
-static void check_messages(struct trial *trial, struct stream *leader)
+static void check_messages(struct trial *trial, struct stream *leader, unsigned remote)
 {
-	uint64_t messages = 0, digest = 0;
+	struct tally sent = { 0 };
 
 	for (unsigned i = 0; i < trial->options->threads; i++) {
 		const struct stream *stream = &trial->runners[i].stream;
 
 		if (stream->halted)
 			return;
-		messages += stream->messages;
-		digest += stream->digest;
+		sent.messages += stream->tallies[remote].messages;
+		sent.digest += stream->tallies[remote].digest;
 	}
-	verify_messages(leader, messages, digest);
+	verify_messages(leader, remote, sent);
 }
 
 static void *run(void *arg)
@@ -165,26 +197,40 @@ static void *run(void *arg)
 	warm_up(stream);
 	meet(runner);
 	if (leads)
-		report_take_reading(&trial->report.before, stream->engine, stream->peer);
+		report_take_reading(&trial->report.before, stream);
 	meet(runner);
 	run_for(stream, share_of_count(options, stream->index), options->duration_ns);
 	meet(runner);
 	if (leads)
-		report_take_reading(&trial->report.after, stream->engine, stream->peer);
+		report_take_reading(&trial->report.after, stream);
 	if (leads && options->verify && options->op == OP_SEND)
-		check_messages(trial, stream);
+		for (unsigned i = 0; i < options->peers; i++)
+			check_messages(trial, stream, i);
 	meet(runner);
 	return NULL;
 }
 
-static bool open_streams(struct trial *trial, struct haul_engine *engine, haul_peer peer)
+static bool fits_in_memory(const struct trial *trial)
 {
-	if (span_length(trial) > memory_limit()) {
-		complain("%" PRIu64 " MiB is more than half of this host's memory: use a smaller "
-			 "--span, --size or --depth",
-			 span_length(trial) / MIB);
+	const struct options *options = trial->options;
+	const uint64_t segments =
+		(uint64_t)options->threads * trial->report.shape.batch * options->segments;
+	/* In MiB, because the product could overflow in bytes. */
+	const uint64_t mib = howmany(span_length(trial), MIB) * options->peers +
+			     segments * sizeof(struct haul_segment) / MIB;
+
+	if (mib <= memory_limit() / MIB)
+		return true;
+	complain("%" PRIu64 " MiB is more than half of this host's memory: use a smaller "
+		 "--span, --size, --depth, --peers or --segments",
+		 mib);
+	return false;
+}
+
+static bool open_streams(struct trial *trial, struct haul_engine *engine)
+{
+	if (!fits_in_memory(trial))
 		return false;
-	}
 	for (unsigned i = 0; i < trial->options->threads; i++) {
 		struct stream *stream = &trial->runners[i].stream;
 
@@ -192,8 +238,7 @@ static bool open_streams(struct trial *trial, struct haul_engine *engine, haul_p
 		stream->options = trial->options;
 		stream->shape = trial->report.shape;
 		stream->engine = engine;
-		stream->peer = peer;
-		stream->ticket = &trial->ticket;
+		stream->remotes = trial->remotes;
 		stream->index = i;
 		if (!stream_open(stream))
 			return false;
@@ -253,7 +298,7 @@ static void print(const struct trial *trial, bool first)
 		report_print_json(trial->options, &trial->report);
 	} else {
 		if (first)
-			report_print_heading(trial->options, leader->engine, leader->peer,
+			report_print_heading(trial->options, leader->engine, trial->remotes[0].peer,
 					     &trial->report);
 		report_print_row(trial->options, &trial->report);
 	}
@@ -274,8 +319,8 @@ static bool conduct(struct trial *trial, const char *address, bool first)
 	return measured && !failure;
 }
 
-static bool measure(const struct options *options, struct haul_engine *engine, haul_peer peer,
-		    const char *address, unsigned size_index)
+static bool measure(const struct options *options, struct haul_engine *engine,
+		    struct remote *remotes, const char *address, unsigned size_index)
 {
 	struct trial *trial = calloc(1, sizeof(*trial) + options->threads * sizeof(struct runner));
 
@@ -284,10 +329,10 @@ static bool measure(const struct options *options, struct haul_engine *engine, h
 		return false;
 	}
 	trial->options = options;
+	trial->remotes = remotes;
 	trial->report.shape = shape_for(options, options->sizes[size_index]);
 
-	const bool passed =
-		open_streams(trial, engine, peer) && conduct(trial, address, !size_index);
+	const bool passed = open_streams(trial, engine) && conduct(trial, address, !size_index);
 
 	for (unsigned i = 0; i < options->threads && trial->runners[i].trial; i++)
 		stream_close(&trial->runners[i].stream);
@@ -314,21 +359,31 @@ static bool open_idle_sessions(struct haul_engine *engine, const char *address, 
 	return opened;
 }
 
+static int connect_remotes(struct haul_engine *engine, const char *address, struct remote *remotes,
+			   unsigned count)
+{
+	int error = 0;
+
+	for (unsigned i = 0; !error && i < count; i++)
+		error = haul_connect(engine, address, &remotes[i].peer);
+	if (error)
+		complain("%s", haul_last_error());
+	return side_exit_status(error);
+}
+
 int client_run(const struct options *options, const char *address)
 {
+	struct remote remotes[PEERS_MAX];
 	struct haul_engine *engine;
-	haul_peer peer;
 	int status = side_open(options, &options->cpus, NULL, &engine);
 
 	if (status)
 		return status;
-	status = side_exit_status(haul_connect(engine, address, &peer));
-	if (status)
-		complain("%s", haul_last_error());
-	else if (options->idle && !open_idle_sessions(engine, address, options->idle))
+	status = connect_remotes(engine, address, remotes, options->peers);
+	if (!status && options->idle && !open_idle_sessions(engine, address, options->idle))
 		status = EXIT_FAILURE;
 	for (unsigned i = 0; !status && i < options->size_count; i++)
-		if (!measure(options, engine, peer, address, i))
+		if (!measure(options, engine, remotes, address, i))
 			status = EXIT_FAILURE;
 	haul_engine_close(engine);
 	return status;

@@ -16,6 +16,7 @@
 #define SECONDS_MAX 1e6
 
 const char *const op_names[OP_KINDS] = { "write", "read", "send", "call", "lend", "cas", "faa" };
+const char *const memory_names[MEMORY_KINDS] = { "arena", "own", "plain" };
 
 static const uint64_t sweep[] = { 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB };
 
@@ -31,7 +32,14 @@ static const char help[] =
 	"  --size BYTES,...    the op sizes, such as 4K,1M (default: 64 B to 4 MiB);\n"
 	"                      atomics are always 8 bytes\n"
 	"  --span BYTES        how much memory each thread cycles through, on each side\n"
-	"                      (default: size times depth)\n"
+	"                      and for each peer (default: size times depth, in all)\n"
+	"  --scatter           read or write the span in a scattered order\n"
+	"  --memory KIND       keep the client's data in haul's arena (default), in its own\n"
+	"                      registered memory, or in plain unregistered memory:\n"
+	"                      arena, own or plain\n"
+	"  --peers N           open N sessions to the target, and use them in turn\n"
+	"  --segments N        split each read or write into N segments\n"
+	"  --visible           complete a write only when the target's CPU can read it\n"
 	"  --depth N           keep N ops in flight for each thread\n"
 	"                      (default: 2 to 128, depending on the size)\n"
 	"  --batch N           submit N ops at a time (default: depth / 4, at most 32)\n"
@@ -66,6 +74,11 @@ static const struct option long_options[] = {
 	{ "op", required_argument, NULL, 'p' },
 	{ "size", required_argument, NULL, 's' },
 	{ "span", required_argument, NULL, 'S' },
+	{ "scatter", no_argument, NULL, 'x' },
+	{ "memory", required_argument, NULL, 'M' },
+	{ "peers", required_argument, NULL, 'P' },
+	{ "segments", required_argument, NULL, 'g' },
+	{ "visible", no_argument, NULL, 'I' },
 	{ "depth", required_argument, NULL, 'd' },
 	{ "batch", required_argument, NULL, 'b' },
 	{ "seconds", required_argument, NULL, 'e' },
@@ -230,6 +243,21 @@ static void take_option(struct options *options, int letter, const char *name, c
 	case 'S':
 		options->span = parse_bytes(name, text);
 		break;
+	case 'x':
+		options->scatter = true;
+		break;
+	case 'M':
+		options->memory = parse_choice(name, text, memory_names, MEMORY_KINDS);
+		break;
+	case 'P':
+		options->peers = (uint32_t)parse_number(name, text, PEERS_MAX);
+		break;
+	case 'g':
+		options->segments = (uint32_t)parse_number(name, text, HAUL_SEGMENTS_MAX);
+		break;
+	case 'I':
+		options->visible = true;
+		break;
 	case 'B':
 		options->beside = parse_bytes(name, text);
 		break;
@@ -309,13 +337,20 @@ static void settle_sizes(struct options *options)
 		options->size_count = 1;
 	} else if (!options->size_count) {
 		for (unsigned i = 0; i < COUNT_OF(sweep); i++)
-			if (!i || !options->span || sweep[i] <= options->span)
+			if (sweep[i] >= options->segments &&
+			    (!options->span || sweep[i] <= options->span))
 				options->sizes[options->size_count++] = sweep[i];
+		if (!options->size_count) /* for the checks below to say why */
+			options->sizes[options->size_count++] = sweep[0];
 	}
-	for (unsigned i = 0; i < options->size_count; i++)
+	for (unsigned i = 0; i < options->size_count; i++) {
+		if (options->sizes[i] < options->segments)
+			refuse("an op of %" PRIu64 " bytes cannot be split into %u segments",
+			       options->sizes[i], options->segments);
 		if (options->span && options->span < options->sizes[i])
 			refuse("--span of %" PRIu64 " bytes cannot hold an op of %" PRIu64,
 			       options->span, options->sizes[i]);
+	}
 }
 
 static void settle_threads(struct options *options)
@@ -347,13 +382,24 @@ static void check_combination(const struct options *options)
 		refuse("--verify does not cover --beside");
 	if (options->nic_atomics && !op_is_atomic(options->op))
 		refuse("--home is for --op cas and faa");
+	if (options->memory != MEMORY_ARENA && op_is_atomic(options->op))
+		refuse("--memory does not apply to --op %s, which has no buffer",
+		       op_names[options->op]);
+	if (options->visible && options->op != OP_WRITE)
+		refuse("--visible is for --op write");
+	if (options->segments && !op_is_transfer(options->op))
+		refuse("--segments is for --op read and write");
+	if (options->scatter && !op_is_transfer(options->op))
+		refuse("--scatter is for --op read and write");
+	if (options->scatter && options->verify)
+		refuse("--verify does not cover --scatter");
 }
 
 void options_parse(struct options *options, int argc, char **argv)
 {
 	int letter, index = 0;
 
-	*options = (struct options){ .op = OP_WRITE };
+	*options = (struct options){ .op = OP_WRITE, .peers = 1 };
 	while ((letter = getopt_long(argc, argv, "ho:O:", long_options, &index)) != -1)
 		take_option(options, letter, long_options[index].name, optarg);
 	if (optind < argc)
@@ -364,6 +410,9 @@ void options_parse(struct options *options, int argc, char **argv)
 	check_combination(options);
 	settle_sizes(options);
 	settle_threads(options);
+	/* The target's CPU checks the bytes. */
+	if (options->verify && options->op == OP_WRITE)
+		options->visible = true;
 	if (!options->count && !options->duration_ns)
 		options->duration_ns = NS_PER_S;
 }

@@ -7,6 +7,7 @@
 #include "util.h"
 
 #define EXIT_USAGE 2
+#define PEERS_MAX 1024
 #define SIZES_MAX 64
 #define SETTINGS_MAX 64
 
@@ -28,6 +29,21 @@ static inline bool op_is_atomic(enum op op)
 	return op == OP_CAS || op == OP_FAA;
 }
 
+static inline bool op_is_transfer(enum op op)
+{
+	return op == OP_READ || op == OP_WRITE;
+}
+
+/* Where the client keeps the data that its ops move. */
+enum memory {
+	MEMORY_ARENA,
+	MEMORY_OWN,   /* the program's own, registered once */
+	MEMORY_PLAIN, /* the program's own, not registered */
+	MEMORY_KINDS
+};
+
+extern const char *const memory_names[MEMORY_KINDS];
+
 /* Texts for haul_config_parse(), in order. */
 struct settings {
 	const char *texts[SETTINGS_MAX];
@@ -38,13 +54,14 @@ struct settings {
 struct options {
 	const char *listen, *address; /* if both are NULL, run a target in this process */
 	enum op op;
+	enum memory memory;
 	uint64_t sizes[SIZES_MAX];
 	unsigned size_count;
 	uint64_t span, beside;
-	uint32_t depth, batch, threads, workers, deadline_ms, idle;
+	uint32_t depth, batch, threads, workers, deadline_ms, idle, peers, segments;
 	uint64_t count, duration_ns, warmup_ns;
 	const char *transport; /* NULL for any */
-	bool reactor, verify, json, mappable, nic_atomics;
+	bool reactor, verify, json, mappable, nic_atomics, visible, scatter;
 	cpu_set_t cpus, target_cpus; /* an empty set means any CPU */
 	struct settings settings, target_settings;
 };

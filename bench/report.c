@@ -3,25 +3,50 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define GROWTH(report, field) ((report)->after.engine.field - (report)->before.engine.field)
 
-void report_take_reading(struct reading *reading, struct haul_engine *engine, haul_peer peer)
+/* Returns the entry with this rail's name, or a new one, or NULL if there is no room. */
+static struct rail_reading *find_rail(struct reading *reading, const struct haul_rail_info *info)
 {
+	for (unsigned i = 0; i < reading->rail_count; i++)
+		if (!strcmp(reading->rails[i].info.name, info->name))
+			return &reading->rails[i];
+	if (reading->rail_count == RAILS_MAX)
+		return NULL;
+	reading->rails[reading->rail_count].info = *info;
+	return &reading->rails[reading->rail_count++];
+}
+
+static void add_rails(struct reading *reading, struct haul_engine *engine, haul_peer peer)
+{
+	struct haul_counters counters;
+	struct haul_rail_info info;
+
+	for (unsigned i = 0; !haul_rail_describe(engine, peer, i, &info, sizeof(info)) &&
+			     !haul_rail_counters(engine, peer, i, &counters, sizeof(counters));
+	     i++) {
+		struct rail_reading *rail = find_rail(reading, &info);
+
+		if (rail) {
+			rail->ops += counters.ops;
+			rail->bytes += counters.bytes;
+		}
+	}
+}
+
+void report_take_reading(struct reading *reading, const struct stream *stream)
+{
+	struct haul_engine *engine = stream->engine;
 	struct haul_peer_info info;
 
 	*reading = (struct reading){ 0 };
 	haul_engine_counters(engine, &reading->engine, sizeof(reading->engine));
-	if (!haul_peer_describe(engine, peer, &info, sizeof(info)))
+	if (!haul_peer_describe(engine, stream->remotes[0].peer, &info, sizeof(info)))
 		reading->transport = info.transport;
-	for (unsigned i = 0; i < RAILS_MAX; i++) {
-		struct rail_reading *rail = &reading->rails[i];
-
-		if (haul_rail_describe(engine, peer, i, &rail->info, sizeof(rail->info)) ||
-		    haul_rail_counters(engine, peer, i, &rail->counters, sizeof(rail->counters)))
-			break;
-		reading->rail_count++;
-	}
+	for (unsigned i = 0; i < stream->options->peers; i++)
+		add_rails(reading, engine, stream->remotes[i].peer);
 }
 
 /* The transport in use at the end of the run, or at the start if the peer was down at the end. */
@@ -55,16 +80,35 @@ static double beside_mean_us(const struct stats *stats)
 	return us(stats->beside_ns / MAX(stats->beside_ops, 1U));
 }
 
+static void print_pattern(const struct options *options)
+{
+	if (options->memory != MEMORY_ARENA)
+		printf(", %s memory", memory_names[options->memory]);
+	if (options->peers > 1)
+		printf(", %u peers", options->peers);
+	if (options->segments > 1)
+		printf(", %u segments", options->segments);
+	if (options->visible && !options->verify)
+		printf(", visible");
+	if (options->scatter)
+		printf(", scattered");
+	if (options->mappable)
+		printf(", mappable span");
+	if (options->verify)
+		printf(", checking every byte");
+}
+
 void report_print_heading(const struct options *options, struct haul_engine *engine, haul_peer peer,
 			  const struct report *first)
 {
 	const enum haul_transport transport = transport_of(first);
 	char why[HAUL_TEXT_MAX];
 
-	printf("%s over %s, %u %s%s%s%s\n", op_names[options->op], haul_transport_name(transport),
+	printf("%s over %s, %u %s%s", op_names[options->op], haul_transport_name(transport),
 	       options->threads, options->reactor ? "reactor" : "thread",
-	       options->threads > 1 ? "s" : "", options->mappable ? ", mappable span" : "",
-	       options->verify ? ", checking every byte" : "");
+	       options->threads > 1 ? "s" : "");
+	print_pattern(options);
+	putchar('\n');
 	for (enum haul_transport t = HAUL_TRANSPORT_SHM; !options->transport && t < transport; t++)
 		if (!haul_peer_explain(engine, peer, t, why))
 			printf("  not %s: %s\n", haul_transport_name(t), why);
@@ -114,14 +158,14 @@ static void print_json_rails(const struct report *report)
 
 	printf(", \"rails\": [");
 	for (unsigned i = 0; i < report->after.rail_count; i++) {
-		const struct haul_counters *before = &report->before.rails[i].counters;
+		const struct rail_reading *before = &report->before.rails[i];
 		const struct rail_reading *after = &report->after.rails[i];
 
-		if (after->counters.ops == before->ops && after->counters.bytes == before->bytes)
+		if (after->ops == before->ops && after->bytes == before->bytes)
 			continue;
 		printf("%s{\"name\": ", separator);
 		print_json_string(after->info.name);
-		printf(", \"bytes\": %" PRIu64 "}", after->counters.bytes - before->bytes);
+		printf(", \"bytes\": %" PRIu64 "}", after->bytes - before->bytes);
 		separator = ", ";
 	}
 	putchar(']');
@@ -151,6 +195,11 @@ static void print_json_mode(const struct options *options, const struct shape *s
 	print_count("workers", options->workers);
 	print_flag("reactor", options->reactor);
 	print_flag("mappable", options->mappable);
+	printf(", \"memory\": \"%s\"", memory_names[options->memory]);
+	print_flag("visible", options->visible);
+	print_count("peers", options->peers);
+	print_count("segments", MAX(options->segments, 1U));
+	print_flag("scatter", options->scatter);
 }
 
 void report_print_json(const struct options *options, const struct report *report)
@@ -175,6 +224,7 @@ void report_print_json(const struct options *options, const struct report *repor
 	print_count("completions", GROWTH(report, completions));
 	print_count("replays", GROWTH(report, replays));
 	print_count("registrations", GROWTH(report, registrations));
+	print_count("op_registrations", GROWTH(report, op_registrations));
 	print_json_rails(report);
 	print_json_mode(options, &report->shape);
 	if (options->beside) {

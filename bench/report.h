@@ -7,7 +7,7 @@
 
 struct rail_reading {
 	struct haul_rail_info info;
-	struct haul_counters counters;
+	uint64_t ops, bytes; /* over all of --peers */
 };
 
 /* The engine's counters at one moment. */
@@ -25,7 +25,7 @@ struct report {
 	bool verified;
 };
 
-void report_take_reading(struct reading *reading, struct haul_engine *engine, haul_peer peer);
+void report_take_reading(struct reading *reading, const struct stream *stream);
 
 /* Prints what is measured, which transport is used, and why no preferred transport is. */
 void report_print_heading(const struct options *options, struct haul_engine *engine, haul_peer peer,

@@ -11,13 +11,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "pattern.h"
 #include "side.h"
 
 #define REAP_MAX 256
-#define NOT_ZERO 0x5a /* pages of zeros can be cheaper to move than real data */
 
 struct exchange {
 	struct request request;
@@ -35,31 +33,36 @@ void stream_fail(struct stream *stream, const char *format, ...)
 	stream->halted = true;
 }
 
-static void *allocate(struct stream *stream, uint64_t length)
-{
-	void *memory = haul_alloc_aligned(stream->engine, PAGE, length);
-
-	if (memory)
-		return memset(memory, NOT_ZERO, length);
-	stream_fail(stream, "%s", haul_last_error());
-	return NULL;
-}
-
-static void allocate_buffers(struct stream *stream)
+static bool open_offsets(struct stream *stream)
 {
 	const struct shape *shape = &stream->shape;
-	const struct options *options = stream->options;
 
-	stream->exchange = allocate(stream, sizeof(*stream->exchange));
-	stream->data = allocate(stream, shape->stride);
+	if (!buffer_open(&stream->offsets, stream->engine, MEMORY_ARENA,
+			 shape->slots * sizeof(uint64_t)))
+		return false;
+
+	uint64_t *offsets = (uint64_t *)stream->offsets.bytes;
+
+	for (uint64_t slot = 0; slot < shape->slots; slot++)
+		offsets[slot] = htole64(stream->base + slot * shape->size);
+	return true;
+}
+
+static bool open_buffers(struct stream *stream)
+{
+	const struct options *options = stream->options;
+	const uint64_t length = options->peers * stream->shape.stride;
+	struct haul_engine *engine = stream->engine;
+
+	if (!buffer_open(&stream->exchange, engine, MEMORY_ARENA, sizeof(struct exchange)) ||
+	    !buffer_open(&stream->data, engine, options->memory, length))
+		return false;
+	if (options->beside && !stream->index &&
+	    !buffer_open(&stream->bulk, engine, options->memory, options->beside))
+		return false;
 	if (options->op == OP_CALL)
-		stream->echoes = allocate(stream, shape->stride);
-	if (options->op == OP_LEND)
-		stream->offsets = allocate(stream, shape->slots * sizeof(*stream->offsets));
-	if (options->beside && !stream->index)
-		stream->bulk = allocate(stream, options->beside);
-	for (uint64_t slot = 0; stream->offsets && slot < shape->slots; slot++)
-		stream->offsets[slot] = htole64(stream->base + slot * shape->size);
+		return buffer_open(&stream->echoes, engine, options->memory, length);
+	return options->op != OP_LEND || open_offsets(stream);
 }
 
 static void init_op(const struct stream *stream, struct haul_op *op, struct haul_loan *loan)
@@ -69,9 +72,8 @@ static void init_op(const struct stream *stream, struct haul_op *op, struct haul
 
 	switch (options->op) {
 	case OP_WRITE:
-		/* The target's CPU checks the bytes. */
 		*op = (struct haul_op){ .kind = HAUL_OP_WRITE, .len = size };
-		op->flags = options->verify ? HAUL_VISIBLE : 0;
+		op->flags = options->visible ? HAUL_VISIBLE : 0;
 		break;
 	case OP_READ:
 		*op = (struct haul_op){ .kind = HAUL_OP_READ, .len = size };
@@ -88,7 +90,7 @@ static void init_op(const struct stream *stream, struct haul_op *op, struct haul
 		*loan = (struct haul_loan){ .len = size, .rights = HAUL_READ };
 		*op = (struct haul_op){ .kind = HAUL_OP_CALL, .loans = loan, .count = 1 };
 		op->method = METHOD_LEND;
-		op->len = sizeof(*stream->offsets);
+		op->len = sizeof(uint64_t);
 		break;
 	case OP_CAS: /* compares with 0 and stores 0, so it always swaps */
 		*op = (struct haul_op){ .kind = HAUL_OP_CAS };
@@ -97,14 +99,13 @@ static void init_op(const struct stream *stream, struct haul_op *op, struct haul
 		*op = (struct haul_op){ .kind = HAUL_OP_FAA, .operand = 1 };
 		break;
 	}
-	op->peer = stream->peer;
-	op->ticket = stream->ticket;
 	op->timeout_ms = options->deadline_ms;
 }
 
 bool stream_open(struct stream *stream)
 {
 	const struct shape *shape = &stream->shape;
+	const size_t segments = (size_t)shape->batch * stream->options->segments;
 
 	stream->base = stream->index * shape->stride;
 	stream->queue = side_open_queue(stream->engine, stream->index, shape->depth + 1);
@@ -112,41 +113,45 @@ bool stream_open(struct stream *stream)
 		return false;
 	stream->ops = calloc(shape->batch, sizeof(*stream->ops));
 	stream->loans = calloc(shape->batch, sizeof(*stream->loans));
-	if (!stream->ops || !stream->loans) {
+	stream->tallies = calloc(stream->options->peers, sizeof(*stream->tallies));
+	if (segments)
+		stream->segments = calloc(segments, sizeof(*stream->segments));
+	if (!stream->ops || !stream->loans || !stream->tallies || (segments && !stream->segments)) {
 		complain("out of memory");
 		return false;
 	}
 	for (unsigned i = 0; i < shape->batch; i++)
 		init_op(stream, &stream->ops[i], &stream->loans[i]);
-	allocate_buffers(stream);
-	if (stream->halted)
-		complain("%s", stream->failure);
-	return !stream->halted;
+	return open_buffers(stream);
 }
 
 void stream_close(struct stream *stream)
 {
 	if (stream->queue)
 		haul_queue_close(stream->queue, NULL, NULL);
-	haul_free(stream->engine, stream->exchange);
-	haul_free(stream->engine, stream->data);
-	haul_free(stream->engine, stream->echoes);
-	haul_free(stream->engine, stream->offsets);
-	haul_free(stream->engine, stream->bulk);
+	buffer_close(&stream->exchange, stream->engine);
+	buffer_close(&stream->data, stream->engine);
+	buffer_close(&stream->echoes, stream->engine);
+	buffer_close(&stream->offsets, stream->engine);
+	buffer_close(&stream->bulk, stream->engine);
 	free(stream->ops);
 	free(stream->loans);
+	free(stream->segments);
+	free(stream->tallies);
 }
 
-const struct answer *stream_ask(struct stream *stream, enum method method, struct request request)
+const struct answer *stream_ask(struct stream *stream, unsigned remote, enum method method,
+				struct request request)
 {
-	struct answer *answer = &stream->exchange->answer;
+	struct exchange *exchange = (struct exchange *)stream->exchange.bytes;
+	struct answer *answer = &exchange->answer;
 	const struct haul_op call = {
 		.kind = HAUL_OP_CALL,
 		/* Fail at once for a dead address. Later calls wait for haul to reconnect. */
 		.flags = method == METHOD_ATTACH ? HAUL_FAIL_FAST : 0,
-		.peer = stream->peer,
+		.peer = stream->remotes[remote].peer,
 		.method = method,
-		.buf = &stream->exchange->request,
+		.buf = &exchange->request,
 		.len = sizeof(request),
 		.reply_buf = answer,
 		.reply_len = sizeof(*answer),
@@ -155,7 +160,7 @@ const struct answer *stream_ask(struct stream *stream, enum method method, struc
 
 	if (stream->halted)
 		return NULL;
-	stream->exchange->request = (struct request){
+	exchange->request = (struct request){
 		.offset = htole64(request.offset),
 		.length = htole64(request.length),
 		.key = htole64(request.key),
@@ -174,48 +179,81 @@ const struct answer *stream_ask(struct stream *stream, enum method method, struc
 }
 
 /* Under --verify, an atomic turns a word of the last pass's pattern into this pass's. */
-static void aim_atomic(const struct stream *stream, struct haul_op *op, uint64_t slot)
+static void aim_atomic(struct haul_op *op, uint64_t key, uint64_t slot)
 {
-	const uint64_t before = htole64(pattern_word(stream->key - 1, slot));
-	const uint64_t after = htole64(pattern_word(stream->key, slot));
+	const uint64_t before = htole64(pattern_word(key - 1, slot));
+	const uint64_t after = htole64(pattern_word(key, slot));
 
 	op->compare = before;
 	op->operand = op->kind == HAUL_OP_CAS ? after : after - before;
 }
 
-static void aim_others(const struct stream *stream, unsigned i, uint64_t slot)
+/* The segments run from the end of the slot to its start, so that none continues the last. */
+static void split_op(const struct stream *stream, unsigned i)
 {
-	const uint64_t at = slot * stream->shape.size;
+	const uint32_t count = stream->options->segments;
+	const uint64_t least = stream->shape.size / count, longer = stream->shape.size % count;
+	struct haul_segment *segments = &stream->segments[(size_t)i * count];
+	struct haul_op *op = &stream->ops[i];
+	uint64_t at = stream->shape.size;
+
+	for (uint32_t s = 0; s < count; s++) {
+		const uint64_t length = least + (s < longer);
+
+		at -= length;
+		segments[s] =
+			(struct haul_segment){ op->offset + at, (uint8_t *)op->buf + at, length };
+	}
+	op->segments = segments;
+	op->count = count;
+	op->buf = NULL;
+	op->len = op->offset = 0;
+}
+
+/* Finishes an op that needs more than `buf` and `offset`, which the caller has set. */
+static void aim_others(const struct stream *stream, unsigned i, unsigned remote, uint64_t slot)
+{
 	struct haul_op *op = &stream->ops[i];
 
-	if (stream->echoes) {
-		op->reply_buf = stream->echoes + at;
-	} else if (stream->offsets) {
-		op->buf = &stream->offsets[slot];
-		stream->loans[i].buf = stream->data + at;
+	if (stream->segments) {
+		split_op(stream, i);
+	} else if (stream->echoes.bytes) {
+		op->reply_buf = stream->echoes.bytes + ((uint8_t *)op->buf - stream->data.bytes);
+	} else if (stream->offsets.bytes) {
+		stream->loans[i].buf = op->buf;
+		op->buf = stream->offsets.bytes + slot * sizeof(uint64_t);
 	} else if (stream->options->verify) {
-		aim_atomic(stream, op, slot);
+		aim_atomic(op, stream_key(stream, remote), slot);
 	}
 }
 
+/* Ops go to each remote in turn, and then move on to the next slot. */
 static void submit_batch(struct stream *stream, unsigned count, uint64_t now)
 {
-	const uint64_t size = stream->shape.size, slots = stream->shape.slots, base = stream->base;
-	const bool plain = stream->options->op <= OP_SEND;
-	uint8_t *const data = stream->data;
+	const struct shape shape = stream->shape;
+	const bool simple = stream->options->op <= OP_SEND && !stream->segments;
+	const unsigned peers = stream->options->peers;
+	unsigned remote = stream->remote;
 	uint64_t slot = stream->slot;
 
 	for (unsigned i = 0; i < count; i++) {
 		struct haul_op *op = &stream->ops[i];
 
 		op->user = (void *)(uintptr_t)now;
-		op->buf = data + slot * size;
-		op->offset = base + slot * size;
-		if (!plain)
-			aim_others(stream, i, slot);
-		if (++slot == slots)
-			slot = 0;
+		op->peer = stream->remotes[remote].peer;
+		op->ticket = &stream->remotes[remote].ticket;
+		op->buf = stream->data.bytes + remote * shape.stride + slot * shape.size;
+		op->offset = stream->base + slot * shape.size;
+		if (!simple)
+			aim_others(stream, i, remote, slot);
+		if (++remote < peers)
+			continue;
+		remote = 0;
+		slot += shape.step;
+		if (slot >= shape.slots)
+			slot -= shape.slots;
 	}
+	stream->remote = remote;
 	stream->slot = slot;
 	if (haul_submit(stream->queue, stream->ops, count))
 		stream_fail(stream, "%s", haul_last_error());
@@ -225,10 +263,10 @@ static void submit_bulk(struct stream *stream, uint64_t now)
 {
 	const struct haul_op write = {
 		.kind = HAUL_OP_WRITE,
-		.peer = stream->peer,
-		.ticket = stream->ticket,
+		.peer = stream->remotes[0].peer,
+		.ticket = &stream->remotes[0].ticket,
 		.offset = stream->options->threads * stream->shape.stride,
-		.buf = stream->bulk,
+		.buf = stream->bulk.bytes,
 		.len = stream->options->beside,
 	};
 
@@ -245,7 +283,7 @@ static bool tolerable(const struct stream *stream, const struct haul_result *res
 
 	return result->status == -ETIMEDOUT && stream->options->deadline_ms &&
 	       !stream->options->verify &&
-	       !haul_peer_describe(stream->engine, stream->peer, &info, sizeof(info)) &&
+	       !haul_peer_describe(stream->engine, result->peer, &info, sizeof(info)) &&
 	       info.state == HAUL_PEER_UP;
 }
 
@@ -312,7 +350,7 @@ uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 		       submitted - finished + batch <= depth) {
 			const unsigned some = (unsigned)MIN(batch, count - submitted);
 
-			if (stream->bulk && !stream->bulk_start_ns)
+			if (stream->bulk.bytes && !stream->bulk_start_ns)
 				submit_bulk(stream, now);
 			if (!stream->halted)
 				submit_batch(stream, some, now);

@@ -1,6 +1,7 @@
 /* A stream: the ops of one client thread, with their buffers and statistics. */
 #pragma once
 
+#include "buffer.h"
 #include "histogram.h"
 #include "options.h"
 #include "protocol.h"
@@ -9,8 +10,20 @@
 struct shape {
 	uint64_t size;
 	uint64_t slots;  /* places for an op in a thread's part of the span */
+	uint64_t step;   /* from one op's slot to the next for that peer: 1, unless --scatter */
 	uint64_t stride; /* from one thread's part to the next, in whole pages */
 	uint32_t depth, batch;
+};
+
+/* One of --peers. Each is a session with the target, and has a span of its own there. */
+struct remote {
+	haul_peer peer;
+	struct haul_ticket ticket;
+};
+
+/* --verify: the messages that were sent to one remote. */
+struct tally {
+	uint64_t messages, digest;
 };
 
 struct stats {
@@ -25,25 +38,25 @@ struct stream {
 	const struct options *options;
 	struct shape shape;
 	struct haul_engine *engine;
-	haul_peer peer;
-	const struct haul_ticket *ticket;
+	const struct remote *remotes;
 	unsigned index;
 
 	struct haul_queue *queue;
-	uint64_t base;       /* of this thread's part, in the target's span */
-	uint8_t *data;       /* a slot for each op */
-	uint8_t *echoes;     /* calls: a slot for each reply */
-	uint64_t *offsets;   /* lends: each slot's payload */
-	uint8_t *bulk;       /* the source of --beside's write */
-	struct haul_op *ops; /* one batch, in which little changes from op to op */
+	uint64_t base;          /* of this thread's part, in each of the target's spans */
+	struct buffer data;     /* a stride for each remote, with a slot for each op */
+	struct buffer echoes;   /* calls: the same, for the replies */
+	struct buffer offsets;  /* lends: each slot's payload */
+	struct buffer bulk;     /* the source of --beside's write */
+	struct buffer exchange; /* for stream_ask() */
+	struct haul_op *ops;    /* one batch, in which little changes from op to op */
 	struct haul_loan *loans;
-	struct exchange *exchange;
+	struct haul_segment *segments;
 
-	uint64_t slot;                   /* the next one */
+	unsigned remote;                 /* of the next op */
+	uint64_t slot;                   /* of the next op */
 	uint64_t key;                    /* --verify: of the pattern that this pass moves */
 	uint64_t values;                 /* the sum of the results' values */
-	uint64_t messages;               /* --verify: sent */
-	uint64_t digest;                 /* --verify: of those messages */
+	struct tally *tallies;           /* --verify: for each remote */
 	uint64_t bulk_start_ns;          /* 0 unless --beside's write is in flight */
 	bool halted;                     /* by a failure, after which nothing is submitted */
 	char failure[2 * HAUL_TEXT_MAX]; /* the first one */
@@ -61,7 +74,8 @@ PRINTF(2, 3) void stream_fail(struct stream *stream, const char *format, ...);
  * Makes a call and waits for it. No other op may be in flight. The request is in the host's byte
  * order. Returns the answer, which is valid until the next call, or NULL on failure.
  */
-const struct answer *stream_ask(struct stream *stream, enum method method, struct request request);
+const struct answer *stream_ask(struct stream *stream, unsigned remote, enum method method,
+				struct request request);
 
 /*
  * Submits ops until it has submitted `count` or the time is `end_ns`, and waits for all of them.
@@ -69,11 +83,17 @@ const struct answer *stream_ask(struct stream *stream, enum method method, struc
  */
 uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns);
 
+/* --verify: each remote gets a different pattern, so data for the wrong one fails the check. */
+static inline uint64_t stream_key(const struct stream *stream, unsigned remote)
+{
+	return stream->key + ((uint64_t)remote << 40);
+}
+
 /* In verify.c. Like stream_run(), but runs in passes over the span, and checks each pass. */
 void verify_run(struct stream *stream, uint64_t count, uint64_t end_ns);
 
 /* Puts a pattern on both sides for the first pass to replace. */
 void verify_prepare(struct stream *stream);
 
-/* Checks that the target has received exactly these messages from all of the client's threads. */
-void verify_messages(struct stream *stream, uint64_t messages, uint64_t digest);
+/* Checks that a remote has received exactly these messages from all of the client's threads. */
+void verify_messages(struct stream *stream, unsigned remote, struct tally sent);

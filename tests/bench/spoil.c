@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define BATCH_MAX 128
+#define SEGMENTS_MAX 8
 
 /* The target's pulls carry a deadline, and the requests of both sides carry no `user`. */
 static bool is_measured(const struct haul_op *op)
@@ -17,7 +18,7 @@ static bool is_measured(const struct haul_op *op)
 	return op->user && !op->timeout_ms;
 }
 
-static void spoil(struct haul_op *op, struct haul_loan *loan)
+static void spoil(struct haul_op *op, struct haul_loan *loan, struct haul_segment *segments)
 {
 	if (op->kind == HAUL_OP_CAS || op->kind == HAUL_OP_FAA) {
 		op->operand ^= 1;
@@ -25,6 +26,9 @@ static void spoil(struct haul_op *op, struct haul_loan *loan)
 		*loan = *op->loans;
 		loan->len--;
 		op->loans = loan;
+	} else if (op->segments && op->count <= SEGMENTS_MAX) {
+		op->segments = memcpy(segments, op->segments, op->count * sizeof(*segments));
+		segments[op->count / 2].len--;
 	} else {
 		op->len--;
 	}
@@ -37,12 +41,13 @@ int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned co
 	const char *chosen = getenv("SPOIL");
 	struct haul_op copies[BATCH_MAX];
 	struct haul_loan loan;
+	struct haul_segment segments[SEGMENTS_MAX];
 
 	if (!chosen || count > BATCH_MAX)
 		return real(queue, ops, count);
 	memcpy(copies, ops, count * sizeof(*ops));
 	for (unsigned i = 0; i < count; i++)
 		if (is_measured(&ops[i]) && ++seen == strtol(chosen, NULL, 10))
-			spoil(&copies[i], &loan);
+			spoil(&copies[i], &loan, segments);
 	return real(queue, copies, count);
 }
