@@ -18,4 +18,5 @@ bench_cost_LDADD = src/libhaul.la
 dist_noinst_SCRIPTS += bench/compare
 EXTRA_DIST += bench/comparison/__init__.py bench/comparison/files.py bench/comparison/meters.py \
 	bench/comparison/model.py bench/comparison/report.py bench/comparison/rig.py \
-	bench/comparison/rows.py bench/comparison/costs.py bench/comparison/profile.py
+	bench/comparison/rows.py bench/comparison/costs.py bench/comparison/profile.py \
+	bench/comparison/page.py bench/comparison/release.py

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import release
 from .rig import Failure, Rig, free_port
 
 Meter = Callable[[Rig], float]
@@ -24,15 +25,19 @@ def in_unit(unit: str, per_second: float, size: int) -> float:
     return rates[unit] if unit in rates else 1e6 / per_second
 
 
-def haul_run(rig: Rig, transport: str, reactor: bool, work: Sequence[str]) -> dict[str, Any]:
+def haul_run(
+    rig: Rig, transport: str, reactor: bool, work: Sequence[str], released: bool = False
+) -> dict[str, Any]:
+    """Work that has a --count runs once, with no warm-up."""
+    here = release.bench(rig.build) if released else rig.program("bench/haul-bench")
     port = free_port()
     address = f"{rig.address}:{port}"
     both = ["--transport", transport, "--workers", "1", *rig.settings]
     if reactor:
         both.append("--reactor")
-    here = rig.program("bench/haul-bench")
     client = [*here, address, *both, "--json", *work]
-    client += ["--seconds", str(rig.seconds), "--warmup", str(max(rig.seconds / 2, 0.01))]
+    if "--count" not in work:
+        client += ["--seconds", str(rig.seconds), "--warmup", str(max(rig.seconds / 2, 0.01))]
     target = [*([rig.remote_bench] if rig.ssh else here), "--listen", address, *both]
     if transport == "verbs":
         client += ["-o", f"devices={rig.devices[0]}"]
@@ -42,9 +47,11 @@ def haul_run(rig: Rig, transport: str, reactor: bool, work: Sequence[str]) -> di
     return result
 
 
-def haul(unit: str, transport: str, work: Sequence[str], reactor: bool = True) -> Meter:
+def haul(
+    unit: str, transport: str, work: Sequence[str], reactor: bool = True, released: bool = False
+) -> Meter:
     def measure(rig: Rig) -> float:
-        result = haul_run(rig, transport, reactor, work)
+        result = haul_run(rig, transport, reactor, work, released)
         return in_unit(unit, result["ops_per_s"], result["size"])
 
     return measure

@@ -1,13 +1,15 @@
-"""Turns samples into a Markdown table and an SVG plot."""
+"""Turns samples into Markdown tables and an SVG plot."""
 
 import math
 from dataclasses import dataclass
 from html import escape
 from statistics import median
 
-from .rows import Row
+from .rows import INSTRUCTIONS, Row
 
 OURS = "haul"
+TIMED_HEADING = "| row | unit | haul | compared with | ratio | also |\n|---|---|--:|--:|--:|---|"
+COUNTED_HEADING = "| row | instructions a request | dearest part | ratio |\n|---|--:|--:|--:|"
 # For each row's name, each contender's figures. None at all means that it failed.
 Samples = dict[str, dict[str, list[float]]]
 
@@ -17,12 +19,6 @@ class Verdict:
     row: Row
     rival: str  # the best; empty if the row has none
     score: float  # what the target is for
-
-    @property
-    def met(self) -> bool:
-        if self.row.more_is_better:
-            return self.score >= self.row.target
-        return self.score <= self.row.target
 
 
 def judge(row: Row, figures: dict[str, list[float]]) -> Verdict | None:
@@ -41,6 +37,20 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def miss(row: Row, figures: dict[str, list[float]]) -> str | None:
+    """Says how the row misses its target, if it does."""
+    verdict = judge(row, figures)
+    if not verdict:
+        return "not measured"
+    if row.target is None:
+        return None
+    if verdict.score >= row.target if row.more_is_better else verdict.score <= row.target:
+        return None
+    what = f"times {verdict.rival}" if verdict.rival else row.unit
+    bound = "at least" if row.more_is_better else "at most"
+    return f"{number(verdict.score)} {what}, but the target is {bound} {number(row.target)}"
+
+
 def summary(figures: list[float]) -> str:
     """The median, and half of the range as a part of it."""
     if not figures:
@@ -51,36 +61,36 @@ def summary(figures: list[float]) -> str:
     return f"{number(middle)} ±{(max(figures) - min(figures)) / 2 / middle:.0%}"
 
 
-def table_line(row: Row, figures: dict[str, list[float]]) -> str:
-    verdict = judge(row, figures)
-    rival = ratio = ""
-    if verdict and verdict.rival:
-        rival = f"{summary(figures[verdict.rival])} ({verdict.rival})"
-        ratio = f"{verdict.score:.2f}"
-    cells = [
-        row.name,
-        row.unit,
-        summary(figures.get(OURS, [])),
-        rival,
-        ratio,
-        f"{'≥' if row.more_is_better else '≤'} {row.target:g}",
-        "**not measured**" if not verdict else "yes" if verdict.met else "**no**",
-        "; ".join(f"{name}: {summary(figures.get(name, []))}" for name in row.others),
-    ]
-    return f"| {' | '.join(cells)} |"
+def figure_cells(row: Row, figures: dict[str, list[float]]) -> list[str]:
+    """Our figure, the rival's, and their ratio."""
+    verdict, ours = judge(row, figures), summary(figures.get(OURS, []))
+    if not row.rivals:
+        return [ours, "", ""]
+    if not verdict:
+        return [ours, "**not measured**", ""]
+    return [ours, f"{summary(figures[verdict.rival])} ({verdict.rival})", f"{verdict.score:.2f}"]
 
 
-def table(rows: list[Row], samples: Samples) -> str:
-    lines = [
-        "| row | unit | haul | best rival | ratio | target | met | also |",
-        "|---|---|--:|--:|--:|--:|---|---|",
-        *(table_line(row, samples[row.name]) for row in rows),
-    ]
-    return "\n".join(lines) + "\n"
+def table(heading: str, lines: list[list[str]]) -> str:
+    return "\n".join([heading, *(f"| {' | '.join(cells)} |" for cells in lines), ""])
 
 
-WIDTH, LEFT, RIGHT, TOP, LINE = 860, 210, 50, 66, 20
-MET, MISSED = "#2b6cb0", "#c05621"
+def tables(rows: list[Row], samples: Samples) -> str:
+    """One for the counts of instructions, after one for everything else."""
+    timed, counted = [], []
+    for row in rows:
+        figures = samples[row.name]
+        if row.unit == INSTRUCTIONS:
+            counted.append([row.name, *figure_cells(row, figures)])
+        else:
+            also = "; ".join(f"{name}: {summary(figures.get(name, []))}" for name in row.others)
+            timed.append([row.name, row.unit, *figure_cells(row, figures), also])
+    both = [(TIMED_HEADING, timed), (COUNTED_HEADING, counted)]
+    return "\n".join(table(heading, lines) for heading, lines in both if lines)
+
+
+WIDTH, LEFT, RIGHT, TOP, LINE = 1080, 210, 330, 50, 20
+FASTER, SLOWER = "#2b6cb0", "#c05621"
 
 
 def advantage(row: Row, ratio: float) -> float:
@@ -97,10 +107,10 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def plot(rows: list[Row], samples: Samples) -> str:
-    """A bar for each row that has a rival, on a logarithmic scale around 1."""
-    judged = (judge(row, samples[row.name]) for row in rows)
+    """A bar for each timed row that has a rival, on a logarithmic scale around 1."""
+    judged = (judge(row, samples[row.name]) for row in rows if not row.exact)
     verdicts = [verdict for verdict in judged if verdict and verdict.rival]
-    ratios = [advantage(v.row, ratio) for v in verdicts for ratio in (v.score, v.row.target)]
+    ratios = [advantage(verdict.row, verdict.score) for verdict in verdicts]
     low = math.floor(math.log2(min([0.5, *ratios])))
     high = math.ceil(math.log2(max([2.0, *ratios])))
     bottom = TOP + LINE * len(verdicts)
@@ -112,8 +122,7 @@ def plot(rows: list[Row], samples: Samples) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + LINE}"'
         ' font-family="sans-serif" font-size="12">',
         box(0, 0, WIDTH, bottom + LINE, "white"),
-        text(LEFT, 20, "How many times as fast as the row's best rival haul is."),
-        text(LEFT, 36, "A black mark is the target. An orange bar misses it."),
+        text(LEFT, 20, "How many times as fast haul is as what is named on the right."),
     ]
     for ratio in (2.0**power for power in range(low, high + 1)):
         parts.append(box(place(ratio), TOP, 1, bottom - TOP, "#555" if ratio == 1 else "#ddd"))
@@ -121,11 +130,10 @@ def plot(rows: list[Row], samples: Samples) -> str:
     for index, verdict in enumerate(verdicts):
         y, ratio = TOP + index * LINE, advantage(verdict.row, verdict.score)
         start, end = sorted((place(1), place(ratio)))
-        mark = place(advantage(verdict.row, verdict.row.target))
         parts += [
             text(LEFT - 8, y + 14, verdict.row.name, "end"),
-            box(start, y + 4, max(end - start, 1), LINE - 8, MET if verdict.met else MISSED),
-            box(mark - 1, y + 1, 2, LINE - 2, "black"),
-            text(max(end, mark) + 6, y + 14, number(ratio)),
+            box(start, y + 4, max(end - start, 1), LINE - 8, FASTER if ratio >= 1 else SLOWER),
+            text(end + 6, y + 14, number(ratio)),
+            text(WIDTH - RIGHT + 40, y + 14, verdict.rival),
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -1,16 +1,27 @@
-"""What is compared with what, and the target for each."""
+"""What is compared with what, and the targets that --strict holds the rows to."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from . import costs, files, meters, model
+from . import costs, files, meters, model, release
 from .meters import MIBS, MICROSECONDS, MOPS, Meter
 
 SIZES = {"64": 64, "4K": 4 << 10, "64K": 64 << 10, "1M": 1 << 20}
 # Ops in flight and in a batch.
 PIPELINES = {"64": (512, 64), "4K": (256, 32), "64K": (64, 8), "1M": (8, 1)}
+INSTRUCTIONS = "instructions"
 WIDE_SPAN = "256M"
 OPS = ("write", "read")
+DEEP = ["--depth", "128", "--batch", "32"]
+# Sizes of a call's round trip on TCP, with the size before and the most that doubling may cost.
+CALL_STEPS = [("8K", "4K", 1.4), ("16K", "8K", 2), ("32K", "16K", 2), ("64K", "32K", 2)]
+# 4 KiB writes in other patterns: the options, and what the row calls the plain pattern.
+PATTERNS = {
+    "own": (["--memory", "own"], "arena"),
+    "unregistered": (["--memory", "plain"], "arena"),
+    "visible": (["--visible"], "no flag"),
+    "3-peers": (["--peers", "3"], "one peer"),
+}
 IDLE = ("--idle", "1000")
 
 UCX_TCP = {
@@ -35,10 +46,11 @@ class Row:
     ours: Meter
     # The target is for the ratio of our figure to the best rival's, or with none for our figure.
     rivals: dict[str, Meter]
-    target: float
+    target: float | None = None
     others: dict[str, Meter] = field(default_factory=dict)  # shown, and held to nothing
     exact: bool = False  # a count, which one round settles
     mixture: bool = False  # the rivals are its parts, and the ratio is to the dearest
+    local: bool = False  # runs a program that another host may lack
 
     @property
     def more_is_better(self) -> bool:
@@ -86,7 +98,7 @@ def against_ucx(
 
 
 def cost_rows() -> Iterator[Row]:
-    unit = "instructions"
+    unit = INSTRUCTIONS
     for name, (pattern, limit) in costs.LIMITS.items():
         yield Row(f"cost-{name}", unit, costs.instructions(pattern), {}, limit, exact=True)
     for name, (pattern, names) in costs.MIXTURES.items():
@@ -115,12 +127,60 @@ def verbs_rows() -> Iterator[Row]:
             yield row
 
 
+def pattern_rows(transport: str) -> Iterator[Row]:
+    plain = haul(transport, "write", "4K")
+    for name, (options, usual) in PATTERNS.items():
+        ours = haul(transport, "write", "4K", *options)
+        yield Row(f"{transport}-write-4K-{name}", MIBS, ours, {usual: plain})
+    # The same number of 4 KiB pieces in flight, and in a batch, over the same memory.
+    vector = ["--op", "write", "--size", "128K", "--segments", "32", "--depth", "8", "--batch", "1"]
+    ours = meters.haul(MIBS, transport, [*vector, "--span", "128K"])
+    separate = {"separate writes": haul(transport, "write", "4K", span="128K")}
+    yield Row(f"{transport}-write-4K-32-segments", MIBS, ours, separate)
+
+
+def deep(unit: str, transport: str, op: str, size: str, released: bool = False) -> Meter:
+    """Each op in flight has a buffer of its own."""
+    return meters.haul(unit, transport, ["--op", op, "--size", size, *DEEP], released=released)
+
+
+def deep_call_rows(transport: str, settings: dict[str, list[str]]) -> Iterator[Row]:
+    """ucx_perftest has no test of calls at depth. Its messages get no reply, so they do less."""
+    ours = deep(MOPS, transport, "call", "64")
+    rivals = {
+        f"{name}, one-way active messages": meters.ucx(MOPS, "ucp_am_bw", 64, environment, 128)
+        for name, environment in settings.items()
+    }
+    yield Row(f"{transport}-calls-64", MOPS, ours, rivals)
+    released = {release.NAME: deep(MOPS, transport, "call", "64", released=True)}
+    yield Row(f"{transport}-calls-64-release", MOPS, ours, released, 2, local=True)
+
+
+def round_trip_rows() -> Iterator[Row]:
+    yield Row("tcp-call-4K", MICROSECONDS, haul("tcp", "call", "4K"), ucx(UCX_TCP, "call", "4K"))
+    for size, half, target in CALL_STEPS:
+        before = {f"haul at {half}": haul("tcp", "call", half)}
+        yield Row(f"tcp-call-{size}", MICROSECONDS, haul("tcp", "call", size), before, target)
+
+
+def first_reads_row() -> Row:
+    """The blocks lie so far apart that the page fault for one seldom maps another."""
+    work = ["--op", "read", "--size", "16K", "--span", "1G", "--scatter", "--count", "10000", *DEEP]
+    ours, ring = meters.haul(MIBS, "shm", [*work, "--mappable"]), meters.haul(MIBS, "shm", work)
+    return Row("mappable-first-reads-16K", MIBS, ours, {"the ring": ring}, 1)
+
+
 def tcp_rows() -> Iterator[Row]:
     yield against_ucx("tcp", "send", "64", UCX_TCP, 10)
     for size, target in (("64", 10), ("4K", 5), ("64K", 1.3), ("1M", 1.1)):
         for op in OPS:
             yield against_ucx("tcp", op, size, UCX_TCP, target)
     yield against_ucx("tcp", "call", "64", UCX_TCP, 1.1)
+    yield from round_trip_rows()
+    yield from deep_call_rows("tcp", UCX_TCP)
+    reads = {"plain reads": deep(MIBS, "tcp", "read", "4K")}
+    yield Row("tcp-loans-4K", MIBS, deep(MIBS, "tcp", "lend", "4K"), reads, 0.8)
+    yield from pattern_rows("tcp")
     for size in ("4K", "64K", "1M"):
         for op in OPS:
             ours, reactor = haul("tcp", op, size, reactor=False), haul("tcp", op, size)
@@ -137,6 +197,11 @@ def shm_rows() -> Iterator[Row]:
         for op in OPS:
             yield against_ucx("shm", op, size, UCX_SM, target)
     yield against_ucx("shm", "call", "64", UCX_SM_BEST, 2)
+    yield from deep_call_rows("shm", UCX_SM_BEST)
+    released = {release.NAME: deep(MIBS, "shm", "lend", "4K", released=True)}
+    reads = {"haul, plain reads": deep(MIBS, "shm", "read", "4K")}
+    yield Row("shm-loans-4K", MIBS, deep(MIBS, "shm", "lend", "4K"), released, 1.5, reads)
+    yield from pattern_rows("shm")
     for size, target in (("4K", 0.9), ("1M", 1.0)):
         for op in OPS:
             yield against_ucx("mappable", op, size, UCX_SM_BEST, target)
@@ -144,6 +209,7 @@ def shm_rows() -> Iterator[Row]:
         ours = haul("shm", op, "1M", "--mappable", span=WIDE_SPAN)
         memcpy = meters.micro("mib_per_s", "memcpy", "1M", WIDE_SPAN)
         yield Row(f"mappable-{op}-1M-over-{WIDE_SPAN}", MIBS, ours, {"memcpy": memcpy}, 1.4)
+    yield first_reads_row()
 
 
 def other_rows() -> Iterator[Row]:
