@@ -221,7 +221,6 @@ static void open_client(struct run *run)
 
 static void open_target(const struct run *run, struct target *target)
 {
-	static const char *const names[TICKETS_MAX] = { "first", "second" };
 	struct side *side = &target->side;
 	char address[HAUL_ADDRESS_MAX];
 
@@ -230,8 +229,8 @@ static void open_target(const struct run *run, struct target *target)
 		uint8_t *pool = i ? allocate_pool(side->engine) : side->pool;
 		struct haul_share *share;
 
-		must(haul_expose(side->engine, names[i], pool, POOL, HAUL_READ | HAUL_WRITE,
-				 &share));
+		must(haul_expose(side->engine, i ? "second" : "first", pool, POOL,
+				 HAUL_READ | HAUL_WRITE, &share));
 		haul_share_ticket(share, &target->tickets[i]);
 	}
 	must(haul_subscribe(side->queue, METHOD));

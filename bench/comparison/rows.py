@@ -164,7 +164,7 @@ def round_trip_rows() -> Iterator[Row]:
 
 
 def first_reads_row() -> Row:
-    """The blocks lie so far apart that the page fault for one seldom maps another."""
+    """A page fault also maps the pages near it, so the blocks must lie far apart."""
     work = ["--op", "read", "--size", "16K", "--span", "1G", "--scatter", "--count", "10000", *DEEP]
     ours, ring = meters.haul(MIBS, "shm", [*work, "--mappable"]), meters.haul(MIBS, "shm", work)
     return Row("mappable-first-reads-16K", MIBS, ours, {"the ring": ring}, 1)
