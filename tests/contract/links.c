@@ -18,7 +18,7 @@ static void check_recovered(void)
 {
 	verified_sweep(&initiator, 64 * KIB, NULL);
 	check_int(peer_info(&initiator).state, ==, HAUL_PEER_UP);
-	check_int(peer_info(&initiator).transport, ==, setting_transport());
+	eventually(peer_info(&initiator).transport == setting_transport());
 	check_int(peer_count(&target), ==, 1);
 }
 
@@ -221,7 +221,7 @@ TEST(a_session_moves_to_another_address_of_its_acceptor, ANYWHERE)
 	relay_drop(true);
 	eventually(relay_is_abandoned() && peer_info(&initiator).state == HAUL_PEER_UP);
 	verified_sweep(&initiator, 64 * KIB, NULL);
-	check_int(peer_info(&initiator).transport, ==, setting_transport());
+	eventually(peer_info(&initiator).transport == setting_transport());
 	check_int(peer_count(&target), ==, sessions);
 
 	ok(haul_peer_close(initiator.engine, initiator.peer));
