@@ -43,7 +43,7 @@ def profile_of(program: Sequence[str], arguments: Sequence[str], top: str) -> tu
     *environment, file = program
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "profile")
-        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={path}"]
+        callgrind = ["valgrind", "-q", "--fair-sched=yes", "--tool=callgrind", f"--callgrind-out-file={path}"]
         callgrind += [f"--toggle-collect={top}", "--compress-strings=no", "--compress-pos=no"]
         output = run([*environment, *callgrind, file, *arguments])
         profile = read_profile(path)
