@@ -18,6 +18,8 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define COLD __attribute__((cold, noinline))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member)                                                        \
@@ -42,6 +44,13 @@ static inline uint32_t round_up_to_power_of_2(uint32_t value)
 static inline bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
 {
 	return offset <= size && length <= size - offset;
+}
+
+/* memcpy() by libc. If gcc can tell that a length is under 8 KiB, it uses a slow `rep movs`. */
+static inline void copy_bytes(void *to, const void *from, size_t length)
+{
+	__asm__("" : "+r"(length));
+	memcpy(to, from, length);
 }
 
 /* Zeroed memory that shares no cache line with any other. For free(). */

@@ -49,7 +49,11 @@ void copier_copy(struct copier *copier, void *to, const void *from, size_t lengt
 		memcpy(to, from, length);
 }
 
+#define WITH_PREFETCHW __attribute__((target("prfchw")))
+
 #else
+
+#define WITH_PREFETCHW
 
 void copier_copy(struct copier *copier, void *to, const void *from, size_t length)
 {
@@ -58,3 +62,11 @@ void copier_copy(struct copier *copier, void *to, const void *from, size_t lengt
 }
 
 #endif
+
+/* Asking for all the lines first lets their transfers overlap, as those of plain stores do not. */
+WITH_PREFETCHW void copy_to_shared(void *to, const void *from, size_t length)
+{
+	for (size_t at = CACHE_LINE; at < length; at += CACHE_LINE)
+		__builtin_prefetch((char *)to + at, 1);
+	copy_bytes(to, from, length);
+}

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/rcu.h"
+#include "transport/shm/copy.h"
 
 #define STAMP_NUMBER_SHIFT 32
 #define SLOT_BYTES sizeof(((struct ring_slot *)NULL)->bytes)
@@ -45,7 +46,8 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigne
 		while (parts < end && length < SLOT_BYTES) {
 			const size_t step = MIN(parts->iov_len - taken, SLOT_BYTES - length);
 
-			memcpy(slot->bytes + length, (const char *)parts->iov_base + taken, step);
+			copy_to_shared(slot->bytes + length, (const char *)parts->iov_base + taken,
+				       step);
 			length += step;
 			taken += step;
 			if (taken == parts->iov_len) {
@@ -71,6 +73,9 @@ ssize_t ring_peek(const struct ring_reader *reader, const uint8_t **bytes)
 	if (stamp >> STAMP_NUMBER_SHIFT != (uint32_t)(reader->consumed + 1))
 		return 0;
 	tsan_acquire((void *)&stamps);
+	/* A short message has three lines, and the reader would miss them one after another. */
+	__builtin_prefetch((char *)slot + CACHE_LINE);
+	__builtin_prefetch((char *)slot + 2 * (size_t)CACHE_LINE);
 	*bytes = slot->bytes;
 	return length && length <= SLOT_BYTES ? (ssize_t)length : -EPROTO;
 }
