@@ -6,7 +6,8 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
 INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) \
 	$(URCU_CFLAGS) $(JEMALLOC_CFLAGS) $(CRYPTO_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS)
+# Packing two pointers into a vector register, to store them at once, costs more than it saves.
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-tree-slp-vectorize $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	TSAN_OPTIONS="halt_on_error=1 suppressions='$(abs_top_srcdir)/tests/tsan.supp' $$TSAN_OPTIONS";

@@ -238,8 +238,8 @@ uint64_t haul_ticket_length(const struct haul_ticket *ticket);
 uint32_t haul_ticket_rights(const struct haul_ticket *ticket);
 
 /*
- * Lets every peer access a range of memory under a name. If it is writable and the memlock limit
- * allows, the range also counts as a region for this engine's own ops.
+ * Lets every peer access a range of memory under a name. If the memlock limit allows, the
+ * range also counts as a region for this engine's own ops.
  */
 int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t length,
 		uint32_t rights, struct haul_share **share);
@@ -530,7 +530,7 @@ struct haul_counters {
 	uint64_t timeouts;
 	uint64_t replays;
 	uint64_t bytes;            /* moved by this side's reads, writes and messages */
-	uint64_t wrs;              /* work requests, or frames */
+	uint64_t wrs;              /* work requests, or packets */
 	uint64_t doorbells;        /* posts to a QP, or writes to a socket or ring */
 	uint64_t completions;      /* CQ entries or acknowledgements for this side's requests */
 	uint64_t op_registrations; /* memory registrations made for a single op or grant */

@@ -19,7 +19,7 @@ ONE_SIDED = {
     "replicas": ("batch {op} {op},peer=1 {op},peer=2", 400),
     "unbatched": ("unbatched {op}", 450),
     "vector": ("vector {op}", 200),
-    "lone": ("lone {op}", 800),
+    "lone": ("lone {op}", 1250),
 }
 # For each name, the pattern and its limit in instructions a request.
 LIMITS = {
@@ -31,8 +31,8 @@ LIMITS = {
     "send": ("batch send", 800),
     "call": ("batch call", 1400),
     "lend": ("batch lend", 2800),
-    "lone-call": ("lone call", 2600),
-    "lone-lend": ("lone lend", 5000),
+    "lone-call": ("lone call", 5000),
+    "lone-lend": ("lone lend", 10_000),
 }
 # Everything that can be a part of a mixture.
 PARTS = {

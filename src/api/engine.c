@@ -56,6 +56,7 @@ static int engine_start_workers(struct engine_shared *shared)
 			cpu = cpu_next(&cpus, cpu);
 			shared->workers[i]->numa_node = cpu_numa_node(cpu);
 		}
+		worker_find_transports(shared->workers[i]);
 		if (!config->reactor)
 			error = worker_start(shared->workers[i], pin ? cpu : -1);
 	}

@@ -63,7 +63,7 @@ static const struct metric {
 	METRIC(replays, "replays_total", "counter", RAIL, "Slices and frames posted again."),
 	METRIC(bytes, "bytes_total", "counter", RAIL,
 	       "Moved by this side's reads, writes and messages."),
-	METRIC(wrs, "work_requests_total", "counter", RAIL, "Work requests, or frames."),
+	METRIC(wrs, "work_requests_total", "counter", RAIL, "Work requests, or packets."),
 	METRIC(doorbells, "doorbells_total", "counter", RAIL,
 	       "Posts to a QP, or writes to a socket or ring."),
 	METRIC(completions, "completions_total", "counter", RAIL,

@@ -51,10 +51,14 @@ static inline bool ticket_decode(struct ticket *ticket, const void *bytes)
 
 static inline void ticket_encode(void *bytes, const struct ticket *ticket)
 {
-	struct ticket copy = *ticket;
+	struct ticket swapped;
 
-	ticket_swap(&copy);
-	memcpy(bytes, &copy, sizeof(copy));
+	if (BYTE_ORDER != LITTLE_ENDIAN) {
+		swapped = *ticket;
+		ticket_swap(&swapped);
+		ticket = &swapped;
+	}
+	memcpy(bytes, ticket, sizeof(*ticket));
 }
 
 /* A share's id is its slot in the owner's table, under a generation that only grows. */

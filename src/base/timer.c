@@ -5,6 +5,7 @@ void timers_init(struct timers *timers)
 {
 	list_init(&timers->sorted);
 	list_init(&timers->heap);
+	timers->horizon = NEVER;
 }
 
 void timer_init(struct timer *timer, void (*expire)(struct timer *timer))
@@ -92,8 +93,8 @@ void timers_expire(struct timers *timers, uint64_t now)
 	struct list due;
 
 	list_init(&due);
-	for (uint64_t next; (next = timers_next(timers)) <= now;) {
-		const bool in_heap = timers_first_of(&timers->heap) == next;
+	while ((timers->horizon = timers_next(timers)) <= now) {
+		const bool in_heap = timers_first_of(&timers->heap) == timers->horizon;
 		struct timer *timer = timer_of(in_heap ? timers->heap.next : timers->sorted.next);
 
 		timer_stop(timer);

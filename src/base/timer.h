@@ -19,6 +19,7 @@ struct timer {
 struct timers {
 	struct list sorted;
 	struct list heap; /* holds the root, if there is one */
+	uint64_t horizon; /* no timer expires before this */
 };
 
 void timers_init(struct timers *timers);
@@ -61,6 +62,7 @@ static inline bool timers_in_order(const struct timers *timers, uint64_t when)
 static inline void timer_start(struct timers *timers, struct timer *timer)
 {
 	ASSERT(!timer_is_running(timer));
+	timers->horizon = MIN(timers->horizon, timer->when);
 	if (likely(timers_in_order(timers, timer->when)))
 		list_append(&timers->sorted, &timer->node);
 	else
@@ -78,6 +80,12 @@ static inline void timer_stop(struct timer *timer)
 static inline uint64_t timers_first_of(const struct list *list)
 {
 	return list_empty(list) ? NEVER : timer_of(list->next)->when;
+}
+
+/* After true, timers_expire() may yet find nothing to do. */
+static inline bool timers_may_be_due(const struct timers *timers, uint64_t now)
+{
+	return timers->horizon <= now;
 }
 
 /* When the first timer expires, or NEVER. */

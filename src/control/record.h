@@ -5,7 +5,6 @@
 #include "lane/transport.h"
 
 #define PROTOCOL_VERSION 1
-#define FEATURES_KNOWN 0 /* bits that this version understands */
 #define RECORD_HEADER 8
 #define RECORD_MAX 4096
 #define NONCE_SIZE 32

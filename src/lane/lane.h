@@ -1,26 +1,24 @@
 /*
  * A lane is one QP, socket or shared ring between a worker here and a worker there. Either end may
- * post to it. It carries slices, which reach the other side's shares, and frames, which reach its
- * worker. It is reliable and in order until it fails, and is never repaired.
+ * post to it. It carries slices, which reach the other side's shares, and bundles of frames, which
+ * reach its worker. It is reliable until it fails, and is never repaired. Bundles arrive in order.
  *
  * Its life, and the thread that makes each call (see struct transport_ops):
  *
  *   control:  create, connect ... opened()                                 settled, destroy
- *   worker:                        attach, [post, send, flush]..., stop, drained, detach
+ *   worker:                        attach, [bundles, flush]..., stop, drained, detach
  *
  * A lane that never reached a worker goes straight to destroy. Neither end posts until both have
- * attached. The calls back are never made from within post() or send().
+ * attached. The calls back are never made while a bundle is opened or closed.
  */
 #pragma once
 
 #include "base/address.h"
 #include "base/counters.h"
-#include "base/ticket.h"
 #include "lane/ledger.h"
 
-#define FRAME_MAX 4352  /* 4 KiB of payload, a header and two tickets */
-#define BOUNCE_MAX 4096 /* the longest SLICE_UNREGISTERED */
-#define SGES_MAX 16
+#define BUNDLE_MAX 4352 /* room for a frame with 4 KiB of payload and two tickets */
+#define BOUNCE_MAX 4096 /* the longest SLICE_UNREGISTERED that a device takes */
 #define ENDPOINT_MAX 256
 #define TOKEN_SIZE 16
 
@@ -51,47 +49,11 @@ struct lane_spec {
 	struct port local, remote; /* verbs only */
 };
 
-struct sge {
-	void *buf;
-	uint32_t length; /* never 0 */
-	uint32_t lkey;
+/* Where the worker may write a bundle. */
+struct room {
+	uint8_t *bytes; /* NULL if there is none */
+	uint32_t size;  /* at most BUNDLE_MAX */
 };
-
-/* A slice to post. The worker has checked it against the ticket, and that the key is there. */
-struct work {
-	struct slice slice; /* for an atomic, buf receives the old value and there are no pieces */
-	const struct ticket *ticket;
-	uint64_t offset; /* in the share */
-	uint64_t compare, operand;
-	uint32_t count;
-	struct sge sges[SGES_MAX]; /* gathered to, or scattered from, one remote range */
-};
-
-#define BURST_MAX 64
-
-/* Whole reads, or whole writes, of one piece each, on one share and from one region. */
-struct burst {
-	enum slice_kind kind;
-	const struct ticket *ticket;
-	uint32_t lkey;
-	uint32_t count;
-	struct burst_slice {
-		void *op, *buf;
-		uint64_t offset;
-		uint32_t length;
-	} slices[BURST_MAX];
-
-	/* The transport sets these, as post() would by POSTED_AND_DONE and POSTED_AND_SPOILED. */
-	bool done;    /* all that it took */
-	bool spoiled; /* the first that it did not */
-};
-
-static inline struct slice burst_to_slice(enum slice_kind kind, const struct burst_slice *slice)
-{
-	return (struct slice){
-		.op = slice->op, .buf = slice->buf, .length = slice->length, .kind = (uint8_t)kind
-	};
-}
 
 struct lane;
 
@@ -99,9 +61,9 @@ struct lane;
 struct lane_user {
 	/* ledger.done has advanced. The worker moves ledger.head up to it. */
 	void (*completed)(struct lane *lane);
-	/* The bytes are the lane's own copy, of at most FRAME_MAX, and valid during the call. */
-	void (*received)(struct lane *lane, const uint8_t *frame, uint32_t length);
-	/* post() or send() may succeed again, although nothing of this lane's has completed. */
+	/* The bytes are valid during the call. The peer may be able to change them meanwhile. */
+	void (*received)(struct lane *lane, const uint8_t *bundle, uint32_t length);
+	/* There may be room for a bundle or an unposted slice, although no slice has completed. */
 	void (*writable)(struct lane *lane);
 	/*
 	 * The lane is useless, and the worker will stop it later in its loop. `path` blames the
@@ -117,8 +79,7 @@ struct lane {
 	/* The transport sets these by the time that the lane is open. */
 	struct device *device; /* NULL where the CPU moves the bytes */
 	uint32_t max_slice;
-	uint32_t max_sges[2]; /* for SLICE_READ and SLICE_WRITE; 1 without a device */
-	uint32_t max_frames;  /* how many the other end can take in without looking */
+	uint32_t max_frames; /* how many the other end can take in without looking */
 
 	/* The worker sets these before attach(). */
 	const struct lane_user *user;

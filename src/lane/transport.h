@@ -34,11 +34,6 @@ struct transport {
 	const struct transport_ops *ops;
 };
 
-/* From post(): the bytes have been moved already, and the ledger has no entry. */
-#define POSTED_AND_DONE 1
-/* From post(): the share was revoked during the copy, so the bytes that a read has got are void. */
-#define POSTED_AND_SPOILED (-EILSEQ)
-
 /* Those marked "optional" may be NULL. */
 struct transport_ops {
 	/* Before the engine's threads start, and after they and the memory have gone. */
@@ -74,17 +69,15 @@ struct transport_ops {
 
 	/* Even after an error, stop() and detach() follow. */
 	int (*attach)(struct lane *lane);
+	/* Gives room for a bundle of at least this size. If it has none, writable() will follow. */
+	struct room (*open_bundle)(struct lane *lane, uint32_t least);
+	/* Keeps the first bytes of that room for the next flush(). No other call comes between. */
+	void (*close_bundle)(struct lane *lane, uint32_t length);
 	/*
-	 * Pushes a slice on the ledger for the next flush(). Returns 0, POSTED_AND_DONE, -EAGAIN
-	 * for no room (completed() or writable() will follow), or the error that refuses the slice.
+	 * Sends the bundles, and posts the ledger's new slices, with as few doorbells or system
+	 * calls as it can. If it has no room for some slices, completed() or writable() will
+	 * follow.
 	 */
-	int (*post)(struct lane *lane, const struct work *work);
-	/* The same for the first so many slices of a run, at less cost each. Returns how many. */
-	unsigned (*post_burst)(struct lane *lane, struct burst *burst);
-	/* Copies a frame, whose header is not empty, for the next flush(). Returns 0 or -EAGAIN. */
-	int (*send)(struct lane *lane, const void *header, uint32_t header_length,
-		    const void *payload, uint32_t payload_length);
-	/* One doorbell or system call. Whatever it could not push out, the transport does later. */
 	void (*flush)(struct lane *lane);
 	/* Stops the QP or socket. Nothing more is posted. */
 	void (*stop)(struct lane *lane);

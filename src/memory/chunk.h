@@ -48,6 +48,18 @@ static inline struct chunk *chunk_find(const struct chunks *chunks, const void *
 	return chunk && region_contains(&chunk->region, address, 1) ? chunk : NULL;
 }
 
+/* The same for a whole range. */
+static inline struct chunk *chunk_holding(const struct chunks *chunks, const void *buf,
+					  uint64_t length)
+{
+	struct chunk *chunk = chunk_find(chunks, buf);
+
+	return chunk && length <= chunk->region.length -
+					       (size_t)((const char *)buf - chunk->region.base)
+		       ? chunk
+		       : NULL;
+}
+
 static inline size_t chunk_offset(const struct chunk *chunk, const void *address)
 {
 	return (size_t)((const char *)address - chunk->region.base);

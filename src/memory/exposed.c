@@ -49,6 +49,7 @@ static void exposed_close(struct exposed *exposed, struct exposed_region *entry)
 {
 	tree_remove(&exposed->tree, &entry->region);
 	atomic_store(&entry->region.closing, true);
+	atomic_fetch_add(&entry->region.memory->region_changes, 1);
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
 		atomic_fetch_or(&entry->region.users[stripe].count, REGION_AWAITED);
 	entry->share->exposed = NULL;
@@ -183,7 +184,7 @@ static int exposed_open(struct exposed *exposed, struct exposed_region *entry)
 	return error;
 }
 
-void exposed_add(struct haul_share *share)
+void exposed_add(struct haul_share *share, bool writable)
 {
 	struct memory *memory = share->memory;
 	struct exposed_region *entry = calloc_lines(sizeof(*entry));
@@ -191,6 +192,7 @@ void exposed_add(struct haul_share *share)
 	if (!entry)
 		return;
 	region_init(&entry->region, memory, REGION_EXPOSED, share->base, share->length);
+	entry->region.registered.request.read_only = !writable;
 	entry->region.registered.optional = true;
 	entry->share = share;
 	pthread_rwlock_rdlock(&memory->exposed.devices_busy);

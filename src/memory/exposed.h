@@ -8,8 +8,7 @@
 #include "memory/tree.h"
 
 struct exposed {
-	/* Held for reading while a region is registered or deregistered. A writer waits for those.
-	 */
+	/* Held for reading while a region is registered or deregistered. */
 	pthread_rwlock_t devices_busy;
 	_Atomic uint64_t releases; /* how many regions were ever deregistered */
 	sem_t drained;             /* wakes the thread */
@@ -25,8 +24,8 @@ struct exposed {
 struct haul_region *exposed_get(struct exposed *exposed, const void *buf, uintptr_t last,
 				unsigned stripe);
 
-/* Gives an exposure of writable memory a region, if the devices have room for one. */
-void exposed_add(struct haul_share *share);
+/* Gives an exposure a region, if the devices have room for one. */
+void exposed_add(struct haul_share *share, bool writable);
 
 /* No new op finds the exposure's region after this. It does not wait for earlier ops. */
 void exposed_remove(struct haul_share *share);

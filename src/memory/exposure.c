@@ -154,10 +154,7 @@ static int exposure_open_share(struct memory *memory, void *base, size_t length,
 	return error;
 }
 
-/*
- * Finishes an exposure that has been opened; or removes it, if that or an earlier step failed.
- * Memory that is read-only gets no region: the caller may make it writable, and then read into it.
- */
+/* Finishes an exposure that has been opened; or removes it, if that or an earlier step failed. */
 static int exposure_finish(int error, struct haul_share *made, const char *name, bool writable,
 			   struct haul_share **share)
 {
@@ -169,8 +166,8 @@ static int exposure_finish(int error, struct haul_share *made, const char *name,
 		(void)exposure_remove(made);
 		return error;
 	}
-	if (writable && !made->region)
-		exposed_add(made);
+	if (!made->region)
+		exposed_add(made, writable);
 	*share = made;
 	return 0;
 }

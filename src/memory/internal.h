@@ -49,6 +49,7 @@ struct memory {
 	uint64_t arena_limit, chunk_size, numa_node;
 	bool huge_pages;
 	struct regions regions;
+	_Atomic uint64_t region_changes;
 	struct exposed exposed;
 	struct chunks chunks;
 	struct arena arena;

@@ -13,6 +13,11 @@
 #include "base/rcu.h"
 #include "memory/internal.h"
 
+const _Atomic uint64_t *region_changes(const struct memory *memory)
+{
+	return &memory->region_changes;
+}
+
 bool region_hold(struct haul_region *region, unsigned stripe)
 {
 	ASSERT(stripe < REGION_STRIPES);
@@ -50,16 +55,9 @@ static int region_get_from(const struct tree *tree, const void *buf, uint64_t le
 	return 0;
 }
 
-int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
-	       struct haul_region **region)
+static NOINLINE int region_get_from_trees(struct memory *memory, const void *buf, uint64_t length,
+					  unsigned stripe, struct haul_region **region)
 {
-	struct chunk *chunk = chunk_find(&memory->chunks, buf);
-
-	if (likely(chunk && region_contains(&chunk->region, buf, length))) {
-		*region = &chunk->region;
-		return 0;
-	}
-	*region = NULL;
 	int error = 0;
 
 	if (load_relaxed(&memory->regions.tree.root)) {
@@ -70,6 +68,18 @@ int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned
 	if (!error && !*region)
 		*region = exposed_get(&memory->exposed, buf, buffer_last(buf, length), stripe);
 	return error;
+}
+
+int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
+	       struct haul_region **region)
+{
+	struct chunk *chunk = chunk_holding(&memory->chunks, buf, length);
+
+	*region = chunk ? &chunk->region : NULL;
+	if (chunk || (!load_relaxed(&memory->regions.tree.root) &&
+		      !load_relaxed(&memory->exposed.tree.root)))
+		return 0;
+	return region_get_from_trees(memory, buf, length, stripe, region);
 }
 
 /* Under the lock. */
@@ -182,6 +192,7 @@ static int regions_finish(int error, struct haul_region **made, size_t count,
 			region_delete(made[i]);
 		} else {
 			atomic_store(&made[i]->closing, false);
+			atomic_fetch_add(&made[i]->memory->region_changes, 1);
 			regions[i] = made[i];
 		}
 	}

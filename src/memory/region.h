@@ -33,7 +33,7 @@ struct haul_region {
 	enum region_kind kind;
 	struct memory *memory;
 	struct registration_set registered;
-	_Atomic bool closing; /* it takes no new ops, even from those who hold it */
+	_Atomic bool closing; /* it takes no new users */
 	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
 	_Atomic uint32_t *share_starts;
 	struct haul_region *next_dead; /* for tree_free_region() */
@@ -61,6 +61,9 @@ static inline bool region_contains(const struct haul_region *region, const void 
  */
 int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
 	       struct haul_region **region);
+
+/* A count that grows whenever region_get() might stop giving the region of some exposure. */
+const _Atomic uint64_t *region_changes(const struct memory *memory);
 
 void region_wake_releaser(struct memory *memory);
 

@@ -120,8 +120,8 @@ static int share_check_region(const struct haul_region *region, uint32_t rights)
 	return 0;
 }
 
-static int share_hold_range(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
-			    bool is_grant)
+static NOINLINE int share_hold_region(struct haul_share *share, void *base, uint64_t length,
+				      uint32_t rights, bool is_grant)
 {
 	struct haul_region *region = NULL;
 	int error = range_check(base, length);
@@ -130,15 +130,31 @@ static int share_hold_range(struct haul_share *share, void *base, uint64_t lengt
 		error = region_get(share->memory, base, length, share_stripe(share), &region);
 	if (!region)
 		return error;
-	error = share_check_region(region, rights);
-	/* An exposure may outlast another that it lies in, so it gets a region of its own. */
-	if (error || (region->kind == REGION_EXPOSED && !is_grant)) {
+	/*
+	 * An exposure may outlast another that it lies in, so it gets a region of its own. And
+	 * memory that was read-only when it was exposed may be writable by now.
+	 */
+	const bool unsuited =
+		region->kind == REGION_EXPOSED &&
+		(!is_grant || (region->registered.request.read_only && rights != HAUL_READ));
+
+	if (unsuited || (error = share_check_region(region, rights))) {
 		region_put(region, share_stripe(share));
 		return error;
 	}
-	if (region->kind == REGION_CHUNK)
-		atomic_fetch_add_explicit(share_starts_at(region, base), 1, memory_order_relaxed);
 	share->region = region;
+	return 0;
+}
+
+static inline int share_hold_range(struct haul_share *share, void *base, uint64_t length,
+				   uint32_t rights, bool is_grant)
+{
+	struct chunk *chunk = chunk_holding(&share->memory->chunks, base, length);
+
+	if (!chunk)
+		return share_hold_region(share, base, length, rights, is_grant);
+	atomic_fetch_add_explicit(share_starts_at(&chunk->region, base), 1, memory_order_relaxed);
+	share->region = &chunk->region;
 	return 0;
 }
 
@@ -275,29 +291,35 @@ int share_deregister(struct haul_share *share)
 	return error;
 }
 
-void share_ticket(const struct haul_share *share, struct ticket *ticket)
+static NOINLINE void share_ticket_keys(const struct haul_share *share, struct ticket *ticket)
 {
-	const struct memory *memory = share->memory;
-
-	*ticket = (struct ticket){
-		.version = TICKET_VERSION,
-		.rights = (uint8_t)share->rights,
-		.atomic_slot = share->atomic_slot,
-		.epoch = load_acquire(&memory->devices.epoch), /* before the keys */
-		.instance = memory->instance,
-		.share = share->id,
-		.address = share->is_registered ? share->registered.request.iova
-						: (uintptr_t)load_relaxed(&share->base),
-		.length = load_relaxed(&share->length),
-		.holder = share->holder,
-		.map = (uint32_t)(share->memfd + 1),
-	};
-	for (unsigned slot = 0; share->is_registered && slot < DEVICES_MAX; slot++) {
-		if (!device_in_use(memory, slot) || !load_acquire(&share->registered.on[slot]))
+	ticket->address = share->registered.request.iova;
+	ticket->atomic_slot = share->atomic_slot;
+	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
+		if (!device_in_use(share->memory, slot) ||
+		    !load_acquire(&share->registered.on[slot]))
 			continue;
 		ticket->key_mask |= (uint8_t)(1U << slot);
 		ticket->keys[slot] = load_relaxed(&share->registered.rkeys[slot]);
 	}
+}
+
+void share_ticket(const struct haul_share *share, struct ticket *ticket)
+{
+	static const struct ticket blank = { .version = TICKET_VERSION };
+	const struct memory *memory = share->memory;
+
+	*ticket = blank;
+	ticket->rights = (uint8_t)share->rights;
+	ticket->epoch = load_acquire(&memory->devices.epoch); /* before the keys */
+	ticket->instance = memory->instance;
+	ticket->share = share->id;
+	ticket->address = (uintptr_t)load_relaxed(&share->base);
+	ticket->length = load_relaxed(&share->length);
+	ticket->holder = share->holder;
+	ticket->map = (uint32_t)(share->memfd + 1);
+	if (share->is_registered)
+		share_ticket_keys(share, ticket);
 }
 
 static bool share_step_in(struct haul_share *share, uint64_t id)

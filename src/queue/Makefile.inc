@@ -1,5 +1,10 @@
 libhaul_sources += \
+	src/queue/fields.c \
+	src/queue/fields.h \
+	src/queue/lease.c \
+	src/queue/lease.h \
 	src/queue/load.c \
+	src/queue/load.h \
 	src/queue/queue.c \
 	src/queue/queue.h \
 	src/queue/reap.c \

@@ -1,115 +1,49 @@
-/*
- * Checks one op and copies it into a slot. On the queue's thread. A bad op is loaded as one that
- * has already failed. It goes to the worker with the rest of its batch, and gets its result there.
- */
-#include "base/error.h"
+/* What each kind of op must have, and where it goes in the slot. On the queue's thread. */
+#include "queue/load.h"
+
 #include "memory/share.h"
-#include "queue/queue.h"
+#include "queue/fields.h"
 #include "worker/message/message.h"
 #include "worker/message/outgoing.h"
 
-#define COMMON_FLAGS (HAUL_VISIBLE | HAUL_BARRIER | HAUL_ONCE | HAUL_FAIL_FAST)
+#define EASY_FLAGS (HAUL_VISIBLE | HAUL_ONCE | HAUL_FAIL_FAST) /* need nothing of the queue */
 
-static COLD bool op_reject(struct op *op, int error, const char *reason)
-{
-	if (!op->status) {
-		op->status = (int16_t)error;
-		op->reason = reason;
-	}
-	return false;
-}
-
-/* The reason is this thread's error_text(). */
-static COLD bool op_reject_with_last_error(struct op *op, int error)
-{
-	if (op->status)
-		return false;
-	op->detail = detail_new(error_text());
-	return op_reject(op, error, op->detail ? op->detail->text : "the op is not valid");
-}
-
-static bool op_reserve_copy(struct op *op, size_t size)
-{
-	if (size <= op->copy_size)
-		return true;
-	void *larger = malloc(size);
-
-	if (!larger)
-		return op_reject(op, -ENOMEM, "out of memory for a copy of the op");
-	free(op->copy);
-	op->copy = larger;
-	op->copy_size = size;
-	return true;
-}
-
-/* ---- Buffers ---- */
-
-static COLD void load_region(struct op *op, struct segment *segment, bool written)
-{
-	struct haul_queue *queue = op_queue(op);
-	const uintptr_t start = (uintptr_t)segment->buf;
-
-	segment->region = NULL;
-	if (segment->length && (!start || start + segment->length < start)) {
-		op_reject(op, -EFAULT, "a buffer is NULL, or runs past the end of memory");
-		return;
-	}
-	if (start && region_get(queue->worker->shared->memory, segment->buf, segment->length,
-				queue->stripe, &segment->region))
-		op_reject(op, -EFAULT, "a buffer is only partly within a dmabuf's region");
-	if (segment->region && segment->region->kind == REGION_CHUNK)
-		queue->chunk = segment->region;
-	else if (segment->region)
-		op->has_buffers = true;
-	if (written && segment->region && segment->region->registered.request.read_only)
-		op_reject(op, -EFAULT, "the op would write to a region that is read-only");
-}
-
-static inline void load_buffer(struct op *op, struct segment *segment, void *buf, uint64_t length)
-{
-	struct haul_region *chunk = op_queue(op)->chunk;
-
-	segment->buf = buf;
-	segment->length = length;
-	segment->region = chunk;
-	if (unlikely(!chunk || !region_contains(chunk, buf, length)))
-		load_region(op, segment, op->kind == HAUL_OP_READ || segment == &op->call.reply);
-}
-
-static COLD void op_check_freeable(struct op *op, const struct segment *segments, uint32_t count)
-{
-	op->has_buffers = true;
-	for (const struct segment *segment = segments; segment < segments + count; segment++) {
-		if (segment->buf && (!segment->region || segment->region->kind != REGION_CHUNK)) {
-			op->flags &= (uint16_t)~HAUL_FREE;
-			op_reject(op, -EINVAL,
-				  "HAUL_FREE is for buffers from haul_alloc(); none was freed");
-		}
-	}
-}
-
-static inline bool load_ticket(struct op *op, const struct haul_op *given, uint32_t rights)
-{
-	if (unlikely(!given->ticket || !ticket_decode(&op->rma.ticket, given->ticket)))
-		return op_reject(op, -EINVAL,
-				 "the ticket is missing, or its bytes are not a ticket");
-	if (unlikely(!(op->rma.ticket.rights & rights)))
-		return op_reject(op, -EACCES, refusal_reason(-EACCES));
-	return true;
-}
-
-static inline void op_check_range(struct op *op, const struct segment *segment)
-{
-	if (unlikely(!range_fits(segment->offset, segment->length, op->rma.ticket.length)))
-		op_reject(op, -ERANGE, refusal_reason(-ERANGE));
-}
+struct batch {
+	struct haul_queue *queue;
+	uint64_t now, deadline;
+};
 
 /* ---- Each kind ---- */
 
-static COLD void load_vector(struct op *op, const struct haul_op *given, uint32_t rights)
+static ALWAYS_INLINE void load_common(const struct batch *batch, struct op *op,
+				      const struct haul_op *restrict given, unsigned kind)
+{
+	op_reset(op, kind);
+	op->flags = (uint16_t)given->flags;
+	op->peer_id = given->peer;
+	op->user = given->user;
+	op->submitted = batch->now;
+	op->timer.when = batch->deadline;
+	if (unlikely(given->timeout_ms))
+		op->timer.when = given->timeout_ms == HAUL_FOREVER
+					 ? NEVER
+					 : batch->now + given->timeout_ms * MILLISECOND;
+	queue_take_room(batch->queue, op, kind);
+}
+
+static inline void op_load_no_buffer(struct op *op)
 {
 	op->count = 0;
-	op->length = 0;
+	op->single.region = NULL;
+	op->single.buf = NULL;
+}
+
+static NOINLINE void load_vector(struct haul_queue *queue, struct op *op,
+				 const struct haul_op *given, bool reads)
+{
+	uint64_t position = 0;
+
+	op_load_no_buffer(op);
 	if (!given->segments || given->count > HAUL_SEGMENTS_MAX) {
 		op_reject(op, -EINVAL, "segments is NULL, or count is above HAUL_SEGMENTS_MAX");
 		return;
@@ -118,45 +52,48 @@ static COLD void load_vector(struct op *op, const struct haul_op *given, uint32_
 		op_reject(op, -EINVAL, "an op has either buf and len, or segments, but not both");
 		return;
 	}
-	if (!op_reserve_copy(op, given->count * sizeof(struct segment)))
+	if (!op_reserve_copy(op, given->count * sizeof(struct slice)))
 		return;
-	const bool has_ticket = load_ticket(op, given, rights);
+	const bool has_ticket = load_ticket(op, given, reads ? HAUL_READ : HAUL_WRITE);
+	struct slice *segment = op->copy;
 
-	op->segments = op->copy;
+	op->is_vector = true;
 	op->count = given->count;
-	for (uint32_t i = 0; i < op->count; i++) {
-		struct segment *segment = &op->segments[i];
+	for (uint32_t i = 0; i < op->count; i++, segment++) {
+		const struct haul_segment from = given->segments[i];
 
-		load_buffer(op, segment, given->segments[i].buf, given->segments[i].len);
-		segment->offset = given->segments[i].offset;
-		segment->position = op->length;
-		if (__builtin_add_overflow(op->length, segment->length, &op->length))
+		if (i && from.offset == segment[-1].offset + segment[-1].length)
+			segment[-1].flags |= SLICE_CONTINUED;
+		*segment = op->single;
+		segment->offset = from.offset;
+		segment->position = position;
+		load_buffer(queue, segment, from.buf, from.len, reads);
+		op_keep_region(op, segment->region);
+		if (__builtin_add_overflow(position, from.len, &position))
 			op_reject(op, -ERANGE, "the segments' lengths add up to more than 64 bits");
 		if (has_ticket)
-			op_check_range(op, segment);
+			op_check_range(op, from.offset, from.len);
 	}
+	op->single.length = position;
 }
 
-static inline void load_transfer(struct op *op, const struct haul_op *given, uint32_t rights)
+static ALWAYS_INLINE void load_transfer(const struct batch *batch, struct op *op,
+					const struct haul_op *restrict given, bool reads)
 {
-	if (likely(!given->count && !given->segments)) {
-		op->segments = &op->single;
-		op->count = 1;
-		op->length = given->len;
-		op->single.offset = given->offset;
-		load_buffer(op, &op->single, given->buf, given->len);
-		if (load_ticket(op, given, rights))
-			op_check_range(op, &op->single);
-	} else {
-		load_vector(op, given, rights);
-	}
-	if (likely(!(given->flags & ~(uint32_t)COMMON_FLAGS)))
+	struct haul_queue *queue = batch->queue;
+
+	load_common(batch, op, given, reads ? HAUL_OP_READ : HAUL_OP_WRITE);
+	op->single.kind = reads ? SLICE_READ : SLICE_WRITE;
+	op->single.flags = !reads && op->flags & HAUL_VISIBLE ? SLICE_VISIBLE : 0;
+	if (unlikely(given->count | (uintptr_t)given->segments)) {
+		load_vector(queue, op, given, reads);
 		return;
-	if (given->flags & HAUL_FREE)
-		op_check_freeable(op, op->segments, op->count);
-	if (given->flags & HAUL_NOTICE)
-		op->flags |= HAUL_VISIBLE;
-	op->rma.notice = given->notice;
+	}
+	op->shape = SHAPE_SLICE;
+	op->single.offset = given->offset;
+	load_buffer(queue, &op->single, given->buf, given->len, reads);
+	if (load_ticket(op, given, reads ? HAUL_READ : HAUL_WRITE))
+		op_check_range(op, op->single.offset, op->single.length);
 }
 
 static void load_atomic(struct op *op, const struct haul_op *given)
@@ -164,7 +101,6 @@ static void load_atomic(struct op *op, const struct haul_op *given)
 	const bool masked = given->flags & HAUL_MASKED;
 
 	op->single.offset = given->offset;
-	op->single.length = sizeof(uint64_t);
 	op->rma.atomic = (struct atomic_args){
 		.compare = given->compare,
 		.operand = given->operand,
@@ -175,7 +111,7 @@ static void load_atomic(struct op *op, const struct haul_op *given)
 	};
 	if (!load_ticket(op, given, HAUL_ATOMIC | HAUL_ATOMIC_NIC))
 		return;
-	op_check_range(op, &op->single);
+	op_check_range(op, given->offset, sizeof(uint64_t));
 	if (given->offset % sizeof(uint64_t))
 		op_reject(op, -EINVAL, "an atomic's offset must be a multiple of 8");
 }
@@ -191,13 +127,11 @@ static void load_lookup(struct op *op, const struct haul_op *given)
 		memcpy(op->copy, given->name, length + 1);
 }
 
-static void load_lendable(struct op *op, struct segment *segment, const struct haul_loan *loan)
+static inline void op_check_lendable(struct op *op, const struct haul_loan *loan)
 {
-	const int error = share_check_rights(loan->rights, loan->buf);
+	const bool is_usual = loan->rights && !(loan->rights & ~(uint32_t)(HAUL_READ | HAUL_WRITE));
+	const int error = likely(is_usual) ? 0 : share_check_rights(loan->rights, loan->buf);
 
-	load_buffer(op, segment, loan->buf, loan->len);
-	segment->rights = loan->rights;
-	segment->grant = NULL;
 	if (error)
 		op_reject_with_last_error(op, error);
 	else if (!loan->len || loan->rights & HAUL_ATOMIC_NIC || loan->reserved)
@@ -208,8 +142,9 @@ static void load_lendable(struct op *op, struct segment *segment, const struct h
 
 static void load_grant(struct op *op, const struct haul_op *given)
 {
-	load_lendable(op, &op->single,
-		      &(struct haul_loan){ given->buf, given->len, given->rights, 0 });
+	load_buffer(op_queue(op), &op->single, given->buf, given->len, false);
+	op_check_lendable(op, &(struct haul_loan){ given->buf, given->len, given->rights, 0 });
+	op->out.rights = given->rights;
 	op->out.ticket = given->ticket_out;
 	op->out.expires = given->expiry_ms && given->expiry_ms != HAUL_FOREVER
 				  ? op->submitted + given->expiry_ms * MILLISECOND
@@ -225,88 +160,99 @@ static void load_revoke(struct op *op, const struct haul_op *given)
 		op_reject(op, -EINVAL, "the ticket is not of a grant that this engine made");
 }
 
-static bool segment_is_device_memory(const struct segment *segment)
+static inline void load_loans(struct haul_queue *queue, struct op *op, const struct haul_op *given)
 {
-	return segment->region && segment->region->kind == REGION_DMABUF;
-}
-
-static void load_call(struct op *op, const struct haul_op *given)
-{
-	load_buffer(op, &op->call.reply, given->reply_buf, given->reply_len);
-	if (segment_is_device_memory(&op->call.reply))
-		op_reject(op, -EOPNOTSUPP,
-			  "a reply cannot go to a dmabuf; lend the buffer instead");
-	if (!given->count)
-		return;
 	if (!given->loans || given->count > HAUL_LOANS_MAX) {
 		op_reject(op, -EINVAL, "loans is NULL, or count is above HAUL_LOANS_MAX");
 		return;
 	}
-	if (!op_reserve_copy(op, given->count * sizeof(struct segment)))
+	if (!op_reserve_copy(op, given->count * sizeof(struct loan)))
 		return;
-	op->segments = op->copy;
 	op->count = given->count;
-	for (uint32_t i = 0; i < op->count; i++)
-		load_lendable(op, &op->segments[i], &given->loans[i]);
+	op->outgoing.header.ticket_count = (uint8_t)given->count;
+	op->shape = SHAPE_OTHER;
+	struct loan *loan = op_loans(op);
+
+	for (const struct haul_loan *from = given->loans, *end = from + op->count; from != end;
+	     from++, loan++) {
+		load_loan(queue, op, loan, from->buf, from->len, false);
+		loan->rights = from->rights;
+		loan->grant = NULL;
+		op_check_lendable(op, from);
+	}
 }
 
-static void load_reply(struct op *op, const struct haul_op *given)
+static inline bool worker_is_sibling(const struct haul_worker *a, const struct haul_worker *b)
+{
+	return likely(a == b) || a->shared == b->shared;
+}
+
+static inline void load_reply(struct op *op, const struct haul_op *given)
 {
 	struct message *request = given->request ? message_of(given->request) : NULL;
 
 	op->message = NULL;
-	if (!request || request->kind != HAUL_GOT_CALL ||
-	    request->worker->shared != op->worker->shared || !message_claim(request)) {
+	if (unlikely(!request || request->kind != HAUL_GOT_CALL ||
+		     !worker_is_sibling(request->origin.worker, op->worker) ||
+		     !message_claim(request))) {
 		op_reject(op, -EINVAL,
 			  "request must be a call of this engine's that is still held");
 		return;
 	}
 	op->message = request;
-	op->caller.wire_id = request->wire_id;
-	op->caller.worker = request->remote_worker;
+	op->origin = &request->origin;
 	op->peer_id = request->public.peer;
-	op->outgoing.answers = request->call;
+	op->outgoing.header.subject = request->call;
 }
 
-static void load_message(struct op *op, const struct haul_op *given)
+static ALWAYS_INLINE void load_message(const struct batch *batch, struct op *op,
+				       const struct haul_op *restrict given, enum haul_kind kind,
+				       enum frame_type type)
 {
+	struct haul_queue *queue = batch->queue;
 	struct outgoing *outgoing = &op->outgoing;
 
-	load_buffer(op, &op->single, given->buf, given->len);
-	op->single.rights = HAUL_READ;
-	if (given->flags & HAUL_FREE)
-		op_check_freeable(op, &op->single, 1);
-	if (given->kind == HAUL_OP_REPLY) {
-		outgoing_init(outgoing, FRAME_REPLY, CLASS_NONE, 0);
+	load_common(batch, op, given, kind);
+	op->shape = SHAPE_FRAME;
+	op->count = 0;
+	op->single.flags = 0;
+	if (given->buf || given->len)
+		load_buffer(queue, &op->single, given->buf, given->len, false);
+	else
+		op_load_no_buffer(op);
+	if (type == FRAME_REPLY) {
+		outgoing_init(outgoing, type, CLASS_NONE, 0);
 		load_reply(op, given);
-	} else if (given->method >= HAUL_TOPIC_FIRST || given->credit_class >= HAUL_CLASSES) {
-		op_reject(op, -EINVAL,
-			  "method must be below HAUL_TOPIC_FIRST, and credit_class below "
-			  "HAUL_CLASSES");
 	} else {
-		outgoing_init(outgoing, given->kind == HAUL_OP_CALL ? FRAME_CALL : FRAME_SEND,
-			      given->credit_class, given->method);
+		outgoing_init(outgoing, type, given->credit_class, given->method);
+		if (unlikely(given->method >= HAUL_TOPIC_FIRST ||
+			     given->credit_class >= HAUL_CLASSES))
+			op_reject(op, -EINVAL,
+				  "method must be below HAUL_TOPIC_FIRST, and credit_class below "
+				  "HAUL_CLASSES");
 	}
-	if (given->kind == HAUL_OP_CALL)
-		load_call(op, given);
-	outgoing->rendezvous = !frame_fits(given->len, op->count) ||
-			       (given->len && segment_is_device_memory(&op->single));
+	if (type == FRAME_CALL) {
+		load_loan(queue, op, &op->call.reply, given->reply_buf, given->reply_len, true);
+		if (region_is(op->call.reply.region, REGION_DMABUF))
+			op_reject(op, -EOPNOTSUPP,
+				  "a reply cannot go to a dmabuf; lend the buffer instead");
+		if (given->count)
+			load_loans(queue, op, given);
+	}
 	outgoing->payload = given->buf;
-	outgoing->length = outgoing->rendezvous ? 0 : (uint32_t)given->len;
+	if (likely(frame_fits(given->len, type == FRAME_CALL ? given->count : 0) &&
+		   !(op->single.flags & SLICE_DEVICE_MEMORY && given->len))) {
+		outgoing->length = (uint32_t)given->len;
+	} else {
+		outgoing_make_long(outgoing);
+		op->shape = SHAPE_OTHER;
+	}
 }
 
-static void load_other(struct op *op, const struct haul_op *given)
+static NOINLINE void load_other(struct op *op, const struct haul_op *given)
 {
-	op->count = 0;
-	op->single.region = NULL;
-	op->single.buf = NULL;
-	op->single.grant = NULL;
+	op_load_no_buffer(op);
 	switch (given->kind) {
-	case HAUL_OP_SEND:
-	case HAUL_OP_CALL:
-	case HAUL_OP_REPLY:
-		load_message(op, given);
-		break;
 	case HAUL_OP_CAS:
 	case HAUL_OP_FAA:
 		load_atomic(op, given);
@@ -329,37 +275,89 @@ static void load_other(struct op *op, const struct haul_op *given)
 	}
 }
 
-static COLD void op_check_flags(struct op *op, uint32_t flags)
-{
-	const uint32_t allowed = COMMON_FLAGS | op_kind(op)->flags;
+/* ---- Flags ---- */
 
-	op->flags &= (uint16_t)allowed;
-	if (flags & ~allowed)
-		op_reject(op, -EINVAL, "the op has a flag that is unknown, or not for its kind");
+static void op_make_visible(struct op *op)
+{
+	if (op->kind == HAUL_OP_WRITE)
+		for (struct slice *at = op_segments(op); at < op_segments_end(op); at++)
+			at->flags |= SLICE_VISIBLE;
 }
 
-void op_load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline)
+/* A barrier waits for the previous barrier, and for the ops between the two. */
+static void op_tie_barrier(struct op *barrier, struct handoff *previous)
 {
-	op->handoff.kind = HANDOFF_OP;
-	op_reset(op);
-	op->kind = (uint16_t)given->kind;
-	op->flags = (uint16_t)given->flags;
-	op->peer_id = given->peer;
-	op->user = given->user;
-	op->submitted = now;
-	op->timer.when = deadline;
-	op->in_use = true;
-	if (unlikely(given->timeout_ms))
-		op->timer.when = given->timeout_ms == HAUL_FOREVER
-					 ? NEVER
-					 : now + given->timeout_ms * MILLISECOND;
-	if (likely(given->kind == HAUL_OP_WRITE || given->kind == HAUL_OP_READ))
-		load_transfer(op, given, given->kind == HAUL_OP_WRITE ? HAUL_WRITE : HAUL_READ);
-	else
-		load_other(op, given);
-	if (unlikely(given->flags & ~(uint32_t)COMMON_FLAGS))
-		op_check_flags(op, given->flags);
-	if (unlikely(given->reserved32 | given->reserved[0] | given->reserved[1]))
+	barrier->has_barrier = true;
+	barrier->shape = SHAPE_OTHER;
+	barrier->barrier = NULL;
+	for (struct handoff *at = previous; at != &barrier->handoff; at = at->next) {
+		struct op *earlier = op_of(at);
+
+		op_make_visible(earlier);
+		earlier->has_barrier = true;
+		earlier->barrier = barrier;
+		list_append(&barrier->awaited, &earlier->in_barrier);
+	}
+}
+
+/* `since` is the batch's last barrier, or its first op. Returns what that is after this op. */
+static NOINLINE struct handoff *load_flags(struct op *op, const struct haul_op *given,
+					   struct handoff *since)
+{
+	const uint32_t allowed = EASY_FLAGS | HAUL_BARRIER | op_kind(op)->flags;
+
+	op->flags &= (uint16_t)allowed;
+	if (op->flags & HAUL_FREE)
+		op_check_freeable(op);
+	if (op->flags & HAUL_NOTICE) {
+		op_make_visible(op);
+		op->rma.notice = given->notice;
+	}
+	op->has_sequel |= op->flags & (HAUL_NOTICE | HAUL_MASKED);
+	if (given->flags & ~allowed)
+		op_reject(op, -EINVAL, "the op has a flag that is unknown, or not for its kind");
+	if (given->reserved32 | given->reserved[0] | given->reserved[1])
 		op_reject(op, -EINVAL,
 			  "the op has fields that this library does not know; zero them");
+	if (!(op->flags & HAUL_BARRIER))
+		return since;
+	op_tie_barrier(op, since);
+	return &op->handoff;
+}
+
+/* ---- A batch ---- */
+
+struct handoff *queue_load(struct haul_queue *queue, const struct haul_op *ops, unsigned count,
+			   uint64_t now)
+{
+	const struct batch batch = { queue, now, now + queue->default_timeout };
+	const struct haul_op *const end = ops + count;
+	struct handoff *since = queue->spare; /* the spare slots are linked already */
+	struct op *op = op_of(since);
+
+	leases_check(&queue->leases);
+	queue->spare_count -= count;
+	for (const struct haul_op *given = ops;; op = op_of(op->handoff.next)) {
+		if (given->kind == HAUL_OP_READ) {
+			load_transfer(&batch, op, given, true);
+		} else if (likely(given->kind == HAUL_OP_WRITE)) {
+			load_transfer(&batch, op, given, false);
+		} else if (given->kind == HAUL_OP_CALL) {
+			load_message(&batch, op, given, HAUL_OP_CALL, FRAME_CALL);
+		} else if (given->kind == HAUL_OP_REPLY) {
+			load_message(&batch, op, given, HAUL_OP_REPLY, FRAME_REPLY);
+		} else if (given->kind == HAUL_OP_SEND) {
+			load_message(&batch, op, given, HAUL_OP_SEND, FRAME_SEND);
+		} else {
+			load_common(&batch, op, given, given->kind);
+			load_other(op, given);
+		}
+		if (unlikely((given->flags & ~(uint32_t)EASY_FLAGS) | given->reserved32 |
+			     given->reserved[0] | given->reserved[1]))
+			since = load_flags(op, given, since);
+		if (++given == end)
+			break;
+	}
+	queue->spare = op->handoff.next;
+	return &op->handoff;
 }

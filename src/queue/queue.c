@@ -8,7 +8,7 @@
 
 static void queue_free(struct haul_queue *queue)
 {
-	while (load_acquire(&queue->shared.publishing)) /* pairs with queues_publish() */
+	while (load_acquire(&queue->shared.publishing)) /* pairs with queue_push_staged() */
 		sched_yield();
 	ASSERT(list_empty(&queue->shared.grants));
 	queue_free_slots(queue);
@@ -38,7 +38,9 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	queue->depth = depth;
 	queue->peer_depth = peer_depth;
 	queue->peer_mask = worker->peer_mask;
-	queue->stripe = stripe % REGION_STRIPES;
+	queue->leases.memory = worker->shared->memory;
+	queue->leases.changes = region_changes(worker->shared->memory);
+	queue->leases.stripe = stripe % REGION_STRIPES;
 	queue->default_timeout = worker->shared->config.timeout;
 	queue->used_by_peer = calloc(queue->peer_mask + 1, sizeof(uint32_t));
 	shared->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -64,7 +66,7 @@ static void queue_drain(struct haul_queue *queue, haul_result_fn *last, void *ar
 {
 	struct haul_result result;
 
-	while (queue_collect(queue, &result, 1, queue->spare_count < queue->slot_count ? -1 : 0)) {
+	while (queue_reap_next(queue, &result, queue->spare_count < queue->slot_count)) {
 		if (result.message)
 			queue_release_message(result.message);
 		else if (last && result.kind < OP_KIND_REVOKE_ALL)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/spin.h"
+#include "queue/lease.h"
 #include "worker/core/op.h"
 
 struct slots {
@@ -20,17 +21,16 @@ struct haul_queue {
 
 	struct handoff *spare; /* unused slots, as a stack */
 	size_t spare_count, slot_count;
-	uint32_t depth, peer_depth, used, peer_mask;
+	uint32_t depth, peer_depth, peer_mask;
+	uint32_t roomless; /* how many of the ops in slots take no room */
 	uint32_t *used_by_peer;
-	uint32_t cancelled; /* how many ops have been cancelled and not yet reaped */
-	unsigned stripe;
 	bool pollable;  /* the application has asked for the descriptor */
 	bool was_armed; /* so the descriptor has a write to read before it is armed again */
-	struct haul_region *chunk; /* the last one that a buffer was in */
 	uint64_t default_timeout;
 	struct detail *details; /* the reasons of the results that the last reap returned */
 	struct spin spin;
 	struct slots *slots;
+	struct leases leases;
 };
 
 static inline struct haul_queue *op_queue(const struct op *op)
@@ -42,6 +42,24 @@ static inline struct haul_queue *op_queue(const struct op *op)
 static inline bool kind_takes_room(unsigned kind)
 {
 	return kind != HAUL_OP_REPLY && kind != HAUL_OP_REVOKE;
+}
+
+/* How many of the queue's ops are for this peer, or for others that share its index. */
+static inline uint32_t *queue_used_by(const struct haul_queue *queue, haul_peer peer)
+{
+	return &queue->used_by_peer[peer & queue->peer_mask];
+}
+
+/* How many ops count against the queue's depth. */
+static inline uint64_t queue_used(const struct haul_queue *queue)
+{
+	return queue->slot_count - queue->spare_count - queue->roomless;
+}
+
+static inline void queue_take_room(struct haul_queue *queue, struct op *op, unsigned kind)
+{
+	op->room = kind_takes_room(kind) ? queue_used_by(queue, op->peer_id) : &queue->roomless;
+	++*op->room;
 }
 
 /* ---- queue.c ---- */
@@ -66,11 +84,6 @@ int queue_cancel(struct haul_queue *queue, bool all, const void *user);
 /* Call this before reusing the slot of a cancelled op. */
 void queue_forget_cancel(struct haul_queue *queue, struct op *op);
 
-/* ---- load.c ---- */
-
-/* Fills a slot from what the caller gave. `deadline` applies if the op has no time-out. */
-void op_load(struct op *op, const struct haul_op *given, uint64_t now, uint64_t deadline);
-
 /* ---- submit.c ---- */
 
 int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count);
@@ -83,9 +96,8 @@ void queue_submit_last(struct haul_queue *queue);
 int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms);
 int queue_fd(struct haul_queue *queue);
 
-/* As queue_reap(), but it does not report that the engine has closed. */
-unsigned queue_collect(struct haul_queue *queue, struct haul_result *results, unsigned max,
-		       int timeout_ms);
+/* As queue_reap() for one result, but it does not report that the engine has closed. */
+bool queue_reap_next(struct haul_queue *queue, struct haul_result *result, bool wait);
 
 /* Waits for the result of the op with this user pointer, and leaves all others to be reaped. */
 void queue_reap_one(struct haul_queue *queue, const void *user, struct haul_result *result);

@@ -40,7 +40,7 @@ int queue_fd(struct haul_queue *queue)
 }
 
 /* Returns true when more results have come, and false when the time is up or none can come. */
-static bool queue_wait(struct haul_queue *queue, int timeout_ms)
+static NOINLINE bool queue_wait(struct haul_queue *queue, int timeout_ms)
 {
 	struct queue_shared *shared = &queue->shared;
 	struct haul_worker *worker = queue->worker;
@@ -54,7 +54,7 @@ static bool queue_wait(struct haul_queue *queue, int timeout_ms)
 
 		if (shared->taken != had || !mpsc_looks_empty(&shared->results))
 			return true;
-		if (!timeout_ms || shut)
+		if (shut)
 			return false;
 		const uint64_t now = drive ? worker->now : clock_now();
 
@@ -75,20 +75,43 @@ static bool queue_wait(struct haul_queue *queue, int timeout_ms)
 	}
 }
 
-unsigned queue_collect(struct haul_queue *queue, struct haul_result *results, unsigned max,
-		       int timeout_ms)
+static inline bool queue_has_results(const struct haul_queue *queue)
+{
+	return queue->shared.taken || !mpsc_looks_empty(&queue->shared.results);
+}
+
+static NOINLINE unsigned queue_take_when_ready(struct haul_queue *queue,
+					       struct haul_result *results, unsigned max,
+					       int timeout_ms)
+{
+	unsigned count = 0;
+
+	while (!count && queue_wait(queue, timeout_ms))
+		count = queue_take(queue, results, max);
+	return count;
+}
+
+static ALWAYS_INLINE unsigned queue_collect(struct haul_queue *queue, struct haul_result *results,
+					    unsigned max, int timeout_ms)
 {
 	while (unlikely(queue->details))
 		queue_drop_detail(queue);
-	unsigned count = queue_take(queue, results, max);
+	if (!queue_has_results(queue) && max && worker_is_driven(queue->worker))
+		worker_poll(queue->worker, WORKER_BUDGET);
+	unsigned count = queue_has_results(queue) ? queue_take(queue, results, max) : 0;
 
-	while (!count && max && queue_wait(queue, timeout_ms))
-		count = queue_take(queue, results, max);
+	if (!count && timeout_ms && max)
+		count = queue_take_when_ready(queue, results, max, timeout_ms);
 	if (queue->pollable && count < max)
 		queue_arm(queue);
 	else if (queue->pollable)
 		queue_show_taken(queue);
 	return count;
+}
+
+bool queue_reap_next(struct haul_queue *queue, struct haul_result *result, bool wait)
+{
+	return queue_collect(queue, result, 1, wait ? -1 : 0);
 }
 
 int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms)

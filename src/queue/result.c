@@ -22,35 +22,9 @@ void queue_drop_detail(struct haul_queue *queue)
 
 /* ---- Ops ---- */
 
-static void queue_put_region(const struct haul_queue *queue, const struct segment *segment)
-{
-	if (segment->region)
-		region_put(segment->region, queue->stripe);
-}
-
-static COLD void queue_release_buffers(struct haul_queue *queue, struct op *op)
-{
-	struct memory *memory = queue->worker->shared->memory;
-	const bool transfer = op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
-
-	for (uint32_t i = 0; i < op->count; i++) {
-		queue_put_region(queue, &op->segments[i]);
-		if (transfer && op->flags & HAUL_FREE)
-			arena_free(memory, op->segments[i].buf);
-	}
-	if (transfer)
-		return;
-	queue_put_region(queue, &op->single);
-	if (op->kind == HAUL_OP_CALL)
-		queue_put_region(queue, &op->call.reply);
-	if (op->flags & HAUL_FREE)
-		arena_free(memory, op->single.buf);
-}
-
 static COLD void queue_report_failure(struct haul_queue *queue, struct op *op,
 				      struct haul_result *result)
 {
-	result->status = op->status;
 	result->reason = op->reason;
 	if (!op->applied)
 		result->outcome = op->maybe_applied ? HAUL_UNKNOWN : HAUL_NOT_APPLIED;
@@ -58,79 +32,76 @@ static COLD void queue_report_failure(struct haul_queue *queue, struct op *op,
 	op->detail = NULL;
 }
 
-static inline void op_report(struct op *op, struct haul_result *result)
+static NOINLINE void queue_clean_up(struct haul_queue *queue, struct op *op,
+				    struct haul_result *result)
 {
-	ASSERT(op->state == OP_DONE);
-	*result = (struct haul_result){
-		.kind = op->kind,
-		.outcome = HAUL_APPLIED,
-		.user = op->user,
-		.peer = op->peer_id,
-		.value = op->value,
-		.reason = "",
-	};
-	op->in_use = false;
+	struct leases *leases = &queue->leases;
+
+	for (const struct slice *at = op_segments(op); at < op_segments_end(op); at++) {
+		if (op->is_vector)
+			leases_put(leases, at->region);
+		if (op->flags & HAUL_FREE)
+			arena_free(leases->memory, at->buf);
+	}
+	if (op->kind == HAUL_OP_CALL) {
+		leases_put(leases, op->call.reply.region);
+		for (uint32_t i = 0; i < op->count; i++)
+			leases_put(leases, op_loans(op)[i].region);
+	}
+	if (op->status)
+		queue_report_failure(queue, op, result);
+	if (load_relaxed(&op->cancelled))
+		queue_forget_cancel(queue, op);
 }
 
-/* Gives back the slots of a list of ops that have one peer, and all take room or none does. */
-static inline void queue_recycle(struct haul_queue *queue, struct op *first, struct op *last,
-				 unsigned count)
+#define RESULT_IN_OP offsetof(struct haul_result, message)
+#define SAME_PLACE(in_result, in_op)                                                               \
+	(offsetof(struct haul_result, in_result) ==                                                \
+	 offsetof(struct op, in_op) - offsetof(struct op, kind))
+
+_Static_assert(SAME_PLACE(outcome, outcome) && SAME_PLACE(status, status) &&
+		       SAME_PLACE(user, user) && SAME_PLACE(peer, peer_id) &&
+		       SAME_PLACE(value, value),
+	       "an op holds the start of its result");
+
+static ALWAYS_INLINE void queue_report_op(struct haul_queue *queue, struct op *op,
+					  struct haul_result *result)
 {
-	if (likely(kind_takes_room(first->kind))) {
-		queue->used -= count;
-		queue->used_by_peer[first->peer_id & queue->peer_mask] -= count;
-	}
-	last->handoff.next = queue->spare;
-	queue->spare = &first->handoff;
-	queue->spare_count += count;
+	ASSERT(op->state == OP_DONE);
+	memcpy(result, (char *)op + offsetof(struct op, kind), RESULT_IN_OP);
+	result->message = NULL;
+	result->reason = "";
+	memset(result->reserved, 0, sizeof(result->reserved));
+	--*op->room;
+	op->room = NULL;
+	leases_put(&queue->leases, op->single.region);
+	if (unlikely(load_relaxed(&op->needs_cleanup)))
+		queue_clean_up(queue, op, result);
 }
 
 void queue_take_op(struct haul_queue *queue, struct op *op, struct haul_result *result)
 {
-	op_report(op, result);
-	if (unlikely(op->status))
-		queue_report_failure(queue, op, result);
-	if (unlikely(op->has_buffers))
-		queue_release_buffers(queue, op);
-	if (unlikely(load_relaxed(&op->cancelled)))
-		queue_forget_cancel(queue, op);
-	queue_recycle(queue, op, op, 1);
-}
-
-/* Takes a plain op, and those after it that are also plain and have the same peer. */
-static unsigned queue_take_plain(struct haul_queue *queue, struct handoff **next,
-				 struct haul_result *results, unsigned max)
-{
-	struct op *const first = op_of(*next);
-	const haul_peer peer = first->peer_id;
-	struct haul_result *result = results;
-	struct handoff *item = *next;
-	struct op *op;
-
-	do {
-		op = op_of(item);
-		op_report(op, result++);
-		item = item->next;
-	} while (result < results + max && item && item->kind == HANDOFF_PLAIN &&
-		 op_of(item)->peer_id == peer);
-	*next = item;
-	queue_recycle(queue, first, op, (unsigned)(result - results));
-	return (unsigned)(result - results);
+	queue_report_op(queue, op, result);
+	op->handoff.next = queue->spare;
+	queue->spare = &op->handoff;
+	queue->spare_count++;
 }
 
 /* ---- Messages and peer events ---- */
 
 static void message_send_home(struct message *message)
 {
-	worker_give(message->worker, &message->handoff, &message->handoff);
+	worker_give(message->origin.worker, &message->handoff, &message->handoff);
 }
 
-static void queue_take_message(struct message *message, struct haul_result *result)
+/* `now` is 0 until one of the messages that are reaped together needs it. */
+static inline void queue_take_message(struct message *message, struct haul_result *result,
+				      uint64_t *now)
 {
 	*result = (struct haul_result){
 		.kind = (uint16_t)message->kind,
 		.outcome = HAUL_APPLIED,
-		.user = load_acquire(&message->session->user),
+		.user = load_acquire(&message->origin.session->user),
 		.peer = message->public.peer,
 		.reason = "",
 	};
@@ -140,10 +111,10 @@ static void queue_take_message(struct message *message, struct haul_result *resu
 		return;
 	}
 	if (message->deadline != NEVER) {
-		const uint64_t now = clock_recent(message->arrived);
-
+		if (*now < message->arrived)
+			*now = clock_recent(message->arrived);
 		message->public.timeout_ms =
-			(uint32_t)MAX((MAX(message->deadline, now) - now) / MILLISECOND, 1);
+			(uint32_t)MAX((MAX(message->deadline, *now) - *now) / MILLISECOND, 1);
 	}
 	store_relaxed(&message->reaped, true);
 	result->message = &message->public;
@@ -157,8 +128,8 @@ int queue_release_message(struct haul_message *message)
 	return 0;
 }
 
-static void queue_take_event(struct haul_queue *queue, struct peer_event *event,
-			     struct haul_result *result)
+static COLD void queue_take_event(struct haul_queue *queue, struct peer_event *event,
+				  struct haul_result *result)
 {
 	struct detail *detail = detail_new(event->reason);
 
@@ -177,29 +148,50 @@ static void queue_take_event(struct haul_queue *queue, struct peer_event *event,
 	free(event);
 }
 
+/* Takes the ops at the head of a list, as spare slots. Returns the place of the next result. */
+static inline struct haul_result *queue_take_ops(struct haul_queue *queue, struct handoff **list,
+						 struct haul_result *results,
+						 const struct haul_result *end)
+{
+	struct handoff *const first = *list;
+	struct haul_result *result = results;
+	struct handoff *next = first;
+	struct handoff *last;
+
+	do {
+		last = next;
+		queue_report_op(queue, op_of(last), result);
+		next = last->next;
+	} while (++result != end && next && next->kind == HANDOFF_OP);
+	*list = next;
+	last->next = queue->spare;
+	queue->spare = first;
+	queue->spare_count += (size_t)(result - results);
+	return result;
+}
+
 unsigned queue_take(struct haul_queue *queue, struct haul_result *results, unsigned max)
 {
+	const struct haul_result *const end = results + max;
 	struct handoff *next = queue->shared.taken;
-	unsigned count = 0;
+	struct haul_result *result = results;
+	uint64_t now = 0;
 
-	while (count < max && (next || (next = mpsc_pop(&queue->shared.results)))) {
+	while (result != end && (next || (next = mpsc_pop(&queue->shared.results)))) {
 		struct handoff *item = next;
-		struct haul_result *result = &results[count];
 
-		if (item->kind == HANDOFF_PLAIN && likely(!queue->cancelled)) {
-			count += queue_take_plain(queue, &next, result, max - count);
+		if (likely(item->kind == HANDOFF_OP)) {
+			result = queue_take_ops(queue, &next, result, end);
 			continue;
 		}
 		next = item->next;
-		count++;
-		if (item->kind == HANDOFF_MESSAGE)
-			queue_take_message(container_of(item, struct message, handoff), result);
-		else if (item->kind == HANDOFF_EVENT)
-			queue_take_event(queue, container_of(item, struct peer_event, handoff),
-					 result);
+		if (likely(item->kind == HANDOFF_MESSAGE))
+			queue_take_message(container_of(item, struct message, handoff), result++,
+					   &now);
 		else
-			queue_take_op(queue, op_of(item), result);
+			queue_take_event(queue, container_of(item, struct peer_event, handoff),
+					 result++);
 	}
 	queue->shared.taken = next;
-	return count;
+	return (unsigned)(result - results);
 }

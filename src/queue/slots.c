@@ -26,7 +26,7 @@ int queue_grow(struct haul_queue *queue, size_t count)
 
 void queue_free_slots(struct haul_queue *queue)
 {
-	ASSERT(queue->spare_count == queue->slot_count && !queue->used && !queue->cancelled);
+	ASSERT(queue->spare_count == queue->slot_count && !queue->roomless);
 	while (queue->slots) {
 		struct slots *slots = queue->slots;
 
@@ -45,7 +45,7 @@ static void queue_cancel_op(struct haul_queue *queue, struct op *op)
 	if (load_relaxed(&op->cancelled))
 		return;
 	store_relaxed(&op->cancelled, true);
-	queue->cancelled++;
+	store_relaxed(&op->needs_cleanup, true);
 	pthread_mutex_lock(&worker->lock);
 	list_append(&worker->cancelled, &op->cancel_node);
 	pthread_mutex_unlock(&worker->lock);
@@ -57,7 +57,7 @@ int queue_cancel(struct haul_queue *queue, bool all, const void *user)
 
 	for (struct slots *slots = queue->slots; slots; slots = slots->next) {
 		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++) {
-			if (op->in_use && (all || op->user == user)) {
+			if (op->room && (all || op->user == user)) {
 				queue_cancel_op(queue, op);
 				count++;
 			}
@@ -70,7 +70,6 @@ int queue_cancel(struct haul_queue *queue, bool all, const void *user)
 
 void queue_forget_cancel(struct haul_queue *queue, struct op *op)
 {
-	queue->cancelled--;
 	pthread_mutex_lock(&queue->worker->lock);
 	list_remove(&op->cancel_node);
 	pthread_mutex_unlock(&queue->worker->lock);

@@ -7,7 +7,6 @@
 
 enum handoff_kind {
 	HANDOFF_OP,
-	HANDOFF_PLAIN, /* an op that is on the short path: see worker/rma/plain.h */
 	HANDOFF_MESSAGE,
 	HANDOFF_EVENT
 };
@@ -88,7 +87,8 @@ static inline struct handoff *mpsc_pop(struct mpsc_queue *queue)
 }
 
 /* False even while a push is half done. */
-static inline bool mpsc_is_empty(struct mpsc_queue *queue)
+static inline bool mpsc_is_empty(const struct mpsc_queue *queue)
 {
-	return cds_wfcq_empty(&queue->head, &queue->tail);
+	return mpsc_looks_empty(queue) &&
+	       __atomic_load_n(&queue->tail.p, __ATOMIC_RELAXED) == &queue->head.node;
 }

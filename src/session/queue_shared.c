@@ -3,9 +3,9 @@
 
 #include <sys/eventfd.h>
 
-void queue_signal(struct queue_shared *queue)
+void queue_ring(struct queue_shared *queue)
 {
-	if (atomic_load(&queue->armed) && atomic_exchange(&queue->armed, false))
+	if (atomic_exchange(&queue->armed, false))
 		(void)eventfd_write(queue->fd, 1);
 }
 
@@ -21,25 +21,11 @@ void queue_deliver(struct queue_shared *queue, struct handoff *result)
 	queue_push(queue, result);
 }
 
-unsigned queues_publish(struct list *staged_queues, bool same_thread)
+void queue_push_staged(struct queue_shared *queue)
 {
-	unsigned count = 0;
-
-	for (; !list_empty(staged_queues); count++) {
-		struct queue_shared *queue =
-			list_first(staged_queues, struct queue_shared, staged_node);
-
-		list_remove(&queue->staged_node);
-		if (same_thread && !queue->taken && mpsc_is_empty(&queue->results)) {
-			queue->taken = handoff_list_take(&queue->staged);
-			queue_signal(queue);
-			continue;
-		}
-		store_relaxed(&queue->publishing, true);
-		queue_push(queue, handoff_list_take(&queue->staged));
-		store_release(&queue->publishing, false); /* pairs with queue_free() */
-	}
-	return count;
+	store_relaxed(&queue->publishing, true);
+	queue_push(queue, handoff_list_take(&queue->staged));
+	store_release(&queue->publishing, false); /* pairs with queue_free() */
 }
 
 void queue_shut(struct queue_shared *queue)

@@ -19,12 +19,12 @@ struct queue_shared {
 
 	/* Fixed. */
 	_Alignas(CACHE_LINE) struct haul_worker *worker;
-	struct list *staged_queues; /* the worker's list of queues that have staged results */
+	struct queue_shared **staged_queues; /* the worker's stack of those with staged results */
 	int fd;
 
 	/* The worker's. It stages results during a turn, and publishes them together at the end. */
 	_Alignas(CACHE_LINE) struct handoff_list staged;
-	struct list staged_node;
+	struct queue_shared *next_staged;
 	_Atomic bool publishing; /* the worker may still touch the queue, so it must not be freed */
 	struct list grants;      /* made by this queue's grant ops, and not yet closed */
 
@@ -32,26 +32,43 @@ struct queue_shared {
 	_Alignas(CACHE_LINE) struct handoff *taken;
 };
 
+void queue_ring(struct queue_shared *queue);
+void queue_push_staged(struct queue_shared *queue);
+
+/* Makes the descriptor readable, if the application has armed it. Any thread. */
+static inline void queue_signal(struct queue_shared *queue)
+{
+	if (atomic_load(&queue->armed))
+		queue_ring(queue);
+}
+
 /* On the queue's worker. The results from `first` to `last` are already linked to each other. */
 static inline void queue_stage(struct queue_shared *queue, struct handoff *first,
 			       struct handoff *last)
 {
-	if (!queue->staged.first)
-		list_append(queue->staged_queues, &queue->staged_node);
+	if (!queue->staged.first) {
+		queue->next_staged = *queue->staged_queues;
+		*queue->staged_queues = queue;
+	}
 	handoff_list_append(&queue->staged, first, last);
 }
 
 /*
- * On a worker: hands each queue its staged results, and returns how many queues there were.
- * `same_thread` says that the worker runs on the queues' own thread, as in a reactor.
+ * On the queue's worker: hands the queue its staged results. After that the queue may be freed.
+ * `same_thread` says that the worker runs on the queue's own thread, as in a reactor.
  */
-unsigned queues_publish(struct list *staged_queues, bool same_thread);
+static inline void queue_publish(struct queue_shared *queue, bool same_thread)
+{
+	if (same_thread && !queue->taken && mpsc_is_empty(&queue->results)) {
+		queue->taken = handoff_list_take(&queue->staged);
+		queue_signal(queue);
+	} else {
+		queue_push_staged(queue);
+	}
+}
 
 /* Delivers one result from any other thread, inside the RCU section in which it found the queue. */
 void queue_deliver(struct queue_shared *queue, struct handoff *result);
-
-/* Makes the descriptor readable, if the application has armed it. Any thread. */
-void queue_signal(struct queue_shared *queue);
 
 /* Tells the application that the engine has closed, and no more results will come. */
 void queue_shut(struct queue_shared *queue);

@@ -31,23 +31,25 @@ void remote_engine_put(struct remote_engine *remote)
 	free(remote);
 }
 
-static struct hold *remote_engine_find_hold(struct remote_engine *remote, uint64_t share)
+static COLD struct hold *remote_engine_add_page(struct hold *_Atomic *place)
+{
+	struct hold *fresh = calloc(HOLDS_PER_PAGE, sizeof(*fresh));
+	struct hold *page = NULL;
+
+	if (!fresh || atomic_compare_exchange_strong(place, &page, fresh))
+		return fresh;
+	free(fresh);
+	return page;
+}
+
+static inline struct hold *remote_engine_find_hold(struct remote_engine *remote, uint64_t share)
 {
 	const uint32_t slot = share_slot(share);
 	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
 	struct hold *page = load_acquire(place);
 
-	if (!page) {
-		struct hold *fresh = calloc(HOLDS_PER_PAGE, sizeof(*fresh));
-
-		if (!fresh)
-			return NULL;
-		if (atomic_compare_exchange_strong(place, &page, fresh))
-			page = fresh;
-		else
-			free(fresh);
-	}
-	return &page[slot % HOLDS_PER_PAGE];
+	return likely(page) || (page = remote_engine_add_page(place)) ? &page[slot % HOLDS_PER_PAGE]
+								      : NULL;
 }
 
 /* This and the next each write one field and then read the other. So one sees the other's write. */

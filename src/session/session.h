@@ -10,6 +10,13 @@
 
 #define RAILS_MAX (PORTS_MAX + 2)
 
+/* The optional parts of the protocol. An end uses one only if the other has offered it too. */
+enum feature {
+	FEATURE_BUNDLES = 1 << 0, /* several frames may travel as one */
+	FEATURE_PUSH = 1 << 1,    /* a long payload may be sent ahead of its frame */
+	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH
+};
+
 enum rail_state {
 	RAIL_UP,    /* works, or has not been tried */
 	RAIL_RETRY, /* worth another try, but no op waits for it */

@@ -18,7 +18,7 @@ struct subscription_table {
 
 void subscriptions_init(struct subscriptions *subscriptions)
 {
-	*subscriptions = (struct subscriptions){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	*subscriptions = (struct subscriptions){ .version = 1, .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
 void subscriptions_fini(struct subscriptions *subscriptions)
@@ -81,6 +81,7 @@ static int subscriptions_add_locked(struct subscriptions *subscriptions, struct 
 	table->all[table->count++] = (struct subscription){ topic, queue };
 	qsort(table->all, table->count, sizeof(*table->all), subscription_compare);
 	store_release(&subscriptions->table, table);
+	atomic_fetch_add(&subscriptions->version, 1);
 	rcu_wait(&subscriptions->table);
 	free(old);
 	return 0;
@@ -112,8 +113,10 @@ static bool subscriptions_remove_range(struct subscriptions *subscriptions,
 			found = true;
 		}
 	}
-	if (found)
+	if (found) {
+		atomic_fetch_add(&subscriptions->version, 1);
 		rcu_wait(&subscriptions->table);
+	}
 	pthread_mutex_unlock(&subscriptions->lock);
 	return found;
 }
@@ -151,12 +154,17 @@ static struct queue_shared *subscriptions_choose(struct range range,
 }
 
 bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-			   uint32_t topic, uint64_t source, struct handoff *message)
+			   uint32_t topic, uint64_t source, struct handoff *message,
+			   struct subscriber *note)
 {
+	const uint64_t version = load_acquire(&subscriptions->version); /* before the table */
+
 	rcu_enter();
 	struct queue_shared *queue = subscriptions_choose(
 		subscriptions_find(load_acquire(&subscriptions->table), topic), worker, source);
 
+	if (queue && queue->worker == worker)
+		*note = (struct subscriber){ version, queue, topic };
 	if (queue && message && queue->worker == worker)
 		queue_stage(queue, message, message);
 	else if (queue && message)

@@ -13,7 +13,18 @@ struct session_snapshot;
 
 struct subscriptions {
 	struct subscription_table *_Atomic table;
+	_Atomic uint64_t version; /* grows after each change */
 	pthread_mutex_t lock;
+};
+
+/*
+ * A worker's note that one of its own queues takes a topic from some source. It needs no RCU,
+ * because a queue is freed only after its worker has seen the version that leaves it out.
+ */
+struct subscriber {
+	uint64_t version; /* 0 if it notes nothing */
+	struct queue_shared *queue;
+	uint32_t topic;
 };
 
 /* News of a peer, on its way to a queue. It holds a reference to its session. */
@@ -41,7 +52,14 @@ void subscriptions_remove_all(struct subscriptions *subscriptions, struct queue_
  * always gets the same subscriber. If `message` is NULL, this only tests for a subscriber.
  */
 bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-			   uint32_t topic, uint64_t source, struct handoff *message);
+			   uint32_t topic, uint64_t source, struct handoff *message,
+			   struct subscriber *note);
+
+static inline bool subscriber_takes(const struct subscriber *note,
+				    struct subscriptions *subscriptions, uint32_t topic)
+{
+	return note->topic == topic && note->version == load_acquire(&subscriptions->version);
+}
 
 /* On the control thread: gives a peer event to every queue that has subscribed to those. */
 void subscriptions_announce(struct subscriptions *subscriptions, struct session *session,

@@ -1,6 +1,7 @@
 libhaul_sources += \
 	src/worker/advance.c \
 	src/worker/advance.h \
+	src/worker/core/frame_header.h \
 	src/worker/core/op.c \
 	src/worker/core/op.h \
 	src/worker/core/op_job.c \
@@ -16,11 +17,11 @@ libhaul_sources += \
 	src/worker/kinds.h \
 	src/worker/loop.c \
 	src/worker/loop.h \
-	src/worker/message/ack.c \
 	src/worker/message/ack.h \
+	src/worker/message/bundle.c \
+	src/worker/message/bundle.h \
 	src/worker/message/delivery.c \
 	src/worker/message/delivery.h \
-	src/worker/message/frame.c \
 	src/worker/message/frame.h \
 	src/worker/message/inbox.c \
 	src/worker/message/inbox.h \
@@ -29,6 +30,8 @@ libhaul_sources += \
 	src/worker/message/outbox.c \
 	src/worker/message/outbox.h \
 	src/worker/message/outgoing.h \
+	src/worker/message/push.c \
+	src/worker/message/push.h \
 	src/worker/message/rendezvous.c \
 	src/worker/message/rendezvous.h \
 	src/worker/message/service.c \
@@ -43,13 +46,13 @@ libhaul_sources += \
 	src/worker/path/lane.h \
 	src/worker/path/peer.c \
 	src/worker/path/peer.h \
+	src/worker/path/results.c \
+	src/worker/path/results.h \
 	src/worker/path/scheduler.c \
 	src/worker/path/scheduler.h \
 	src/worker/rma/atomic.h \
 	src/worker/rma/keys.c \
 	src/worker/rma/keys.h \
-	src/worker/rma/plain.c \
-	src/worker/rma/plain.h \
 	src/worker/rma/slices.c \
 	src/worker/rma/slices.h \
 	src/worker/rma/transfer.c \

@@ -7,6 +7,7 @@
 #include "worker/message/service.h"
 #include "worker/path/admit.h"
 #include "worker/path/fence.h"
+#include "worker/rma/keys.h"
 #include "worker/rma/slices.h"
 #include "worker/rma/transfer.h"
 
@@ -70,6 +71,8 @@ static void op_abort(struct op *op)
 	if (op->state == OP_FETCHING_REPLY && op->call.child)
 		op_fail(op->call.child, -ECANCELED, "the call has ended");
 	if (op_is_transferring(op) && op->pending)
+		slices_withdraw(op);
+	if (op_is_transferring(op) && op->pending)
 		op_start_stop_time(op);
 }
 
@@ -106,7 +109,7 @@ static void op_count_result(const struct op *op)
 	}
 }
 
-static void op_finish(struct op *op)
+static inline void op_finish(struct op *op)
 {
 	const struct op_kind *kind = op_kind(op);
 	struct channel *channel = op->channel;
@@ -136,7 +139,7 @@ static void op_finish(struct op *op)
 /* ---- States ---- */
 
 /* Takes one step for an op that has nothing pending. Returns false if the op is finished. */
-static inline bool op_step(struct op *op)
+static ALWAYS_INLINE bool op_step(struct op *op)
 {
 	/* A failed op goes straight to its end. One in flight may have succeeded after all. */
 	if (unlikely(op->status) && op->state != OP_IN_FLIGHT && !op_is_final(op))
@@ -203,6 +206,7 @@ static inline bool op_step(struct op *op)
 		break;
 	case OP_ENDING:
 		op_move(op, OP_RELEASING);
+		keys_drop_hold(op);
 		if (unlikely(op->has_resources)) {
 			op_kind(op)->release(op);
 			break;
@@ -218,8 +222,14 @@ static inline bool op_step(struct op *op)
 	return true;
 }
 
+/* It may have to wait even if this is false, in a state that has nothing to do. */
+static inline bool op_must_wait(const struct op *op)
+{
+	return op->pending || op->state == OP_AWAIT_CREDIT;
+}
+
 /* Steps an op until it finishes or has to wait. */
-static void op_run(struct op *op)
+static ALWAYS_INLINE void op_run(struct op *op)
 {
 	uint8_t state;
 
@@ -230,18 +240,29 @@ static void op_run(struct op *op)
 		state = op->state;
 		if (!op->pending && !op_step(op))
 			return;
-	} while (op->state != state || op->events);
+	} while ((op->state != state && !op_must_wait(op)) || op->events);
 	op->woken = false;
 }
 
 void op_start(struct op *op)
 {
-	op->handoff.kind = HANDOFF_OP;
+	const bool ready = !op->chores && !load_relaxed(&op->cancelled);
+	struct channel *channel = likely(ready) ? op_known_channel(op) : NULL;
+
 	op_begin(op);
-	if (unlikely(op->status))
-		op_attribute(op);
 	op->woken = true;
-	op_run(op);
+	if (likely(channel)) { /* the steps of OP_NEW and OP_READY, with nothing to wait for */
+		channel_link_op(channel_get(channel), op);
+		op_move(op, OP_READY);
+		op_kind(op)->start(op);
+	} else if (op->status) {
+		op_attribute(op);
+	}
+	op->woken = false;
+	if (likely(op_must_wait(op) && !op->events))
+		return;
+	op_wake(op);
+	ops_run_woken(op->worker); /* now, so that the next op of its queue cannot overtake it */
 }
 
 unsigned ops_run_woken(struct haul_worker *worker)

@@ -29,10 +29,18 @@ static void atomic_op_start(struct op *op)
 
 static void message_op_start(struct op *op)
 {
-	if (op->outgoing.rendezvous || op->count)
-		lend_start(op);
-	else
+	if (likely(!op->count && !outgoing_is_long(&op->outgoing))) {
 		outbox_post(op);
+		return;
+	}
+	if (op_kind(op)->ordered)
+		scheduler_reserve_frame(op);
+	lend_start(op, outgoing_is_long(&op->outgoing) ? HAUL_READ : 0);
+}
+
+static void grant_op_start(struct op *op)
+{
+	lend_start(op, op->out.rights);
 }
 
 static void tell_revoked_start(struct op *op)
@@ -77,7 +85,7 @@ const struct op_kind op_kinds[OP_KINDS] = {
 			    .finish = message_replied,
 			    .route = ROUTE_CALLER,
 			    .flags = HAUL_FREE },
-	[HAUL_OP_GRANT] = { .start = lend_start, .release = lend_release, .route = ROUTE_HOME },
+	[HAUL_OP_GRANT] = { .start = grant_op_start, .release = lend_release, .route = ROUTE_HOME },
 	[HAUL_OP_REVOKE] = { .start = revoke_op_start, .route = ROUTE_NONE },
 	[HAUL_OP_FENCE] = { .start = fence_op_start, .route = ROUTE_HOME, .restartable = true },
 	[HAUL_OP_EVICT] = { .start = evict_op_start, .route = ROUTE_SESSION },

@@ -14,7 +14,6 @@
 #include "worker/message/inbox.h"
 #include "worker/message/outbox.h"
 #include "worker/path/scheduler.h"
-#include "worker/rma/plain.h"
 #include "worker/rma/slices.h"
 #include "worker/rma/transfer.h"
 
@@ -37,9 +36,9 @@ static void worker_on_channel_closed(struct channel *channel)
 
 static const struct channel_events channel_events = {
 	.send_frames = outbox_send,
-	.post_slice = transfer_post_slice,
+	.post_slices = transfer_post,
 	.slices_done = slices_done,
-	.frame_received = inbox_receive,
+	.frames_received = inbox_receive,
 	.lane_lost = worker_on_lane_lost,
 	.closing = outbox_close,
 	.closed = worker_on_channel_closed,
@@ -59,34 +58,42 @@ static void worker_poked(struct mail *mail, uint32_t bits)
 		worker->has_cancels = true;
 }
 
-static struct handoff *worker_next_inbound(struct haul_worker *worker)
+static inline struct handoff *worker_next_inbound(struct haul_worker *worker)
 {
 	struct handoff *list = mpsc_pop(&worker->inbound);
 
-	return list ? list : handoff_list_take(&worker->submitted);
+	return list || !worker->submitted.first ? list : handoff_list_take(&worker->submitted);
 }
 
-static unsigned worker_take_inbound(struct haul_worker *worker, unsigned budget)
+/* Takes one item from `taken`, or several that can go on a lane together. */
+static inline unsigned worker_take(struct haul_worker *worker, unsigned most)
 {
-	struct handoff *next = worker->taken;
-	unsigned count = 0;
+	struct handoff *item = worker->taken;
+	unsigned started = 0;
 
-	while (count < budget && (next || (next = worker_next_inbound(worker)))) {
-		struct handoff *item = next;
-		const unsigned started =
-			item->kind == HANDOFF_PLAIN ? plain_start(worker, &next) : 0;
-
-		count += MAX(started, 1U);
-		if (started)
-			continue;
-		next = item->next;
-		if (item->kind == HANDOFF_MESSAGE)
-			message_returned(container_of(item, struct message, handoff));
-		else
-			op_start(op_of(item));
+	if (item->kind == HANDOFF_MESSAGE) {
+		worker->taken = item->next;
+		message_returned(container_of(item, struct message, handoff));
+		return 1;
 	}
-	worker->taken = next;
-	return count;
+	if (likely(op_of(item)->shape == SHAPE_SLICE))
+		started = transfers_start(worker, most);
+	else if (op_of(item)->shape == SHAPE_FRAME)
+		started = outbox_start(worker, most);
+	if (likely(started))
+		return started;
+	worker->taken = item->next;
+	op_start(op_of(item));
+	return 1;
+}
+
+static ALWAYS_INLINE unsigned worker_take_inbound(struct haul_worker *worker, unsigned budget)
+{
+	unsigned left = budget;
+
+	while (left && (worker->taken || (worker->taken = worker_next_inbound(worker))))
+		left -= worker_take(worker, left);
+	return budget - left;
 }
 
 static inline unsigned worker_run_ops(struct haul_worker *worker)
@@ -95,7 +102,7 @@ static inline unsigned worker_run_ops(struct haul_worker *worker)
 }
 
 /* Posts all that can be posted, and then rings each lane's doorbell once. */
-static inline unsigned worker_post(struct haul_worker *worker)
+static ALWAYS_INLINE unsigned worker_post(struct haul_worker *worker)
 {
 	unsigned count = worker_run_ops(worker);
 
@@ -106,12 +113,12 @@ static inline unsigned worker_post(struct haul_worker *worker)
 	return count;
 }
 
-static unsigned worker_publish(struct haul_worker *worker)
+static inline void worker_publish(struct haul_worker *worker)
 {
-	const unsigned count = queues_publish(&worker->staged, worker_is_driven(worker));
-
-	worker->published += count;
-	return count;
+	for (struct queue_shared *queue; (queue = worker->staged); worker->published++) {
+		worker->staged = queue->next_staged;
+		queue_publish(queue, worker_is_driven(worker));
+	}
 }
 
 /* A lane's results and messages are published before any peer event that its end can lead to. */
@@ -128,47 +135,55 @@ static COLD unsigned worker_retire_lanes(struct haul_worker *worker)
 	return count;
 }
 
-unsigned worker_poll(struct haul_worker *worker, unsigned budget)
+static NOINLINE unsigned worker_read_mail(struct haul_worker *worker)
 {
-	struct transport *const *transports = worker->shared->transports;
 	unsigned work = 0;
 
-	worker->now = worker->submitted.first ? clock_recent(worker->now) : clock_now();
-	worker->published = 0;
-	if (unlikely(worker->armed)) {
+	if (worker->armed) {
 		worker->armed = false;
 		store_relaxed(&worker->state, WORKER_AWAKE);
 		work += (unsigned)poller_dispatch(&worker->poller, 0);
 	}
-	if (unlikely(mailbox_has_mail(&worker->mail.box))) {
+	if (mailbox_has_mail(&worker->mail.box)) {
 		mailbox_deliver(&worker->mail.box);
 		work++;
 	}
-	work += worker_take_inbound(worker, budget);
-	if (!list_empty(&worker->delayed_acks))
-		acks_send_due(worker, worker->now);
-	work += worker_post(worker);
+	return work;
+}
 
-	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
-		if (transports[i])
-			work += transports[i]->ops->poll(transports[i], worker->index);
-	/* Cancels and timers come after the poll, so that an op which has completed succeeds. */
-	if (unlikely(worker->has_cancels)) {
-		work += worker_run_ops(worker);
+/* This comes after the poll, so that an op which has completed succeeds. */
+static NOINLINE unsigned worker_give_up_ops(struct haul_worker *worker)
+{
+	unsigned work = worker_run_ops(worker);
+
+	if (worker->has_cancels) {
 		ops_take_cancels(worker);
 		work += worker_run_ops(worker);
 	}
-	if (unlikely(timers_next(&worker->timers) <= worker->now)) {
-		work += worker_run_ops(worker);
-		timers_expire(&worker->timers, worker->now);
-		work += worker_run_ops(worker);
-	}
-	if (unlikely(!list_empty(&worker->stopping)))
-		work += worker_retire_lanes(worker);
+	timers_expire(&worker->timers, worker->now);
+	work += worker_run_ops(worker);
+	return work + (list_empty(&worker->stopping) ? 0 : worker_retire_lanes(worker));
+}
+
+unsigned worker_poll(struct haul_worker *worker, unsigned budget)
+{
+	unsigned work = 0;
+
+	worker->now = worker->submitted.first ? clock_recent(worker->now) : clock_now();
+	worker->published = 0;
+	if (unlikely(worker->armed || mailbox_has_mail(&worker->mail.box)))
+		work += worker_read_mail(worker);
+	work += worker_take_inbound(worker, budget);
+	acks_send_due(worker, worker->now);
+	work += worker_post(worker);
+	for (struct transport *const *each = worker->transports; *each; each++)
+		work += (*each)->ops->poll(*each, worker->index);
+	if (unlikely(worker->has_cancels || timers_may_be_due(&worker->timers, worker->now) ||
+		     !list_empty(&worker->stopping)))
+		work += worker_give_up_ops(worker);
 	work += worker_post(worker);
 	work += worker_run_ops(worker);
-	if (!list_empty(&worker->staged))
-		worker_publish(worker);
+	worker_publish(worker);
 	return work + worker->published;
 }
 
@@ -178,7 +193,7 @@ static bool worker_has_work(struct haul_worker *worker)
 {
 	return worker->taken || worker->submitted.first || worker->woken.first ||
 	       !list_empty(&worker->scheduled) || !list_empty(&worker->unflushed) ||
-	       !list_empty(&worker->staged) || mailbox_has_mail(&worker->mail.box) ||
+	       worker->staged || mailbox_has_mail(&worker->mail.box) ||
 	       !mpsc_is_empty(&worker->inbound);
 }
 
@@ -191,14 +206,12 @@ static void worker_set_state(struct haul_worker *worker, enum worker_state state
 
 bool worker_arm(struct haul_worker *worker)
 {
-	struct transport *const *transports = worker->shared->transports;
-
 	acks_send_due(worker, NEVER);
 	if (worker_has_work(worker))
 		return false;
 	worker->armed = true;
-	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
-		if (transports[i] && !transports[i]->ops->arm(transports[i], worker->index))
+	for (struct transport *const *each = worker->transports; *each; each++)
+		if (!(*each)->ops->arm(*each, worker->index))
 			return false;
 	worker_set_state(worker, WORKER_ASLEEP);
 	return !worker_has_work(worker);
@@ -271,6 +284,15 @@ static void *worker_run(void *arg)
 	return NULL;
 }
 
+void worker_find_transports(struct haul_worker *worker)
+{
+	struct transport **next = worker->transports;
+
+	for (size_t i = HAUL_TRANSPORT_NONE + 1; i < TRANSPORTS; i++)
+		if (worker->shared->transports[i])
+			*next++ = worker->shared->transports[i];
+}
+
 int worker_start(struct haul_worker *worker, int cpu)
 {
 	char name[16];
@@ -304,16 +326,14 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 		free(worker);
 		return error;
 	}
-	struct list *const lists[] = {
-		&worker->queues,   &worker->cancelled,    &worker->scheduled,    &worker->unflushed,
-		&worker->staged,   &worker->delayed_acks, &worker->stopping,     &worker->all_peers,
-		&worker->messages, &worker->spare_grants, &worker->op_pool.spare
-	};
+	struct list *const lists[] = { &worker->queues,       &worker->cancelled,
+				       &worker->scheduled,    &worker->unflushed,
+				       &worker->delayed_acks, &worker->stopping,
+				       &worker->all_peers,    &worker->messages,
+				       &worker->spare_grants };
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
-	for (size_t i = 0; i < MESSAGE_POOLS; i++)
-		list_init(&worker->message_pools[i].spare);
 	mpsc_init(&worker->inbound);
 	handoff_list_init(&worker->submitted);
 	handoff_list_init(&worker->woken);

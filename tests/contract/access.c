@@ -364,6 +364,34 @@ TEST(a_mappable_exposure_starts_zeroed_and_dies_with_its_share, ANYWHERE)
 	failed(run(&initiator, OP(READ, .buf = buffer, .len = 8)), -ESTALE);
 }
 
+TEST(an_op_on_a_mappable_exposure_passes_one_that_waits_for_the_target, SHM | THREADS)
+{
+	struct haul_result result;
+	struct haul_ticket mappable;
+	struct haul_share *share;
+
+	target_open("reactor=yes");
+	ok(haul_expose_mappable(target.engine, "mappable", POOL, HAUL_WRITE, &share));
+	haul_share_ticket(share, &mappable);
+	node_open(&initiator, INITIATOR, SLOW_TIMERS);
+	buffer = allocate(&initiator, POOL);
+	ok(haul_connect(initiator.engine, target.address, &initiator.peer));
+	submit(&initiator, OP(LOOKUP, .name = "pool", .ticket_out = &initiator.ticket));
+	eventually(!haul_reap(target.queue, &result, 1, 0) &&
+		   haul_reap(initiator.queue, &result, 1, 0));
+	fill(buffer, 64, 1);
+	struct haul_op ops[] = { OP(WRITE, .buf = buffer, .len = 64),
+				 OP(WRITE, .ticket = &mappable, .buf = buffer, .len = 64) };
+
+	submit_batch(&initiator, ops, COUNT(ops));
+	check_int(TAG_OF(applied(next(&initiator))), ==, 1);
+	check(holds(haul_share_base(share), 64, 1) && is_all(pool, 64, 0));
+	eventually(!haul_reap(target.queue, &result, 1, 0) &&
+		   haul_reap(initiator.queue, &result, 1, 0));
+	check_int(TAG_OF(applied(result)), ==, 0);
+	check(holds(pool, 64, 1));
+}
+
 TEST(a_mappable_exposure_keeps_its_rights, ANYWHERE)
 {
 	pair_open("");

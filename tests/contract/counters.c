@@ -106,6 +106,34 @@ TEST(a_batch_shares_doorbells_and_completions, VERBS)
 	check_int(after.completions - before.completions, <=, BATCH * BATCHES / 16);
 }
 
+TEST(the_messages_of_a_batch_share_a_work_request, ANYWHERE)
+{
+	struct haul_op ops[32];
+
+	pair_open("");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	for (size_t i = 0; i < COUNT(ops); i++)
+		ops[i] = OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = 64);
+	const uint64_t before = counters(&initiator).wrs;
+	submit_batch(&initiator, ops, COUNT(ops));
+	collect_applied(&initiator, COUNT(ops));
+	check_int(counters(&initiator).wrs - before, <=, COUNT(ops) / 4);
+}
+
+TEST(a_long_message_is_counted_by_its_receiver, ANYWHERE)
+{
+	pair_open("");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	for (size_t size = 8 * KIB; size <= 128 * KIB; size *= 2) {
+		const uint64_t before = counters(&target).bytes;
+
+		submit(&initiator, OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = size));
+		ok(haul_release(next_of(&target, HAUL_GOT_MESSAGE).message));
+		applied(next(&initiator));
+		check_int(counters(&target).bytes - before, >=, size);
+	}
+}
+
 #define WATCHERS 2
 #define CHANGES 20
 

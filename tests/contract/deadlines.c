@@ -98,6 +98,26 @@ TEST(reconnecting_does_not_bypass_a_fence, LINKS)
 	overwrite_and_check(&initiator);
 }
 
+/* Soft-RoCE cannot destroy a queue pair while the network has one of its packets. */
+TEST(a_worker_runs_on_when_a_lane_is_given_up_with_its_first_packet_held, GUEST | LINKS)
+{
+	struct haul_ticket ticket;
+	haul_peer second;
+
+	open_link("bringup=direct");
+	link_hold();
+	ok(haul_connect(initiator.engine, target.address, &second));
+	submit(&initiator, OP(LOOKUP, .peer = second, .name = "pool", .ticket_out = &ticket));
+	eventually(!system("tc -s qdisc show dev b0 | grep -q 'backlog [1-9]'"));
+	ok(haul_peer_close(initiator.engine, second));
+	failed(next(&initiator), -ECANCELED);
+	for (unsigned i = 0; i < 10; i++)
+		not_applied(
+			run(&initiator, OP(SEND, .peer = absent_peer(), .timeout_ms = QUIET_MS)),
+			-ETIMEDOUT);
+	link_drain();
+}
+
 TEST(after_a_fence_no_abandoned_write_lands, LINKS)
 {
 	open_link("");

@@ -133,6 +133,50 @@ TEST(a_region_is_busy_while_shared_or_in_an_op, ANYWHERE)
 	ok(haul_deregister(region));
 }
 
+/* More regions than a queue keeps track of by itself, with two ops in each. */
+TEST(each_of_many_regions_is_busy_exactly_until_its_last_op_is_reaped, ANYWHERE)
+{
+	enum {
+		REGIONS = 12,
+		OPS = 2 * REGIONS
+	};
+	struct haul_region *regions[REGIONS];
+	struct haul_op ops[OPS];
+	unsigned reaped[REGIONS] = { 0 };
+	uint8_t *memory = map(REGIONS * 4 * KIB);
+
+	pair_open("");
+	for (size_t i = 0; i < REGIONS; i++) {
+		ok(haul_register(initiator.engine, memory + i * 4 * KIB, 4 * KIB, &regions[i]));
+		ops[i] = ops[REGIONS + i] = OP(WRITE, .buf = memory + i * 4 * KIB, .len = KIB);
+	}
+	submit_batch(&initiator, ops, OPS);
+	for (size_t i = 0; i < OPS; i++) {
+		const unsigned region = TAG_OF(applied(next(&initiator))) % REGIONS;
+
+		if (++reaped[region] == 2)
+			ok(haul_deregister(regions[region]));
+		else
+			refused(haul_deregister(regions[region]), -EBUSY);
+	}
+}
+
+TEST(a_region_over_an_exposure_in_use_is_busy_too, ANYWHERE)
+{
+	struct haul_region *region;
+	uint8_t *memory = map(MIB);
+
+	pair_open("");
+	expose(&initiator, "plain", memory, MIB, HAUL_READ);
+	submit(&initiator, OP(WRITE, .buf = memory, .len = 64));
+	ok(haul_register(initiator.engine, memory, MIB, &region));
+	submit(&initiator, OP(WRITE, .buf = memory, .len = 64));
+	refused(haul_deregister(region), -EBUSY);
+	applied(next(&initiator));
+	applied(next(&initiator));
+	ok(haul_deregister(region));
+}
+
 TEST(many_ranges_become_regions_in_one_call, ANYWHERE)
 {
 	enum {
@@ -301,6 +345,18 @@ TEST(an_op_after_an_unexpose_uses_the_new_pages_though_an_earlier_one_is_unreape
 	applied(next(&initiator));
 	applied(next(&initiator));
 	check(holds(pool, MIB, 1) && holds(pool + MIB, MIB, 2));
+}
+
+TEST(an_exposure_of_read_only_memory_is_a_source_that_needs_no_registration, ANYWHERE)
+{
+	uint8_t *memory = map(MIB);
+
+	pair_open("op_registration=no");
+	fill(memory, MIB, 1);
+	check(!mprotect(memory, MIB, PROT_READ));
+	expose(&initiator, "plain", memory, MIB, HAUL_READ);
+	applied(run(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = memory, .len = MIB)));
+	check(holds(pool, MIB, 1));
 }
 
 TEST(memory_that_was_read_only_when_exposed_may_become_a_destination, ANYWHERE)

@@ -242,9 +242,9 @@ TEST(a_slow_consumer_causes_no_rnr_stall, MODEL)
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	for (size_t i = 0; i < SENDS; i++)
 		ops[i] = OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = KIB);
-	const uint64_t sent = nic_counts(NULL).sends;
+	const uint64_t sent = counters(&initiator).bytes;
 	submit_batch(&initiator, ops, SENDS);
-	eventually(nic_counts(NULL).sends >= sent + 64);
+	eventually(counters(&initiator).bytes >= sent + 64 * KIB);
 	idle_for(QUIET_MS);
 	for (size_t i = 0; i < SENDS; i++)
 		ok(haul_release(next_of(&target, HAUL_GOT_MESSAGE).message));

@@ -1,6 +1,6 @@
 /*
  * Feeds frames to a real channel. The input is a script of steps, each a byte and a 16-bit number:
- * receive a frame of that length, submit an op that the frames can answer, or reap.
+ * receive a bundle of that length, submit an op that the frames can answer, or reap.
  */
 #include "rig.h"
 
@@ -18,35 +18,30 @@ enum step_kind {
 	STEP_KINDS
 };
 
-static void round_trip(const struct frame *frame, const uint8_t *bytes, uint32_t length)
+/* The frames that the reader accepts lie end to end within the bundle. */
+static void check_reader(const uint8_t *bytes, uint32_t length)
 {
-	const uint32_t rest = length - (uint32_t)(frame->tickets - bytes);
-	uint8_t first[FRAME_MAX];
-	uint8_t second[FRAME_HEADER];
-	struct frame again;
+	const uint8_t *from = bytes + FIRST_HEADER;
+	struct receipt receipt;
+	struct frame frame;
 
-	require(frame->payload + frame->length == bytes + length);
-	require(frame->payload - frame->tickets ==
-		frame->ticket_count * (int)sizeof(struct ticket));
-	frame_encode(first, frame);
-	memcpy(first + FRAME_HEADER, frame->tickets, rest);
-	require(frame_decode(&again, first, FRAME_HEADER + rest) && again.length == frame->length);
-	frame_encode(second, &again);
-	require(!memcmp(first, second, FRAME_HEADER));
+	for (bool sound = frame_read_first(&frame, &receipt, bytes, length); sound;
+	     sound = frame_read_next(&frame, bytes + length)) {
+		require(frame.tickets >= from && frame_end(&frame) <= bytes + length);
+		require(frame.payload - frame.tickets ==
+			frame.header.ticket_count * (int)sizeof(struct ticket));
+		from = frame_end(&frame) + FRAME_HEADER;
+	}
 }
 
 static void receive(const uint8_t *data, uint32_t length, bool next)
 {
 	uint8_t *bytes = malloc(MAX(length, 1U));
-	struct frame frame;
 
 	require(bytes);
-	if (frame_decode(&frame, memcpy(bytes, data, length), length)) {
-		round_trip(&frame, bytes, length);
-		frame.number = rig.lane->channel->in.received + 1;
-		if (next && frame.tickets == bytes + FRAME_HEADER)
-			frame_encode(bytes, &frame);
-	}
+	check_reader(memcpy(bytes, data, length), length);
+	if (next && length >= FIRST_HEADER)
+		put32(bytes + FRAME_HEADER, rig.lane->channel->in.received + 1);
 	rig.io.user->received(&rig.io, bytes, length);
 	free(bytes);
 	rig_poll();
@@ -89,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		data += STEP_HEADER;
 		if (step == RECEIVE || step == RECEIVE_NEXT) {
 			const uint32_t length =
-				MIN(MIN(number, (uint32_t)(end - data)), (uint32_t)FRAME_MAX);
+				MIN(MIN(number, (uint32_t)(end - data)), (uint32_t)BUNDLE_MAX);
 
 			receive(data, length, step == RECEIVE_NEXT);
 			data += length;

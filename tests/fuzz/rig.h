@@ -29,53 +29,51 @@ static struct {
 	_Atomic bool freed; /* the lane, by the control thread */
 	unsigned ops;       /* that have had no result */
 	uint8_t *buffer;
-	void (*on_post)(const struct work *work);
+	uint8_t bundle[BUNDLE_MAX];
+	void (*on_post)(const struct slice *slice);
 } rig;
 
 static int lane_attach(struct lane *io)
 {
-	(void)io;
-	return 0;
+	return ledger_init(&io->ledger, RIG_DEPTH);
 }
 
-static int lane_post(struct lane *io, const struct work *work)
+static void lane_flush(struct lane *io)
 {
-	(void)io;
-	require(range_fits(work->offset, work->slice.length, work->ticket->length));
-	for (uint32_t i = 0; i < work->count && work->slice.kind == SLICE_READ; i++)
-		memset(work->sges[i].buf, 0, work->sges[i].length);
-	if (rig.on_post)
-		rig.on_post(work);
-	return POSTED_AND_DONE;
+	struct ledger *ledger = &io->ledger;
+
+	if (!ledger_has_unposted(ledger))
+		return;
+	for (; ledger_has_unposted(ledger); ledger_complete_out_of_turn(ledger)) {
+		const struct slice *slice = ledger_at(ledger, ledger->posted);
+
+		require(slice->length &&
+			range_fits(slice->offset, slice->length, slice->ticket->length));
+		if (slice->kind == SLICE_READ)
+			memset(slice->buf, 0, slice->length);
+		if (rig.on_post)
+			rig.on_post(slice);
+	}
+	io->user->completed(io);
 }
 
-static unsigned lane_post_burst(struct lane *io, struct burst *burst)
+static struct room lane_open_bundle(struct lane *io, uint32_t least)
 {
-	for (const struct burst_slice *at = burst->slices; at < burst->slices + burst->count; at++)
-		lane_post(io, &(struct work){ .slice = burst_to_slice(burst->kind, at),
-					      .ticket = burst->ticket,
-					      .offset = at->offset,
-					      .count = 1,
-					      .sges = { { at->buf, at->length, 0 } } });
-	burst->done = true;
-	burst->spoiled = false;
-	return burst->count;
+	(void)io;
+	require(least <= BUNDLE_MAX);
+	return (struct room){ rig.bundle, BUNDLE_MAX };
 }
 
 /* Whatever it has been fed, the engine's own frames are well-formed. */
-static int lane_send(struct lane *io, const void *header, uint32_t header_length,
-		     const void *payload, uint32_t payload_length)
+static void lane_close_bundle(struct lane *io, uint32_t length)
 {
-	uint8_t bytes[FRAME_MAX];
+	struct receipt receipt;
 	struct frame frame;
 
 	(void)io;
-	require(header_length + payload_length <= FRAME_MAX);
-	memcpy(bytes, header, header_length);
-	if (payload_length)
-		memcpy(bytes + header_length, payload, payload_length);
-	require(frame_decode(&frame, bytes, header_length + payload_length));
-	return 0;
+	require(frame_read_first(&frame, &receipt, rig.bundle, length));
+	while (require(frame_makes_sense(&frame)), frame_end(&frame) != rig.bundle + length)
+		require(frame_read_next(&frame, rig.bundle + length));
 }
 
 static void lane_idle(struct lane *io)
@@ -85,7 +83,8 @@ static void lane_idle(struct lane *io)
 
 static bool lane_detach(struct lane *io)
 {
-	(void)io;
+	require(!ledger_count(&io->ledger));
+	ledger_fini(&io->ledger);
 	rig.lane = NULL;
 	return true;
 }
@@ -129,10 +128,9 @@ static void rig_poll(void)
 static void rig_begin(void)
 {
 	static const struct transport_ops ops = { .attach = lane_attach,
-						  .post = lane_post,
-						  .post_burst = lane_post_burst,
-						  .send = lane_send,
-						  .flush = lane_idle,
+						  .open_bundle = lane_open_bundle,
+						  .close_bundle = lane_close_bundle,
+						  .flush = lane_flush,
 						  .stop = lane_idle,
 						  .detach = lane_detach };
 
@@ -140,6 +138,7 @@ static void rig_begin(void)
 		rig_open();
 	rig.snapshot = (struct session_snapshot){ .state = HAUL_PEER_UP,
 						  .wire_id = PEER_TOKEN,
+						  .features = FEATURES_KNOWN,
 						  .remote = remote_engine_new(PEER_INSTANCE),
 						  .workers = 1,
 						  .credits = PEER_CREDITS,
@@ -148,10 +147,7 @@ static void rig_begin(void)
 							       .state = RAIL_DOWN } } };
 	require(rig.snapshot.remote && session_new(&rig.engine->shared, false, &rig.session) == 0);
 	session_publish(rig.session, &rig.snapshot);
-	rig.io = (struct lane){ .ops = &ops,
-				.max_slice = UINT32_MAX,
-				.max_sges = { 1, 1 },
-				.max_frames = FRAME_WINDOW };
+	rig.io = (struct lane){ .ops = &ops, .max_slice = UINT32_MAX, .max_frames = FRAME_WINDOW };
 	rig.lane = worker_lane_new(rig.session, &rig.snapshot, 0, 0, 0);
 	require(rig.lane);
 	rig.lane->opened = &rig.io;
@@ -206,8 +202,7 @@ static void rig_end(void)
 	text_format(rig.snapshot.reason, sizeof(rig.snapshot.reason), "the input has ended");
 	session_forget(rig.session);
 	session_publish(rig.session, &rig.snapshot);
-	while (rig_reap(0) || rig.ops || !rig.freed || !list_empty(&worker->all_peers) ||
-	       !list_empty(&worker->messages))
+	while (rig_reap(0) || rig.ops || !rig.freed || !list_empty(&worker->all_peers))
 		usleep(1); /* a yield can cost a time slice on a busy machine */
 	session_put(rig.session);
 	remote_engine_put(rig.snapshot.remote);

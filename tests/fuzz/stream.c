@@ -47,10 +47,10 @@ static struct {
 	struct stream stream;
 	struct rail_counters counters;
 	uint8_t *ranges[TARGETS]; /* NULL once revoked */
-	uint64_t ids[TARGETS];
+	struct ticket tickets[TARGETS];
 	uint8_t pipe[PIPE_SIZE];
 	size_t piped, room;
-	unsigned frames; /* sent and not yet received */
+	unsigned bundles; /* sent and not yet received */
 	bool injected;
 } run;
 
@@ -98,7 +98,7 @@ static ssize_t pipe_write(struct stream *stream, const struct iovec *parts, unsi
 
 static void check_slice(const struct slice *slice)
 {
-	const enum target target = (enum target)((uint64_t *)slice->op - run.ids);
+	const enum target target = (enum target)(slice->ticket - run.tickets);
 	const uint8_t *range = run.ranges[target];
 	const bool reads = slice->kind == SLICE_READ;
 	int expected = 0;
@@ -107,14 +107,14 @@ static void check_slice(const struct slice *slice)
 		expected = -ESTALE;
 	else if (reads != (target == READABLE))
 		expected = -EACCES;
-	else if (!range_fits(slice->position, slice->length, SHARE_SIZE))
+	else if (!range_fits(slice->offset, slice->length, SHARE_SIZE))
 		expected = -ERANGE;
 	require(slice->error == expected || (!range && slice->error == -ESTALE));
 	if (slice->error && range)
 		require(slice->flags & SLICE_UNTOUCHED);
 	if (!slice->error && (reads || range))
-		require(!memcmp(reads ? slice->buf : range + slice->position,
-				pattern + slice->position, slice->length));
+		require(!memcmp(reads ? slice->buf : range + slice->offset, pattern + slice->offset,
+				slice->length));
 }
 
 static void completed(struct lane *lane)
@@ -132,8 +132,8 @@ static void completed(struct lane *lane)
 static void received(struct lane *lane, const uint8_t *frame, uint32_t length)
 {
 	(void)lane;
-	require(!run.stream.inside && length > 0 && length <= FRAME_MAX);
-	require(run.injected || (run.frames-- && !memcmp(frame, pattern, length)));
+	require(!run.stream.inside && length > 0 && length <= BUNDLE_MAX);
+	require(run.injected || (run.bundles-- && !memcmp(frame, pattern, length)));
 }
 
 static void writable(struct lane *lane)
@@ -150,17 +150,31 @@ static void failed(struct lane *lane, int error, bool path, const char *why)
 static void post(struct wire *script)
 {
 	const uint16_t choice = next(script);
-	uint64_t *id = &run.ids[choice / 2 % TARGETS];
-	const struct ticket ticket = { .share = *id };
-	struct work work = { .ticket = &ticket, .offset = next(script) % SHARE_SIZE };
-	const uint32_t length = next_length(script);
+	struct ledger *ledger = &run.stream.lane.ledger;
+	struct slice slice = { .ticket = &run.tickets[choice / 2 % TARGETS],
+			       .offset = next(script) % SHARE_SIZE,
+			       .kind = choice % 2 ? SLICE_WRITE : SLICE_READ };
 
-	work.slice = (struct slice){ id, work.offset, calloc(MAX(length, 1), 1), length,
-				     .kind = choice % 2 ? SLICE_WRITE : SLICE_READ };
-	if (work.slice.kind == SLICE_WRITE)
-		memcpy(work.slice.buf, pattern + work.offset, length);
-	if (stream_post(&run.stream.lane, &work))
-		free(work.slice.buf);
+	slice.length = next_length(script);
+	if (!ledger_room(ledger))
+		return;
+	slice.buf = calloc(MAX(slice.length, 1), 1);
+	if (slice.kind == SLICE_WRITE)
+		memcpy(slice.buf, pattern + slice.offset, slice.length);
+	ledger_push(ledger, &slice);
+}
+
+static void send_bundle(uint32_t length)
+{
+	const struct room room = stream_open_bundle(&run.stream.lane, length);
+
+	if (!room.bytes)
+		return;
+	require(room.size >= length && room.size <= BUNDLE_MAX);
+	memset(room.bytes, 0, room.size);
+	memcpy(room.bytes, pattern, length);
+	stream_close_bundle(&run.stream.lane, length);
+	run.bundles++;
 }
 
 /* As a socket would: first straight to where the bytes belong, if that is known. */
@@ -208,7 +222,7 @@ static void inject_requests(struct wire *script)
 
 	wire_bytes(script, header, sizeof(header));
 	header[0] = header[0] % 2 ? PACKET_WRITE : PACKET_READ;
-	put64(header + PACKET_SHARE_AT, run.ids[header[PACKET_SHARE_AT] % TARGETS]);
+	put64(header + PACKET_SHARE_AT, run.tickets[header[PACKET_SHARE_AT] % TARGETS].share);
 	run.injected = true;
 	for (unsigned times = (uint8_t)next(script); times; times--)
 		feed(header, sizeof(header));
@@ -233,8 +247,7 @@ static void step(struct wire *script, bool hostile)
 		post(script);
 		break;
 	case STEP_SEND:
-		run.frames += !stream_send(&run.stream.lane, pattern, 1, pattern + 1,
-					   next_length(script) % FRAME_MAX);
+		send_bundle(1 + next_length(script) % BUNDLE_MAX);
 		break;
 	case STEP_FLUSH:
 		flush(next_length(script));
@@ -263,12 +276,12 @@ static void open_target(enum target target)
 	require(!share_open(shares[target], range, SHARE_SIZE, rights[target],
 			    target == ANOTHERS ? SESSION + 1 : SESSION));
 	run.ranges[target] = range;
-	run.ids[target] = shares[target]->id;
+	run.tickets[target].share = shares[target]->id;
 }
 
 static void begin(void)
 {
-	static const struct pipe_ops pipe = { 3 * FRAME_MAX, 512, pipe_room, pipe_write };
+	static const struct pipe_ops pipe = { 4 * BUNDLE_MAX, 512, pipe_room, pipe_write, NULL };
 	static const struct lane_user user = { completed, received, writable, failed };
 	const struct lane_spec spec = { .session = SESSION };
 	struct endpoint endpoint;
@@ -291,7 +304,7 @@ static void finish(void)
 		require(run.piped);
 		deliver(PIPE_SIZE);
 	}
-	require(run.injected || (!ledger_count(ledger) && !run.frames));
+	require(run.injected || (!ledger_count(ledger) && !run.bundles));
 	for (; ledger_count(ledger); ledger->head++)
 		free(ledger_at(ledger, ledger->head)->buf);
 	for (enum target target = 0; target < TARGETS; target++)

@@ -12,12 +12,13 @@ struct script {
 	uint8_t kind;
 };
 
-static void on_post(const struct work *work)
+static void on_post(const struct slice *slice)
 {
-	require(work->slice.kind == SLICE_READ || work->slice.kind == SLICE_WRITE);
-	require(work->ticket->version == TICKET_VERSION && work->ticket->instance == PEER_INSTANCE);
-	require(work->ticket->rights & (work->slice.kind == SLICE_READ ? HAUL_READ : HAUL_WRITE));
-	require(!work->ticket->holder || work->ticket->holder == PEER_TOKEN);
+	require(slice->kind == SLICE_READ || slice->kind == SLICE_WRITE);
+	require(slice->ticket->version == TICKET_VERSION &&
+		slice->ticket->instance == PEER_INSTANCE);
+	require(slice->ticket->rights & (slice->kind == SLICE_READ ? HAUL_READ : HAUL_WRITE));
+	require(!slice->ticket->holder || slice->ticket->holder == PEER_TOKEN);
 }
 
 static void round_trip(const struct haul_ticket *bytes)

@@ -62,45 +62,41 @@ static int fake_attach(struct lane *io)
 	return ledger_init(&io->ledger, LEDGER_DEPTH);
 }
 
-static int fake_post(struct lane *io, const struct work *work)
+static struct room fake_open_bundle(struct lane *io, uint32_t least)
 {
-	require(fake_of(io)->stopped == NEVER);
-	ledger_push(&io->ledger, &work->slice);
-	fake_of(io)->slices++;
-	return 0;
+	require(fake_of(io)->stopped == NEVER && least <= BUNDLE_MAX);
+	return (struct room){ fake_of(io)->bytes, BUNDLE_MAX };
 }
 
-static unsigned fake_post_burst(struct lane *io, struct burst *burst)
-{
-	for (uint32_t i = 0; i < burst->count; i++)
-		fake_post(io, &(struct work){
-				      .slice = burst_to_slice(burst->kind, &burst->slices[i]) });
-	return burst->count;
-}
-
-static int fake_take_frame(struct lane *io, const void *header, uint32_t header_length,
-			   const void *payload, uint32_t payload_length)
+static void fake_close_bundle(struct lane *io, uint32_t length)
 {
 	struct fake_lane *lane = fake_of(io);
+	struct receipt receipt;
 	struct frame frame;
 
-	require(lane->stopped == NEVER);
-	memcpy(lane->bytes, header, header_length);
-	if (payload_length)
-		memcpy(lane->bytes + header_length, payload, payload_length);
-	require(frame_decode(&frame, lane->bytes, header_length + payload_length));
-	lane->credits_freed = frame.freed[0];
-	if (frame.type != FRAME_ACK) {
-		lane->frame = frame;
-		lane->frames++;
-		fake.received = frame.number;
+	require(frame_read_first(&frame, &receipt, lane->bytes, length));
+	lane->credits_freed = receipt.freed[0];
+	for (;;) {
+		require(frame_makes_sense(&frame));
+		lane->parts += frame.header.type == FRAME_PART;
+		if (frame.header.type != FRAME_ACK && frame.header.type != FRAME_PART) {
+			lane->frame = frame;
+			lane->frames++;
+			fake.received = lane->number = receipt.number++;
+		}
+		if (frame_end(&frame) == lane->bytes + length)
+			return;
+		require(frame_read_next(&frame, lane->bytes + length));
 	}
-	return 0;
 }
 
 static void fake_flush(struct lane *io)
 {
-	require(fake_of(io)->stopped == NEVER);
+	struct fake_lane *lane = fake_of(io);
+
+	require(lane->stopped == NEVER);
+	for (; ledger_has_unposted(&io->ledger) && !lane->is_full; io->ledger.posted++)
+		lane->slices++;
 }
 
 static void fake_stop(struct lane *io)
@@ -134,9 +130,8 @@ static void fake_lane_news(struct mail *mail, uint32_t news)
 struct fake_lane *fake_lane_open(void)
 {
 	static const struct transport_ops ops = { .attach = fake_attach,
-						  .post = fake_post,
-						  .post_burst = fake_post_burst,
-						  .send = fake_take_frame,
+						  .open_bundle = fake_open_bundle,
+						  .close_bundle = fake_close_bundle,
 						  .flush = fake_flush,
 						  .stop = fake_stop,
 						  .drained = fake_drained,
@@ -146,12 +141,11 @@ struct fake_lane *fake_lane_open(void)
 	require(half && lane_count < LANES);
 	struct fake_lane *lane = &lanes[lane_count++];
 
-	*lane = (struct fake_lane){ .io = { .ops = &ops,
-					    .max_slice = UINT32_MAX,
-					    .max_sges = { 1, 1 },
-					    .max_frames = FRAME_WINDOW },
-				    .stopped = NEVER,
-				    .detached = NEVER };
+	*lane = (struct fake_lane){
+		.io = { .ops = &ops, .max_slice = UINT32_MAX, .max_frames = FRAME_WINDOW },
+		.stopped = NEVER,
+		.detached = NEVER
+	};
 	half->opened = &lane->io;
 	worker_lane_tell(half, NEWS_OFFERED | NEWS_OPENED | NEWS_GO);
 	settle();
@@ -172,22 +166,27 @@ void fake_break(struct fake_lane *lane)
 	settle();
 }
 
-void fake_send(struct fake_lane *lane, struct frame frame, const void *body, uint32_t length)
+void fake_send(struct fake_lane *lane, struct frame_header header, const void *body,
+	       uint32_t length)
 {
-	uint8_t bytes[FRAME_MAX];
+	const bool numbered = header.type != FRAME_ACK && header.type != FRAME_PART;
+	struct receipt receipt = { .number = fake.sent += numbered, .ack = fake.received };
+	uint8_t bytes[BUNDLE_MAX];
 
-	frame.number = frame.type == FRAME_ACK ? 0 : ++fake.sent;
-	frame.ack = fake.received;
-	frame_encode(bytes, &frame);
+	header.size = FIRST_HEADER;
+	frame_header_swap(&header);
+	receipt_swap(&receipt);
+	memcpy(bytes, &header, sizeof(header));
+	memcpy(bytes + sizeof(header), &receipt, sizeof(receipt));
 	if (length)
-		memcpy(bytes + FRAME_HEADER, body, length);
-	lane->io.user->received(&lane->io, bytes, FRAME_HEADER + length);
+		memcpy(bytes + FIRST_HEADER, body, length);
+	lane->io.user->received(&lane->io, bytes, FIRST_HEADER + length);
 	settle();
 }
 
 void fake_acknowledge(struct fake_lane *lane)
 {
-	fake_send(lane, (struct frame){ .type = FRAME_ACK, .class = CLASS_NONE }, NULL, 0);
+	fake_send(lane, (struct frame_header){ .type = FRAME_ACK, .class = CLASS_NONE }, NULL, 0);
 }
 
 /* ---- The session ---- */
@@ -215,6 +214,7 @@ void fake_open(const char *options)
 	/* The rail is down, so that the worker asks for no lane itself. */
 	fake.snapshot = (struct session_snapshot){ .state = HAUL_PEER_UP,
 						   .wire_id = 1,
+						   .features = FEATURES_KNOWN,
 						   .remote = remote_engine_new(PEER_INSTANCE),
 						   .workers = 1,
 						   .credits = FAKE_CREDITS,
@@ -233,8 +233,11 @@ void fake_close(void)
 	session_forget(fake.session);
 	session_publish(fake.session, &fake.snapshot);
 	run_for(SECOND);
+	for (struct haul_result result; has_result(&result);)
+		if (result.message)
+			succeeds(haul_release(result.message));
 	require(!fake_worker()->op_count && !fake_worker()->lane_count);
-	require(!fake_worker()->grant_count && list_empty(&fake_worker()->messages));
+	require(!fake_worker()->grant_count && list_empty(&fake_worker()->all_peers));
 	simulated = 0;
 	session_put(fake.session);
 	remote_engine_put(fake.snapshot.remote);

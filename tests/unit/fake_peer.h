@@ -14,13 +14,16 @@
 struct fake_lane {
 	struct lane io;
 	bool never_drains;          /* as a NIC whose flushes do not come */
+	bool is_full;               /* it posts no slice */
 	bool refuses_detach;        /* as a device that will not destroy a QP */
 	uint64_t stopped, detached; /* when, or NEVER */
 	unsigned slices;            /* how many were posted */
-	unsigned frames;            /* how many were sent, apart from bare acknowledgements */
-	struct frame frame;         /* the last of those */
+	unsigned parts;             /* how many parts of pushed payloads were sent */
+	unsigned frames;            /* how many numbered frames were sent */
+	struct frame frame;         /* the last of those, */
+	uint32_t number;            /* and its number */
 	uint32_t credits_freed;     /* in class 0, by the last frame of any type */
-	uint8_t bytes[FRAME_MAX];
+	uint8_t bytes[BUNDLE_MAX];
 };
 
 extern struct fake_peer {
@@ -70,5 +73,6 @@ void fake_complete(struct fake_lane *lane, unsigned slices);
 void fake_break(struct fake_lane *lane);
 
 /* Numbers and sends a frame, which acknowledges all that the peer has received. */
-void fake_send(struct fake_lane *lane, struct frame frame, const void *body, uint32_t length);
+void fake_send(struct fake_lane *lane, struct frame_header header, const void *body,
+	       uint32_t length);
 void fake_acknowledge(struct fake_lane *lane);

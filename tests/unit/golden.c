@@ -1,5 +1,5 @@
 /*
- * The bytes that version 1 puts on the wire, written out field by field. Peers of other builds
+ * The bytes that haul puts on the wire, written out field by field. Peers of other builds
  * depend on them, so a failure here calls for a new version or feature bit, not for new bytes.
  */
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "control/record.h"
 #include "unit.h"
-#include "worker/message/frame.h"
+#include "worker/message/bundle.h"
 
 #define MAGIC "6861756c "
 #define SIXTEEN "000102030405060708090a0b0c0d0e0f"
@@ -218,50 +218,132 @@ START_TEST(proofs_are_of_a_label_and_both_hellos)
 }
 END_TEST
 
-#define NUMBERS .number = 7, .ack = 8, .seen = 9, .freed = { 1, 2, 3, 4, 5, 6 }
 #define NUMBERS_HEX                                                                                \
 	" 07000000 08000000 09000000 01000000 02000000 03000000 04000000 05000000 06000000"
 #define NONE_HEX " 0000000000000000 "
 
+#define SUBJECT(method, timeout_ms) ((uint64_t)(timeout_ms) << 32 | (method))
+
 static const struct {
-	struct frame frame;
+	struct frame_header header;
 	const char *hex;
 } frames[] = {
-	{ { .type = FRAME_ACK, .class = CLASS_NONE, .ack_error = 9, NUMBERS },
+	{ { .type = FRAME_ACK, .class = CLASS_NONE, .ack_error = 9 },
 	  "00 00 06 00 3c00 09 00" NONE_HEX NONE_HEX NUMBERS_HEX },
-	{ { .type = FRAME_VOID, .class = 1, NUMBERS },
+	{ { .type = FRAME_VOID, .class = 1 },
 	  "01 00 01 00 3c00 00 00" NONE_HEX NONE_HEX NUMBERS_HEX },
-	{ { .type = FRAME_SEND, .class = 2, .method = 5, .timeout_ms = HAUL_FOREVER, NUMBERS },
+	{ { .type = FRAME_SEND, .class = 2, .subject = SUBJECT(5, HAUL_FOREVER) },
 	  "02 00 02 00 3c00 00 00" NONE_HEX "05000000 ffffffff" NUMBERS_HEX },
 	{ { .type = FRAME_CALL,
-	    .rendezvous = true,
+	    .flags = FRAME_LONG,
 	    .class = 3,
 	    .ticket_count = 2,
 	    .call = ID,
-	    .method = 5,
-	    .timeout_ms = 1000,
-	    NUMBERS },
+	    .subject = SUBJECT(5, 1000) },
 	  "03 01 03 02 3c00 00 00" ID_HEX "05000000 e8030000" NUMBERS_HEX },
-	{ { .type = FRAME_NOTICE, .class = CLASS_NOTICE, .method = 0xabcd, NUMBERS },
+	{ { .type = FRAME_NOTICE, .class = CLASS_NOTICE, .subject = 0xabcd },
 	  "04 00 04 00 3c00 00 00" NONE_HEX "cdab0000 00000000" NUMBERS_HEX },
-	{ { .type = FRAME_SERVICE, .class = CLASS_SERVICE, .call = ID, .method = 1, NUMBERS },
+	{ { .type = FRAME_SERVICE, .class = CLASS_SERVICE, .call = ID, .subject = 1 },
 	  "05 00 05 00 3c00 00 00" ID_HEX "01000000 00000000" NUMBERS_HEX },
-	{ { .type = FRAME_REPLY, .class = CLASS_NONE, .error = 10, .answers = ID, NUMBERS },
+	{ { .type = FRAME_REPLY, .class = CLASS_NONE, .error = 10, .subject = ID },
 	  "06 00 06 00 3c00 00 0a" NONE_HEX ID_HEX NUMBERS_HEX },
+	{ { .type = FRAME_PART, .class = CLASS_NONE, .call = ID, .subject = SUBJECT(4096, 8192) },
+	  "07 00 06 00 3c00 00 00" ID_HEX "00100000 00200000" NUMBERS_HEX },
 };
+
+static struct bytes written; /* every bundle, one after the other */
+
+static struct room golden_open_bundle(struct lane *lane, uint32_t least)
+{
+	(void)lane;
+	return (struct room){ written.at + written.length, MAX(least, 1024) };
+}
+
+static void golden_close_bundle(struct lane *lane, uint32_t length)
+{
+	(void)lane;
+	written.length += length;
+}
+
+/* Begins a bundle on a channel whose receipt is NUMBERS_HEX. */
+static struct bundle golden_bundle(uint64_t features, uint8_t ack_error)
+{
+	static const struct transport_ops ops = { .open_bundle = golden_open_bundle,
+						  .close_bundle = golden_close_bundle };
+	static struct haul_worker worker;
+	static struct rail_counters counters;
+	static struct lane io = { .ops = &ops, .counters = &counters };
+	static struct worker_lane lane = { .io = &io,
+					   .state = WORKER_LANE_LIVE,
+					   .worker = &worker };
+	static struct channel channel;
+
+	channel = (struct channel){ .message_lane = &lane,
+				    .features = features,
+				    .out = { .acked = 9, .posted = 6 },
+				    .in = { .ack = 8, .freed = { 1, 2, 3, 4, 5, 6 } } };
+	channel.in.verdicts[8] = ack_error;
+	list_init(&worker.unflushed);
+	list_init(&lane.unflushed);
+	list_init(&channel.in.delayed_ack);
+	written = (struct bytes){ 0 };
+	return (struct bundle){ .channel = &channel };
+}
 
 START_TEST(frames_keep_their_bytes)
 {
-	const uint32_t tickets = frames[_i].frame.ticket_count * (uint32_t)sizeof(struct ticket);
-	struct bytes bytes = { 0 };
-	struct frame decoded;
+	struct frame_header header = frames[_i].header;
+	const uint32_t tickets = header.ticket_count * (uint32_t)sizeof(struct ticket);
+	struct bundle bundle = golden_bundle(FEATURES_KNOWN, header.ack_error);
+	struct receipt receipt;
+	struct frame frame;
 
-	frame_encode(bytes.at, &frames[_i].frame);
-	require_bytes(bytes.at, FRAME_HEADER, frames[_i].hex);
-	require(frame_decode(&decoded, bytes.at, FRAME_HEADER + tickets));
-	require(decoded.payload == bytes.at + FRAME_HEADER + tickets && !decoded.length);
-	frame_encode(bytes.at, &decoded);
-	require_bytes(bytes.at, FRAME_HEADER, frames[_i].hex);
+	header.ack_error = 0;
+	require(bundle_add(&bundle, &header, tickets) == written.at + FIRST_HEADER);
+	bundle_close(&bundle);
+	require_bytes(written.at, written.length - tickets, frames[_i].hex);
+	require(frame_read_first(&frame, &receipt, written.at, (uint32_t)written.length));
+	require(frame.payload == written.at + written.length && !frame.length &&
+		frame_makes_sense(&frame));
+	frame.header.size = 0;
+	require(!memcmp(&frame.header, &frames[_i].header, sizeof(header)));
+	require(!memcmp(&receipt, &(struct receipt){ 7, 8, 9, { 1, 2, 3, 4, 5, 6 } },
+			sizeof(receipt)));
+}
+END_TEST
+
+static void write_two_sends(uint64_t features)
+{
+	struct bundle bundle = golden_bundle(features, 0);
+
+	memcpy(bundle_add(&bundle, &(struct frame_header){ .type = FRAME_SEND, .subject = 5 }, 1),
+	       "a", 1);
+	memcpy(bundle_add(&bundle, &(struct frame_header){ .type = FRAME_SEND, .subject = 6 }, 2),
+	       "bc", 2);
+	bundle_close(&bundle);
+}
+
+START_TEST(a_bundle_of_two_frames_keeps_its_bytes)
+{
+	struct receipt receipt;
+	struct frame frame;
+
+	write_two_sends(FEATURE_BUNDLES);
+	require_bytes(written.at, written.length,
+		      "02 02 00 00 3d00 00 00" NONE_HEX "05000000 00000000" NUMBERS_HEX " 61"
+		      "02 00 00 00 1a00 00 00" NONE_HEX "06000000 00000000 6263");
+	require(frame_read_first(&frame, &receipt, written.at, (uint32_t)written.length));
+	require(frame.length == 1 && frame_read_next(&frame, written.at + written.length));
+	require(frame.length == 2 && !memcmp(frame.payload, "bc", 2));
+}
+END_TEST
+
+START_TEST(a_peer_without_bundles_gets_each_frame_alone)
+{
+	write_two_sends(0);
+	require_bytes(written.at, written.length,
+		      "02 00 00 00 3c00 00 00" NONE_HEX "05000000 00000000" NUMBERS_HEX " 61"
+		      "02 00 00 00 3c00 00 00" NONE_HEX "06000000 00000000" NUMBERS_HEX " 6263");
 }
 END_TEST
 
@@ -301,5 +383,7 @@ void golden_tests(TCase *tests)
 	tcase_add_test(tests, a_proof_keeps_its_bytes);
 	tcase_add_test(tests, proofs_are_of_a_label_and_both_hellos);
 	tcase_add_loop_test(tests, frames_keep_their_bytes, 0, COUNT_OF(frames));
+	tcase_add_test(tests, a_bundle_of_two_frames_keeps_its_bytes);
+	tcase_add_test(tests, a_peer_without_bundles_gets_each_frame_alone);
 	tcase_add_test(tests, a_ticket_keeps_its_bytes);
 }

@@ -125,7 +125,7 @@ START_TEST(an_unacknowledged_frame_goes_again_with_the_same_number)
 
 	fake_break(first);
 	require(first->frames == 1 && second->frames == 1);
-	require(second->frame.number == first->frame.number && fake_gate_is_open());
+	require(second->number == first->number && fake_gate_is_open());
 	fake_acknowledge(second);
 	succeeds(result_after(0).status);
 	fake_close();

@@ -4,22 +4,20 @@
 static void peer_sends_short(struct fake_lane *lane, enum frame_type type)
 {
 	fake_send(lane,
-		  (struct frame){ .type = type,
-				  .method = FAKE_METHOD,
-				  .call = type == FRAME_CALL,
-				  .timeout_ms = HAUL_FOREVER },
+		  (struct frame_header){ .type = type,
+					 .call = type == FRAME_CALL,
+					 .subject = frame_subject(FAKE_METHOD, HAUL_FOREVER) },
 		  "short", sizeof("short"));
 }
 
 static void peer_sends_long(struct fake_lane *lane, uint32_t timeout_ms)
 {
 	fake_send(lane,
-		  (struct frame){ .type = FRAME_SEND,
-				  .method = FAKE_METHOD,
-				  .rendezvous = true,
-				  .ticket_count = 1,
-				  .call = fake.sent + 1,
-				  .timeout_ms = timeout_ms },
+		  (struct frame_header){ .type = FRAME_SEND,
+					 .flags = FRAME_LONG,
+					 .ticket_count = 1,
+					 .call = fake.sent + 1,
+					 .subject = frame_subject(FAKE_METHOD, timeout_ms) },
 		  &fake.ticket, sizeof(fake.ticket));
 }
 
@@ -57,8 +55,8 @@ START_TEST(the_engine_answers_a_call_that_is_released_without_a_reply)
 	peer_sends_short(lane, FRAME_CALL);
 	succeeds(haul_release(take_message(sizeof("short"))));
 	run_for(0);
-	require(lane->frames == 1 && lane->frame.type == FRAME_REPLY);
-	require(wire_to_error(lane->frame.error) == -ENOMSG && lane->credits_freed == 1);
+	require(lane->frames == 1 && lane->frame.header.type == FRAME_REPLY);
+	require(wire_to_error(lane->frame.header.error) == -ENOMSG && lane->credits_freed == 1);
 	fake_close();
 }
 END_TEST
@@ -115,6 +113,84 @@ START_TEST(a_long_message_that_cannot_be_fetched_lets_the_next_one_through)
 }
 END_TEST
 
+/* Pushes one half of the payload of the peer's next frame. */
+static void peer_pushes(struct fake_lane *lane, uint32_t offset, uint8_t fill)
+{
+	uint8_t half[FAKE_BUFFER / 2];
+
+	memset(half, fill, sizeof(half));
+	fake_send(lane,
+		  (struct frame_header){ .type = FRAME_PART,
+					 .class = CLASS_NONE,
+					 .call = fake.sent + 1,
+					 .subject = (uint64_t)FAKE_BUFFER << 32 | offset },
+		  half, sizeof(half));
+}
+
+START_TEST(a_long_message_that_was_pushed_needs_no_fetch)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	peer_pushes(lane, 0, 1);
+	peer_pushes(lane, FAKE_BUFFER / 2, 2);
+	peer_sends_long(lane, HAUL_FOREVER);
+	struct haul_message *message = take_message(FAKE_BUFFER);
+	const uint8_t *data = message->data;
+
+	require(!lane->slices && data[0] == 1 && data[FAKE_BUFFER - 1] == 2);
+	require(lane->frames == 1 && !lane->frame.header.error);
+	succeeds(haul_release(message));
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_long_message_is_fetched_unless_all_of_its_own_parts_came)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	peer_pushes(lane, 0, 1);
+	if (_i)
+		peer_sends_short(lane, FRAME_SEND); /* so the first half was another frame's */
+	peer_pushes(lane, FAKE_BUFFER / 2 - !_i, 2);
+	peer_sends_long(lane, HAUL_FOREVER);
+	require(lane->slices == 1);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_pushed_reply_ends_its_call_before_the_answer_goes)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	submit((struct haul_op){ .kind = HAUL_OP_CALL,
+				 .len = FAKE_BUFFER,
+				 .reply_buf = fake.buffer,
+				 .reply_len = FAKE_BUFFER });
+	require(lane->parts == 2 && lane->frames == 1);
+	peer_pushes(lane, 0, 1);
+	peer_pushes(lane, FAKE_BUFFER / 2, 2);
+	fake_send(lane,
+		  (struct frame_header){ .type = FRAME_REPLY,
+					 .flags = FRAME_LONG,
+					 .class = CLASS_NONE,
+					 .ticket_count = 1,
+					 .call = 1,
+					 .subject = lane->frame.header.call },
+		  &fake.ticket, sizeof(fake.ticket));
+	require(result_after(0).value == FAKE_BUFFER && fake.buffer[FAKE_BUFFER - 1] == 2);
+	require(!lane->slices && lane->frames == 1);
+	if (_i) { /* or else it must go as the session closes */
+		run_for(ACK_DELAY);
+		require(lane->frames == 2);
+	}
+	fake_close();
+	require(lane->frames == 2 && lane->frame.header.subject == 1);
+}
+END_TEST
+
 void message_states_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_message_keeps_its_credit_until_it_is_released);
@@ -122,4 +198,8 @@ void message_states_tests(TCase *tests)
 	tcase_add_test(tests, a_short_message_waits_behind_a_long_one);
 	tcase_add_test(tests, a_long_message_waits_for_the_memory_of_the_one_before);
 	tcase_add_test(tests, a_long_message_that_cannot_be_fetched_lets_the_next_one_through);
+	tcase_add_test(tests, a_long_message_that_was_pushed_needs_no_fetch);
+	tcase_add_loop_test(tests, a_long_message_is_fetched_unless_all_of_its_own_parts_came, 0,
+			    2);
+	tcase_add_loop_test(tests, a_pushed_reply_ends_its_call_before_the_answer_goes, 0, 2);
 }

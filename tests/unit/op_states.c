@@ -161,8 +161,9 @@ START_TEST(an_atomic_that_is_answered_within_the_stop_time_succeeds)
 	run_for(TIMEOUT + STOP_TIME - 1);
 	put64(old, 7);
 	fake_send(lane,
-		  (struct frame){
-			  .type = FRAME_REPLY, .class = CLASS_NONE, .answers = lane->frame.call },
+		  (struct frame_header){ .type = FRAME_REPLY,
+					 .class = CLASS_NONE,
+					 .subject = lane->frame.header.call },
 		  old, sizeof(old));
 	const struct haul_result result = result_after(0);
 
@@ -184,7 +185,8 @@ START_TEST(a_call_that_times_out_waits_for_a_copy_from_its_loan)
 
 	submit((struct haul_op){
 		.kind = HAUL_OP_CALL, .loans = &loan, .count = 1, .timeout_ms = TIMEOUT_MS });
-	require(lane->frame.ticket_count == 1 && ticket_decode(&ticket, lane->frame.tickets));
+	require(lane->frame.header.ticket_count == 1 &&
+		ticket_decode(&ticket, lane->frame.tickets));
 	succeeds(share_enter(memory, ticket.share, ticket.holder, HAUL_READ, 0, 64, &share));
 	run_for(TIMEOUT);
 	require(share_enter(memory, ticket.share, ticket.holder, HAUL_READ, 0, 64, &again) ==
@@ -193,6 +195,74 @@ START_TEST(a_call_that_times_out_waits_for_a_copy_from_its_loan)
 	share_leave(share);
 	run_for(MILLISECOND);
 	check_result(result_after(0), -ETIMEDOUT, HAUL_UNKNOWN);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_write_that_its_lane_has_not_posted_times_out_at_once_and_costs_no_lane)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	lane->is_full = true;
+	submit((struct haul_op){ .kind = HAUL_OP_WRITE, .len = 1, .timeout_ms = TIMEOUT_MS });
+	submit((struct haul_op){ .kind = HAUL_OP_WRITE, .len = 2 });
+	check_result(result_after(TIMEOUT), -ETIMEDOUT, HAUL_NOT_APPLIED);
+	lane->is_full = false;
+	lane->io.user->writable(&lane->io);
+	run_for(0);
+	require(lane->slices == 1 && ledger_at(&lane->io.ledger, 0)->length == 2);
+	fake_complete(lane, 1);
+	check_result(result_after(0), 0, HAUL_APPLIED);
+	require(lane->stopped == NEVER);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_lane_that_posts_nothing_has_stalled_even_if_its_ops_have_given_up)
+{
+	fake_open("lane_timeout=1s");
+	struct fake_lane *lane = fake_lane_open();
+	const uint64_t start = fake_now();
+
+	lane->is_full = true;
+	submit((struct haul_op){ .kind = HAUL_OP_WRITE, .len = 1, .timeout_ms = TIMEOUT_MS });
+	check_result(result_after(TIMEOUT), -ETIMEDOUT, HAUL_NOT_APPLIED);
+	if (_i) /* it has room after all */
+		lane->io.user->writable(&lane->io);
+	run_for(2 * SECOND);
+	require(lane->stopped == (_i ? NEVER : start + SECOND));
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_write_that_may_land_only_once_is_not_posted_again_from_a_lost_slice)
+{
+	fake_open("slice_size=4K");
+	struct fake_lane *first = fake_lane_open();
+	struct fake_lane *second = fake_lane_open();
+
+	first->is_full = true;
+	submit((struct haul_op){ .kind = HAUL_OP_WRITE, .flags = HAUL_ONCE, .len = FAKE_BUFFER });
+	fake_complete(second, 1);
+	fake_break(first);
+	check_result(result_after(0), -ECONNRESET, HAUL_UNKNOWN);
+	require(second->slices == 1);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_write_that_a_lost_lane_never_posted_needs_no_fence_and_is_no_replay)
+{
+	fake_open("");
+	struct fake_lane *first = fake_lane_open();
+
+	first->is_full = true;
+	submit((struct haul_op){ .kind = HAUL_OP_WRITE, .flags = HAUL_ONCE, .len = 1 });
+	fake_break(first);
+	require(fake_gate_is_open());
+	fake_complete(fake_lane_open(), 1);
+	check_result(result_after(0), 0, HAUL_APPLIED);
 	fake_close();
 }
 END_TEST
@@ -274,6 +344,14 @@ void op_states_tests(TCase *tests)
 	tcase_add_test(tests, an_atomic_in_a_frame_gets_the_stop_time_and_then_a_fence);
 	tcase_add_test(tests, an_atomic_that_is_answered_within_the_stop_time_succeeds);
 	tcase_add_test(tests, a_call_that_times_out_waits_for_a_copy_from_its_loan);
+	tcase_add_test(tests,
+		       a_write_that_its_lane_has_not_posted_times_out_at_once_and_costs_no_lane);
+	tcase_add_test(tests,
+		       a_write_that_a_lost_lane_never_posted_needs_no_fence_and_is_no_replay);
+	tcase_add_loop_test(
+		tests, a_lane_that_posts_nothing_has_stalled_even_if_its_ops_have_given_up, 0, 2);
+	tcase_add_test(tests,
+		       a_write_that_may_land_only_once_is_not_posted_again_from_a_lost_slice);
 	tcase_add_test(tests, a_revoke_that_reaches_the_worker_after_its_deadline_still_revokes);
 	tcase_add_test(tests, a_revoke_behind_a_barrier_can_be_cancelled_before_the_worker_has_it);
 	tcase_add_test(tests, ops_time_out_in_the_order_of_their_deadlines);

@@ -138,26 +138,34 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 	return mapping->header ? mapping : NULL;
 }
 
-int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
-		 const struct burst_slice *slice)
+static int mapping_admit(const struct mapping *mapping, const struct slice *slice)
 {
-	const bool writes = kind == SLICE_WRITE;
-
 	if (!load_acquire(&mapping->header->live))
 		return -ESTALE;
-	if (!(mapping->rights & (writes ? HAUL_WRITE : HAUL_READ)))
+	if (!(mapping->rights & (slice->kind == SLICE_WRITE ? HAUL_WRITE : HAUL_READ)))
 		return -EACCES;
-	if (!range_fits(slice->offset, slice->length, mapping->length))
-		return -ERANGE;
+	return range_fits(slice->offset, slice->length, mapping->length) ? 0 : -ERANGE;
+}
+
+void mapping_copy(const struct mapping *mapping, struct copier *copier, struct slice *slice)
+{
+	const int error = mapping_admit(mapping, slice);
+
+	if (unlikely(error)) {
+		slice->error = (int16_t)error;
+		slice->flags |= SLICE_UNTOUCHED;
+		return;
+	}
 	char *remote = (char *)mapping->header + MAPPABLE_OFFSET + slice->offset;
 
-	if (writes) {
+	if (slice->kind == SLICE_WRITE) {
 		/* If it dies meanwhile, the bytes go to memory that its owner has given up. */
 		copier_copy(copier, remote, slice->buf, slice->length);
-		return POSTED_AND_DONE;
+		return;
 	}
 	copier_copy(copier, slice->buf, remote, slice->length);
 	/* Pairs with the barrier in share_close(), after which the owner may discard the pages. */
 	atomic_thread_fence(memory_order_acquire);
-	return load_relaxed(&mapping->header->live) ? POSTED_AND_DONE : POSTED_AND_SPOILED;
+	if (!load_relaxed(&mapping->header->live))
+		slice->error = -ESTALE;
 }

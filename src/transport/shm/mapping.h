@@ -33,6 +33,5 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 void mappings_sweep(struct mappings *mappings);
 void mappings_clear(struct mappings *mappings);
 
-/* Does a read or write. Returns POSTED_AND_DONE, or an error as share_enter() would. */
-int mapping_copy(const struct mapping *mapping, struct copier *copier, enum slice_kind kind,
-		 const struct burst_slice *slice);
+/* Does a read or write, or sets the slice's error as share_enter() would. */
+void mapping_copy(const struct mapping *mapping, struct copier *copier, struct slice *slice);

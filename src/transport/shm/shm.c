@@ -19,7 +19,7 @@
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
 
-#define OUTPUT_SIZE (12 * KIB) /* small, since it empties into the ring with no system call */
+#define OUTPUT_SIZE (18 * KIB) /* small, since it empties into the ring with no system call */
 #define COPIED_MAX 512
 #define QUIET_TURNS 4096                     /* with nothing to do, before a lane dozes */
 #define DOORBELL_INTERVAL (25 * MICROSECOND) /* between a busy worker's looks at dozing lanes */
@@ -104,7 +104,43 @@ static ssize_t shm_pipe_write(struct stream *stream, const struct iovec *parts, 
 	return (ssize_t)written;
 }
 
-static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, COPIED_MAX, shm_pipe_room, shm_pipe_write };
+/*
+ * Whether this end may copy past the owner's worker. We set `mapped` and then read `stopped`; the
+ * owner sets `stopped` and then reads `mapped`. So either we keep out, or it waits for us.
+ */
+static bool shm_may_copy(struct shm_lane *lane)
+{
+	if (unlikely(!lane->announced)) {
+		atomic_store(&lane->out.ring->mapped, 1);
+		lane->announced = true;
+	}
+	return !atomic_load(&lane->in.ring->stopped) && !lane->hung_up;
+}
+
+static void shm_pipe_copy(struct stream *stream)
+{
+	struct shm_lane *lane = shm_lane_of(&stream->lane);
+	struct ledger *ledger = &stream->lane.ledger;
+	const struct mapping *mapping = NULL;
+	unsigned flags = 0;
+
+	for (; ledger_has_unposted(ledger); ledger_complete_out_of_turn(ledger)) {
+		struct slice *slice = ledger_at(ledger, ledger->posted);
+		const struct ticket *ticket = slice->ticket;
+
+		if (!mapping || mapping->share != ticket->share)
+			mapping = ticket->map ? mappings_get(&lane->mappings, ticket) : NULL;
+		if (!mapping || !shm_may_copy(lane))
+			break;
+		mapping_copy(mapping, &lane->worker->copier, slice);
+		flags |= slice->flags;
+	}
+	if (flags & SLICE_VISIBLE) /* the stores come before all that follows the result */
+		atomic_thread_fence(memory_order_seq_cst);
+}
+
+static const struct pipe_ops ring_pipe = { OUTPUT_SIZE, COPIED_MAX, shm_pipe_room, shm_pipe_write,
+					   shm_pipe_copy };
 
 static void shm_wake(struct shm_lane *lane)
 {
@@ -175,7 +211,9 @@ static bool shm_receive(struct shm_lane *lane)
 	}
 	if (!slots)
 		return false;
-	shm_ring_doorbell_if(lane, &lane->in.ring->wants_room);
+	/* A writer waits only when the ring is full, so it is enough to look twice in a lap. */
+	if (lane->in.consumed % (RING_SLOTS / 2) < slots)
+		shm_ring_doorbell_if(lane, &lane->in.ring->wants_room);
 	stream_end_input(stream);
 	return true;
 }
@@ -244,59 +282,6 @@ static int shm_attach(struct lane *generic)
 	list_append(&lane->worker->awake, &lane->awake);
 	lane->watch.ready = shm_doorbell_rang;
 	return poller_add(shm_poller_of(lane), &lane->watch, EPOLLIN | EPOLLRDHUP);
-}
-
-/*
- * Whether this end may copy past the owner's worker. We set `mapped` and then read `stopped`; the
- * owner sets `stopped` and then reads `mapped`. So either we keep out, or it waits for us.
- */
-static bool shm_may_copy(struct shm_lane *lane)
-{
-	if (unlikely(!lane->announced)) {
-		atomic_store(&lane->out.ring->mapped, 1);
-		lane->announced = true;
-	}
-	return !atomic_load(&lane->in.ring->stopped) && !lane->hung_up && !lane->stream.ended;
-}
-
-static const struct mapping *shm_usable_mapping(struct shm_lane *lane, const struct ticket *ticket)
-{
-	const struct mapping *mapping = ticket->map ? mappings_get(&lane->mappings, ticket) : NULL;
-
-	return mapping && shm_may_copy(lane) ? mapping : NULL;
-}
-
-static int shm_post(struct lane *generic, const struct work *work)
-{
-	struct shm_lane *lane = shm_lane_of(generic);
-	const struct mapping *mapping = shm_usable_mapping(lane, work->ticket);
-	const struct burst_slice slice = { .buf = work->slice.buf,
-					   .offset = work->offset,
-					   .length = work->slice.length };
-
-	if (!mapping)
-		return stream_post(generic, work);
-	return mapping_copy(mapping, &lane->worker->copier, work->slice.kind, &slice);
-}
-
-static unsigned shm_post_burst(struct lane *generic, struct burst *burst)
-{
-	struct shm_lane *lane = shm_lane_of(generic);
-	const struct mapping *mapping = shm_usable_mapping(lane, burst->ticket);
-
-	if (!mapping)
-		return stream_post_burst(generic, burst);
-	burst->done = true;
-	for (unsigned i = 0; i < burst->count; i++) {
-		const int result = mapping_copy(mapping, &lane->worker->copier, burst->kind,
-						&burst->slices[i]);
-
-		if (result != POSTED_AND_DONE) {
-			burst->spoiled = result == POSTED_AND_SPOILED;
-			return i;
-		}
-	}
-	return burst->count;
 }
 
 static void shm_flush(struct lane *generic)
@@ -452,9 +437,8 @@ const struct transport_ops shm_transport = {
 	.settled = shm_settled,
 	.destroy = shm_destroy,
 	.attach = shm_attach,
-	.post = shm_post,
-	.post_burst = shm_post_burst,
-	.send = stream_send,
+	.open_bundle = stream_open_bundle,
+	.close_bundle = stream_close_bundle,
 	.flush = shm_flush,
 	.stop = shm_stop,
 	.detach = shm_detach,

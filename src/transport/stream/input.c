@@ -5,7 +5,7 @@ static void stream_owe(struct stream *stream, struct answer answer)
 {
 	struct answer *last = stream_answer(stream, stream->answers_tail - 1);
 
-	ASSERT(stream->owed < stream->window);
+	ASSERT(stream->owed < stream->lane.ledger.depth);
 	if (answer.type == PACKET_DONE && stream->owed && last->type == PACKET_DONE)
 		last->value++;
 	else
@@ -30,6 +30,12 @@ static void *stream_destination(struct stream *stream)
 	return to;
 }
 
+static void stream_deliver_bundle(struct stream *stream, const uint8_t *bundle, uint32_t length)
+{
+	stream_end_input(stream); /* the worker may revoke a share because of this bundle */
+	stream->lane.user->received(&stream->lane, bundle, length);
+}
+
 static void stream_end_payload(struct stream *stream)
 {
 	struct arrival *in = &stream->in;
@@ -38,10 +44,8 @@ static void stream_end_payload(struct stream *stream)
 		return;
 	if (in->type == PACKET_DATA) {
 		in->has_data = true;
-	} else if (in->type == PACKET_FRAME) {
-		/* The worker may revoke a share because of this frame. */
-		stream_end_input(stream);
-		stream->lane.user->received(&stream->lane, in->frame, in->length);
+	} else if (in->type == PACKET_BUNDLE) {
+		stream_deliver_bundle(stream, in->bundle, in->length);
 	} else if (in->refusal) {
 		stream_owe(stream, (struct answer){ .type = PACKET_REFUSED, .value = in->refusal });
 	} else {
@@ -73,21 +77,22 @@ static void stream_got_request(struct stream *stream, enum packet_type type, uin
 
 	in->share = get64(in->header + PACKET_SHARE_AT);
 	in->offset = get64(in->header + PACKET_OFFSET_AT);
-	if (stream->owed == stream->window)
-		stream_violated(stream, "it has more than %u requests outstanding", stream->window);
+	if (stream->owed == stream->lane.ledger.depth)
+		stream_violated(stream, "it has more than %u requests outstanding",
+				stream->lane.ledger.depth);
 	else if (type == PACKET_WRITE)
 		stream_begin_payload(stream, type, length, NULL);
 	else
 		stream_owe(stream, (struct answer){ in->share, in->offset, length, PACKET_DATA });
 }
 
-static void stream_got_frame(struct stream *stream, uint32_t length)
+static void stream_got_bundle(struct stream *stream, uint32_t length)
 {
-	if (!length || length > FRAME_MAX)
-		stream_violated(stream, "it sent a frame of %u bytes, not 1 to %u", length,
-				FRAME_MAX);
+	if (!length || length > BUNDLE_MAX)
+		stream_violated(stream, "it sent a bundle of %u bytes, not 1 to %u", length,
+				BUNDLE_MAX);
 	else
-		stream_begin_payload(stream, PACKET_FRAME, length, stream->in.frame);
+		stream_begin_payload(stream, PACKET_BUNDLE, length, stream->in.bundle);
 }
 
 /* The slice that an answer is for. One whose buffer the output still needs cannot have one. */
@@ -96,7 +101,7 @@ static struct slice *stream_oldest(struct stream *stream)
 	const struct ledger *ledger = &stream->lane.ledger;
 	struct slice *slice = ledger_at(ledger, ledger->done);
 
-	if (ledger->done != ledger->tail && !slice->scratch)
+	if (ledger->done != ledger->posted && stream_has_sent(stream, slice))
 		return slice;
 	stream_violated(stream, "it answered a request that has not been sent");
 	return NULL;
@@ -117,7 +122,8 @@ static void stream_got_data(struct stream *stream, uint32_t length)
 	if (slice->kind != SLICE_READ || stream->in.has_data)
 		stream_violated(stream, "it sent data that no read awaits");
 	else if (length != slice->length)
-		stream_violated(stream, "it sent %u bytes for a read of %u", length, slice->length);
+		stream_violated(stream, "it sent %u bytes for a read of %ju", length,
+				(uintmax_t)slice->length);
 	else
 		stream_begin_payload(stream, PACKET_DATA, length, slice->buf);
 }
@@ -166,8 +172,8 @@ static void stream_got_header(struct stream *stream)
 	case PACKET_READ:
 		stream_got_request(stream, type, value);
 		break;
-	case PACKET_FRAME:
-		stream_got_frame(stream, value);
+	case PACKET_BUNDLE:
+		stream_got_bundle(stream, value);
 		break;
 	case PACKET_DATA:
 		stream_got_data(stream, value);
@@ -186,7 +192,7 @@ static void stream_got_header(struct stream *stream)
 	}
 }
 
-/* These two return how many of the bytes they took. */
+/* These three return how many of the bytes they took. */
 static size_t stream_take_header(struct stream *stream, const uint8_t *bytes, size_t length)
 {
 	struct arrival *in = &stream->in;
@@ -219,13 +225,29 @@ static size_t stream_take_payload(struct stream *stream, const uint8_t *bytes, s
 	return taken;
 }
 
+/* A bundle that is all there needs no copy. Returns 0 if the bytes begin with anything else. */
+static size_t stream_take_whole_bundle(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+	if (length < PACKET_PREFIX || stream->in.header_length)
+		return 0;
+	const uint32_t prefix = get32(bytes);
+	const uint32_t size = prefix >> PACKET_TYPE_BITS;
+
+	if ((uint8_t)prefix != PACKET_BUNDLE || !size || size > BUNDLE_MAX ||
+	    size > length - PACKET_PREFIX)
+		return 0;
+	stream->in.large = false;
+	stream_deliver_bundle(stream, bytes + PACKET_PREFIX, size);
+	return PACKET_PREFIX + size;
+}
+
 void stream_input(struct stream *stream, const uint8_t *bytes, size_t length)
 {
-	for (size_t at = 0; at < length && !stream->ended;) {
+	for (size_t at = 0, taken; at < length && !stream->ended; at += taken) {
 		if (stream->in.got < stream->in.length)
-			at += stream_take_payload(stream, bytes + at, length - at);
-		else
-			at += stream_take_header(stream, bytes + at, length - at);
+			taken = stream_take_payload(stream, bytes + at, length - at);
+		else if (!(taken = stream_take_whole_bundle(stream, bytes + at, length - at)))
+			taken = stream_take_header(stream, bytes + at, length - at);
 	}
 }
 

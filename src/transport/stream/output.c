@@ -1,10 +1,11 @@
-/* Gathers requests, frames and answers, and writes them out. On the lane's worker. */
+/* Gathers requests, bundles and answers, and writes them out. On the lane's worker. */
 #include <errno.h>
 
 #include "memory/share.h"
 #include "transport/stream/stream.h"
 
-#define FLUSH_BUDGET (512 * KIB) /* then other lanes have their turn */
+#define WRITE_MAX (512 * KIB)
+#define FLUSH_BUDGET (100 * KIB) /* then the input and other lanes have their turn */
 
 /* One write's worth of the output, and the shares that must stay open for it. */
 struct gather {
@@ -58,84 +59,72 @@ static void output_append_payload(struct stream *stream, struct reference payloa
 	}
 }
 
-/* Whether a packet fits within one of `parts` equal parts of the output, counted from its start. */
+/*
+ * Whether a packet fits within one of `parts` equal parts of the output, counted from its start.
+ * Requests and answers always leave room for a bundle, so that they cannot keep frames out.
+ */
 static bool output_fits(const struct stream *stream, uint32_t header, uint32_t payload,
 			uint32_t parts)
 {
 	const struct output *out = &stream->out;
 
 	return (out->used + header + output_copied_length(stream, payload)) * parts <=
-		       stream->pipe->output_size &&
+		       stream->pipe->output_size - PACKET_PREFIX - BUNDLE_MAX &&
 	       out->references_used * parts < STREAM_REFERENCES;
 }
 
-static bool output_admit(struct stream *stream, uint32_t header, uint32_t payload)
-{
-	if (unlikely(stream->ended || !output_fits(stream, header, payload, 1))) {
-		stream->out.starved = true;
-		return false;
-	}
-	count(&stream->lane.counters->wrs, 1);
-	return true;
-}
-
-static inline int output_post(struct stream *stream, const struct slice *given, uint64_t share,
-			      uint64_t offset)
-{
-	struct ledger *ledger = &stream->lane.ledger;
-	const bool writes = given->kind == SLICE_WRITE;
-	const uint32_t payload = writes ? given->length : 0;
-
-	if (ledger_count(ledger) >= stream->window ||
-	    !output_admit(stream, PACKET_REQUEST, payload))
-		return -EAGAIN;
-	struct slice *slice = ledger_push(ledger, given);
-	uint8_t *header = output_append_header(&stream->out, PACKET_REQUEST, payload);
-
-	slice->scratch = payload > stream->pipe->copied_max; /* until its reference has been sent */
-	packet_put(header, writes ? PACKET_WRITE : PACKET_READ, given->length);
-	put64(header + PACKET_SHARE_AT, share);
-	put64(header + PACKET_OFFSET_AT, offset);
-	output_append_payload(
-		stream,
-		(struct reference){ .bytes = given->buf, .slice = slice, .length = payload });
-	return 0;
-}
-
-int stream_post(struct lane *lane, const struct work *work)
-{
-	return output_post(stream_of(lane), &work->slice, work->ticket->share, work->offset);
-}
-
-unsigned stream_post_burst(struct lane *lane, struct burst *burst)
-{
-	const struct burst_slice *next = burst->slices;
-
-	for (; next < burst->slices + burst->count; next++) {
-		const struct slice slice = burst_to_slice(burst->kind, next);
-
-		if (output_post(stream_of(lane), &slice, burst->ticket->share, next->offset))
-			break;
-	}
-	return (unsigned)(next - burst->slices);
-}
-
-int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
-		uint32_t payload_length)
+struct room stream_open_bundle(struct lane *lane, uint32_t least)
 {
 	struct stream *stream = stream_of(lane);
-	const uint32_t length = header_length + payload_length;
+	struct output *out = &stream->out;
+	const uint32_t start = out->used + PACKET_PREFIX;
 
-	ASSERT(header_length > 0 && length <= FRAME_MAX);
-	if (!output_admit(stream, PACKET_PREFIX + length, 0))
-		return -EAGAIN;
-	uint8_t *packet = output_append(&stream->out, PACKET_PREFIX + length);
+	ASSERT(least > 0 && least <= BUNDLE_MAX);
+	if (unlikely(stream->ended || start + least > stream->pipe->output_size)) {
+		out->starved = true;
+		return (struct room){ 0 };
+	}
+	return (struct room){ out->bytes + start,
+			      MIN(stream->pipe->output_size - start, BUNDLE_MAX) };
+}
 
-	packet_put(packet, PACKET_FRAME, length);
-	memcpy(packet + PACKET_PREFIX, header, header_length);
-	if (payload_length)
-		memcpy(packet + PACKET_PREFIX + header_length, payload, payload_length);
-	return 0;
+void stream_close_bundle(struct lane *lane, uint32_t length)
+{
+	packet_put(output_append(&stream_of(lane)->out, PACKET_PREFIX + length), PACKET_BUNDLE,
+		   length);
+	count(&lane->counters->wrs, 1);
+}
+
+static void output_append_requests(struct stream *stream)
+{
+	struct ledger *ledger = &stream->lane.ledger;
+	struct output *out = &stream->out;
+
+	for (; ledger_has_unposted(ledger); ledger->posted++) {
+		if (ledger_at(ledger, ledger->posted)->ticket->map && stream->pipe->copy) {
+			stream->pipe->copy(stream);
+			if (!ledger_has_unposted(ledger))
+				return;
+		}
+		struct slice *slice = ledger_at(ledger, ledger->posted);
+		const bool writes = slice->kind == SLICE_WRITE;
+		const uint32_t length = (uint32_t)slice->length;
+		const uint32_t payload = writes ? length : 0;
+
+		if (!output_fits(stream, PACKET_REQUEST, payload, 1)) {
+			out->starved = true;
+			return;
+		}
+		uint8_t *header = output_append_header(out, PACKET_REQUEST, payload);
+
+		packet_put(header, writes ? PACKET_WRITE : PACKET_READ, length);
+		put64(header + PACKET_SHARE_AT, slice->ticket->share);
+		put64(header + PACKET_OFFSET_AT, slice->offset);
+		output_append_payload(stream,
+				      (struct reference){ .bytes = slice->buf, .length = payload });
+		slice->scratch = out->references_gone + out->references_used;
+		count(&stream->lane.counters->wrs, 1);
+	}
 }
 
 static void output_append_data(struct stream *stream, const struct answer *read)
@@ -156,10 +145,10 @@ static void output_append_data(struct stream *stream, const struct answer *read)
 	packet_put(output_append(out, PACKET_PREFIX), PACKET_DONE, 1);
 }
 
-/* Answers get the first of a fresh output, but leave half of it if this end's own work waits. */
+/* Answers get the first of a fresh output, but leave half of it if this end's requests wait. */
 static void output_append_answers(struct stream *stream)
 {
-	const uint32_t parts = stream->out.starved ? 2 : 1;
+	const uint32_t parts = ledger_has_unposted(&stream->lane.ledger) ? 2 : 1;
 
 	for (; stream->owed; stream->answers_head++) {
 		const struct answer *answer = stream_answer(stream, stream->answers_head);
@@ -175,6 +164,14 @@ static void output_append_answers(struct stream *stream)
 		stream->owed -= answer->type == PACKET_DONE ? answer->value : 1;
 	}
 	stream_leave(stream);
+}
+
+static void output_refill(struct stream *stream)
+{
+	if (stream->owed)
+		output_append_answers(stream);
+	if (ledger_has_unposted(&stream->lane.ledger))
+		output_append_requests(stream);
 }
 
 static void gather_part(struct gather *gather, const void *bytes, size_t length)
@@ -216,7 +213,7 @@ static void gather_output(struct stream *stream, struct gather *gather, size_t r
 		at = reference->at;
 		if (gather->length >= room)
 			return;
-		if (!reference->slice && reference->bytes)
+		if (reference->share && reference->bytes)
 			gather_share(stream, gather, reference);
 		if (!reference->bytes) {
 			gather_part(gather, padding, MIN(reference->length, sizeof(padding)));
@@ -244,12 +241,12 @@ static void output_advance(struct output *out, size_t length)
 			return;
 		}
 		length -= reference->length;
-		if (reference->slice)
-			reference->slice->scratch = 0;
 	}
 	out->sent += (uint32_t)length;
-	if (out->sent == out->used && out->references_sent == out->references_used)
-		out->sent = out->used = out->references_sent = out->references_used = 0;
+	if (out->sent != out->used || out->references_sent != out->references_used)
+		return;
+	out->references_gone += out->references_used;
+	out->sent = out->used = out->references_sent = out->references_used = 0;
 }
 
 static size_t output_write_once(struct stream *stream)
@@ -260,7 +257,7 @@ static size_t output_write_once(struct stream *stream)
 	ASSERT(stream->out.used <= stream->pipe->output_size);
 	if (!room)
 		return 0;
-	gather_output(stream, &gather, MIN(room, FLUSH_BUDGET));
+	gather_output(stream, &gather, MIN(room, WRITE_MAX));
 	const ssize_t written = stream->pipe->write(stream, gather.parts, gather.part_count);
 
 	for (unsigned i = 0; i < gather.share_count; i++)
@@ -277,25 +274,26 @@ static size_t output_write_once(struct stream *stream)
 bool stream_flush(struct stream *stream)
 {
 	struct output *out = &stream->out;
-	bool relieved = false;
+	const uint32_t done = stream->lane.ledger.done;
+	bool emptied = false;
 	size_t total = 0;
 
 	ASSERT(!stream->inside);
 	if (!stream_has_output(stream))
 		return false;
-	output_append_answers(stream);
-	while (out->used && total < FLUSH_BUDGET && !relieved) {
-		const size_t written = output_write_once(stream);
-
-		if (!written)
+	output_refill(stream);
+	for (size_t written; out->used && total < FLUSH_BUDGET; total += written) {
+		if (!(written = output_write_once(stream)))
 			break;
-		total += written;
-		relieved = out->starved && !out->used;
-		output_append_answers(stream);
+		emptied |= !out->used;
+		output_refill(stream);
 	}
-	if (relieved) {
+	if (unlikely(out->starved) && emptied) {
 		out->starved = false;
 		stream->lane.user->writable(&stream->lane);
 	}
-	return total;
+	if (done == stream->lane.ledger.done)
+		return total;
+	stream_end_input(stream); /* copy() has completed some slices */
+	return true;
 }

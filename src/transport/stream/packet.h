@@ -9,7 +9,7 @@
 enum packet_type {
 	PACKET_WRITE = 1, /* value: length. Then the share, the offset, and the payload */
 	PACKET_READ,      /* value: length. Then the share and the offset */
-	PACKET_FRAME,     /* value: length. Then the frame */
+	PACKET_BUNDLE,    /* value: length. Then the bundle of frames */
 	PACKET_DATA,      /* value: length. Then the payload, and a DONE or REFUSED for the read */
 	PACKET_DONE,      /* value: how many of the oldest requests have succeeded */
 	PACKET_REFUSED,   /* value: why the oldest request failed, perhaps with REFUSED_UNTOUCHED */

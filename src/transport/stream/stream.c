@@ -16,23 +16,21 @@ int stream_init(struct stream *stream, const struct pipe_ops *pipe,
 		struct endpoint *local)
 {
 	struct lane *lane = &stream->lane;
+	const uint32_t window = (uint32_t)MIN(host->config->lane_depth, WINDOW_MAX);
 
 	lane->spec = *spec;
 	lane->max_slice = (uint32_t)MIN(host->config->slice_size, SLICE_MAX);
-	lane->max_sges[SLICE_READ] = 1;
-	lane->max_sges[SLICE_WRITE] = 1;
 	lane->max_frames = UINT32_MAX; /* a pipe pushes back by itself */
 	stream->pipe = pipe;
 	stream->memory = host->memory;
-	stream->window = (uint32_t)MIN(host->config->lane_depth, WINDOW_MAX);
 
-	if (ledger_init(&lane->ledger, stream->window) == 0)
+	if (ledger_init(&lane->ledger, window) == 0)
 		stream->answers = malloc((lane->ledger.mask + 1) * sizeof(struct answer));
 	stream->out.bytes = malloc(pipe->output_size);
 	if (!stream->answers || !stream->out.bytes)
-		return fail(-ENOMEM, "no memory for a lane of depth %u", stream->window);
+		return fail(-ENOMEM, "no memory for a lane of depth %u", window);
 
-	put32(local->bytes, stream->window);
+	put32(local->bytes, window);
 	local->length = sizeof(uint32_t);
 	return 0;
 }
@@ -43,7 +41,7 @@ int stream_connect(struct stream *stream, const struct endpoint *remote)
 
 	if (!depth)
 		return fail(-EPROTO, "the peer's end of the lane gives no depth");
-	stream->window = MIN(stream->window, depth);
+	stream->lane.ledger.depth = MIN(stream->lane.ledger.depth, depth);
 	return 0;
 }
 
@@ -56,7 +54,7 @@ void stream_fini(struct stream *stream)
 
 void stream_settings(struct lane *lane, struct config *settings)
 {
-	settings->lane_depth = stream_of(lane)->window;
+	settings->lane_depth = lane->ledger.depth;
 	settings->slice_size = lane->max_slice;
 }
 

@@ -17,12 +17,14 @@ struct stream;
 
 /* How bytes leave. They arrive through stream_input(). */
 struct pipe_ops {
-	uint32_t output_size; /* for headers, frames and small payloads; over twice FRAME_MAX */
-	uint32_t copied_max;  /* a longer payload is sent from where it lies; at most FRAME_MAX */
+	uint32_t output_size; /* for headers, frames and small payloads; over thrice BUNDLE_MAX */
+	uint32_t copied_max;  /* a longer payload is sent from where it lies; at most BUNDLE_MAX */
 	/* About how many bytes are worth offering to write(). 0 if it would take none. */
 	size_t (*room)(struct stream *stream);
 	/* Returns how many it took, or a negative errno. It runs inside shares, so never waits. */
 	ssize_t (*write)(struct stream *stream, const struct iovec *parts, unsigned count);
+	/* Optional. Completes the first unposted slices that it can move without the other end. */
+	void (*copy)(struct stream *stream);
 };
 
 /* What the other end is owed. */
@@ -34,11 +36,10 @@ struct answer {
 
 /* A payload that is sent from where it lies. */
 struct reference {
-	const char *bytes;   /* NULL once its share is gone: zeros take its place */
-	struct slice *slice; /* the write of ours that it belongs to, or NULL for an answer */
-	uint64_t share;      /* of an answer */
-	uint32_t length;     /* still to be sent */
-	uint32_t at;         /* its place among the output's own bytes */
+	const char *bytes; /* NULL once its share is gone: zeros take its place */
+	uint64_t share;    /* of an answer; 0 for a write of this end's */
+	uint32_t length;   /* still to be sent */
+	uint32_t at;       /* its place among the output's own bytes */
 };
 
 /* What is to be sent. It takes more while it has room, and starts afresh once all has gone. */
@@ -46,7 +47,8 @@ struct output {
 	uint8_t *bytes;
 	uint32_t sent, used;
 	uint32_t references_sent, references_used;
-	bool starved; /* post() or send() found no room */
+	uint32_t references_gone; /* how many were sent before those, modulo 2^32 */
+	bool starved;             /* a bundle or a slice found no room */
 	struct reference references[STREAM_REFERENCES];
 };
 
@@ -60,15 +62,14 @@ struct arrival {
 	uint32_t length, got; /* of the payload; equal between packets */
 	uint8_t *to;          /* where the payload starts, unless it is a write's */
 	uint64_t share, offset;
-	uint32_t refusal; /* of a write, whose payload is then discarded */
-	_Alignas(16) uint8_t frame[FRAME_MAX];
+	uint32_t refusal;                        /* of a write, whose payload is then discarded */
+	_Alignas(16) uint8_t bundle[BUNDLE_MAX]; /* for one that comes in pieces */
 };
 
 struct stream {
 	struct lane lane;
 	const struct pipe_ops *pipe;
 	struct memory *memory;
-	uint32_t window;
 	uint32_t reported; /* ledger.done, when completed() was last called */
 	bool ended;        /* it has failed or been stopped, and moves no more bytes */
 
@@ -93,10 +94,8 @@ void stream_fini(struct stream *stream);
 
 /* As in struct transport_ops. */
 void stream_settings(struct lane *lane, struct config *settings);
-int stream_post(struct lane *lane, const struct work *work);
-unsigned stream_post_burst(struct lane *lane, struct burst *burst);
-int stream_send(struct lane *lane, const void *header, uint32_t header_length, const void *payload,
-		uint32_t payload_length);
+struct room stream_open_bundle(struct lane *lane, uint32_t least);
+void stream_close_bundle(struct lane *lane, uint32_t length);
 
 /* Writes a bounded amount of answers, requests and frames. Returns whether it wrote any. */
 bool stream_flush(struct stream *stream);
@@ -133,7 +132,16 @@ static inline struct answer *stream_answer(const struct stream *stream, uint32_t
 	return &stream->answers[number & stream->lane.ledger.mask];
 }
 
+/* A slice's `scratch` counts the references up to the end of its request. */
+static inline bool stream_has_sent(const struct stream *stream, const struct slice *slice)
+{
+	const struct output *out = &stream->out;
+
+	return (int32_t)(out->references_gone + out->references_sent - slice->scratch) >= 0;
+}
+
 static inline bool stream_has_output(const struct stream *stream)
 {
-	return !stream->ended && (stream->out.used || stream->owed);
+	return !stream->ended &&
+	       (stream->out.used || stream->owed || ledger_has_unposted(&stream->lane.ledger));
 }

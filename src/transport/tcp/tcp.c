@@ -14,7 +14,8 @@
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
 
-#define OUTPUT_SIZE (64 * KIB)
+/* Less the room for a bundle, this just fits two segments on loopback. */
+#define OUTPUT_SIZE (132 * KIB)
 #define INPUT_SIZE (128 * KIB)
 #define INPUT_BUDGET (256 * KIB) /* then it is acknowledged, and other lanes have their turn */
 #define LOOK_AHEAD 256           /* past a large payload, since another is likely to follow */
@@ -89,7 +90,7 @@ static ssize_t tcp_write(struct stream *stream, const struct iovec *parts, unsig
 	return lane->full ? 0 : -errno;
 }
 
-static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, COPIED_MAX, tcp_room, tcp_write };
+static const struct pipe_ops socket_pipe = { OUTPUT_SIZE, COPIED_MAX, tcp_room, tcp_write, NULL };
 
 /* Returns how many bytes came, and sets *more if there was no room for another. */
 static size_t tcp_read(struct tcp_lane *lane, bool *more)
@@ -315,9 +316,8 @@ const struct transport_ops tcp_transport = {
 	.settings = stream_settings,
 	.destroy = tcp_destroy,
 	.attach = tcp_attach,
-	.post = stream_post,
-	.post_burst = stream_post_burst,
-	.send = stream_send,
+	.open_bundle = stream_open_bundle,
+	.close_bundle = stream_close_bundle,
 	.flush = tcp_flush,
 	.stop = tcp_stop,
 	.detach = tcp_detach,

@@ -3,6 +3,8 @@ libhaul_sources += \
 	src/transport/verbs/adapter.h \
 	src/transport/verbs/bringup.c \
 	src/transport/verbs/bringup.h \
+	src/transport/verbs/chain.c \
+	src/transport/verbs/chain.h \
 	src/transport/verbs/cm.c \
 	src/transport/verbs/cm.h \
 	src/transport/verbs/complete.c \

@@ -21,20 +21,10 @@ static const uint32_t adapter_moves[] = {
 	[ADAPTER_GONE] = 0,
 };
 
-static struct window *adapter_take_window(struct device *device, unsigned worker)
-{
-	struct worker_device *worker_device;
-
-	if (!device->max_window || load_relaxed(&device->removed) ||
-	    worker_device_get(adapter_of(device), worker, &worker_device))
-		return NULL;
-	return binder_take_window(worker_device);
-}
-
 static const struct device_ops device_ops = {
 	.register_memory = verbs_register_memory,
 	.deregister_memory = verbs_deregister_memory,
-	.window_take = adapter_take_window,
+	.window_take = verbs_window_take,
 	.window_bind = verbs_window_bind,
 	.window_return = verbs_window_return,
 };

@@ -34,31 +34,38 @@ static bool bounce_release(struct verbs_lane *lane, const struct slice *slice)
 	const uint32_t end = slice->scratch & ~(BOUNCE_ALIGN - 1);
 
 	if (slice->scratch & BOUNCE_RESULT) {
-		const uint32_t length = slice->kind == SLICE_READ ? slice->length : ATOMIC_SIZE;
-		const uint32_t start = end - (uint32_t)round_up(length, BOUNCE_ALIGN);
+		const uint32_t start = end - bounce_size(slice->length);
 
 		if (lane->stopped)
 			return false;
-		memcpy(slice->buf, lane->bounce.bytes + start % BOUNCE_SIZE, length);
+		memcpy(slice->buf, lane->bounce.bytes + start % BOUNCE_SIZE, slice->length);
 	}
 	lane->bounce_head = end;
 	return true;
 }
 
-static void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
+/* Returns how far the ledger may advance, which is to `end` unless a result is lost. */
+static NOINLINE uint32_t bounce_release_to(struct verbs_lane *lane, uint32_t end)
 {
-	struct ledger *ledger = &lane->lane.ledger;
-	uint32_t done = ledger->done;
+	const struct ledger *ledger = &lane->lane.ledger;
 
-	for (; done != end && lane->bounce_head != lane->bounce_tail; done++) {
-		const struct slice *slice = ledger_at(ledger, done);
+	for (uint32_t number = ledger->done; number != end; number++) {
+		const struct slice *slice = ledger_at(ledger, number);
 
 		if ((slice->scratch & BOUNCE_HELD) && !bounce_release(lane, slice)) {
 			lane->stuck = true;
-			end = done;
-			break;
+			return number;
 		}
 	}
+	return end;
+}
+
+static inline void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
+{
+	struct ledger *ledger = &lane->lane.ledger;
+
+	if (lane->bounce_head != lane->bounce_tail)
+		end = bounce_release_to(lane, end);
 	if (ledger->done == end)
 		return;
 	ledger->done = end;
@@ -69,15 +76,13 @@ static void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
 static void cq_blame_slice(const struct verbs_lane *lane, struct slice *slice,
 			   enum ibv_wc_status status)
 {
-	if (slice->kind == SLICE_OWN)
-		return;
 	if (status == IBV_WC_LOC_PROT_ERR)
 		slice->error = -EFAULT;
 	if (status != IBV_WC_REM_ACCESS_ERR)
 		return;
 	slice->error = -ESTALE;
 	/* A revoke can come between two packets, or between two slices that share the error. */
-	if (slice->length <= mtu_bytes(lane->attr.path_mtu) &&
+	if (slice->length <= mtu_bytes(lane->attr.path_mtu) && !(slice->scratch & JOINS_NEXT) &&
 	    (!lane->blames_oldest || (slice->scratch & ENDS_GROUP)))
 		slice->flags |= SLICE_UNTOUCHED;
 }
@@ -86,37 +91,69 @@ static void cq_blame_slice(const struct verbs_lane *lane, struct slice *slice,
  * Completions come in order, so whatever was before the first error succeeded. That is not enough
  * for a slice whose READ behind it is yet to come.
  */
-static COLD void cq_slice_failed(struct verbs_lane *lane, uint32_t number,
-				 enum ibv_wc_status status)
+static COLD void cq_slices_failed(struct verbs_lane *lane, enum wr_kind kind, uint32_t number,
+				  enum ibv_wc_status status)
 {
 	struct ledger *ledger = &lane->lane.ledger;
+	uint32_t failed = number + (kind == WR_TRAILER);
 
 	lane->depth = 0;
+	while (failed != ledger->done && ledger_at(ledger, failed - 1)->scratch & JOINS_NEXT)
+		failed--;
 	if (!lane->stuck) {
 		uint32_t end = ledger->done;
 
-		while (end != number && !needs_trailing_read(lane, ledger_at(ledger, end)))
+		while (end != failed && !needs_trailing_read(lane, ledger_at(ledger, end)))
 			end++;
 		cq_advance_ledger(lane, end);
 	}
 	lane->stuck = true;
-	cq_blame_slice(lane, ledger_at(ledger, number), status);
+	if (kind == WR_SLICE)
+		cq_blame_slice(lane, ledger_at(ledger, failed), status);
 	cq_qp_error(lane, status);
 }
 
-static void cq_slice_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
+static void cq_release_wrs(struct verbs_lane *lane, uint32_t wrs)
+{
+	ASSERT(wrs <= lane->held);
+	lane->held -= wrs;
+	lane->worker_device->room += wrs;
+	count(&lane->lane.counters->completions, 1);
+}
+
+static void cq_slices_completed(struct verbs_lane *lane, enum wr_kind kind, const struct ibv_wc *wc)
 {
 	const uint32_t number = (uint32_t)wc->wr_id;
+	const uint32_t slices = number + 1 - lane->polled;
+	const uint32_t wrs = slices + (kind == WR_TRAILER);
 
-	if (unlikely(number - lane->polled >= lane->lane.ledger.tail - lane->polled))
+	if (unlikely(slices > lane->lane.ledger.posted - lane->polled || !wrs || wrs > lane->held))
 		return;
-	lane->worker_device->room += number + 1 - lane->polled;
+	cq_release_wrs(lane, wrs);
 	lane->polled = number + 1;
-	count(&lane->lane.counters->completions, 1);
 	if (unlikely(wc->status != IBV_WC_SUCCESS))
-		cq_slice_failed(lane, number, wc->status);
+		cq_slices_failed(lane, kind, number, wc->status);
 	else if (likely(!lane->stuck))
 		cq_advance_ledger(lane, number + 1);
+}
+
+static void cq_bundles_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
+{
+	struct bundles *bundles = &lane->bundles;
+	const uint32_t number = (uint32_t)wc->wr_id;
+	const struct bundle_place *place = &bundles->places[number % BUNDLES_MAX];
+
+	if (unlikely(number - bundles->done >= bundles->posted - bundles->done))
+		return;
+	cq_release_wrs(lane, number + 1 - bundles->done);
+	bundles->done = number + 1;
+	if (unlikely(wc->status != IBV_WC_SUCCESS)) {
+		lane->stuck = true;
+		cq_qp_error(lane, wc->status);
+	} else if (likely(!lane->stuck)) {
+		lane->bounce_head = place->start + bounce_size(place->length);
+		lane->lane.user->writable(&lane->lane);
+	}
 }
 
 /* Only the QP's number says whose fault a bad frame is. */
@@ -136,8 +173,8 @@ static COLD void cq_refuse_frame(const struct worker_device *worker_device, cons
 	}
 }
 
-static void cq_deliver_frame(const struct worker_device *worker_device, const struct ibv_wc *wc,
-			     const uint8_t *frame)
+static inline void cq_deliver_frame(const struct worker_device *worker_device,
+				    const struct ibv_wc *wc, const uint8_t *frame)
 {
 	struct verbs_lane *lane = NULL;
 
@@ -150,8 +187,8 @@ static void cq_deliver_frame(const struct worker_device *worker_device, const st
 		cq_refuse_frame(worker_device, wc);
 }
 
-static void cq_shared_receive_completed(struct worker_device *worker_device,
-					const struct ibv_wc *wc)
+static NOINLINE void cq_shared_receive_completed(struct worker_device *worker_device,
+						 const struct ibv_wc *wc)
 {
 	const uint32_t index = (uint32_t)wc->wr_id;
 
@@ -160,7 +197,7 @@ static void cq_shared_receive_completed(struct worker_device *worker_device,
 	(void)worker_device_post_receive(worker_device, NULL, index);
 }
 
-static void cq_own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
+static NOINLINE void cq_own_receive_completed(struct verbs_lane *lane, const struct ibv_wc *wc)
 {
 	const uint32_t index = (uint32_t)wc->wr_id;
 
@@ -177,14 +214,16 @@ static void cq_own_receive_completed(struct verbs_lane *lane, const struct ibv_w
 		cq_fail_lane(lane, error, false, "the device refused a lane's receive");
 }
 
-static void cq_dispatch(struct worker_device *worker_device, const struct ibv_wc *wc)
+static NOINLINE void cq_dispatch(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
 	const enum wr_kind kind = (enum wr_kind)(wc->wr_id >> WR_KIND_SHIFT);
 	const uint32_t tag = (uint32_t)(wc->wr_id >> TAG_SHIFT) & TAG_MASK;
 	struct verbs_lane *lane = cq_find_lane(worker_device, tag);
 
-	if (kind == WR_SLICE && lane) {
-		cq_slice_completed(lane, wc);
+	if ((kind == WR_SLICE || kind == WR_TRAILER) && lane) {
+		cq_slices_completed(lane, kind, wc);
+	} else if (kind == WR_BUNDLE && lane) {
+		cq_bundles_completed(lane, wc);
 	} else if (kind == WR_RECEIVE && !tag) {
 		cq_shared_receive_completed(worker_device, wc);
 	} else if (kind == WR_RECEIVE && lane) {
@@ -199,7 +238,7 @@ static void cq_dispatch(struct worker_device *worker_device, const struct ibv_wc
 }
 
 /* A send's completion needs two fields, and reading no more is what makes this faster. */
-static void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
+static inline void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 {
 	wc->wr_id = cq->wr_id;
 	wc->status = cq->status;
@@ -215,30 +254,44 @@ static void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 }
 
 /* Takes one entry for each ibv_start_poll(), to avoid QUIRK_NEXT_POLL_CORRUPTS. */
-static int cq_poll_extended(struct ibv_cq_ex *cq, struct ibv_wc *wcs, int max)
+static inline bool cq_take_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 {
-	struct ibv_poll_cq_attr attr = { 0 };
-	int count = 0;
+	static struct ibv_poll_cq_attr attr; /* never written */
 
-	while (count < max && ibv_start_poll(cq, &attr) == 0) {
-		cq_read_extended(cq, &wcs[count++]);
-		ibv_end_poll(cq);
-	}
+	if (ibv_start_poll(cq, &attr))
+		return false;
+	cq_read_extended(cq, wc);
+	ibv_end_poll(cq);
+	return true;
+}
+
+static NOINLINE unsigned cq_poll_plain(struct worker_device *worker_device)
+{
+	struct ibv_wc wcs[POLL_BATCH];
+	const int count = ibv_poll_cq(worker_device->cq, POLL_BATCH, wcs);
+
+	for (int i = 0; i < count; i++)
+		cq_dispatch(worker_device, &wcs[i]);
+	return (unsigned)MAX(count, 0);
+}
+
+/* Handles up to POLL_BATCH entries. A broken CQ is empty, and its event removes the adapter. */
+static inline unsigned cq_poll(struct worker_device *worker_device)
+{
+	unsigned count = 0;
+	struct ibv_wc wc;
+
+	if (unlikely(!worker_device->cq_ex))
+		return cq_poll_plain(worker_device);
+	for (; count < POLL_BATCH && cq_take_extended(worker_device->cq_ex, &wc); count++)
+		cq_dispatch(worker_device, &wc);
 	return count;
 }
 
-/* A CQ that fails counts as empty: its event removes the adapter. */
-static int cq_poll(const struct worker_device *worker_device, struct ibv_wc *wcs, int max)
+/* The CQ has been found empty, so it holds nothing of the QPs that were destroyed before. */
+static COLD void cq_forget_destroyed(struct worker_device *worker_device)
 {
-	const int count = worker_device->cq_ex ? cq_poll_extended(worker_device->cq_ex, wcs, max)
-					       : ibv_poll_cq(worker_device->cq, max, wcs);
-
-	return MAX(count, 0);
-}
-
-static void cq_found_empty(struct worker_device *worker_device)
-{
-	worker_device->emptied++;
+	worker_device->destroyed = 0;
 	worker_device->room += worker_device->room_due;
 	worker_device->receive_room += worker_device->receive_room_due;
 	worker_device->room_due = 0;
@@ -249,7 +302,7 @@ static void cq_found_empty(struct worker_device *worker_device)
 	       worker_device->adapter->limits.cq_depth);
 }
 
-static unsigned cq_wake_starved(struct worker_device *worker_device)
+static COLD unsigned cq_wake_starved(struct worker_device *worker_device)
 {
 	struct list batch;
 	unsigned count = 0;
@@ -264,26 +317,32 @@ static unsigned cq_wake_starved(struct worker_device *worker_device)
 	return count;
 }
 
-static unsigned worker_device_poll(struct worker_device *worker_device)
+static ALWAYS_INLINE unsigned worker_device_poll(struct worker_device *worker_device)
 {
-	struct ibv_wc wcs[POLL_BATCH];
-	const bool had_due = worker_device->room_due != 0;
-	int count = 0;
+	unsigned count = 0;
 
-	if (unlikely(worker_device->peeked))
-		wcs[count++] = worker_device->peek;
-	worker_device->peeked = false;
-	count += cq_poll(worker_device, wcs + count, POLL_BATCH - count);
-	worker_device->polled += (uint32_t)count;
-	if (count < POLL_BATCH)
-		cq_found_empty(worker_device);
-	for (int i = 0; i < count; i++)
-		cq_dispatch(worker_device, &wcs[i]);
-	if (unlikely(binder_is_busy(&worker_device->binder)))
-		binder_poll(worker_device, count < POLL_BATCH);
-	if (unlikely(!list_empty(&worker_device->starved)) && (count || had_due))
-		return (unsigned)count + cq_wake_starved(worker_device);
-	return (unsigned)count;
+	if (unlikely(worker_device->peeked)) {
+		worker_device->peeked = false;
+		cq_dispatch(worker_device, &worker_device->peek);
+		count++;
+	}
+	if (binder_is_busy(&worker_device->binder))
+		binder_post(worker_device);
+	const uint32_t destroyed = worker_device->destroyed;
+	const unsigned polled = cq_poll(worker_device);
+
+	count += polled;
+	worker_device->polled += count;
+	if (likely(polled < POLL_BATCH)) {
+		worker_device->emptied++;
+		if (unlikely(destroyed) && destroyed == worker_device->destroyed)
+			cq_forget_destroyed(worker_device);
+		if (unlikely(binder_is_busy(&worker_device->binder)))
+			binder_check_deadline(&worker_device->binder);
+	}
+	if (unlikely(!list_empty(&worker_device->starved)) && (count || destroyed))
+		count += cq_wake_starved(worker_device);
+	return count;
 }
 
 unsigned verbs_poll(struct transport *transport, unsigned index)
@@ -295,8 +354,9 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 		mailbox_deliver(&worker->mailbox);
 		count++;
 	}
-	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
-		count += worker_device_poll(worker_device);
+	for (struct list *at = worker->worker_devices.next; at != &worker->worker_devices;
+	     at = at->next)
+		count += worker_device_poll(container_of(at, struct worker_device, node));
 	if (unlikely(!list_empty(&worker->failed_windows)))
 		count += windows_finish(worker);
 	return count;
@@ -310,7 +370,9 @@ static bool worker_device_arm(struct worker_device *worker_device)
 		return false;
 	if (!worker_device->armed)
 		worker_device->armed = ibv_req_notify_cq(worker_device->cq, 0) == 0;
-	worker_device->peeked = cq_poll(worker_device, &worker_device->peek, 1) > 0;
+	worker_device->peeked =
+		worker_device->cq_ex ? cq_take_extended(worker_device->cq_ex, &worker_device->peek)
+				     : ibv_poll_cq(worker_device->cq, 1, &worker_device->peek) > 0;
 	return !worker_device->peeked;
 }
 

@@ -2,6 +2,7 @@
 #include "transport/verbs/lane.h"
 
 #include "base/clock.h"
+#include "transport/verbs/chain.h"
 #include "transport/verbs/post.h"
 #include "transport/verbs/qp.h"
 
@@ -20,8 +21,7 @@ static void verbs_lane_free(struct verbs_lane *lane)
 	ASSERT(!lane->qp && list_empty(&lane->starved) && list_empty(&lane->accepting));
 	buffer_close(&lane->bounce);
 	ledger_fini(&lane->lane.ledger);
-	free(lane->chain);
-	free(lane->sges);
+	chain_fini(&lane->chain);
 	free(lane);
 }
 
@@ -61,7 +61,7 @@ int verbs_attach(struct lane *generic)
 void verbs_stop(struct lane *generic)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);
-	const uint32_t unposted = (uint32_t)(lane->next_wr - lane->chain);
+	const uint32_t unposted = lane->bundles.closed - lane->bundles.posted;
 
 	if (lane->stopped)
 		return;
@@ -69,8 +69,9 @@ void verbs_stop(struct lane *generic)
 	lane->stopped = true;
 	lane->stopped_at = clock_now();
 	lane->depth = 0;
-	lane->next_wr = lane->chain;
-	lane->expected = generic->ledger.tail - unposted;
+	lane->bundles.closed = lane->bundles.posted;
+	lane->held -= unposted;
+	lane->worker_device->room += unposted;
 	list_remove(&lane->starved);
 }
 
@@ -100,8 +101,8 @@ bool verbs_drained(struct lane *generic)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);
 	/* After a failed post, there is no knowing which WRs will complete. */
-	const bool flushed = lane->polled == lane->expected || lane->post_error ||
-			     load_relaxed(&generic->device->removed);
+	const bool flushed =
+		!lane->held || lane->post_error || load_relaxed(&generic->device->removed);
 
 	ASSERT(lane->stopped);
 	return verbs_lane_receives_drained(lane) && flushed;
@@ -109,13 +110,13 @@ bool verbs_drained(struct lane *generic)
 
 /*
  * Makes sure that the QP touches no more memory. Where destroying it could hold up the worker, a
- * reset does that just as surely, and verbs_lane_release() has the job thread destroy it.
+ * reset does that just as surely, and the job thread destroys it later.
  */
 static bool verbs_lane_end_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
 
-	if (lane->attached && (lane->worker_device->adapter->quirks & QUIRK_SLOW_QP_DESTROY) &&
+	if (lane->worker_device->adapter->quirks & QUIRK_SLOW_QP_DESTROY &&
 	    !verb_failed(ibv_modify_qp(lane->qp, &reset, IBV_QP_STATE)))
 		return true;
 	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
@@ -136,8 +137,8 @@ bool verbs_detach(struct lane *generic)
 	if (*slot == lane)
 		*slot = NULL;
 	list_remove(&lane->starved);
-	worker_device->room_due +=
-		generic->ledger.tail - lane->polled + lane->owes_read + lane->probing;
+	worker_device->room_due += lane->held + lane->probing;
+	worker_device->destroyed++;
 	worker_device->receive_room_due += lane->receives;
 	return true;
 }
@@ -152,10 +153,9 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_worker);
 
-	if (bits & LANE_DESTROY) {
-		/* A QP that will not be destroyed still points to its lane. */
-		if (verbs_detach(&lane->lane))
-			verbs_lane_free(lane);
+	if (bits & LANE_DETACH) {
+		mailbox_post(&verbs_of_lane(lane)->mailbox, &lane->destroy_job.done,
+			     verbs_detach(&lane->lane));
 		return;
 	}
 	verbs_lane_enlist(lane);
@@ -254,9 +254,9 @@ int verbs_lane_create_qp(struct verbs_lane *lane)
 
 	if (error)
 		return error;
-	if (ledger_init(&lane->lane.ledger, limits->send_depth) || chain_init(lane))
+	if (ledger_init(&lane->lane.ledger, limits->send_depth) || chain_init(&lane->chain, limits))
 		return fail(-ENOMEM, "no memory for a lane");
-	error = buffer_open(&lane->bounce, adapter, BOUNCE_SIZE + (size_t)receives * FRAME_MAX, 0);
+	error = buffer_open(&lane->bounce, adapter, BOUNCE_SIZE + (size_t)receives * BUNDLE_MAX, 0);
 	if (error)
 		return error;
 	lane->qp = qp_create(adapter, worker_device->pd, &init, adapter->wr_api);
@@ -276,10 +276,11 @@ struct verbs_lane *verbs_lane_new(struct worker_device *worker_device, const str
 	lane->lane.ops = adapter->verbs->transport.ops;
 	lane->lane.device = &adapter->device;
 	lane->lane.spec = *spec;
-	memcpy(lane->lane.max_sges, adapter->limits.sges, sizeof(lane->lane.max_sges));
 	lane->worker_device = worker_device;
 	lane->port = &adapter->ports[spec->local.number - 1];
 	lane->inline_size = adapter->limits.inline_size;
+	lane->local_slot = adapter->device.slot;
+	lane->signal_interval = adapter->limits.signal_interval;
 	lane->false_read_success = adapter->quirks & QUIRK_FALSE_READ_SUCCESS;
 	lane->blames_oldest = adapter->quirks & QUIRK_BLAMES_OLDEST;
 	list_init(&lane->starved);
@@ -299,16 +300,21 @@ static void verbs_lane_destroy_qp(struct job *job)
 		lane->qp = NULL;
 }
 
-static void verbs_lane_qp_destroyed(struct mail *mail, uint32_t bits)
+/* A QP that will not be destroyed still points to its lane, which then cannot be freed. */
+static void verbs_lane_forget(struct verbs_lane *lane)
 {
-	struct verbs_lane *lane = container_of(mail, struct verbs_lane, destroy_job.done);
 	struct adapter *adapter = lane->worker_device->adapter;
 
-	(void)bits;
 	if (!lane->qp)
 		verbs_lane_free(lane);
 	adapter->lanes--;
 	adapter_advance(adapter);
+}
+
+static void verbs_lane_qp_destroyed(struct mail *mail, uint32_t bits)
+{
+	(void)bits;
+	verbs_lane_forget(container_of(mail, struct verbs_lane, destroy_job.done));
 }
 
 static void verbs_lane_destroy_later(struct verbs_lane *lane)
@@ -318,10 +324,21 @@ static void verbs_lane_destroy_later(struct verbs_lane *lane)
 	lane->destroy_job =
 		(struct job){ .run = verbs_lane_destroy_qp, .reply_to = &verbs->mailbox };
 	mail_init(&lane->destroy_job.done, verbs_lane_qp_destroyed);
-	if (job_thread_add(&verbs->job_thread, &lane->destroy_job)) {
+	if (verbs->closing || job_thread_add(&verbs->job_thread, &lane->destroy_job)) {
 		verbs_lane_destroy_qp(&lane->destroy_job);
-		verbs_lane_qp_destroyed(&lane->destroy_job.done, 0);
+		verbs_lane_forget(lane);
 	}
+}
+
+/* The worker's answer to LANE_DETACH. */
+static void verbs_lane_detached(struct mail *mail, uint32_t succeeded)
+{
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, destroy_job.done);
+
+	if (succeeded && lane->qp)
+		verbs_lane_destroy_later(lane);
+	else
+		verbs_lane_forget(lane);
 }
 
 void verbs_lane_release(struct verbs_lane *lane)
@@ -334,18 +351,14 @@ void verbs_lane_release(struct verbs_lane *lane)
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->tag)
 		worker_device->generations[tag_slot(lane->tag)]++;
-	if (lane->qp && lane->attached) {
+	if (!lane->qp) {
+		verbs_lane_forget(lane);
+	} else if (lane->attached) {
 		verbs_lane_destroy_later(lane);
-		return;
-	}
-	if (lane->qp) {
-		/* It was never attached. This stops it now, and the worker destroys it. */
+	} else { /* its worker may have posted a probe */
 		qp_stop(lane->qp);
+		mail_init(&lane->destroy_job.done, verbs_lane_detached);
 		mailbox_post(&verbs_worker_of(worker_device)->mailbox, &lane->to_worker,
-			     LANE_DESTROY);
-	} else {
-		verbs_lane_free(lane);
+			     LANE_DETACH);
 	}
-	adapter->lanes--;
-	adapter_advance(adapter);
 }

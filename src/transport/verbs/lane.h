@@ -1,19 +1,36 @@
-/* A lane over a reliable connected QP. Each entry of its ledger is one work request (WR). */
+/* A lane over a reliable connected QP. */
 #pragma once
 
 #include "transport/verbs/endpoint.h"
 #include "transport/verbs/worker_device.h"
 
-/* The bounce ring holds frames, the results of atomics, and slices of unregistered memory. */
+/* The bounce ring holds bundles, the results of atomics, and slices of unregistered memory. */
 #define BOUNCE_SIZE ((uint32_t)(32 * KIB))
 #define BOUNCE_ALIGN 64U
-#define ATOMIC_SIZE 8U
+#define BUNDLES_MAX 64U /* that have not completed */
 
 /* The low bits of a slice's `scratch`. The rest is where its bytes end in the bounce ring. */
 enum scratch_bits {
 	BOUNCE_HELD = 1 << 0,   /* the slice has bytes in the ring */
 	BOUNCE_RESULT = 1 << 1, /* they are copied to its `buf` when it completes */
-	ENDS_GROUP = 1 << 2     /* no later slice shares its completion */
+	ENDS_GROUP = 1 << 2,    /* no later slice shares its completion */
+	JOINS_NEXT = 1 << 3     /* the next slice is in the same work request (WR) */
+};
+
+/* See chain.h. */
+struct chain {
+	struct ibv_qp_ex *qp_ex; /* NULL while the chain is a list */
+	uint32_t length, most;   /* in WRs */
+	struct ibv_send_wr *wrs, *next_wr;
+	struct ibv_sge *sges, *next_sge;
+};
+
+/* A lane's bundles are numbered for ever, modulo 2^32: done <= posted <= closed. */
+struct bundles {
+	uint32_t done, posted, closed;
+	struct bundle_place {
+		uint32_t start, length; /* in the bounce ring */
+	} places[BUNDLES_MAX];
 };
 
 /* How far the control thread has got with a lane. */
@@ -26,8 +43,8 @@ enum verbs_lane_stage {
 
 /* The bits of a lane's `to_worker`. Both are for a lane that has not been attached. */
 enum lane_request {
-	LANE_PROBE = 1 << 0,  /* post a dummy READ, to test the path */
-	LANE_DESTROY = 1 << 1 /* destroy the QP, and free the lane */
+	LANE_PROBE = 1 << 0, /* post a dummy READ, to test the path */
+	LANE_DETACH = 1 << 1 /* end the QP, and answer with the mail of `destroy_job` */
 };
 
 struct verbs_lane {
@@ -39,19 +56,16 @@ struct verbs_lane {
 	struct ibv_qp_ex *qp_ex; /* the same QP, if it takes ibv_wr_*() */
 	uint32_t tag;            /* see wr_id.h */
 	uint32_t depth;          /* the most WRs outstanding; 0 while nothing may be posted */
-	uint32_t inline_size;
+	uint32_t inline_size, signal_interval;
+	uint8_t local_slot;      /* of its device */
 	bool false_read_success; /* the adapter's quirks of these names, close at hand */
 	bool blames_oldest;
 
 	/* ---- The worker's: posting ---- */
-	uint64_t key; /* the last WR's rkey, if `blames_oldest` */
-	/* The WRs that wait for the doorbell, the next free one, and where the chain must end. */
-	struct ibv_send_wr *chain, *next_wr, *chain_full;
-	struct ibv_sge *sges, *next_sge, *sges_full; /* the same for their SGEs */
-	uint32_t until_signal;                       /* WRs until the next signaled one */
-	uint64_t unsignaled_bytes;
-	bool owes_read; /* the next signaled WR is a trailing READ, whose CQ entry is reserved */
-	int post_error; /* for flush() to report */
+	struct chain chain;
+	/* The WRs that have not completed. A slice counts as one even if it shares its WR. */
+	uint32_t held;
+	int post_error;
 
 	/* ---- The worker's: completing ---- */
 	uint32_t polled; /* like ledger.done, but failed WRs advance it too */
@@ -62,10 +76,10 @@ struct verbs_lane {
 	struct buffer bounce; /* the ring of BOUNCE_SIZE, and then the lane's own receive buffers */
 	uint32_t bounce_head, bounce_tail;
 	uint32_t receives; /* how many of those there are; 0 with an SRQ */
+	struct bundles bundles;
 
 	/* ---- The worker's: draining ---- */
 	uint64_t stopped_at;
-	uint32_t expected;      /* the value of `polled` once every WR has been flushed */
 	uint32_t quiet_emptied; /* the device's `emptied` and `polled` when `quiet` was set */
 	uint32_t quiet_polled;
 	bool quiet; /* the QP will add nothing more to the CQ */
@@ -105,6 +119,11 @@ static inline struct verbs *verbs_of_lane(const struct verbs_lane *lane)
 static inline bool needs_trailing_read(const struct verbs_lane *lane, const struct slice *slice)
 {
 	return slice->kind == SLICE_READ ? lane->false_read_success : slice->flags & SLICE_VISIBLE;
+}
+
+static inline uint32_t bounce_size(uint64_t length)
+{
+	return (uint32_t)round_up(length, BOUNCE_ALIGN);
 }
 
 /* ---- On the control thread ---- */

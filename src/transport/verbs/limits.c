@@ -109,7 +109,7 @@ int limits_try(struct adapter *adapter)
 		return fail_pinning(adapter, "a completion queue");
 	adapter->wr_api = config->fast_paths && limits_qp_fits(adapter, cq, 0, true);
 	if (adapter->wr_api || limits_qp_fits(adapter, cq, 0, false)) {
-		const uint64_t wanted = MIN(auto_or(config->inline_size, INLINE_SIZE), FRAME_MAX);
+		const uint64_t wanted = MIN(auto_or(config->inline_size, INLINE_SIZE), BUNDLE_MAX);
 
 		adapter->limits.inline_size =
 			limits_find_inline_size(adapter, cq, (uint32_t)wanted);

@@ -3,6 +3,8 @@
 
 #include "base/config.h"
 
+#define SGES_MAX 16
+
 struct adapter;
 
 /* The configuration's numbers, with a value chosen for each "auto". */

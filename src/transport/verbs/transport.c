@@ -49,6 +49,7 @@ static void verbs_close(struct transport *transport)
 	mailbox_deliver(&verbs->mailbox);
 	for (unsigned i = 0; i < verbs->config->workers; i++)
 		mailbox_deliver(&verbs->workers[i].mailbox);
+	mailbox_deliver(&verbs->mailbox); /* their answers */
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
 		ports_destroy_ids(adapter);
 		if (adapter->state == ADAPTER_LIVE)
@@ -136,9 +137,8 @@ const struct transport_ops verbs_transport = {
 	.settings = verbs_settings,
 	.destroy = verbs_destroy,
 	.attach = verbs_attach,
-	.post = verbs_post,
-	.post_burst = verbs_post_burst,
-	.send = verbs_send,
+	.open_bundle = verbs_open_bundle,
+	.close_bundle = verbs_close_bundle,
 	.flush = verbs_flush,
 	.stop = verbs_stop,
 	.drained = verbs_drained,

@@ -17,9 +17,9 @@ struct verbs_window {
 	struct verbs_worker *worker;
 	struct worker_device *worker_device; /* NULL once it has been deallocated */
 	struct ibv_mw *mw;
-	struct ibv_mw_bind_info bind;
+	struct ibv_mw_bind bind;
 	uint64_t deadline;
-	struct list node; /* on one of the binder's lists, or the worker's `closing` */
+	struct list node; /* on a list unless a grant has it, and no bind is under way */
 	struct list all;
 };
 
@@ -48,7 +48,7 @@ static void window_fail(struct verbs_window *window)
 	list_append(&window->worker->failed_windows, &window->node);
 }
 
-static bool binder_open(struct worker_device *worker_device)
+static COLD bool binder_open(struct worker_device *worker_device)
 {
 	struct adapter *adapter = worker_device->adapter;
 	struct ibv_qp_init_attr init = {
@@ -60,8 +60,6 @@ static bool binder_open(struct worker_device *worker_device)
 			 .max_recv_sge = 1 },
 	};
 
-	if (worker_device->binder.qp)
-		return true;
 	if (clock_now() < worker_device->binder.retry_at)
 		return false;
 	struct ibv_qp *qp = qp_create(adapter, worker_device->pd, &init, false);
@@ -76,73 +74,81 @@ static bool binder_open(struct worker_device *worker_device)
 }
 
 /* Gives up the QP, and every bind that it has or that waits for it. */
-static void binder_break(struct binder *binder)
+static COLD void binder_break(struct binder *binder)
 {
 	if (binder->qp) {
 		qp_stop(binder->qp);
 		(void)ibv_destroy_qp(binder->qp);
 		binder->stale = true;
+		container_of(binder, struct worker_device, binder)->destroyed++;
 	}
 	binder->qp = NULL;
-	binder->generation++;
-	binder->posted_count = 0;
+	binder->done = binder->next;
+	binder->busy = 0;
 	list_for_each (window, &binder->posted, struct verbs_window, node)
 		window_fail(window);
 	list_for_each (window, &binder->waiting, struct verbs_window, node)
 		window_fail(window);
 }
 
-static void binder_post(struct worker_device *worker_device)
+void binder_post(struct worker_device *worker_device)
 {
+	const struct adapter *adapter = worker_device->adapter;
 	struct binder *binder = &worker_device->binder;
+	const uint32_t end = binder->done + MIN(binder->busy, adapter->limits.bind_depth);
 
-	while (!list_empty(&binder->waiting) && !binder->stale &&
-	       binder->posted_count < worker_device->adapter->limits.bind_depth) {
+	if (binder->next == end || binder->stale)
+		return;
+	if (!binder->qp && !binder_open(worker_device)) {
+		binder_break(binder);
+		return;
+	}
+	const uint64_t deadline = clock_now() + adapter->verbs->config->stop_time / 2;
+
+	do {
 		struct verbs_window *window =
 			list_first(&binder->waiting, struct verbs_window, node);
-		struct ibv_mw_bind bind = {
-			.wr_id = wr_id_make(WR_BIND, 0, binder->generation),
-			.send_flags = IBV_SEND_SIGNALED,
-			.bind_info = window->bind,
-		};
 
-		if (!binder_open(worker_device) || ibv_bind_mw(binder->qp, window->mw, &bind)) {
+		window->bind.wr_id = wr_id_make(WR_BIND, 0, binder->next++);
+		window->bind.send_flags = binder->next == end ? IBV_SEND_SIGNALED : 0;
+		if (unlikely(ibv_bind_mw(binder->qp, window->mw, &window->bind))) {
 			binder_break(binder);
 			return;
 		}
 		window->window.rkey = window->mw->rkey;
-		list_remove(&window->node);
+		window->deadline = deadline;
+		list_unlink(&window->node);
 		list_append(&binder->posted, &window->node);
-		binder->posted_count++;
-	}
+	} while (binder->next != end);
 }
 
+/* Binds complete in order, so all before the first error have succeeded. */
 void binder_completed(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
 	struct binder *binder = &worker_device->binder;
+	const uint32_t number = (uint32_t)wc->wr_id;
+	const bool succeeded = wc->status == IBV_WC_SUCCESS;
 
-	if ((uint32_t)wc->wr_id != binder->generation)
+	if (number - binder->done >= binder->next - binder->done)
 		return;
-	if (wc->status != IBV_WC_SUCCESS) {
-		binder_break(binder);
-		return;
+	for (const uint32_t end = number + succeeded; binder->done != end; binder->done++) {
+		struct verbs_window *window =
+			list_first(&binder->posted, struct verbs_window, node);
+
+		list_unlink(&window->node);
+		binder->busy--;
+		window->window.done(&window->window, 0);
 	}
-	struct verbs_window *window = list_first(&binder->posted, struct verbs_window, node);
-
-	list_remove(&window->node);
-	binder->posted_count--;
-	window->window.done(&window->window, 0);
+	if (!succeeded)
+		binder_break(binder);
 }
 
-/* A bind is late only if the CQ is empty, or a worker that was held up would blame the device. */
-void binder_poll(struct worker_device *worker_device, bool emptied)
+/* With entries left in the CQ, a worker that was held up would blame the device. */
+void binder_check_deadline(struct binder *binder)
 {
-	struct binder *binder = &worker_device->binder;
-
-	if (emptied && !list_empty(&binder->posted) &&
+	if (!list_empty(&binder->posted) &&
 	    clock_now() > list_first(&binder->posted, struct verbs_window, node)->deadline)
 		binder_break(binder);
-	binder_post(worker_device);
 }
 
 void binder_close(struct worker_device *worker_device)
@@ -169,7 +175,8 @@ unsigned windows_finish(struct verbs_worker *worker)
 
 		list_remove(&window->node);
 		if (window_deallocate(window))
-			window->window.done(&window->window, window->bind.length ? -EIO : 0);
+			window->window.done(&window->window,
+					    window->bind.bind_info.length ? -EIO : 0);
 		else
 			window_fail(window);
 	}
@@ -200,21 +207,34 @@ static bool window_allocate(struct worker_device *worker_device)
 	return true;
 }
 
-struct window *binder_take_window(struct worker_device *worker_device)
+/* NULL if the device will not give a window or a QP. */
+static COLD struct worker_device *binder_fill_pool(struct adapter *adapter, unsigned worker)
 {
-	struct list *pool = &worker_device->binder.free;
+	struct worker_device *worker_device;
 
-	if (!binder_open(worker_device))
+	if (!adapter->device.max_window || worker_device_get(adapter, worker, &worker_device) ||
+	    (!worker_device->binder.qp && !binder_open(worker_device)))
 		return NULL;
 	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
-	if (list_empty(pool))
+	if (list_empty(&worker_device->binder.free))
 		for (unsigned i = 0; i < WINDOW_BATCH && window_allocate(worker_device); i++)
 			continue;
-	if (list_empty(pool))
-		return NULL;
-	struct verbs_window *window = list_first(pool, struct verbs_window, node);
+	return list_empty(&worker_device->binder.free) ? NULL : worker_device;
+}
 
-	list_remove(&window->node);
+struct window *verbs_window_take(struct device *device, unsigned worker)
+{
+	struct worker_device *worker_device =
+		load_acquire(&adapter_of(device)->worker_devices[worker]);
+
+	if (unlikely(!worker_device || !worker_device->binder.qp ||
+		     list_empty(&worker_device->binder.free)) &&
+	    !(worker_device = binder_fill_pool(adapter_of(device), worker)))
+		return NULL;
+	struct verbs_window *window =
+		list_first(&worker_device->binder.free, struct verbs_window, node);
+
+	list_unlink(&window->node);
 	return &window->window;
 }
 
@@ -223,38 +243,35 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 {
 	struct verbs_window *window = window_of(generic);
 	struct worker_device *worker_device = window->worker_device;
+	struct ibv_mw_bind_info *info = &window->bind.bind_info;
 	const struct verbs_registration *entry =
 		over ? container_of(over, struct verbs_registration, registration) : NULL;
 
-	ASSERT(list_empty(&window->node));
-	window->bind = (struct ibv_mw_bind_info){ .length = over ? length : 0 };
-	if (!worker_device || (entry && !entry->bindable)) {
-		window_fail(window);
+	info->length = over ? length : 0;
+	if (unlikely(!worker_device || (entry && !entry->bindable))) {
+		list_append(&window->worker->failed_windows, &window->node);
 		return;
 	}
-	const struct adapter *adapter = worker_device->adapter;
-
 	if (entry) {
-		window->bind.mr = entry->mr;
-		window->bind.addr = (uintptr_t)base;
-		window->bind.mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-					       (rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+		info->mr = entry->mr;
+		info->addr = (uintptr_t)base;
+		info->mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+					(rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
 	} else {
 		/* A length of 0 unbinds. The MR is only for QUIRK_UNBIND_NEEDS_MR. */
-		window->bind.mr = adapter->dummy_source.mr;
-		window->bind.addr = (uintptr_t)adapter->dummy_source.bytes;
+		info->mr = worker_device->adapter->dummy_source.mr;
+		info->addr = (uintptr_t)worker_device->adapter->dummy_source.bytes;
+		info->mw_access_flags = 0;
 	}
-	window->deadline = clock_now() + adapter->verbs->config->stop_time / 2;
 	list_append(&worker_device->binder.waiting, &window->node);
-	binder_post(worker_device);
+	worker_device->binder.busy++;
 }
 
 void verbs_window_return(struct window *generic)
 {
 	struct verbs_window *window = window_of(generic);
 
-	ASSERT(list_empty(&window->node));
-	if (window->worker_device)
+	if (likely(window->worker_device))
 		list_append(&window->worker_device->binder.free, &window->node);
 	else
 		window_free(window);

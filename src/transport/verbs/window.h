@@ -10,31 +10,33 @@ struct worker_device;
 struct binder {
 	struct ibv_qp *qp;   /* NULL until it is needed, and after an error */
 	struct list free;    /* least recently used first */
-	struct list waiting; /* for room in the QP */
+	struct list waiting; /* for the next poll, and for room in the QP */
 	struct list posted;
-	uint32_t posted_count;
-	uint32_t generation; /* of the QP, so that an earlier one's completions are ignored */
-	uint64_t retry_at;   /* no QP is created before this time */
-	bool stale;          /* the CQ may still hold entries of the last QP */
+	uint32_t busy; /* how many windows wait or are posted */
+	/* Binds are numbered for ever, so that an earlier QP's completions are ignored. */
+	uint32_t done, next;
+	uint64_t retry_at; /* no QP is created before this time */
+	bool stale;        /* the CQ may still hold entries of the last QP */
 };
 
 static inline bool binder_is_busy(const struct binder *binder)
 {
-	return !list_empty(&binder->posted) || !list_empty(&binder->waiting);
+	return binder->busy;
 }
-
-/* Grows the pool if it is empty. NULL if the device will not give a window or a QP. */
-struct window *binder_take_window(struct worker_device *worker_device);
 
 void binder_completed(struct worker_device *worker_device, const struct ibv_wc *wc);
 
-/* Posts binds that wait, and fails those that are late. `emptied`: the CQ was just found empty. */
-void binder_poll(struct worker_device *worker_device, bool emptied);
+/* Posts the binds that wait. Only the last is signaled. */
+void binder_post(struct worker_device *worker_device);
+
+/* Fails the binds that are late. Call it when the CQ has just been found empty. */
+void binder_check_deadline(struct binder *binder);
 
 /* Deallocates all of the worker device's windows, even those that a grant still has. */
 void binder_close(struct worker_device *worker_device);
 
 /* As in struct device_ops. */
+struct window *verbs_window_take(struct device *device, unsigned worker);
 void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights);
 void verbs_window_return(struct window *generic);

@@ -182,7 +182,7 @@ uint8_t *worker_device_frame(const struct worker_device *worker_device,
 {
 	uint8_t *first = lane ? lane->bounce.bytes + BOUNCE_SIZE : worker_device->frames.bytes;
 
-	return first + (size_t)index * FRAME_MAX;
+	return first + (size_t)index * BUNDLE_MAX;
 }
 
 int worker_device_post_receive(struct worker_device *worker_device, struct verbs_lane *lane,
@@ -190,7 +190,7 @@ int worker_device_post_receive(struct worker_device *worker_device, struct verbs
 {
 	const struct buffer *buffer = lane ? &lane->bounce : &worker_device->frames;
 	struct ibv_sge sge = { (uintptr_t)worker_device_frame(worker_device, lane, index),
-			       FRAME_MAX, buffer->mr->lkey };
+			       BUNDLE_MAX, buffer->mr->lkey };
 	struct ibv_recv_wr wr = {
 		.wr_id = wr_id_make(WR_RECEIVE, lane ? lane->tag : 0, index),
 		.sg_list = &sge,
@@ -216,7 +216,7 @@ int worker_device_open_srq(struct worker_device *worker_device)
 	worker_device->srq = ibv_create_srq(worker_device->pd, &attr);
 	if (!worker_device->srq)
 		return fail_pinning(adapter, "a shared receive queue");
-	int error = buffer_open(&worker_device->frames, adapter, (size_t)depth * FRAME_MAX, 0);
+	int error = buffer_open(&worker_device->frames, adapter, (size_t)depth * BUNDLE_MAX, 0);
 
 	for (uint32_t i = 0; i < depth && !error; i++)
 		error = worker_device_post_receive(worker_device, NULL, i);

@@ -18,8 +18,9 @@ struct worker_device {
 	uint32_t room_due;       /* entries of destroyed QPs, free once the CQ has been empty */
 	uint32_t receive_room;   /* these two are the same for lanes' own receives, with no SRQ */
 	uint32_t receive_room_due;
-	uint32_t emptied; /* how often the CQ has been found empty */
-	uint32_t polled;  /* how many completions have been taken from it */
+	uint32_t emptied;   /* how often the CQ has been found empty */
+	uint32_t polled;    /* how many completions have been taken from it */
+	uint32_t destroyed; /* how many QPs, since the CQ was last found empty */
 	bool armed, peeked;
 	struct ibv_wc peek;  /* a completion that arm() found, and that the next poll() handles */
 	struct list node;    /* in the verbs_worker's list, from the first lane or window */

@@ -11,10 +11,9 @@ bool op_may_move(enum op_state from, enum op_state to)
 		ENDING = STATE(OP_ENDING),
 		RESTARTING = STATE(OP_RESTARTING)
 	};
-	/* Only the short path goes from OP_NEW to OP_IN_FLIGHT, or from either to OP_DONE. */
 	static const uint32_t moves[OP_DONE + 1] = {
-		[OP_NEW] = STATE(OP_AWAIT_PEER) | ADMITTED | STATE(OP_IN_FLIGHT) | ENDING |
-			   STATE(OP_DONE),
+		[OP_NEW] = STATE(OP_AWAIT_PEER) | ADMITTED | STATE(OP_IN_FLIGHT) |
+			   STATE(OP_AWAIT_ACK) | ENDING,
 		[OP_AWAIT_PEER] = ADMITTED | ENDING,
 		[OP_RESTARTING] = STATE(OP_AWAIT_PEER) | ADMITTED | ENDING,
 		[OP_AWAIT_BARRIER] = STATE(OP_READY) | RESTARTING | ENDING,
@@ -31,8 +30,8 @@ bool op_may_move(enum op_state from, enum op_state to)
 		[OP_GRANTING] = STATE(OP_AWAIT_CREDIT) | ENDING,
 		[OP_AWAIT_CREDIT] = STATE(OP_AWAIT_ACK) | RESTARTING | ENDING,
 		[OP_AWAIT_ACK] = STATE(OP_AWAIT_REPLY) | RESTARTING | ENDING,
-		[OP_AWAIT_REPLY] =
-			STATE(OP_POSTING) | STATE(OP_FETCHING_REPLY) | RESTARTING | ENDING,
+		[OP_AWAIT_REPLY] = STATE(OP_POSTING) | STATE(OP_FETCHING_REPLY) | RESTARTING |
+				   ENDING | STATE(OP_DONE),
 		[OP_FETCHING_REPLY] = ENDING,
 		[OP_AWAIT_FENCE] = RESTARTING | ENDING,
 		[OP_AWAIT_EVICTION] = ENDING,
@@ -62,7 +61,6 @@ void op_start_timer(struct op *op)
 	if (op->timed)
 		return;
 	op->timed = true;
-	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
 	timer_start(&op->worker->timers, &op->timer);
 }
 
@@ -85,7 +83,9 @@ void ops_take_cancels(struct haul_worker *worker)
 	pthread_mutex_lock(&worker->lock);
 	list_for_each (op, &worker->cancelled, struct op, cancel_node) {
 		list_remove(&op->cancel_node);
-		if (op->state != OP_NEW && !op_is_final(op))
+		if (op->state == OP_NEW)
+			op->shape = SHAPE_OTHER;
+		else if (!op_is_final(op))
 			op_signal(op, OP_EVENT_CANCEL);
 	}
 	pthread_mutex_unlock(&worker->lock);
@@ -96,7 +96,9 @@ void op_fail(struct op *op, int error, const char *reason)
 	ASSERT(error < 0 && op->state != OP_DONE);
 	if (op->status || op_is_final(op))
 		return;
-	op->status = (int16_t)error;
+	op->status = error;
+	op->has_sequel = true;
+	store_relaxed(&op->needs_cleanup, true);
 	op->reason = reason;
 	list_remove(&op->wait);
 	op_signal(op, OP_EVENT_FAILURE);
@@ -153,7 +155,7 @@ void op_retire(struct op *op)
 	if (unlikely(op->timed))
 		timer_stop(&op->timer);
 	op->worker->op_count--;
-	if (unlikely(op->barrier || op->flags & HAUL_BARRIER))
+	if (unlikely(op->has_barrier))
 		op_leave_batch(op);
 }
 
@@ -164,6 +166,8 @@ void op_init(struct op *op, struct haul_worker *worker)
 	op->handoff.kind = HANDOFF_OP;
 	op->state = OP_DONE;
 	op->worker = worker;
+	op->single.op = op;
+	op->single.ticket = &op->rma.ticket;
 	timer_init(&op->timer, op_timer_expired);
 	list_init(&op->wait);
 	list_init(&op->outgoing.call.node);
@@ -179,10 +183,10 @@ void op_fini(struct op *op)
 
 struct op *op_alloc(struct haul_worker *worker)
 {
-	struct list *spare = pool_take(&worker->op_pool);
+	struct handoff *spare = pool_take(&worker->op_pool);
 
 	if (likely(spare))
-		return container_of(spare, struct op, member);
+		return op_of(spare);
 	struct op *op = calloc_lines(sizeof(*op));
 
 	if (op)
@@ -199,12 +203,12 @@ static void op_destroy(struct op *op)
 void op_free(struct op *op)
 {
 	ASSERT(op->state == OP_DONE && !op->queue);
-	if (!pool_keep(&op->worker->op_pool, &op->member))
+	if (!pool_keep(&op->worker->op_pool, &op->handoff))
 		op_destroy(op);
 }
 
 void op_pool_empty(struct haul_worker *worker)
 {
-	for (struct list *spare; (spare = pool_take(&worker->op_pool));)
-		op_destroy(container_of(spare, struct op, member));
+	for (struct handoff *spare; (spare = pool_take(&worker->op_pool));)
+		op_destroy(op_of(spare));
 }

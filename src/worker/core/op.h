@@ -13,6 +13,7 @@
 #pragma once
 
 #include "memory/region.h"
+#include "worker/core/frame_header.h"
 #include "worker/core/reason.h"
 #include "worker/core/worker.h"
 
@@ -46,6 +47,16 @@ enum op_event {
 	OP_EVENT_TIMER = 1 << 0,
 	OP_EVENT_CANCEL = 1 << 1,
 	OP_EVENT_FAILURE = 1 << 2
+};
+
+/*
+ * What the queue found when it checked an op. An op that is one slice or one frame can go from
+ * OP_NEW straight to its lane, unless it has to wait for something.
+ */
+enum op_shape {
+	SHAPE_OTHER,
+	SHAPE_SLICE, /* a read or write of one buffer, which any lane can take as it is */
+	SHAPE_FRAME  /* a message or reply that lends nothing */
 };
 
 /* Kinds that only the engine makes. They come after the public kinds of op, and before results'. */
@@ -91,12 +102,10 @@ enum {
 	CLASS_NONE = CLASSES /* a reply needs no credit */
 };
 
-/* A local buffer: a part of a read or write, a payload, a loan, or room for a reply. */
-struct segment {
+/* A buffer that a call lends, or its room for the reply. */
+struct loan {
 	char *buf;
 	uint64_t length;
-	uint64_t offset;   /* in the share */
-	uint64_t position; /* in the op, as if its segments were one range */
 	struct haul_region *region;
 	struct grant *grant;
 	uint32_t rights;
@@ -104,17 +113,24 @@ struct segment {
 
 /* The frame that an op sends. */
 struct outgoing {
-	uint8_t type; /* enum frame_type */
-	uint8_t class;
-	uint8_t error;
-	bool rendezvous; /* the payload is too long for the frame, so the peer will fetch it */
-	bool posted;     /* it has been on a lane at least once */
-	uint32_t method;
-	uint32_t number; /* on its channel */
-	uint32_t length;
+	struct frame_header header;
 	const void *payload;
-	uint64_t answers;        /* in a reply: the id of the call */
+	uint32_t length;   /* of the payload in the frame; 0 if the peer is to fetch it */
+	uint32_t number;   /* on its channel */
+	uint32_t unpushed; /* how much of a long payload is yet to go ahead of the frame */
+	bool wants_reply;
+	bool posted;             /* it has been on a lane at least once */
+	bool may_linger;         /* it can wait for the channel's next acknowledgement */
 	struct index_entry call; /* in the worker's `calls`, while the op waits for a reply */
+};
+
+/* Where a message came from. Any thread may read it while the message is held. */
+struct origin {
+	struct channel *channel; /* only `worker` may look into it */
+	struct haul_worker *worker;
+	struct session *session;
+	uint64_t wire_id;
+	uint16_t remote_worker;
 };
 
 struct atomic_args {
@@ -126,46 +142,55 @@ struct atomic_args {
 /* The fields that a read or write needs come first, so that it touches few cache lines. */
 struct op {
 	struct handoff handoff; /* also links it into the worker's `woken` */
-	uint16_t kind;          /* enum haul_kind, or OP_KIND_* */
 	uint16_t flags;         /* enum haul_flags */
-	uint32_t count;         /* of segments, or of loans */
-	haul_peer peer_id;
-	void *user;
 	uint64_t submitted;
 	struct queue_shared *queue; /* NULL for the engine's own ops */
+	uint32_t *room; /* the queue's count that it is in; NULL once it has been reaped */
 
-	/* op_reset() zeroes these. */
-	uint8_t state;       /* enum op_state; change it only with op_move() */
-	uint8_t events;      /* enum op_event */
-	bool woken;          /* it is in the worker's `woken`, or is running now */
-	bool follows;        /* it is plain, and like the previous op but for buffer and offset */
-	bool has_buffers;    /* its queue has regions to put, or blocks to free */
-	bool has_resources;  /* it may have grants, registrations or a hold to release */
-	bool has_hold;       /* `rma.hold` is set */
-	bool applied;        /* the peer has acted on it, whatever its status */
-	bool rekeyed;        /* it has asked for new keys once already */
-	bool barrier_failed; /* an op before its barrier has failed */
-	bool in_stop_time;   /* it has been given up, and its timer is now for stop_time */
-	bool timed;          /* its own timer has been started: see channel_watch_deadline() */
-	_Atomic bool cancelled;
-	int16_t status;
-	uint32_t pending;
-	uint32_t maybe_applied; /* slices and frames that may have had an effect */
-	uint64_t cursor;        /* the position up to which it has been posted */
+	/* These are the start of its struct haul_result. */
+	uint16_t kind; /* enum haul_kind, or OP_KIND_* */
+	uint16_t outcome;
+	int32_t status;
+	void *user;
+	haul_peer peer_id;
 	uint64_t value;
-	struct op *barrier;       /* the next barrier in its batch */
+
+	/* op_reset() zeroes `value`, and these. */
+	union {
+		struct {
+			bool woken;         /* it is in the worker's `woken`, or is running now */
+			bool timed;         /* its own timer has been started: see channel.h */
+			bool has_hold;      /* `rma.hold` is set */
+			bool has_resources; /* its kind's release() has work to do */
+			bool has_barrier;   /* it is a barrier, or comes before one */
+			bool has_sequel;    /* it has failed, or has steps beyond the usual ones */
+			bool in_stop_time;  /* it has been given up, and has stop_time left */
+			uint8_t events;     /* enum op_event */
+		};
+		/* While this is 0, an op that succeeds needs no more steps: see path/results.h. */
+		uint64_t chores;
+	};
+	uint32_t pending;
+	uint32_t maybe_applied;     /* slices and frames that may have had an effect */
+	uint8_t state;              /* enum op_state; change it only with op_move() */
+	uint8_t shape;              /* enum op_shape */
+	bool is_vector;             /* its segments are in `copy` */
+	bool applied;               /* the peer has acted on it, whatever its status */
+	bool rekeyed;               /* it has asked for new keys once already */
+	bool barrier_failed;        /* an op before its barrier has failed */
+	_Atomic bool needs_cleanup; /* its queue must do more than let go of `single` */
+	_Atomic bool cancelled;
 	struct channel *channel;  /* it holds a reference to this, */
 	struct worker_peer *peer; /* or to this while it has no channel */
 
 	struct timer timer; /* its deadline; once it has been abandoned, the end of its stop time */
-	struct list member; /* among its channel's ops, or in the worker's pool */
+	struct list member; /* among its channel's ops */
 	struct list wait;   /* in whichever list its state makes it wait */
 	struct haul_worker *worker;
-	bool in_use; /* the queue's: the slot has been submitted, and not yet reaped */
-	uint64_t length;
-	struct segment *segments;
-	struct segment *segment; /* the one at or before the cursor */
-	struct segment single;   /* the only segment, or a payload */
+	uint64_t cursor;       /* where it will go on posting; not kept in OP_IN_FLIGHT */
+	uint32_t count;        /* of a vector's segments; otherwise of loans, if its kind lends */
+	struct slice *segment; /* the one at or before the cursor */
+	struct slice single;   /* its own buffer. That of a vector has only the total length */
 
 	union {
 		/* Reads, writes, atomics and revokes. */
@@ -175,35 +200,32 @@ struct op {
 			uint32_t notice;
 			struct atomic_args atomic;
 			union {
-				uint64_t guess; /* a masked atomic's, at the value in the share */
+				/* For a NIC. A masked atomic compares with a guess. */
+				struct slice_operands operands;
 				uint8_t request[SERVICE_REQUEST_MAX];
 			};
 		} rma;
 		/* Calls. */
 		struct {
-			struct segment reply;
+			struct loan reply;
 			struct op *child; /* in OP_FETCHING_REPLY, until the child ends */
 		} call;
-		/* Replies: where the call came from. */
-		struct {
-			uint64_t wire_id;
-			uint16_t worker;
-		} caller;
 		/* Lookups and grants. */
 		struct {
 			struct haul_ticket *ticket;
 			uint64_t expires;
+			uint32_t rights;
 		} out;
 		uint8_t answer[sizeof(struct ticket)]; /* the payload of OP_KIND_ANSWER */
 	};
-	union {
-		struct message *message; /* that it answers or fetches */
-		struct grant *grant;     /* that OP_KIND_TELL_REVOKED is about */
-	};
+	struct message *message;     /* that it answers or fetches */
+	const struct origin *origin; /* of that message, for a reply */
+	struct grant *grant; /* on `single`; or the one that OP_KIND_TELL_REVOKED is about */
 	struct outgoing outgoing;
 
 	const char *reason;      /* set with `status` */
 	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
+	struct op *barrier;      /* the next barrier in its batch, if `has_barrier` */
 	struct list awaited;     /* a barrier's earlier ops that have no result yet */
 	struct list in_barrier;  /* in the `awaited` of `barrier` */
 	struct list cancel_node; /* in the worker's `cancelled` */
@@ -222,6 +244,22 @@ static inline const struct op_kind *op_kind(const struct op *op)
 	return &op->worker->kinds[op->kind];
 }
 
+/* Each is a slice that may be too long for a lane. */
+static inline struct slice *op_segments(struct op *op)
+{
+	return op->is_vector ? op->copy : &op->single;
+}
+
+static inline struct slice *op_segments_end(struct op *op)
+{
+	return op_segments(op) + (op->is_vector ? op->count : 1);
+}
+
+static inline struct loan *op_loans(const struct op *op)
+{
+	return op->copy;
+}
+
 /* ---- Its memory. A queue's thread calls these too, for ops that the worker does not own. ---- */
 
 /* Prepares zeroed memory to be an op, for any number of uses. */
@@ -229,10 +267,13 @@ void op_init(struct op *op, struct haul_worker *worker);
 void op_fini(struct op *op);
 
 /* Begins a use of an op, in OP_NEW. */
-static inline void op_reset(struct op *op)
+static inline void op_reset(struct op *op, unsigned kind)
 {
-	memset((char *)op + offsetof(struct op, state), 0,
-	       offsetof(struct op, timer) - offsetof(struct op, state));
+	op->kind = (uint16_t)kind;
+	op->outcome = HAUL_APPLIED;
+	op->status = 0;
+	memset((char *)op + offsetof(struct op, value), 0,
+	       offsetof(struct op, timer) - offsetof(struct op, value));
 }
 
 /* The engine's own ops come from a pool. op_alloc() returns NULL if memory is short. */
@@ -273,7 +314,6 @@ static inline void op_wake(struct op *op)
 	if (op->woken)
 		return;
 	op->woken = true;
-	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
 	handoff_list_append(&op->worker->woken, &op->handoff, &op->handoff);
 }
 

@@ -16,9 +16,9 @@ enum worker_state {
 
 #define MESSAGE_POOLS 2
 
-/* Freed objects that are kept for reuse, most recently used last. */
+/* Freed objects that are kept for reuse, as a stack. */
 struct pool {
-	struct list spare;
+	struct handoff *top;
 	uint32_t count;
 };
 
@@ -45,19 +45,20 @@ struct haul_worker {
 	/* The worker's own. */
 	_Alignas(CACHE_LINE) uint64_t now; /* read once a turn, and by a reactor's submit */
 	struct timers timers;
-	struct worker_peer **peers; /* by the index in a peer's handle */
+	struct transport *transports[TRANSPORTS]; /* those that the engine has, and then NULL */
+	struct worker_peer **peers;               /* by the index in a peer's handle */
 	uint32_t peer_mask;
 	bool armed, closing;
 	bool has_cancels;   /* `cancelled` needs a look in this turn */
 	unsigned published; /* how many queues got results in the last turn */
 
 	/* Work for this turn or the next. */
-	struct handoff *taken;         /* the rest of a batch, when a turn's budget ran out */
+	struct handoff *taken;         /* the rest of the list that the worker is taking */
 	struct handoff_list submitted; /* ops from a reactor's own thread */
 	struct handoff_list woken;     /* ops that may be able to advance */
 	struct list scheduled;         /* channels with something to post */
 	struct list unflushed;         /* lanes that have been posted to */
-	struct list staged;            /* queues with results to publish */
+	struct queue_shared *staged;   /* queues with results to publish */
 	struct list delayed_acks;      /* channels that owe an acknowledgement, oldest first */
 	struct list stopping;          /* lanes that have failed, and are not yet detached */
 
@@ -66,7 +67,6 @@ struct haul_worker {
 	struct list spare_grants;
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
 	uint64_t last_call;
-	uint64_t copied;             /* bytes that lanes have copied at once, within post() */
 	struct op_counters counters; /* of ops that never had a peer */
 	struct poller poller;
 	struct index calls, grant_slots;
@@ -74,24 +74,25 @@ struct haul_worker {
 
 #define POOL_MAX 1024
 
-/* Returns the node of a spare object, or NULL. */
-static inline struct list *pool_take(struct pool *pool)
+/* Returns NULL if the pool is empty. */
+static inline struct handoff *pool_take(struct pool *pool)
 {
-	if (unlikely(!pool->count))
-		return NULL;
-	struct list *node = pool->spare.prev;
+	struct handoff *top = pool->top;
 
-	list_remove(node);
-	pool->count--;
-	return node;
+	if (likely(top)) {
+		pool->top = top->next;
+		pool->count--;
+	}
+	return top;
 }
 
 /* Returns false if the pool is full, and the caller must free the object. */
-static inline bool pool_keep(struct pool *pool, struct list *node)
+static inline bool pool_keep(struct pool *pool, struct handoff *spare)
 {
 	if (unlikely(pool->count == POOL_MAX))
 		return false;
-	list_append(&pool->spare, node);
+	spare->next = pool->top;
+	pool->top = spare;
 	pool->count++;
 	return true;
 }

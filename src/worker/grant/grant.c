@@ -41,23 +41,16 @@ static void grant_start_job(struct grant *grant, struct job_thread *thread,
 	(void)job_thread_add(thread, &grant->job); /* cannot fail: the thread has started */
 }
 
-static void grant_return_windows(struct grant *grant)
+static inline void grant_return_windows(struct grant *grant)
 {
-	for (size_t slot = 0; slot < DEVICES_MAX; slot++) {
-		if (grant->windows[slot])
-			grant->windows[slot]->device->ops->window_return(grant->windows[slot]);
-		grant->windows[slot] = NULL;
+	while (grant->window_count) {
+		struct window *window = grant->windows[--grant->window_count];
+
+		window->device->ops->window_return(window);
 	}
 }
 
-void grant_await(struct grant *grant, struct op *op)
-{
-	ASSERT(!grant->op);
-	grant->op = op;
-	op->pending++;
-}
-
-static void grant_release_op(struct grant *grant)
+static inline void grant_release_op(struct grant *grant)
 {
 	if (grant->op)
 		op_drop_pending(grant->op);
@@ -66,7 +59,7 @@ static void grant_release_op(struct grant *grant)
 
 /* ---- Closing ---- */
 
-static void grant_recycle(struct grant *grant)
+static inline void grant_recycle(struct grant *grant)
 {
 	grant_return_windows(grant);
 	grant_move(grant, GRANT_SPARE);
@@ -75,9 +68,9 @@ static void grant_recycle(struct grant *grant)
 	channel_put(grant->channel);
 }
 
-static void grant_tell_holder(struct grant *grant)
+static NOINLINE void grant_tell_holder(struct grant *grant)
 {
-	if (!grant->early || !grant->ticket.key_mask || grant->channel->closed) {
+	if (grant->channel->closed) {
 		grant_recycle(grant);
 		return;
 	}
@@ -108,6 +101,15 @@ static void grant_deregister_job(struct job *job)
 	grant->stuck = share_deregister(grant->share) != 0;
 }
 
+static NOINLINE void grant_leave_queue(struct grant *grant)
+{
+	list_remove(&grant->in_queue);
+	list_for_each (op, &grant->revokes, struct op, wait) {
+		list_remove(&op->wait);
+		op_drop_pending(op);
+	}
+}
+
 static void grant_go_on_closing(struct grant *grant)
 {
 	if (!share_is_quiet(grant->share)) {
@@ -119,18 +121,18 @@ static void grant_go_on_closing(struct grant *grant)
 		return;
 	}
 	share_clear(grant->share);
-	list_remove(&grant->in_queue);
 	grant_release_op(grant);
-	list_for_each (op, &grant->revokes, struct op, wait) {
-		list_remove(&op->wait);
-		op_drop_pending(op);
-	}
+	if (grant->queue)
+		grant_leave_queue(grant);
 	grant_move(grant, GRANT_TELLING);
-	grant_tell_holder(grant);
+	if (grant->early && grant->ticket.key_mask)
+		grant_tell_holder(grant);
+	else
+		grant_recycle(grant);
 }
 
 /* One bind, unbind or job has finished. */
-static void grant_drop_pending(struct grant *grant)
+static inline void grant_drop_pending(struct grant *grant)
 {
 	ASSERT(grant->pending);
 	if (--grant->pending)
@@ -139,8 +141,6 @@ static void grant_drop_pending(struct grant *grant)
 		grant_go_on_closing(grant);
 		return;
 	}
-	if (grant->share->is_registered)
-		share_ticket(grant->share, &grant->ticket);
 	grant_move(grant, GRANT_OPEN);
 	grant_release_op(grant);
 }
@@ -152,13 +152,15 @@ void grant_close(struct grant *grant, bool early)
 	grant_move(grant, GRANT_CLOSING);
 	grant->early = early;
 	grant->pending = 1;
-	timer_stop(&grant->timer);
-	list_remove(&grant->node);
+	if (grant->queue) {
+		timer_stop(&grant->timer);
+		list_remove(&grant->node);
+	}
 	share_close(grant->share);
-	for (size_t slot = 0; slot < DEVICES_MAX; slot++) {
-		struct window *window = grant->windows[slot];
+	for (uint32_t i = 0; i < grant->window_count; i++) {
+		struct window *window = grant->windows[i];
 
-		if (window && grant->ticket.key_mask >> slot & 1) {
+		if (grant->ticket.key_mask >> window->device->slot & 1) {
 			grant->pending++;
 			window->device->ops->window_bind(window, NULL, NULL, 0, 0);
 		}
@@ -187,17 +189,25 @@ static void grant_timer_expired(struct timer *timer)
 
 /* ---- Opening ---- */
 
+static COLD void grant_window_failed(struct grant *grant, const struct window *window, int error)
+{
+	if (grant->state == GRANT_OPENING && !load_relaxed(&window->device->removed))
+		op_fail(grant->op, error,
+			"the device could not bind a memory window to the buffer");
+	grant_drop_pending(grant);
+}
+
 static void grant_window_done(struct window *window, int error)
 {
 	struct grant *grant = window->owner;
-	const unsigned slot = window->device->slot;
 
-	if (grant->state == GRANT_OPENING && !error) {
-		grant->ticket.keys[slot] = window->rkey;
-		grant->ticket.key_mask |= (uint8_t)(1U << slot);
-	} else if (grant->state == GRANT_OPENING && !load_relaxed(&window->device->removed)) {
-		op_fail(grant->op, error,
-			"the device could not bind a memory window to the buffer");
+	if (unlikely(error)) {
+		grant_window_failed(grant, window, error);
+		return;
+	}
+	if (grant->state == GRANT_OPENING) {
+		grant->ticket.keys[window->device->slot] = window->rkey;
+		grant->ticket.key_mask |= (uint8_t)(1U << window->device->slot);
 	}
 	grant_drop_pending(grant);
 }
@@ -222,80 +232,72 @@ static void grant_job_done(struct mail *mail, uint32_t bits)
 		grant_retry_after(grant, SLOW_RETRY);
 		return;
 	}
+	if (grant->share->is_registered)
+		share_ticket(grant->share, &grant->ticket);
 	job_error_report(&grant->job_error, grant->op);
 	grant_drop_pending(grant);
 }
 
 /* A ticket has only one address, so it uses windows on all of the session's devices or on none. */
-static bool grant_take_windows(struct grant *grant)
+static inline bool grant_take_windows(struct grant *grant, uint32_t devices)
 {
 	const struct engine_shared *shared = grant->worker->shared;
 	const struct haul_region *region = grant->share->region;
-	const uint32_t devices = grant->channel->peer->snapshot.devices;
 
 	if (!devices || !region || !shared->config.windows || region->kind == REGION_DMABUF ||
 	    region->registered.request.read_only)
 		return false;
-	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
+	for (; devices; devices &= devices - 1) {
+		const unsigned slot = (unsigned)__builtin_ctz(devices);
 		struct device *device = memory_device(shared->memory, slot);
 		const struct registration *over = load_acquire(&region->registered.on[slot]);
+		struct window *window = NULL;
 
-		if (!(devices >> slot & 1) || !device || load_relaxed(&device->removed))
+		if (!device || load_relaxed(&device->removed))
 			continue;
 		if (over && over->device == device && grant->ticket.length <= device->max_window)
-			grant->windows[slot] =
-				device->ops->window_take(device, grant->worker->index);
-		if (!grant->windows[slot]) {
+			window = device->ops->window_take(device, grant->worker->index);
+		if (!window) {
 			grant_return_windows(grant);
 			return false;
 		}
+		grant->windows[grant->window_count++] = window;
 	}
 	return true;
 }
 
-static void grant_bind_windows(struct grant *grant, const struct segment *segment)
+static inline void grant_bind_windows(struct grant *grant, const struct loan *loan)
 {
-	for (size_t slot = 0; slot < DEVICES_MAX; slot++) {
-		struct window *window = grant->windows[slot];
+	const struct registration_set *registered = &grant->share->region->registered;
 
-		if (!window)
-			continue;
+	grant->pending += grant->window_count;
+	for (uint32_t i = 0; i < grant->window_count; i++) {
+		struct window *window = grant->windows[i];
+
 		window->owner = grant;
 		window->done = grant_window_done;
-		grant->pending++;
 		window->device->ops->window_bind(
-			window, load_relaxed(&grant->share->region->registered.on[slot]),
-			segment->buf, segment->length, segment->rights & (HAUL_READ | HAUL_WRITE));
+			window, load_relaxed(&registered->on[window->device->slot]), loan->buf,
+			loan->length, loan->rights);
 	}
 }
 
-/* Whether the holder may come by verbs, either now or when a rail comes back. */
-static bool grant_needs_keys(const struct session_snapshot *snapshot, uint32_t rights)
-{
-	if (!(rights & (HAUL_READ | HAUL_WRITE)) ||
-	    snapshot_transport(snapshot) == HAUL_TRANSPORT_SHM)
-		return false;
-	for (uint32_t i = 0; i < snapshot->rail_count; i++)
-		if (snapshot->rails[i].transport == HAUL_TRANSPORT_VERBS)
-			return true;
-	return false;
-}
-
-static void grant_get_keys(struct grant *grant, const struct segment *segment)
+static inline void grant_get_keys(struct grant *grant, const struct loan *loan)
 {
 	struct engine_shared *shared = grant->worker->shared;
+	struct worker_peer *peer = grant->channel->peer;
 
-	if (grant_take_windows(grant)) {
-		grant_bind_windows(grant, segment);
+	if (likely(grant_take_windows(grant, peer->snapshot.devices))) {
+		grant_bind_windows(grant, loan);
 	} else if (!grant->share->region && !shared->config.op_registration) {
 		op_fail(grant->op, -EPERM, refusal_reason(-EPERM));
 	} else {
-		count(&grant->channel->peer->counters->ops.op_registrations, 1);
+		count(&peer->counters->ops.op_registrations, 1);
 		grant_start_job(grant, &shared->registrar, grant_register_job);
 	}
 }
 
-static int grant_add_spare(struct haul_worker *worker)
+static COLD int grant_add_spare(struct haul_worker *worker)
 {
 	struct grant *grant = calloc(1, sizeof(*grant));
 
@@ -314,12 +316,12 @@ static int grant_add_spare(struct haul_worker *worker)
 	list_init(&grant->job.node);
 	list_init(&grant->revokes);
 	list_init(&grant->in_queue);
-	list_init(&grant->slot.node);
+	index_add(&worker->grant_slots, &grant->slot, share_slot(grant->share->id));
 	list_append(&worker->spare_grants, &grant->node);
 	return 0;
 }
 
-int grant_open(struct op *op, struct segment *segment)
+int grant_open(struct op *op, struct loan *loan)
 {
 	struct haul_worker *worker = op->worker;
 	struct channel *channel = op->channel;
@@ -329,23 +331,20 @@ int grant_open(struct op *op, struct segment *segment)
 		return error;
 	struct grant *grant = container_of(worker->spare_grants.prev, struct grant, node);
 
-	error = share_open(grant->share, segment->buf, segment->length, segment->rights,
-			   channel->wire_id);
+	error = share_open(grant->share, loan->buf, loan->length, loan->rights, channel->wire_id);
 	if (error)
 		return error;
 	share_ticket(grant->share, &grant->ticket);
-	if (list_empty(&grant->slot.node))
-		index_add(&worker->grant_slots, &grant->slot, share_slot(grant->ticket.share));
-	list_remove(&grant->node);
+	list_unlink(&grant->node);
 	worker->grant_count++;
 	grant_move(grant, GRANT_OPENING);
 	grant->pending = 1;
 	grant->channel = channel_get(channel);
 	grant->queue = NULL;
-	segment->grant = grant;
+	loan->grant = grant;
 	grant_await(grant, op);
-	if (grant_needs_keys(&channel->peer->snapshot, segment->rights))
-		grant_get_keys(grant, segment);
+	if (channel->peer->needs_keys && loan->rights & (HAUL_READ | HAUL_WRITE))
+		grant_get_keys(grant, loan);
 	grant_drop_pending(grant);
 	return 0;
 }

@@ -30,14 +30,15 @@ struct grant {
 	struct list in_queue;
 	struct index_entry slot;
 	struct timer timer; /* when it expires, or a step of closing is tried again */
+	uint32_t window_count;
 	struct window *windows[DEVICES_MAX];
 	struct ticket ticket;
 	struct job job;
 	struct job_error job_error;
 };
 
-/* Opens a grant on a segment of an op. It counts as pending for the op until it is open. */
-int grant_open(struct op *op, struct segment *segment);
+/* Opens a loan's grant. It counts as pending for the op until it is open. */
+int grant_open(struct op *op, struct loan *loan);
 
 /* Gives up the registration of an opening grant, if that has not begun. */
 void grant_withdraw(struct grant *grant);
@@ -45,8 +46,13 @@ void grant_withdraw(struct grant *grant);
 /* Lets an open grant outlast its op: until it is revoked, it expires or its channel closes. */
 void grant_keep(struct grant *grant, struct queue_shared *queue, uint64_t expires);
 
-/* Makes a grant count as pending for an op until it has closed. */
-void grant_await(struct grant *grant, struct op *op);
+/* Makes a grant count as pending for an op until it has opened, or closed. */
+static inline void grant_await(struct grant *grant, struct op *op)
+{
+	ASSERT(!grant->op);
+	grant->op = op;
+	op->pending++;
+}
 
 /* Closes a grant, unless it is closing already. `early` says that the holder may still use it. */
 void grant_close(struct grant *grant, bool early);

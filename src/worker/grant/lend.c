@@ -4,49 +4,62 @@
 #include "base/error.h"
 #include "worker/grant/grant.h"
 
-/* Index `count` is the op's own buffer. Those before it are the loans of a call. */
-static struct segment *lend_segment(struct op *op, uint32_t index)
+void lend_start(struct op *op, uint32_t rights)
 {
-	return index < op->count ? &op->segments[index] : &op->single;
-}
-
-void lend_start(struct op *op)
-{
-	const uint32_t count = op->count + (op->kind == HAUL_OP_GRANT || op->outgoing.rendezvous);
 	int error = 0;
 
 	op_move(op, OP_GRANTING);
 	op->has_resources = true;
-	for (uint32_t i = 0; i < count && !error; i++)
-		error = grant_open(op, lend_segment(op, i));
+	op->grant = NULL;
+	for (uint32_t i = 0; i < op->count && !error; i++)
+		error = grant_open(op, &op_loans(op)[i]);
+	if (rights && !error) {
+		struct loan own = { op->single.buf, op->single.length, .rights = rights };
+
+		error = grant_open(op, &own);
+		op->grant = own.grant;
+	}
 	if (error)
 		op_failf(op, error, "%s", error_text());
 }
 
+/* Visits the grants that an op has opened. */
+static inline void lend_each(struct op *op, void (*visit)(struct op *op, struct grant *grant))
+{
+	for (uint32_t i = 0; i < op->count; i++)
+		if (op_loans(op)[i].grant)
+			visit(op, op_loans(op)[i].grant);
+	if (op->grant)
+		visit(op, op->grant);
+}
+
+static void lend_withdraw_one(struct op *op, struct grant *grant)
+{
+	(void)op;
+	grant_withdraw(grant);
+}
+
 void lend_withdraw(struct op *op)
 {
-	for (uint32_t i = 0; i <= op->count; i++)
-		if (lend_segment(op, i)->grant)
-			grant_withdraw(lend_segment(op, i)->grant);
+	lend_each(op, lend_withdraw_one);
+}
+
+static inline void lend_close_one(struct op *op, struct grant *grant)
+{
+	grant_await(grant, op);
+	grant_close(grant, !op->applied && op->maybe_applied);
 }
 
 void lend_release(struct op *op)
 {
-	for (uint32_t i = 0; i <= op->count; i++) {
-		struct grant *grant = lend_segment(op, i)->grant;
-
-		if (!grant)
-			continue;
-		grant_await(grant, op);
-		grant_close(grant, op->maybe_applied && !op->applied);
-	}
+	lend_each(op, lend_close_one);
 }
 
 void grant_op_succeed(struct op *op)
 {
-	struct grant *grant = op->single.grant;
+	struct grant *grant = op->grant;
 
-	op->single.grant = NULL;
+	op->grant = NULL;
 	grant_keep(grant, op->queue, op->out.expires);
 	ticket_encode(op->out.ticket, &grant->ticket);
 	op_end(op);

@@ -4,10 +4,10 @@
 #include "worker/core/op.h"
 
 /*
- * Moves an op to OP_GRANTING, and opens a grant on each buffer that it lends: the loans of a call,
- * a long payload, or the range of a grant op.
+ * Moves an op to OP_GRANTING, and opens a grant on each of its loans. Unless `rights` is 0, it also
+ * opens one on the op's own buffer, which is a long payload or the range of a grant op.
  */
-void lend_start(struct op *op);
+void lend_start(struct op *op, uint32_t rights);
 
 /* For an op that has failed in OP_GRANTING: gives up the registrations that have not begun. */
 void lend_withdraw(struct op *op);

@@ -3,24 +3,13 @@
 
 #include "worker/message/rendezvous.h"
 
-bool delivery_has_subscriber(const struct channel *channel, uint32_t topic)
+bool delivery_look_up(struct channel *channel, uint32_t topic, struct handoff *message)
 {
 	struct haul_worker *worker = channel->worker;
 
-	return subscriptions_deliver(&worker->shared->subscriptions, worker, topic, 0, NULL);
-}
-
-bool delivery_try(struct message *message)
-{
-	const struct channel *channel = message->channel;
-	struct haul_worker *worker = message->worker;
-	const uint32_t topic =
-		message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
-
-	message_move(message, MESSAGE_HELD);
 	return subscriptions_deliver(&worker->shared->subscriptions, worker, topic,
 				     channel->peer->snapshot.spread + channel->remote_worker,
-				     &message->handoff);
+				     message, &channel->in.subscriber);
 }
 
 /* The sender of a long send gets its answer first, while this thread still has the message. */
@@ -29,7 +18,7 @@ static void delivery_complete(struct message *message)
 	list_remove(&message->undelivered);
 	if (!message->answered && message->kind == HAUL_GOT_MESSAGE) {
 		const bool served =
-			delivery_has_subscriber(message->channel, message->public.method);
+			delivery_has_subscriber(message->origin.channel, message->public.method);
 
 		message_answer(message, served ? 0 : -ENOSYS, 0);
 	}
@@ -40,25 +29,25 @@ static void delivery_complete(struct message *message)
 	message_release(message);
 }
 
-/* Delivers what is ready at the head of a class, and starts the fetches that there is room for. */
+/* Starts the fetches that a class has room for, and delivers what is ready at its head. */
 static void delivery_advance(struct channel *channel, unsigned class)
 {
 	const uint64_t limit = channel->worker->shared->config.message_memory;
 	struct list *list = &channel->in.undelivered[class];
 	uint64_t *used = &channel->in.fetched_bytes[class];
 
-	while (!list_empty(list) &&
-	       list_first(list, struct message, undelivered)->state == MESSAGE_READY)
-		delivery_complete(list_first(list, struct message, undelivered));
 	list_for_each (message, list, struct message, undelivered) {
 		if (message->state != MESSAGE_AWAIT_MEMORY)
 			continue;
 		if (*used && !range_fits(*used, message->public.len, limit))
-			return;
+			break;
 		*used += message->public.len;
 		message->has_block = true;
 		rendezvous_fetch_message(message);
 	}
+	while (!list_empty(list) &&
+	       list_first(list, struct message, undelivered)->state == MESSAGE_READY)
+		delivery_complete(list_first(list, struct message, undelivered));
 }
 
 void delivery_enqueue(struct message *message, bool is_long)
@@ -66,18 +55,17 @@ void delivery_enqueue(struct message *message, bool is_long)
 	const unsigned class = message->public.credit_class;
 
 	message_move(message, is_long ? MESSAGE_AWAIT_MEMORY : MESSAGE_READY);
-	list_append(&message->channel->in.undelivered[class], &message->undelivered);
-	delivery_advance(message->channel, class);
+	list_append(&message->origin.channel->in.undelivered[class], &message->undelivered);
+	delivery_advance(message->origin.channel, class);
 }
 
 void delivery_fetched(struct op *op)
 {
 	struct message *message = op->message;
-	struct channel *channel = message->channel;
+	struct channel *channel = message->origin.channel;
 	const unsigned class = message->public.credit_class;
 
 	if (!op->status && !channel->closed) {
-		message->public.data = message->block;
 		message_move(message, MESSAGE_READY);
 	} else {
 		if (op->status == -ENOMEM)
@@ -96,8 +84,8 @@ void delivery_free_block(struct message *message)
 
 	rendezvous_free_block(message);
 	message->has_block = false;
-	message->channel->in.fetched_bytes[class] -= message->public.len;
-	delivery_advance(message->channel, class);
+	message->origin.channel->in.fetched_bytes[class] -= message->public.len;
+	delivery_advance(message->origin.channel, class);
 }
 
 void delivery_close(struct channel *channel)

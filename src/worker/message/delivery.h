@@ -6,13 +6,31 @@
 
 #include "worker/message/message.h"
 
-bool delivery_has_subscriber(const struct channel *channel, uint32_t topic);
+/* As subscriptions_deliver(), for a message from this channel. */
+bool delivery_look_up(struct channel *channel, uint32_t topic, struct handoff *message);
+
+static inline bool delivery_has_subscriber(struct channel *channel, uint32_t topic)
+{
+	return delivery_look_up(channel, topic, NULL);
+}
 
 /*
  * Moves a message to MESSAGE_HELD, and gives it to a subscriber. Returns false if there is none.
  * After true, another thread may have the message.
  */
-bool delivery_try(struct message *message);
+static inline bool delivery_try(struct message *message)
+{
+	struct channel *channel = message->origin.channel;
+	const struct subscriber *last = &channel->in.subscriber;
+	const uint32_t topic =
+		message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
+
+	message_move(message, MESSAGE_HELD);
+	if (unlikely(!subscriber_takes(last, &channel->worker->shared->subscriptions, topic)))
+		return delivery_look_up(channel, topic, &message->handoff);
+	queue_stage(last->queue, &message->handoff, &message->handoff);
+	return true;
+}
 
 /* Puts a message behind the undelivered ones of its class. */
 void delivery_enqueue(struct message *message, bool is_long);

@@ -1,21 +1,36 @@
-/* The frames that workers send each other: a header, then tickets, then a payload. Any thread. */
+/*
+ * The frames that workers send each other, and how to read them. Any thread.
+ *
+ * A frame is a header, then tickets, then a payload. A lane carries frames in bundles. The first
+ * header of a bundle is followed by a receipt, which speaks for the whole bundle.
+ */
 #pragma once
 
 #include "lane/lane.h"
 #include "worker/core/op.h"
 
-#define FRAME_HEADER 60
 #define EAGER_MAX 4096
-#define FRAME_TICKETS_MAX (HAUL_LOANS_MAX + 1)
+#define FRAME_HEADER ((uint32_t)sizeof(struct frame_header))
+#define FIRST_HEADER (FRAME_HEADER + (uint32_t)sizeof(struct receipt))
 
 enum frame_type {
-	FRAME_ACK,  /* has no number, and carries only an acknowledgement and credits */
+	FRAME_ACK,  /* has no number, and is sent only for the sake of its receipt */
 	FRAME_VOID, /* stands in for a frame whose op has ended */
 	FRAME_SEND,
 	FRAME_CALL,
 	FRAME_NOTICE,  /* the method is the notice */
 	FRAME_SERVICE, /* a call that the engine answers; the method is an enum service */
-	FRAME_REPLY
+	FRAME_REPLY,
+	FRAME_PART /* has no number: see push.h */
+};
+
+enum frame_flags {
+	FRAME_LONG = 1 << 0, /* the receiver must read the payload, by the last ticket */
+	/*
+	 * In the first frame of a bundle: each `size` in the bundle is that of its whole frame.
+	 * Without it, the bundle is one frame, and `size` says where its tickets begin.
+	 */
+	FRAME_SIZED = 1 << 1
 };
 
 enum service {
@@ -25,39 +40,152 @@ enum service {
 	SERVICE_REVOKED /* takes the id of a grant that has ended: see session/remote_engine.h */
 };
 
-struct frame {
-	uint8_t type;    /* enum frame_type */
-	bool rendezvous; /* the receiver must read the payload, by the last ticket */
-	uint8_t class;
-	uint8_t ticket_count;
-	uint32_t number;
-	uint32_t ack;      /* the last frame that the sender has received */
-	uint32_t seen;     /* the last of its own frames that the sender knows to be acknowledged */
-	uint8_t ack_error; /* frame `ack` was refused */
-	uint8_t error;     /* in a reply */
+/* Laid out as on the wire, where it is little-endian. */
+struct receipt {
+	uint32_t number; /* of the bundle's first numbered frame. The others count up from it */
+	uint32_t ack;    /* the last frame that the sender has received */
+	uint32_t seen;   /* the last of its own frames that the sender knows to be acknowledged */
 	uint32_t freed[CLASSES]; /* credits given back since the session began */
-	uint64_t call;           /* the id that a reply must quote; 0 if none is wanted */
-	uint64_t answers;        /* in a reply; on the wire it replaces the next two */
-	uint32_t method, timeout_ms;
-
-	/* Only when decoded. */
-	const uint8_t *tickets, *payload;
-	uint32_t length;
 };
 
-void frame_encode(uint8_t header[FRAME_HEADER], const struct frame *frame);
+_Static_assert(FRAME_HEADER == 24 && FIRST_HEADER == 60, "headers are their bytes");
 
-/* Returns whether the bytes are a well-formed frame. */
-bool frame_decode(struct frame *frame, const uint8_t *bytes, uint32_t length);
+/* A frame that has arrived. */
+struct frame {
+	struct frame_header header;
+	const uint8_t *tickets, *payload;
+	size_t length; /* of the payload */
+};
+
+static inline uint64_t frame_subject(uint32_t method, uint32_t timeout_ms)
+{
+	return (uint64_t)timeout_ms << 32 | method;
+}
+
+static inline uint32_t frame_method(const struct frame_header *header)
+{
+	return (uint32_t)header->subject;
+}
+
+static inline uint32_t frame_timeout_ms(const struct frame_header *header)
+{
+	return (uint32_t)(header->subject >> 32);
+}
+
+static inline bool frame_is_long(const struct frame_header *header)
+{
+	return header->flags & FRAME_LONG;
+}
 
 static inline bool frame_fits(uint64_t payload, uint32_t tickets)
 {
 	return payload <= EAGER_MAX &&
-	       FRAME_HEADER + tickets * sizeof(struct ticket) + payload <= FRAME_MAX;
+	       (!tickets || FIRST_HEADER + tickets * sizeof(struct ticket) + payload <= BUNDLE_MAX);
 }
 
 /* Whether a comes after b, among numbers that wrap. */
 static inline bool number_is_after(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) > 0;
+}
+
+/* Between host and wire order, either way. They compile to nothing on a little-endian host. */
+static inline void frame_header_swap(struct frame_header *header)
+{
+	header->size = le16toh(header->size);
+	header->call = le64toh(header->call);
+	header->subject = le64toh(header->subject);
+}
+
+static inline void receipt_swap(struct receipt *receipt)
+{
+	receipt->number = le32toh(receipt->number);
+	receipt->ack = le32toh(receipt->ack);
+	receipt->seen = le32toh(receipt->seen);
+	for (size_t class = 0; class < CLASSES; class ++)
+		receipt->freed[class] = le32toh(receipt->freed[class]);
+}
+
+/* ---- Reading. The peer may be changing the bytes, so only copies of them are checked. ---- */
+
+static inline bool frame_is_for_a_method(const struct frame_header *header)
+{
+	return header->class < HAUL_CLASSES && frame_method(header) < HAUL_TOPIC_FIRST;
+}
+
+static ALWAYS_INLINE bool frame_makes_sense(const struct frame *frame)
+{
+	const struct frame_header *header = &frame->header;
+	unsigned loans = header->ticket_count;
+
+	if (unlikely(frame_is_long(header)) && (!loans-- || frame->length || !header->call))
+		return false;
+	if (header->type == FRAME_REPLY)
+		return !loans && header->class == CLASS_NONE;
+	if (header->type == FRAME_CALL)
+		return frame_is_for_a_method(header) && header->call && loans <= HAUL_LOANS_MAX;
+	if (header->type == FRAME_SEND)
+		return frame_is_for_a_method(header) && !loans;
+	if (header->ticket_count)
+		return false;
+	if (header->type == FRAME_NOTICE)
+		return header->class == CLASS_NOTICE;
+	if (header->type == FRAME_SERVICE)
+		return header->class == CLASS_SERVICE && header->call;
+	return header->class <= CLASS_NONE &&
+	       (header->type == FRAME_ACK || header->type == FRAME_VOID ||
+		header->type == FRAME_PART);
+}
+
+static inline void frame_read_header(struct frame *frame, const uint8_t *bytes)
+{
+	memcpy(&frame->header, bytes, FRAME_HEADER);
+	frame_header_swap(&frame->header);
+}
+
+static inline bool frame_read_body(struct frame *frame, const uint8_t *bytes, uint32_t header_size,
+				   uint32_t size)
+{
+	const uint32_t payload_at =
+		header_size + frame->header.ticket_count * (uint32_t)sizeof(struct ticket);
+
+	if (unlikely(payload_at > size))
+		return false;
+	frame->tickets = bytes + header_size;
+	frame->payload = bytes + payload_at;
+	frame->length = size - payload_at;
+	return true;
+}
+
+/* Reads the start of a bundle. This and the next return false if the sizes are impossible. */
+static inline bool frame_read_first(struct frame *frame, struct receipt *receipt,
+				    const uint8_t *bytes, uint32_t length)
+{
+	if (length < FIRST_HEADER || length > BUNDLE_MAX)
+		return false;
+	frame_read_header(frame, bytes);
+	memcpy(receipt, bytes + FRAME_HEADER, sizeof(*receipt));
+	receipt_swap(receipt);
+	const uint32_t size = frame->header.size;
+
+	if (frame->header.flags & FRAME_SIZED)
+		return size <= length && frame_read_body(frame, bytes, FIRST_HEADER, size);
+	return size >= FIRST_HEADER && frame_read_body(frame, bytes, size, length);
+}
+
+static inline const uint8_t *frame_end(const struct frame *frame)
+{
+	return frame->payload + frame->length;
+}
+
+/* Replaces a frame by the one after it, in a bundle that ends at `end`. */
+static inline bool frame_read_next(struct frame *frame, const uint8_t *end)
+{
+	const uint8_t *bytes = frame_end(frame);
+
+	if (unlikely(end - bytes < FRAME_HEADER))
+		return false;
+	frame_read_header(frame, bytes);
+	return frame->header.size <= end - bytes &&
+	       frame_read_body(frame, bytes, FRAME_HEADER, frame->header.size);
 }

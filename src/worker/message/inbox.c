@@ -4,9 +4,9 @@
 #include "worker/message/ack.h"
 #include "worker/message/delivery.h"
 #include "worker/message/outbox.h"
+#include "worker/message/push.h"
 #include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
-#include "worker/path/scheduler.h"
 
 /*
  * The handler for each type of frame returns its verdict: 0, an error that refuses the frame, or
@@ -14,49 +14,57 @@
  */
 #define TRY_AGAIN (-EAGAIN)
 
-/* The length of a frame's payload, wherever that is. Returns false if the ticket for it is bad. */
-static bool frame_payload_length(const struct frame *frame, uint64_t *length)
+/* The length of a long frame's payload. 0 if the ticket for it is bad. */
+static uint64_t frame_long_length(const struct frame *frame)
 {
 	struct ticket ticket;
 
-	*length = frame->length;
-	if (!frame->rendezvous)
-		return true;
-	if (!ticket_decode(&ticket, frame->tickets + (frame->ticket_count - 1) * sizeof(ticket)))
-		return false;
-	*length = ticket.length;
-	return ticket.length;
+	return ticket_decode(&ticket, frame->payload - sizeof(ticket)) ? ticket.length : 0;
 }
 
-static int inbox_on_message(struct channel *channel, const struct frame *frame)
+/* For a message that is long, or is behind one that is. */
+static NOINLINE int inbox_on_waiting_message(struct channel *channel, const struct frame *frame)
 {
-	const bool waits =
-		frame->class < HAUL_CLASSES &&
-		(frame->rendezvous || !list_empty(&channel->in.undelivered[frame->class]));
-	uint64_t length;
+	const bool is_long = frame_is_long(&frame->header);
+	const uint64_t length = is_long ? frame_long_length(frame) : frame->length;
 
-	if (!frame_payload_length(frame, &length))
+	if (is_long && !length)
 		return -EINVAL;
 	if (length > channel->worker->shared->config.max_message)
 		return -EMSGSIZE;
-	if (waits && !delivery_has_subscriber(channel, frame->method))
+	if (!delivery_has_subscriber(channel, frame_method(&frame->header)))
 		return -ENOSYS;
 	struct message *message = message_new(channel, frame);
 
 	if (!message)
 		return TRY_AGAIN;
-	if (waits) {
-		message->public.len = length;
-		delivery_enqueue(message, frame->rendezvous);
-	} else if (!delivery_try(message)) {
-		message->class = CLASS_NONE; /* its credit goes back with the verdict */
-		message_release(message);
-		return -ENOSYS;
-	}
+	message->public.len = length;
+	delivery_enqueue(message, is_long);
+	push_forget(channel);
 	return 0;
 }
 
-static int inbox_on_service(struct channel *channel, const struct frame *frame)
+static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct frame *frame)
+{
+	const unsigned class = frame->header.class;
+
+	if (class < HAUL_CLASSES &&
+	    unlikely(frame_is_long(&frame->header) || !list_empty(&channel->in.undelivered[class])))
+		return inbox_on_waiting_message(channel, frame);
+	if (unlikely(frame->length > channel->worker->shared->config.max_message))
+		return -EMSGSIZE;
+	struct message *message = message_new(channel, frame);
+
+	if (unlikely(!message))
+		return TRY_AGAIN;
+	if (likely(delivery_try(message)))
+		return 0;
+	message->class = CLASS_NONE; /* its credit goes back with the verdict */
+	message_release(message);
+	return -ENOSYS;
+}
+
+static NOINLINE int inbox_on_service(struct channel *channel, const struct frame *frame)
 {
 	struct message *message = message_new(channel, frame);
 
@@ -68,154 +76,232 @@ static int inbox_on_service(struct channel *channel, const struct frame *frame)
 }
 
 /* A reply also stands for the acknowledgement of its call. */
-static void op_got_reply(struct op *op)
+static inline void op_got_reply(struct op *op)
 {
-	if (op->state == OP_AWAIT_ACK)
+	if (unlikely(op->state == OP_AWAIT_ACK)) {
 		op_move(op, OP_AWAIT_REPLY);
-	outbox_withdraw(op);
+		outbox_withdraw(op);
+	}
+	list_remove(&op->outgoing.call.node);
 }
 
-static int inbox_on_call_reply(struct channel *channel, struct op *call, const struct frame *frame)
+/* Returns whether a reply of this length fits the call's buffer. If not, fails the call. */
+static inline bool call_got_reply(struct op *call, uint64_t length)
 {
-	const struct segment *buffer = &call->call.reply;
-	struct message *message = NULL;
-	uint64_t length;
-
-	if (!frame_payload_length(frame, &length))
-		return -EINVAL;
-	const bool fits = length <= buffer->length;
-
-	if (frame->rendezvous && fits && !(message = message_new(channel, frame)))
-		return TRY_AGAIN;
 	op_got_reply(call);
 	call->applied = true;
 	call->value = length;
-	if (!fits) {
-		op_failf(call, -EMSGSIZE, "the reply has %ju bytes, and reply_len is %ju",
-			 (uintmax_t)length, (uintmax_t)buffer->length);
-		return frame->rendezvous ? -EMSGSIZE : 0;
-	}
-	if (message) {
-		message->public.len = length;
-		rendezvous_fetch_reply(message, call);
-		return 0;
-	}
-	if (length)
-		memcpy(buffer->buf, frame->payload, length);
-	op_end(call);
+	if (likely(length <= call->call.reply.length))
+		return true;
+	op_failf(call, -EMSGSIZE, "the reply has %ju bytes, and reply_len is %ju",
+		 (uintmax_t)length, (uintmax_t)call->call.reply.length);
+	return false;
+}
+
+static NOINLINE int inbox_on_long_reply(struct channel *channel, struct op *call,
+					const struct frame *frame)
+{
+	const uint64_t length = frame_long_length(frame);
+	struct message *message = NULL;
+
+	if (!length)
+		return -EINVAL;
+	if (length <= call->call.reply.length && !(message = message_new(channel, frame)))
+		return TRY_AGAIN;
+	if (!call_got_reply(call, length) || !message)
+		return -EMSGSIZE;
+	message->public.len = length;
+	rendezvous_fetch_reply(message, call);
+	push_forget(channel);
 	return 0;
 }
 
-static int inbox_on_reply(struct channel *channel, const struct frame *frame)
+/* For a reply that is an error, or that answers anything but a call. */
+static NOINLINE int inbox_on_answer(struct op *op, const struct frame *frame)
 {
-	struct index_entry *entry = index_find(&channel->worker->calls, frame->answers);
-	struct op *op = entry ? container_of(entry, struct op, outgoing.call) : NULL;
-	const int error = wire_to_error(frame->error);
+	const int error = wire_to_error(frame->header.error);
 
-	if (!op || op->status || op->channel->closed || op->channel->peer != channel->peer)
-		return frame->rendezvous ? -ECANCELED : 0;
-	if (!error && op->outgoing.type == FRAME_CALL)
-		return inbox_on_call_reply(channel, op, frame);
 	op_got_reply(op);
 	if (error && error != -ENOMSG && op->outgoing.posted)
 		op->maybe_applied -= outgoing_has_effect(&op->outgoing);
 	if (error) {
 		op_fail(op, error, refusal_reason(error));
-	} else if (op->outgoing.type == FRAME_SERVICE) {
-		service_answered(op, frame->payload, frame->length);
-	} else { /* the peer has fetched a long send or reply */
+	} else if (op->outgoing.header.type == FRAME_SERVICE) {
+		service_answered(op, frame->payload, (uint32_t)frame->length);
+	} else { /* the peer has the payload of a long send or reply */
 		op->applied = true;
 		op_end(op);
 	}
-	return frame->rendezvous ? -EINVAL : 0;
+	return frame_is_long(&frame->header) ? -EINVAL : 0;
 }
 
-static int inbox_dispatch(struct channel *channel, const struct frame *frame)
+static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct frame *frame)
 {
-	switch (frame->type) {
-	case FRAME_VOID:
+	struct channel *channel = results->channel;
+	struct index_entry *entry = index_find(&channel->worker->calls, frame->header.subject);
+	struct op *op = entry ? container_of(entry, struct op, outgoing.call) : NULL;
+
+	if (unlikely(!op || op->status) ||
+	    (unlikely(op->channel != channel) &&
+	     (op->channel->closed || op->channel->peer != channel->peer)))
+		return frame_is_long(&frame->header) ? -ECANCELED : 0;
+	if (unlikely(frame->header.error || op->outgoing.header.type != FRAME_CALL))
+		return inbox_on_answer(op, frame);
+	if (unlikely(frame_is_long(&frame->header)))
+		return inbox_on_long_reply(channel, op, frame);
+	if (!call_got_reply(op, frame->length))
 		return 0;
-	case FRAME_REPLY:
-		return inbox_on_reply(channel, frame);
-	case FRAME_SERVICE:
-		return inbox_on_service(channel, frame);
-	default:
-		return inbox_on_message(channel, frame);
-	}
+	if (frame->length)
+		memcpy(op->call.reply.buf, frame->payload, frame->length);
+	if (!op->chores && likely(op->channel == channel))
+		results_add(results, op);
+	else
+		op_end(op);
+	return 0;
 }
 
 /* ---- Order and acknowledgement ---- */
 
 /* Returns whether `ack` moved. */
-static bool inbox_advance_ack(struct inbox *in)
+static inline bool inbox_advance_ack(struct inbox *in)
 {
 	const uint32_t before = in->ack;
+	uint32_t ack = before;
 
-	while (in->ack != in->received &&
-	       (in->ack == in->seen || !in->verdicts[in->ack % FRAME_WINDOW]))
-		in->ack++;
-	return in->ack != before;
+	while (ack != in->received && (!in->verdicts[ack % FRAME_WINDOW] || ack == in->seen))
+		ack++;
+	in->ack = ack;
+	return ack != before;
 }
 
-/* This and the next return how the peer has broken the protocol, or NULL if it has not. */
-static const char *inbox_take_new(struct worker_lane *lane, const struct frame *frame)
+static const char malformed[] = "the peer sent a malformed frame";
+
+static COLD bool inbox_fail(struct worker_lane *lane, int error, const char *why)
 {
-	struct channel *channel = lane->channel;
+	worker_lane_fail(lane, error, false, why);
+	return false;
+}
+
+/* This and the next two return false if they have failed the lane. */
+static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct results *results,
+					  const struct frame *frame, enum frame_type type)
+{
+	struct channel *channel = results->channel;
 	struct inbox *in = &channel->in;
-	const bool credited = frame->class != CLASS_NONE;
+	const size_t class = frame->header.class;
+	int verdict = 0;
 
-	if (frame->number != in->received + 1 || frame->number - in->seen > FRAME_WINDOW)
-		return "the peer sent a frame out of order";
-	if (credited && in->taken[frame->class] - in->freed[frame->class] >= channel->credits)
-		return "the peer sent a message without credit";
-	const int verdict = inbox_dispatch(channel, frame);
-
-	if (verdict == TRY_AGAIN) {
-		worker_lane_fail(lane, -ENOMEM, false, "out of memory for a message");
-		return NULL;
+	if (type == FRAME_REPLY) {
+		verdict = inbox_on_reply(results, frame);
+	} else if (type != FRAME_VOID || class != CLASS_NONE) {
+		if (unlikely(in->taken[class] - in->freed[class] >= channel->credits))
+			return inbox_fail(lane, -EPROTO, "the peer sent a message without credit");
+		if (type == FRAME_SERVICE)
+			verdict = inbox_on_service(channel, frame);
+		else if (type != FRAME_VOID)
+			verdict = inbox_on_message(channel, frame);
+		if (likely(verdict != TRY_AGAIN))
+			in->taken[class]++;
+		if (unlikely(verdict ? verdict != TRY_AGAIN : type == FRAME_VOID))
+			in->freed[class]++;
 	}
-	if (credited) {
-		in->taken[frame->class]++;
-		in->freed[frame->class] += verdict || frame->type == FRAME_VOID;
-	}
-	in->verdicts[++in->received % FRAME_WINDOW] = verdict ? wire_from_error(verdict) : 0;
-	inbox_advance_ack(in);
+	if (unlikely(verdict == TRY_AGAIN))
+		return inbox_fail(lane, -ENOMEM, "out of memory for a message");
+	in->verdicts[++in->received % FRAME_WINDOW] =
+		unlikely(verdict) ? wire_from_error(verdict) : 0;
 	/* A call's acknowledgement can wait for its reply, and a reply's for the next call. */
-	if (verdict || frame->type == FRAME_SEND || frame->type == FRAME_NOTICE)
-		ack_now(channel);
-	else
-		ack_soon(channel);
-	return NULL;
+	if (unlikely(verdict) || type == FRAME_SEND || type == FRAME_NOTICE)
+		in->ack_now = true;
+	return true;
 }
 
-static const char *inbox_take(struct worker_lane *lane, const uint8_t *bytes, uint32_t length)
+/* `number` is the one that the frame has if it has any. */
+static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct results *results,
+					   const struct frame *frame, enum frame_type type,
+					   uint32_t *number)
+{
+	struct inbox *in = &results->channel->in;
+
+	if (unlikely(!frame_makes_sense(frame)))
+		return inbox_fail(lane, -EPROTO, malformed);
+	if (type == FRAME_PART) {
+		count(&lane->io->counters->bytes, frame->length);
+		push_receive(results->channel, frame);
+	}
+	if (type == FRAME_PART || type == FRAME_ACK)
+		return true;
+	const uint32_t own = (*number)++;
+
+	if (likely(own == in->received + 1 && own - in->seen <= FRAME_WINDOW))
+		return inbox_take_next(lane, results, frame, type);
+	if (number_is_after(own, in->received))
+		return inbox_fail(lane, -EPROTO, "the peer sent a frame out of order");
+	in->ack_now = true; /* a repeat, so the sender has missed the acknowledgement */
+	return true;
+}
+
+static inline bool inbox_take_receipt(struct worker_lane *lane, const struct receipt *receipt,
+				      uint8_t ack_error)
 {
 	struct channel *channel = lane->channel;
 	struct inbox *in = &channel->in;
-	struct frame frame;
 
-	if (!frame_decode(&frame, bytes, length))
-		return "the peer sent a malformed frame";
-	if (number_is_after(frame.seen, in->ack) || !outbox_acknowledged(channel, &frame))
-		return "the peer acknowledged what was never sent";
-	if (number_is_after(frame.seen, in->seen))
-		in->seen = frame.seen;
+	if (number_is_after(receipt->seen, in->ack) ||
+	    !outbox_acknowledged(channel, receipt, ack_error))
+		return inbox_fail(lane, -EPROTO, "the peer acknowledged what was never sent");
+	if (number_is_after(receipt->seen, in->seen))
+		in->seen = receipt->seen;
 	if (unlikely(inbox_advance_ack(in)))
 		ack_now(channel);
-	if (frame.type == FRAME_ACK)
-		return NULL;
-	scheduler_heard_on(lane);
-	if (number_is_after(frame.number, in->received))
-		return inbox_take_new(lane, &frame);
-	ack_now(channel); /* a repeat, so the sender has missed the acknowledgement */
-	return NULL;
+	return true;
+}
+
+static inline void inbox_take_frames(struct worker_lane *lane, struct frame *frame, uint32_t number,
+				     const uint8_t *end)
+{
+	struct results results = { .channel = lane->channel };
+
+	for (;;) {
+		const enum frame_type type = frame->header.type;
+		bool taken;
+
+		/* The compiler makes a short copy of the function for each common type. */
+		if (type == FRAME_REPLY)
+			taken = inbox_take_frame(lane, &results, frame, FRAME_REPLY, &number);
+		else if (type == FRAME_CALL)
+			taken = inbox_take_frame(lane, &results, frame, FRAME_CALL, &number);
+		else
+			taken = inbox_take_frame(lane, &results, frame, type, &number);
+		if (!taken || frame_end(frame) == end)
+			break;
+		if (unlikely(!frame_read_next(frame, end))) {
+			inbox_fail(lane, -EPROTO, malformed);
+			break;
+		}
+	}
+	results_flush(&results);
 }
 
 void inbox_receive(struct worker_lane *lane, const uint8_t *bytes, uint32_t length)
 {
-	ASSERT(!lane->channel->closed);
-	const char *violation = inbox_take(lane, bytes, length);
+	struct channel *channel = lane->channel;
+	const uint32_t received = channel->in.received;
+	struct receipt receipt;
+	struct frame frame;
 
-	if (unlikely(violation))
-		worker_lane_fail(lane, -EPROTO, false, violation);
+	ASSERT(!channel->closed);
+	if (unlikely(!frame_read_first(&frame, &receipt, bytes, length))) {
+		inbox_fail(lane, -EPROTO, malformed);
+		return;
+	}
+	if (unlikely(!inbox_take_receipt(lane, &receipt, frame.header.ack_error)))
+		return;
+	if (frame.header.type != FRAME_ACK)
+		scheduler_heard_on(lane);
+	inbox_take_frames(lane, &frame, receipt.number, bytes + length);
+	inbox_advance_ack(&channel->in);
+	if (channel->in.ack_now)
+		ack_now(channel);
+	else if (channel->in.received != received)
+		ack_soon(channel, channel->in.received - received);
 }

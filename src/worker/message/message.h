@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "worker/message/ack.h"
 #include "worker/message/frame.h"
-#include "worker/path/channel.h"
 
 /* message.c lists the legal moves between these. */
 enum message_state {
@@ -31,18 +31,12 @@ struct message {
 	uint8_t class; /* CLASS_NONE once its credit has been returned */
 	uint8_t pool;
 	uint64_t call, arrived, deadline;
-	/* Copied from the channel, whose cache lines the worker writes, for the application. */
-	struct session *session;
-	uint64_t wire_id;
-	uint16_t remote_worker;
-
-	struct haul_worker *worker;
-	struct channel *channel;
-	struct list node;        /* in the worker's `messages`, or its pool */
+	struct origin origin;
+	struct list node;        /* in the worker's `messages`, even while it is spare */
 	struct list undelivered; /* in its channel's list of that name */
 	void *block;             /* the payload of a long message */
 	struct op *caller;       /* for a long reply: the call */
-	struct op *op;           /* reserved if the sender wants an answer, so that cannot fail */
+	struct op *op; /* so that an answer cannot fail; made when first wanted, and kept */
 	_Alignas(16) uint8_t bytes[]; /* the tickets, and then the payload of a short message */
 };
 
@@ -73,7 +67,15 @@ void message_release(struct message *message);
 
 /* The engine answers the sender, with the first `length` bytes of the op's `answer`. */
 void message_answer(struct message *message, int error, uint32_t length);
-void message_return_credit(struct message *message);
+
+static inline void message_return_credit(struct message *message)
+{
+	if (message->class == CLASS_NONE)
+		return;
+	message->origin.channel->in.freed[message->class]++;
+	ack_soon(message->origin.channel, 1);
+	message->class = CLASS_NONE;
+}
 
 /* Takes back a message that the application has finished with. */
 void message_returned(struct message *message);

@@ -4,13 +4,23 @@
 #include "worker/grant/grant.h"
 #include "worker/message/ack.h"
 #include "worker/message/message.h"
-#include "worker/path/scheduler.h"
+#include "worker/message/push.h"
+#include "worker/path/admit.h"
+
+/*
+ * A peer that has nothing to work on gets this many frames without waiting for the rest. Otherwise
+ * a deep pipeline moves as one lump, and the two ends take turns to be idle.
+ */
+#define FIRST_FLIGHT 64
 
 void outbox_post(struct op *op)
 {
 	op_move(op, OP_AWAIT_CREDIT);
 	scheduler_reserve_frame(op);
-	scheduler_wake(op->channel);
+	if (unlikely(op->outgoing.may_linger))
+		ack_soon(op->channel, 0);
+	else
+		scheduler_wake(op->channel);
 }
 
 void outbox_post_notice(struct op *op)
@@ -54,202 +64,290 @@ void outbox_withdraw(struct op *op)
 
 /* ---- Sending ---- */
 
-static void outbox_number(struct channel *channel, struct op *op)
+static ALWAYS_INLINE void outbox_number(struct channel *channel, struct op *op)
 {
-	struct haul_worker *worker = channel->worker;
 	struct outbox *out = &channel->out;
 	struct outgoing *outgoing = &op->outgoing;
-	struct message *request = outgoing->type == FRAME_REPLY ? op->message : NULL;
+	const uint8_t class = outgoing->header.class;
+	const uint32_t number = ++out->numbered;
 
-	ASSERT(out->numbered - out->acked < FRAME_WINDOW);
+	ASSERT(number - out->acked <= FRAME_WINDOW);
 	op_move(op, OP_AWAIT_ACK);
-	outgoing->number = ++out->numbered;
-	out->ops[outgoing->number % FRAME_WINDOW] = op;
-	out->classes[outgoing->number % FRAME_WINDOW] = outgoing->class;
-	if (outgoing->class != CLASS_NONE)
-		out->spent[outgoing->class]++;
-	if (outgoing_wants_reply(outgoing))
-		index_add(&worker->calls, &outgoing->call, ++worker->last_call);
-	/* A call's credit goes back with its reply. From here, the window bounds what is held. */
-	if (request && request->worker == worker && request->kind != HAUL_GOT_MESSAGE)
-		message_return_credit(request);
+	outgoing->number = number;
+	out->ops[number % FRAME_WINDOW] = op;
+	out->classes[number % FRAME_WINDOW] = class;
+	if (class != CLASS_NONE) {
+		out->spent[class]++;
+	} else if (op->message->origin.channel == channel &&
+		   op->message->kind != HAUL_GOT_MESSAGE) {
+		/* A call's credit goes back with its reply. From here, the window bounds it. */
+		message_return_credit(op->message);
+	}
+	if (!outgoing->wants_reply)
+		return;
+	outgoing->header.call = ++op->worker->last_call;
+	index_add(&op->worker->calls, &outgoing->call, outgoing->header.call);
+	if (unlikely(outgoing_is_long(outgoing)))
+		push_plan(op);
 }
 
-static uint32_t op_time_left_ms(const struct op *op)
+/* A deadline of NEVER gives HAUL_FOREVER. */
+static inline uint32_t op_time_left_ms(const struct op *op)
 {
 	const uint64_t now = op->worker->now;
 
-	if (op->timer.when == NEVER)
-		return HAUL_FOREVER;
-	return (uint32_t)MIN((MAX(op->timer.when, now) - now) / MILLISECOND, HAUL_FOREVER - 1);
+	return (uint32_t)MIN((MAX(op->timer.when, now) - now) / MILLISECOND, HAUL_FOREVER);
 }
 
-static void outbox_describe(const struct op *op, struct frame *frame, uint8_t *tickets)
+static uint8_t *outbox_write_tickets(const struct op *op, uint8_t *to)
 {
-	const struct outgoing *outgoing = &op->outgoing;
-	const bool wants_reply = outgoing_wants_reply(outgoing);
+	const bool is_long = outgoing_is_long(&op->outgoing);
+
+	for (uint32_t i = 0; i < op->count; i++, to += sizeof(struct ticket))
+		ticket_encode(to, &op_loans(op)[i].grant->ticket);
+	if (is_long)
+		ticket_encode(to, &op->grant->ticket);
+	return to + is_long * sizeof(struct ticket);
+}
+
+/* For a frame that is sent again, or that is the engine's own business. */
+static NOINLINE void outbox_count_unusual(struct worker_lane *lane, struct op *op)
+{
+	struct outgoing *outgoing = &op->outgoing;
+
+	if (outgoing->posted)
+		count(&lane->io->counters->replays, 1);
+	else
+		op->maybe_applied += outgoing_has_effect(outgoing);
+	if (outgoing_is_atomic(outgoing)) {
+		lane->has_atomic = true;
+		lane->last_atomic = outgoing->number;
+	}
+}
+
+/* This and the next return whether the lane had room. */
+static ALWAYS_INLINE bool outbox_write(struct bundle *bundle, struct op *op, enum op_shape shape)
+{
+	struct outgoing *outgoing = &op->outgoing;
+	struct frame_header *header = &outgoing->header;
+	const uint32_t tickets = shape == SHAPE_FRAME ? 0 : header->ticket_count;
 
 	ASSERT(op->state == OP_AWAIT_ACK && !op->status);
-	frame->type = outgoing->type;
-	frame->rendezvous = outgoing->rendezvous;
-	frame->error = outgoing->error;
-	frame->call = wants_reply ? outgoing->call.key : 0;
-	frame->answers = outgoing->answers;
-	frame->method = outgoing->method;
-	frame->timeout_ms = wants_reply ? op_time_left_ms(op) : HAUL_FOREVER;
-	for (uint32_t i = 0; outgoing->type == FRAME_CALL && i < op->count; i++)
-		ticket_encode(tickets + frame->ticket_count++ * sizeof(struct ticket),
-			      &op->segments[i].grant->ticket);
-	if (outgoing->rendezvous)
-		ticket_encode(tickets + frame->ticket_count++ * sizeof(struct ticket),
-			      &op->single.grant->ticket);
-}
-
-/* Sends a frame, which is an op's unless `op` is NULL. Returns whether the lane took it. */
-static bool outbox_transmit(struct channel *channel, struct frame *frame, const struct op *op)
-{
-	uint8_t header[FRAME_HEADER + FRAME_TICKETS_MAX * sizeof(struct ticket)];
-	struct lane *io = channel->message_lane->io;
-	const struct inbox *in = &channel->in;
-
-	if (op)
-		outbox_describe(op, frame, header + FRAME_HEADER);
-	frame->ack = in->ack;
-	frame->ack_error = in->ack != in->seen ? in->verdicts[in->ack % FRAME_WINDOW] : 0;
-	frame->seen = channel->out.acked;
-	memcpy(frame->freed, in->freed, sizeof(frame->freed));
-	frame_encode(header, frame);
-	if (io->ops->send(io, header,
-			  FRAME_HEADER + frame->ticket_count * (uint32_t)sizeof(struct ticket),
-			  op ? op->outgoing.payload : NULL, op ? op->outgoing.length : 0)) {
-		scheduler_block(channel);
+	if (tickets && outgoing->unpushed && !push_send(bundle, op))
 		return false;
-	}
-	worker_lane_posted(channel->message_lane);
-	ack_sent(channel);
-	return true;
-}
+	if (outgoing->wants_reply && header->type != FRAME_REPLY)
+		header->subject = frame_subject(frame_method(header), op_time_left_ms(op));
+	uint8_t *body = bundle_add(bundle, header,
+				   tickets * (uint32_t)sizeof(struct ticket) + outgoing->length);
 
-static bool outbox_transmit_next(struct channel *channel)
-{
-	struct outbox *out = &channel->out;
-	struct worker_lane *lane = channel->message_lane;
-	struct frame frame = { .type = FRAME_VOID, .number = out->posted + 1 };
-	struct op *op = out->ops[frame.number % FRAME_WINDOW];
-
-	frame.class = out->classes[frame.number % FRAME_WINDOW];
-	if (!outbox_transmit(channel, &frame, op))
+	if (unlikely(!body))
 		return false;
-	out->posted++;
-	if (!op)
-		return true;
-	if (op->outgoing.posted) {
-		count(&lane->io->counters->replays, 1);
+	if (shape == SHAPE_FRAME ||
+	    (!outgoing->posted && header->type != FRAME_SERVICE && op->queue)) {
+		op->maybe_applied++;
+		bundle->bytes += outgoing->length;
 	} else {
-		op->outgoing.posted = true;
-		op->maybe_applied += outgoing_has_effect(&op->outgoing);
-		if (op->outgoing.type != FRAME_SERVICE && op->queue)
-			count(&lane->io->counters->bytes, op->outgoing.length);
+		outbox_count_unusual(bundle->channel->message_lane, op);
 	}
-	if (outgoing_is_atomic(&op->outgoing)) {
-		lane->has_atomic = true;
-		lane->last_atomic = frame.number;
-	}
+	outgoing->posted = true;
+	if (tickets)
+		body = outbox_write_tickets(op, body);
+	if (outgoing->length)
+		memcpy(body, outgoing->payload, outgoing->length);
 	return true;
 }
 
-static void outbox_transmit_ack(struct channel *channel)
+static bool outbox_write_empty(struct bundle *bundle, enum frame_type type, uint8_t class)
 {
-	outbox_transmit(channel, &(struct frame){ .type = FRAME_ACK, .class = CLASS_NONE }, NULL);
+	return bundle_add(bundle, &(struct frame_header){ .type = (uint8_t)type, .class = class },
+			  0);
 }
 
-static bool outbox_has_frames(const struct channel *channel)
+/* How many more frames may be sent before an acknowledgement comes. It is negative on a new lane
+ * that takes fewer. */
+static inline int32_t outbox_window(const struct channel *channel)
+{
+	const uint32_t most = MIN(channel->message_lane->io->max_frames, FRAME_WINDOW);
+
+	return (int32_t)(most - (channel->out.posted - channel->out.acked));
+}
+
+static inline bool outbox_has_frames(const struct channel *channel)
 {
 	return scheduler_has_frames(channel) || channel->out.posted != channel->out.numbered;
 }
 
-static void outbox_transmit_frames(struct channel *channel)
+static inline void outbox_write_frames(struct bundle *bundle)
 {
+	struct channel *channel = bundle->channel;
 	struct outbox *out = &channel->out;
-	const uint32_t window = MIN(channel->message_lane->io->max_frames, FRAME_WINDOW);
 
-	if (!remote_engine_gate_is_open(channel->remote)) {
+	if (unlikely(!remote_engine_gate_is_open(channel->remote))) {
 		scheduler_block(channel);
 		return;
 	}
-	while (outbox_has_frames(channel) && out->posted - out->acked < window) {
-		if (out->posted == out->numbered) {
-			struct op *op = scheduler_next_frame(channel);
+	for (int32_t room = outbox_window(channel); room > 0; room--, out->posted++) {
+		struct op *op;
 
-			if (!op)
+		if (likely(out->posted == out->numbered)) {
+			if (!(op = scheduler_next_frame(channel)))
 				return;
 			outbox_number(channel, op);
+		} else if (!(op = out->ops[(out->posted + 1) % FRAME_WINDOW])) {
+			if (!outbox_write_empty(bundle, FRAME_VOID,
+						out->classes[(out->posted + 1) % FRAME_WINDOW]))
+				return;
+			continue;
 		}
-		if (!outbox_transmit_next(channel))
+		if (unlikely(!outbox_write(bundle, op, SHAPE_OTHER)))
 			return;
 	}
 }
 
 void outbox_send(struct channel *channel)
 {
-	if (!outbox_has_frames(channel) && !channel->in.ack_now)
+	struct bundle bundle = { .channel = channel };
+	const bool has_frames = outbox_has_frames(channel);
+
+	if (!has_frames && !channel->in.ack_now)
 		return;
-	if (!scheduler_message_lane(channel)) {
+	if (unlikely(!channel->message_lane) && !scheduler_choose_message_lane(channel)) {
 		scheduler_block(channel);
 		return;
 	}
-	if (outbox_has_frames(channel))
-		outbox_transmit_frames(channel);
-	if (channel->in.ack_now)
-		outbox_transmit_ack(channel);
+	if (has_frames)
+		outbox_write_frames(&bundle);
+	if (!bundle.start && channel->in.ack_now)
+		outbox_write_empty(&bundle, FRAME_ACK, CLASS_NONE);
+	if (bundle.start)
+		bundle_close(&bundle);
+}
+
+/* Whether a new op of SHAPE_FRAME goes by this channel. `is_home` is true of the peer's home. */
+static inline bool outbox_takes(const struct channel *channel, bool is_home, const struct op *op)
+{
+	if (op->kind == HAUL_OP_REPLY)
+		return op->origin->channel == channel;
+	return is_home && op->peer_id == channel->peer->id &&
+	       scheduler_has_credit(channel, op->outgoing.header.class);
+}
+
+unsigned outbox_start(struct haul_worker *worker, unsigned most)
+{
+	struct handoff *next = worker->taken;
+	struct channel *channel = op_known_channel(op_of(next));
+
+	if (unlikely(!channel || worker->has_cancels || !scheduler_is_idle(channel) ||
+		     outbox_has_frames(channel) || !remote_engine_gate_is_open(channel->remote)))
+		return 0;
+	const bool is_home = channel == channel->peer->home;
+	const bool peer_waits = channel->out.posted == channel->out.acked;
+	const int32_t room = MIN(outbox_window(channel),
+				 (int32_t)MIN(most, peer_waits ? FIRST_FLIGHT : FRAME_WINDOW));
+	struct bundle bundle = { .channel = channel };
+	int32_t count = 0;
+
+	while (count < room && next && op_of(next)->shape == SHAPE_FRAME &&
+	       outbox_takes(channel, is_home, op_of(next))) {
+		struct op *op = op_of(next);
+
+		next = next->next;
+		count++;
+		channel_link_op(channel, op);
+		outbox_number(channel, op);
+		if (unlikely(!outbox_write(&bundle, op, SHAPE_FRAME)))
+			break;
+		channel->out.posted++;
+	}
+	worker->taken = next;
+	channel->refs += (uint32_t)count;
+	worker->op_count += (uint32_t)count;
+	if (bundle.start)
+		bundle_close(&bundle);
+	if (next && peer_waits && count == FIRST_FLIGHT)
+		return most;
+	if (next) /* any later frames for this channel wait for its turn, and share a bundle then */
+		scheduler_wake(channel);
+	return (unsigned)count;
 }
 
 void outbox_close(struct channel *channel)
 {
+	struct outbox *out = &channel->out;
+
 	if (!channel->message_lane || (!channel->in.ack_now && !channel->in.unreported))
 		return;
-	outbox_transmit_ack(channel);
+	/* An op that has failed in this turn may not have withdrawn its frame yet. */
+	for (uint32_t number = out->posted; number != out->numbered;)
+		out->ops[++number % FRAME_WINDOW] = NULL;
+	scheduler_keep_only_replies(channel);
+	channel->in.ack_now = true;
+	outbox_send(channel);
 	worker_lanes_flush(channel->worker);
 }
 
 /* ---- Acknowledgements ---- */
 
-static void op_acknowledged(struct op *op, int error)
+static COLD void op_refused(struct op *op, int error)
 {
 	op_move(op, OP_AWAIT_REPLY);
-	if (error) {
-		op->maybe_applied -= op->outgoing.posted && outgoing_has_effect(&op->outgoing);
-		op_fail(op, error, refusal_reason(error));
-	} else if (!outgoing_wants_reply(&op->outgoing) && !op->status) {
+	op->maybe_applied -= op->outgoing.posted && outgoing_has_effect(&op->outgoing);
+	op_fail(op, error, refusal_reason(error));
+}
+
+static inline void op_acknowledged(struct op *op, struct results *results)
+{
+	op_move(op, OP_AWAIT_REPLY);
+	if (op->outgoing.wants_reply)
+		return;
+	if (likely(!op->chores)) {
+		if (op->kind == HAUL_OP_REPLY)
+			message_replied(op);
+		results_add(results, op);
+	} else if (!op->status) {
 		op_end(op);
 	}
 }
 
-bool outbox_acknowledged(struct channel *channel, const struct frame *frame)
+static inline bool outbox_take_credits(struct outbox *out, const struct receipt *receipt)
+{
+#pragma GCC unroll 6
+	for (size_t class = 0; class < CLASSES; class ++) {
+		const uint32_t freed = receipt->freed[class];
+
+		if (likely(freed == out->freed[class]) ||
+		    !number_is_after(freed, out->freed[class]))
+			continue;
+		if (number_is_after(freed, out->spent[class]))
+			return false;
+		out->freed[class] = freed;
+	}
+	return true;
+}
+
+bool outbox_acknowledged(struct channel *channel, const struct receipt *receipt, uint8_t ack_error)
 {
 	struct outbox *out = &channel->out;
+	struct results results = { .channel = channel };
 
-	if (number_is_after(frame->ack, out->numbered))
+	if (number_is_after(receipt->ack, out->numbered) || !outbox_take_credits(out, receipt))
 		return false;
-	for (size_t class = 0; class < CLASSES; class ++) {
-		if (!number_is_after(frame->freed[class], out->freed[class]))
-			continue;
-		if (number_is_after(frame->freed[class], out->spent[class]))
-			return false;
-		out->freed[class] = frame->freed[class];
-	}
-	while (number_is_after(frame->ack, out->acked)) {
+	while (number_is_after(receipt->ack, out->acked)) {
 		struct op **place = &out->ops[++out->acked % FRAME_WINDOW];
+		struct op *op = *place;
 
-		if (*place)
-			op_acknowledged(*place, out->acked == frame->ack
-							? wire_to_error(frame->ack_error)
-							: 0);
 		*place = NULL;
+		if (unlikely(!op))
+			continue;
+		if (unlikely(ack_error) && out->acked == receipt->ack)
+			op_refused(op, wire_to_error(ack_error));
+		else
+			op_acknowledged(op, &results);
 	}
+	results_flush(&results);
 	if (number_is_after(out->acked, out->posted))
 		out->posted = out->acked;
-	if (frame->ack_error)
+	if (unlikely(ack_error))
 		ack_now(channel);
 	else if (outbox_has_frames(channel))
 		scheduler_wake(channel);

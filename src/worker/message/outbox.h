@@ -7,10 +7,16 @@
 #pragma once
 
 #include "worker/message/outgoing.h"
-#include "worker/path/channel.h"
+#include "worker/path/results.h"
 
 /* Moves an op to OP_AWAIT_CREDIT. Its `outgoing` says what to send. */
 void outbox_post(struct op *op);
+
+/*
+ * As transfers_start(), for ops of SHAPE_FRAME. It sends those for one channel, while they need not
+ * wait for a credit or a turn. It returns all of `most` if the turn should take no more ops.
+ */
+unsigned outbox_start(struct haul_worker *worker, unsigned most);
 
 /* Sends the notice of a write that has completed. */
 void outbox_post_notice(struct op *op);
@@ -21,10 +27,10 @@ void outbox_withdraw(struct op *op);
 /* Sends what the channel has credit and room for, and any acknowledgement that is due. */
 void outbox_send(struct channel *channel);
 
-/* Takes the acknowledgement and the credits from a frame. Returns false if they are impossible. */
-bool outbox_acknowledged(struct channel *channel, const struct frame *frame);
+/* Takes the acknowledgement and the credits from a bundle. Returns false if they are impossible. */
+bool outbox_acknowledged(struct channel *channel, const struct receipt *receipt, uint8_t ack_error);
 
-/* Sends a last acknowledgement, so that the other end knows what was delivered. */
+/* Sends the last replies and acknowledgement, so that the other end knows what was delivered. */
 void outbox_close(struct channel *channel);
 
 /*

@@ -6,7 +6,7 @@
 
 #include "worker/message/message.h"
 
-/* Moves a message to MESSAGE_FETCHING. Its payload goes into a new block of memory. */
+/* Gets the payload into a new block. The message is MESSAGE_READY at once if that was pushed. */
 void rendezvous_fetch_message(struct message *message);
 void rendezvous_free_block(struct message *message);
 

@@ -55,7 +55,7 @@ void service_call(struct op *op, enum service service)
 
 void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 {
-	const enum service service = op->outgoing.method;
+	const enum service service = frame_method(&op->outgoing.header);
 	struct ticket ticket;
 
 	if (service == SERVICE_REVOKED) {
@@ -134,7 +134,7 @@ static int service_atomic(struct memory *memory, uint64_t session, struct wire *
 
 static int service_dispatch(struct message *request, uint8_t *answer)
 {
-	struct memory *memory = request->worker->shared->memory;
+	struct memory *memory = request->origin.worker->shared->memory;
 	struct wire wire = wire_decoder(request->public.data, request->public.len);
 	uint64_t id;
 
@@ -142,13 +142,14 @@ static int service_dispatch(struct message *request, uint8_t *answer)
 	case SERVICE_LOOKUP:
 		return service_lookup(memory, &request->public, answer);
 	case SERVICE_ATOMIC:
-		return service_atomic(memory, request->channel->wire_id, &wire, answer);
+		return service_atomic(memory, request->origin.channel->wire_id, &wire, answer);
 	case SERVICE_REKEY:
 		wire_u64(&wire, &id);
 		return wire.bad ? -EINVAL : service_rekey(memory, id, answer);
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
-		return wire.bad ? -EINVAL : remote_engine_revoked(request->channel->remote, id);
+		return wire.bad ? -EINVAL
+				: remote_engine_revoked(request->origin.channel->remote, id);
 	default:
 		return -ENOSYS;
 	}

@@ -16,10 +16,10 @@ void op_admit(struct op *op)
 {
 	struct haul_worker *worker = op->worker;
 	const enum op_route route = op_kind(op)->route;
-	struct channel *home = route == ROUTE_HOME ? worker_peer_home(worker, op->peer_id) : NULL;
+	struct channel *channel = op_known_channel(op);
 
-	if (likely(home)) {
-		channel_add_op(home, op);
+	if (channel) {
+		channel_add_op(channel, op);
 		return;
 	}
 	int error = route == ROUTE_NONE ? 0 : worker_peer_find(worker, op->peer_id, &op->peer);
@@ -59,8 +59,8 @@ void op_attribute(struct op *op)
 void op_spawn(struct op *op, struct channel *channel, unsigned kind, uint64_t deadline)
 {
 	ASSERT(op->state == OP_DONE && !op->queue);
-	op_reset(op);
-	op->kind = (uint16_t)kind;
+	op_reset(op, kind);
+	op->has_sequel = true; /* its kind's finish() */
 	op->timer.when = deadline;
 	op_begin(op);
 	channel_add_op(channel, op);

@@ -3,6 +3,20 @@
 
 #include "worker/path/channel.h"
 
+/* The channel of an op in OP_NEW, if finding it takes no more than a look. Otherwise NULL. */
+static inline struct channel *op_known_channel(const struct op *op)
+{
+	const enum op_route route = op_kind(op)->route;
+
+	if (route == ROUTE_HOME)
+		return worker_peer_home(op->worker, op->peer_id);
+	if (route != ROUTE_CALLER || op->origin->worker != op->worker)
+		return NULL;
+	struct channel *channel = op->origin->channel;
+
+	return !channel->closed && worker_peer_is_up(channel->peer) ? channel : NULL;
+}
+
 /* Admits an op in OP_NEW, makes it wait for its peer, or fails it. */
 void op_admit(struct op *op);
 

@@ -3,6 +3,8 @@
 
 #include "worker/path/scheduler.h"
 
+#define UNREPORTED_FRACTION 4 /* a quarter of the credits, or of the window, may be unreported */
+
 void channel_start_op_timers(struct channel *channel)
 {
 	struct list *node = &channel->ops;
@@ -31,6 +33,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 		return NULL;
 	channel->refs = 1;
 	channel->replan = true;
+	channel->in.ack_by = NEVER;
 	channel->remote = remote_engine_get(peer->snapshot.remote);
 	channel->instance = channel->remote->instance;
 	channel->wire_id = peer->snapshot.wire_id;
@@ -38,6 +41,9 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 	channel->worker = peer->worker;
 	channel->remote_worker = (uint16_t)remote_worker;
 	channel->credits = peer->snapshot.credits;
+	channel->features = peer->snapshot.features;
+	channel->origin = (struct origin){ channel, peer->worker, peer->session, channel->wire_id,
+					   channel->remote_worker };
 	schedule_init(&channel->schedule);
 	timer_init(&channel->timer, channel_timer_expired);
 	list_init(&channel->ops);
@@ -59,15 +65,13 @@ void channel_free(struct channel *channel)
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);
 	worker_peer_put(channel->peer);
+	free(channel->in.pushed);
 	free(channel);
 }
 
 void channel_add_op(struct channel *channel, struct op *op)
 {
-	ASSERT(!op->channel && !op->peer && !op->timed);
-	op->channel = channel_get(channel);
-	list_append(&channel->ops, &op->member);
-	channel_watch_deadline(channel, op);
+	channel_link_op(channel_get(channel), op);
 	/* A message takes its place now, so that no wait for a barrier or loan can reorder it. */
 	if (op_kind(op)->ordered)
 		scheduler_reserve_frame(op);
@@ -93,6 +97,15 @@ void channel_close(struct channel *channel, int error, const char *why)
 	channel_put(channel);
 }
 
+void channel_set_message_lane(struct channel *channel, struct worker_lane *lane)
+{
+	const uint32_t window = lane ? lane->io->max_frames : 0;
+
+	channel->message_lane = lane;
+	channel->in.patience =
+		MIN(channel->credits / UNREPORTED_FRACTION + 2, window / UNREPORTED_FRACTION);
+}
+
 void channel_lanes_changed(struct channel *channel)
 {
 	channel->transport = HAUL_TRANSPORT_NONE;
@@ -104,7 +117,7 @@ void channel_lanes_changed(struct channel *channel)
 	channel->replan = true;
 	if (channel->message_lane && !channel_uses(channel, channel->message_lane)) {
 		/* Send the unacknowledged frames again, and the last acknowledgement too. */
-		channel->message_lane = NULL;
+		channel_set_message_lane(channel, NULL);
 		channel->out.posted = channel->out.acked;
 		channel->in.ack_now = true;
 	}

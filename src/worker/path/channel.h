@@ -14,8 +14,9 @@
 /* The frames that a channel sends. They are numbered from 1, and acked <= posted <= numbered. */
 struct outbox {
 	uint32_t acked, posted, numbered;
-	uint32_t spent[CLASSES], freed[CLASSES]; /* credits, since the session began */
-	struct op *ops[FRAME_WINDOW];            /* by number; NULL where the op has ended */
+	/* Credits, since the session began. Those of CLASS_NONE stay at 0. */
+	uint32_t spent[CLASSES + 1], freed[CLASSES + 1];
+	struct op *ops[FRAME_WINDOW]; /* by number; NULL where the op has ended */
 	uint8_t classes[FRAME_WINDOW];
 };
 
@@ -27,11 +28,14 @@ struct inbox {
 	uint32_t seen, ack, received;
 	uint32_t taken[CLASSES], freed[CLASSES]; /* credits, since the session began */
 	uint32_t unreported;                     /* frames and credits that the sender is owed */
+	uint32_t patience;                       /* the most that may be unreported for a while */
 	bool ack_now;                            /* it must be told in this turn, */
-	uint64_t ack_by;                         /* or else by this time */
+	uint64_t ack_by;                         /* or else by this time, unless that is NEVER */
 	struct list delayed_ack;                 /* in the worker's `delayed_acks` */
 	struct list undelivered[HAUL_CLASSES];   /* long messages, and those behind them */
 	uint64_t fetched_bytes[HAUL_CLASSES];    /* the memory that long messages hold */
+	struct subscriber subscriber;            /* that got the last message */
+	struct pushed *pushed;                   /* the payload of the next long frame, or NULL */
 	uint8_t verdicts[FRAME_WINDOW];          /* by number: why a frame was refused, or 0 */
 };
 
@@ -65,25 +69,26 @@ struct channel {
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;
 	uint32_t credits;
+	uint64_t features;           /* of its session */
 	char trouble[HAUL_TEXT_MAX]; /* the first fault since any of its lanes made progress */
+	struct origin origin;        /* for its messages to copy */
 	struct outbox out;
 	struct inbox in;
 };
 
 enum post_result {
-	POST_TAKEN,     /* the op has been posted, has failed, or now waits somewhere else */
-	POST_LANE_FULL, /* another lane may take it */
-	POST_BLOCKED    /* no lane will take it for now */
+	POST_TAKEN,  /* the op has been posted, has failed, or now waits somewhere else */
+	POST_BLOCKED /* no lane will take it for now */
 };
 
 /* What a channel needs from the code for slices, frames and grants. worker/loop.c fills it in. */
 struct channel_events {
-	/* It is the channel's turn to send frames, or one op's turn to post a slice. */
+	/* It is the channel's turn to send frames, or one op's turn to post slices. */
 	void (*send_frames)(struct channel *channel);
-	enum post_result (*post_slice)(struct op *op);
-	/* A lane has completed slices, or has received a frame. */
+	enum post_result (*post_slices)(struct op *op);
+	/* A lane has completed slices, or has received a bundle of frames. */
 	void (*slices_done)(struct worker_lane *lane);
-	void (*frame_received)(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);
+	void (*frames_received)(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);
 	/* A lane is detached, so whatever it still holds is lost. */
 	void (*lane_lost)(struct worker_lane *lane);
 	/* The channel is about to close, and its lanes still work. Then, it has closed. */
@@ -124,8 +129,19 @@ static inline void channel_watch_deadline(struct channel *channel, const struct 
 
 void channel_start_op_timers(struct channel *channel);
 
+/* Makes an op one of the channel's. The caller takes the op's reference to the channel. */
+static inline void channel_link_op(struct channel *channel, struct op *op)
+{
+	ASSERT(!op->channel && !op->peer && !op->timed);
+	op->channel = channel;
+	list_append(&channel->ops, &op->member);
+	channel_watch_deadline(channel, op);
+}
+
 /* Gives an op its channel, and admits it. */
 void channel_add_op(struct channel *channel, struct op *op);
+
+void channel_set_message_lane(struct channel *channel, struct worker_lane *lane);
 
 /* Call this when one of its lanes, or the state of the peer's rails, has changed. */
 void channel_lanes_changed(struct channel *channel);

@@ -80,22 +80,25 @@ static void worker_lane_proved_useful(struct worker_lane *lane)
 
 static void worker_lane_on_writable(struct lane *io)
 {
-	scheduler_lane_writable(io->worker_data);
+	struct worker_lane *lane = io->worker_data;
+
+	lane->congested = false;
+	if (unlikely(ledger_has_unposted(&io->ledger)) && lane->state == WORKER_LANE_LIVE)
+		worker_lane_posted(lane);
+	scheduler_lane_writable(lane);
 }
 
 static void worker_lane_on_completed(struct lane *io)
 {
 	struct worker_lane *lane = io->worker_data;
-	const uint64_t backlog = lane->backlog;
 
 	lane->progressed = true;
+	worker_lane_proved_useful(lane);
 	lane->worker->events->slices_done(lane);
-	if (lane->backlog != backlog)
-		worker_lane_proved_useful(lane);
-	scheduler_lane_writable(lane);
+	worker_lane_on_writable(io);
 }
 
-static void worker_lane_on_received(struct lane *io, const uint8_t *frame, uint32_t length)
+static void worker_lane_on_received(struct lane *io, const uint8_t *bundle, uint32_t length)
 {
 	struct worker_lane *lane = io->worker_data;
 	const struct channel *channel = lane->channel;
@@ -104,7 +107,7 @@ static void worker_lane_on_received(struct lane *io, const uint8_t *frame, uint3
 
 	if (worker_lane_has_failed(lane))
 		return;
-	lane->worker->events->frame_received(lane, frame, length);
+	lane->worker->events->frames_received(lane, bundle, length);
 	if (channel->out.acked != acked && channel->message_lane)
 		channel->message_lane->progressed = true;
 	if (channel->out.acked != acked || channel->in.received != received)
@@ -138,7 +141,7 @@ static void worker_lane_check_for_stall(struct timer *timer)
 	if (lane->progressed)
 		lane->since = worker->now;
 	lane->progressed = false;
-	if (!ledger_count(&lane->io->ledger) && !awaits_ack)
+	if (!ledger_count(&lane->io->ledger) && !awaits_ack && !lane->congested)
 		return;
 	if (worker->now - lane->since >= worker->shared->config.lane_timeout)
 		worker_lane_fail(lane, -ETIMEDOUT, true,
@@ -149,9 +152,11 @@ static void worker_lane_check_for_stall(struct timer *timer)
 
 void worker_lanes_flush(struct haul_worker *worker)
 {
-	while (!list_empty(&worker->unflushed)) {
-		struct worker_lane *lane =
-			list_first(&worker->unflushed, struct worker_lane, unflushed);
+	struct list lanes; /* one that asks for another flush waits for the next call */
+
+	list_take(&lanes, &worker->unflushed);
+	while (!list_empty(&lanes)) {
+		struct worker_lane *lane = list_first(&lanes, struct worker_lane, unflushed);
 
 		list_remove(&lane->unflushed);
 		if (unlikely(!timer_is_running(&lane->stall_check))) {
@@ -207,7 +212,12 @@ static void worker_lane_attach(struct worker_lane *lane)
 	io->worker_data = lane;
 	io->counters = &lane->channel->peer->counters->rails[lane->rail];
 	lane->io = io;
-	lane->max_slice = (uint32_t)MIN(io->max_slice, lane->worker->shared->config.slice_size);
+	lane->max_slice = MIN(io->max_slice, lane->worker->shared->config.slice_size);
+	lane->needs_care = io->device ? SLICE_UNREGISTERED : SLICE_DEVICE_MEMORY;
+	if (io->device) {
+		lane->key_bit = (uint8_t)(1U << io->spec.remote.slot);
+		lane->key_epoch = io->spec.remote.epoch;
+	}
 	worker_lane_move(lane, WORKER_LANE_ATTACHED);
 	const int error = io->ops->attach(io);
 

@@ -47,12 +47,16 @@ struct worker_lane {
 	struct channel *channel;
 	uint64_t backlog;   /* bytes in the ledger */
 	uint64_t turn_ends; /* the backlog at which the scheduler chooses a lane again */
-	uint32_t max_slice;
+	uint64_t max_slice;
+	uint32_t key_epoch; /* a ticket needs this epoch or later, */
+	uint8_t key_bit;    /* and this in its key_mask. Both are 0 if the lane needs no keys */
+	uint8_t needs_care; /* the slice_flags of memory that it cannot always take as it is */
 	enum worker_lane_state state;
-	bool full;            /* it refused a slice, and has had no room since */
-	bool far;             /* its device is on another NUMA node than the worker */
-	bool progressed;      /* since the last check for a stall */
-	bool has_atomic;      /* it has carried an atomic in a frame, */
+	bool far;        /* its device is on another NUMA node than the worker */
+	bool progressed; /* since the last check for a stall */
+	bool congested;  /* an op has given up waiting for it to post, and it has had no room since
+			  */
+	bool has_atomic; /* it has carried an atomic in a frame, */
 	uint32_t last_atomic; /* and this is the number of the latest */
 	uint64_t since;       /* when it last made progress, or began to drain */
 	struct timer stall_check;
@@ -88,11 +92,18 @@ void worker_lane_free(struct worker_lane *lane);
 /* Asks the control thread for a lane. Returns false if memory is short. */
 bool worker_lane_request(struct channel *channel, unsigned rail);
 
-/* Call this after posting, so that the lane is flushed in this turn. */
+/* Call this after adding a slice or a bundle, so that the lane is flushed in this turn. */
 static inline void worker_lane_posted(struct worker_lane *lane)
 {
 	ASSERT(lane->state == WORKER_LANE_LIVE);
 	list_enlist(&lane->worker->unflushed, &lane->unflushed);
+}
+
+/* Whether a ticket has a key for the device at the lane's other end, if there is one. */
+static inline bool worker_lane_opens(const struct worker_lane *lane, const struct ticket *ticket)
+{
+	return likely(ticket->epoch >= lane->key_epoch) &&
+	       (likely(ticket->key_mask & lane->key_bit) || !lane->key_bit);
 }
 
 void worker_lanes_flush(struct haul_worker *worker);

@@ -50,12 +50,12 @@ static void worker_peer_give_channel(struct worker_peer *peer, struct op *op)
 {
 	const bool home = op_kind(op)->route == ROUTE_HOME;
 
-	if (!home && op->caller.wire_id != peer->snapshot.wire_id) {
+	if (!home && op->origin->wire_id != peer->snapshot.wire_id) {
 		op_fail(op, -ECONNRESET, "the session that the call came by has ended");
 		return;
 	}
-	struct channel *channel =
-		worker_peer_channel(peer, home ? worker_peer_partner(peer) : op->caller.worker);
+	struct channel *channel = worker_peer_channel(peer, home ? worker_peer_partner(peer)
+								 : op->origin->remote_worker);
 
 	if (!channel) {
 		op_fail(op, -ENOMEM, "out of memory for a channel to the peer");
@@ -75,7 +75,7 @@ void worker_peer_route(struct op *op)
 	struct worker_peer *peer = op->peer;
 
 	ASSERT(!op->channel && list_empty(&op->wait));
-	if (peer->snapshot.state == HAUL_PEER_UP && !peer->snapshot.refused) {
+	if (peer->up) {
 		worker_peer_give_channel(peer, op);
 		return;
 	}
@@ -118,6 +118,16 @@ static void op_restart_if_safe(struct op *op)
 	op_wake(op);
 }
 
+static bool snapshot_may_use_verbs(const struct session_snapshot *snapshot)
+{
+	if (snapshot_transport(snapshot) == HAUL_TRANSPORT_SHM)
+		return false;
+	for (uint32_t i = 0; i < snapshot->rail_count; i++)
+		if (snapshot->rails[i].transport == HAUL_TRANSPORT_VERBS)
+			return true;
+	return false;
+}
+
 /* Takes a new snapshot, and acts on what has changed. The caller holds a reference. */
 static void worker_peer_renew(struct worker_peer *peer)
 {
@@ -127,6 +137,8 @@ static void worker_peer_renew(struct worker_peer *peer)
 	const uint64_t wire_id = snapshot->wire_id;
 
 	peer->version = session_read(peer->session, &peer->snapshot);
+	peer->up = snapshot->state == HAUL_PEER_UP && !snapshot->refused;
+	peer->needs_keys = snapshot_may_use_verbs(snapshot);
 	peer->home = NULL;
 	if (snapshot->state == HAUL_PEER_CLOSED) {
 		worker_peer_close_channels(peer, snapshot->error, snapshot->reason);

@@ -11,6 +11,8 @@ struct worker_peer {
 	struct session *session;
 	uint32_t version; /* of the snapshot */
 	uint32_t refs;
+	bool up;         /* by the snapshot, ops may go to it */
+	bool needs_keys; /* it may come by verbs, either now or when a rail comes back */
 	struct peer_counters *counters;
 	struct haul_worker *worker;
 	struct list node;
@@ -40,6 +42,11 @@ static inline struct worker_peer *worker_peer_if_known(const struct haul_worker 
 static inline bool worker_peer_is_current(const struct worker_peer *peer)
 {
 	return peer->version == load_relaxed(&peer->session->version);
+}
+
+static inline bool worker_peer_is_up(const struct worker_peer *peer)
+{
+	return peer->up && worker_peer_is_current(peer);
 }
 
 /* The channel for ops to a peer, if they can go straight to it. Otherwise NULL. */

@@ -1,10 +1,6 @@
 /* Chooses the next channel, op and lane. scheduler.h states the rules. On the worker. */
 #include "worker/path/scheduler.h"
 
-/* A slice that the CPU copies at once leaves no backlog, so these also bound a channel's turn. */
-#define SLICES_PER_TURN 256
-#define COPIES_PER_TURN (4 * MIB)
-
 /* How many held-up queues the search for a frame will pass over. */
 #define HELD_QUEUES_MAX 64
 
@@ -22,28 +18,26 @@ struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
 		/* Use a lane on another NUMA node only once each near one has a slice. */
 		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
 
-		if (channel_uses(channel, lane) && !lane->full &&
+		if (channel_uses(channel, lane) && ledger_room(&lane->io->ledger) &&
 		    lane->backlog < config->lane_bytes && cost < least) {
 			best = lane;
 			least = cost;
 		}
 	}
 	if (best)
-		best->turn_ends = MIN(best->backlog + config->slice_size, config->lane_bytes);
+		best->turn_ends = MIN(best->backlog + best->max_slice, config->lane_bytes);
 	channel->slice_lane = best;
 	return best;
 }
 
-struct worker_lane *scheduler_message_lane(struct channel *channel)
+struct worker_lane *scheduler_choose_message_lane(struct channel *channel)
 {
-	struct worker_lane *best = channel->message_lane;
+	struct worker_lane *best = NULL;
 
-	if (likely(best))
-		return best;
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
 		if (channel_uses(channel, lane) && (!best || (best->far && !lane->far)))
 			best = lane;
-	channel->message_lane = best;
+	channel_set_message_lane(channel, best);
 	return best;
 }
 
@@ -73,26 +67,23 @@ static COLD struct op *scheduler_first_ready(struct list *frames)
 
 static struct op *scheduler_next_in_class(struct channel *channel, unsigned class)
 {
-	struct list *frames = &channel->schedule.frames[class];
-	const struct outbox *out = &channel->out;
-	struct op *op = NULL;
+	struct schedule *schedule = &channel->schedule;
+	struct list *frames = &schedule->frames[class];
 
-	if (!list_empty(frames) &&
-	    (class == CLASS_NONE || out->spent[class] - out->freed[class] < channel->credits)) {
-		op = list_first(frames, struct op, wait);
-		if (unlikely(op->state != OP_AWAIT_CREDIT))
-			op = scheduler_first_ready(frames);
+	if (list_empty(frames)) {
+		schedule->busy_classes &= ~(1U << class);
+		return NULL;
 	}
-	if (op) {
-		list_remove(&op->wait);
-		channel->schedule.last_class = (uint8_t) class;
-	}
-	if (list_empty(frames))
-		channel->schedule.busy_classes &= ~(1U << class);
-	return op;
+	if (!scheduler_has_credit(channel, class))
+		return NULL;
+	struct op *op = list_first(frames, struct op, wait);
+
+	if (unlikely(op->state != OP_AWAIT_CREDIT))
+		op = scheduler_first_ready(frames);
+	return op ? scheduler_take_frame(schedule, op) : NULL;
 }
 
-struct op *scheduler_next_frame(struct channel *channel)
+struct op *scheduler_choose_frame(struct channel *channel)
 {
 	const uint32_t later = ~0U << (channel->schedule.last_class + 1);
 	struct op *op = NULL;
@@ -109,26 +100,17 @@ struct op *scheduler_next_frame(struct channel *channel)
 
 /* ---- Turns ---- */
 
+/* The room in the channel's ledgers bounds its turn. */
 static void scheduler_post_slices(struct channel *channel)
 {
-	const struct haul_worker *worker = channel->worker;
-	const uint64_t copied_before = worker->copied;
 	struct list *transfers = &channel->schedule.transfers;
 
-	for (unsigned slices = 0; !list_empty(transfers); slices++) {
+	while (!list_empty(transfers)) {
 		struct op *op = list_first(transfers, struct op, wait);
 
-		if (slices == SLICES_PER_TURN ||
-		    worker->copied - copied_before >= COPIES_PER_TURN) {
-			scheduler_wake(channel);
-			return;
-		}
 		list_remove(&op->wait);
-		const enum post_result result = worker->events->post_slice(op);
-
-		if (result != POST_TAKEN)
+		if (channel->worker->events->post_slices(op) == POST_BLOCKED) {
 			list_prepend(transfers, &op->wait); /* it keeps its turn */
-		if (result == POST_BLOCKED) {
 			scheduler_block(channel);
 			return;
 		}

@@ -4,8 +4,8 @@
  *
  *  - Channels take turns. In its turn a channel sends its frames first, and then posts slices.
  *  - Classes of credit take turns, one frame at a time. Within a class, frames go in order.
- *  - Reads and writes take turns, one slice at a time, so a small op passes a large one. A new op
- *    may post at once if no other is waiting.
+ *  - Reads and writes take turns, slice_size bytes at a time, so a small op passes a large one.
+ *    A new op may post at once if no other is waiting.
  *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works.
  */
 #pragma once
@@ -86,6 +86,11 @@ static inline void scheduler_strand(struct op *op)
 
 struct worker_lane *scheduler_choose_slice_lane(struct channel *channel);
 
+static inline bool scheduler_is_lanes_turn(const struct worker_lane *lane)
+{
+	return lane->backlog < lane->turn_ends && ledger_room(&lane->io->ledger);
+}
+
 /* The lane for the next slice. NULL while no lane has room, or the gate is closed. */
 static inline struct worker_lane *scheduler_slice_lane(struct channel *channel)
 {
@@ -93,26 +98,16 @@ static inline struct worker_lane *scheduler_slice_lane(struct channel *channel)
 
 	if (unlikely(!remote_engine_gate_is_open(channel->remote)))
 		return NULL;
-	if (likely(lane && lane->backlog < lane->turn_ends))
+	if (likely(lane) && likely(scheduler_is_lanes_turn(lane)))
 		return lane;
 	return scheduler_choose_slice_lane(channel);
-}
-
-/* A lane has refused a slice for lack of room. */
-static inline void scheduler_lane_full(struct worker_lane *lane)
-{
-	lane->full = true;
-	lane->channel->slice_lane = NULL;
 }
 
 /* A lane has room again. */
 static inline void scheduler_lane_writable(struct worker_lane *lane)
 {
-	const uint64_t slice_size = lane->worker->shared->config.slice_size;
-
 	/* If its turn began behind a long backlog, the turn must end as that backlog drains. */
-	lane->turn_ends = MIN(lane->turn_ends, lane->backlog + slice_size);
-	lane->full = false;
+	lane->turn_ends = MIN(lane->turn_ends, lane->backlog + lane->max_slice);
 	scheduler_unblock(lane->channel);
 }
 
@@ -126,8 +121,20 @@ static inline void scheduler_reserve_frame(struct op *op)
 {
 	struct schedule *schedule = &op->channel->schedule;
 
-	list_enlist(&schedule->frames[op->outgoing.class], &op->wait);
-	schedule->busy_classes |= 1U << op->outgoing.class;
+	list_enlist(&schedule->frames[op->outgoing.header.class], &op->wait);
+	schedule->busy_classes |= 1U << op->outgoing.header.class;
+}
+
+/* For a channel that is closing: no other class gets another turn. */
+static inline void scheduler_keep_only_replies(struct channel *channel)
+{
+	channel->schedule.busy_classes &= 1U << CLASS_NONE;
+}
+
+/* Whether a new frame may go at once, if no other is waiting. */
+static inline bool scheduler_is_idle(const struct channel *channel)
+{
+	return channel->message_lane && list_empty(&channel->schedule.node);
 }
 
 /* May be true although the last frame has been withdrawn. */
@@ -136,17 +143,47 @@ static inline bool scheduler_has_frames(const struct channel *channel)
 	return channel->schedule.busy_classes;
 }
 
-/* Takes the op whose frame goes next, from the classes that have credit. NULL if there is none. */
-struct op *scheduler_next_frame(struct channel *channel);
+struct op *scheduler_choose_frame(struct channel *channel);
 
-/* The lane for frames. NULL if the channel has no live lane. */
-struct worker_lane *scheduler_message_lane(struct channel *channel);
+static inline bool scheduler_has_credit(const struct channel *channel, unsigned class)
+{
+	return channel->out.spent[class] - channel->out.freed[class] < channel->credits;
+}
+
+static inline struct op *scheduler_take_frame(struct schedule *schedule, struct op *op)
+{
+	const uint8_t class = op->outgoing.header.class;
+
+	list_remove(&op->wait);
+	schedule->last_class = class;
+	if (list_empty(&schedule->frames[class]))
+		schedule->busy_classes &= ~(1U << class);
+	return op;
+}
+
+/* Takes the op whose frame goes next, from the classes that have credit. NULL if there is none. */
+static inline struct op *scheduler_next_frame(struct channel *channel)
+{
+	struct schedule *schedule = &channel->schedule;
+	const unsigned class = schedule->last_class;
+	struct list *frames = &schedule->frames[class];
+
+	if (likely(schedule->busy_classes == 1U << class && !list_empty(frames) &&
+		   list_first(frames, struct op, wait)->state == OP_AWAIT_CREDIT &&
+		   scheduler_has_credit(channel, class)))
+		return scheduler_take_frame(schedule, list_first(frames, struct op, wait));
+	return schedule->busy_classes ? scheduler_choose_frame(channel) : NULL;
+}
+
+/* Gives the channel a lane for frames. NULL if the channel has no live lane. */
+struct worker_lane *scheduler_choose_message_lane(struct channel *channel);
 
 /* A lane that has brought a frame is known to work, so answer by it if no frame is on another. */
 static inline void scheduler_heard_on(struct worker_lane *lane)
 {
 	struct channel *channel = lane->channel;
 
-	if (channel->out.posted == channel->out.acked && channel_uses(channel, lane))
-		channel->message_lane = lane;
+	if (unlikely(channel->message_lane != lane) && channel->out.posted == channel->out.acked &&
+	    channel_uses(channel, lane))
+		channel_set_message_lane(channel, lane);
 }

@@ -6,26 +6,29 @@
 
 /* ---- Local keys ---- */
 
-static bool segment_is_temporary(const struct segment *segment)
+static bool segment_is_temporary(const struct slice *segment)
 {
 	return segment->region && segment->region->kind == REGION_TEMPORARY;
 }
 
 static int keys_register_job(struct op *op)
 {
-	int error = 0;
-
-	for (struct segment *at = op->segments; at < op->segments + op->count && !error; at++)
-		if (!at->region && at->length > BOUNCE_MAX)
-			error = region_register_temporary(op->worker->shared->memory, at->buf,
-							  at->length, op->kind == HAUL_OP_WRITE,
-							  &at->region);
-	return error;
+	for (struct slice *at = op_segments(op); at < op_segments_end(op); at++) {
+		if (at->region || at->length <= BOUNCE_MAX)
+			continue;
+		const int error =
+			region_register_temporary(op->worker->shared->memory, at->buf, at->length,
+						  op->kind == HAUL_OP_WRITE, &at->region);
+		if (error)
+			return error;
+		at->flags &= (uint8_t)~SLICE_UNREGISTERED;
+	}
+	return 0;
 }
 
 static int keys_deregister_job(struct op *op)
 {
-	for (struct segment *at = op->segments; at < op->segments + op->count; at++) {
+	for (struct slice *at = op_segments(op); at < op_segments_end(op); at++) {
 		if (segment_is_temporary(at)) {
 			region_deregister_temporary(at->region);
 			at->region = NULL;
@@ -47,30 +50,24 @@ void keys_register(struct op *op)
 	}
 }
 
-bool keys_hold(struct op *op)
+int keys_hold(struct op *op, const struct channel *channel)
 {
-	const struct channel *channel = op->channel;
 	const struct ticket *ticket = &op->rma.ticket;
-	const int error =
-		ticket->instance == channel->instance && ticket->holder == channel->wire_id
-			? remote_engine_hold(channel->remote, ticket->share, &op->rma.hold)
-			: -ESTALE;
 
-	if (error)
-		op_fail(op, error, error == -ESTALE ? refusal_reason(error) : "out of memory");
-	else
-		op->has_resources = op->has_hold = true;
-	return !error;
+	if (ticket->instance != channel->instance || ticket->holder != channel->wire_id)
+		return -ESTALE;
+	const int error = remote_engine_hold(channel->remote, ticket->share, &op->rma.hold);
+
+	op->has_hold = !error;
+	return error;
 }
 
 void keys_release(struct op *op)
 {
 	uint32_t registered = 0;
 
-	if (op->has_hold)
-		hold_drop(op->rma.hold);
-	for (uint32_t i = 0; i < op->count; i++)
-		registered += segment_is_temporary(&op->segments[i]);
+	for (const struct slice *at = op_segments(op); at < op_segments_end(op); at++)
+		registered += segment_is_temporary(at);
 	if (!registered)
 		return;
 	ASSERT(op->job); /* so the next call cannot fail */
@@ -89,7 +86,7 @@ static void ticket_take_keys(struct ticket *ticket, const struct ticket *fresh)
 	memcpy(ticket->keys, fresh->keys, sizeof(fresh->keys));
 }
 
-bool keys_renew(struct op *op, const struct lane *io)
+bool keys_renew(struct op *op, const struct worker_lane *lane)
 {
 	const struct ticket *cache = op->channel->peer->fresh;
 	struct ticket *ticket = &op->rma.ticket;
@@ -98,7 +95,7 @@ bool keys_renew(struct op *op, const struct lane *io)
 		return false;
 	if (cache)
 		ticket_take_keys(ticket, &cache[ticket->share % FRESH_TICKETS]);
-	if (ticket_opens(ticket, io)) {
+	if (worker_lane_opens(lane, ticket)) {
 		scheduler_add_transfer(op);
 	} else if (!op->pending) {
 		op_move(op, OP_NEEDS_KEYS);

@@ -8,32 +8,27 @@
  */
 #pragma once
 
-#include "lane/lane.h"
-#include "worker/core/op.h"
-
-static inline uint32_t segment_lkey(const struct segment *segment, const struct lane *io)
-{
-	return load_relaxed(&segment->region->registered.lkeys[io->device->slot]);
-}
-
-/* Whether a ticket has a key for the device at the other end of a lane. */
-static inline bool ticket_opens(const struct ticket *ticket, const struct lane *io)
-{
-	return ticket->key_mask >> io->spec.remote.slot & 1 &&
-	       ticket->epoch >= io->spec.remote.epoch;
-}
+#include "worker/path/channel.h"
 
 /* Registers those of an op's buffers that have no region, for this op alone. */
 void keys_register(struct op *op);
 
-/* Takes a hold on the grant that the op's ticket names. If it is stale, fails the op instead. */
-bool keys_hold(struct op *op);
-
-/* Undoes both of those. */
+/* Undoes that. */
 void keys_release(struct op *op);
 
+/* Takes a hold on the grant that the op's ticket names. Returns 0, -ESTALE or -ENOMEM. */
+int keys_hold(struct op *op, const struct channel *channel);
+
+/* Drops an op's hold, if it has one. It must have no slice left. */
+static inline void keys_drop_hold(struct op *op)
+{
+	if (op->has_hold)
+		hold_drop(op->rma.hold);
+	op->has_hold = false;
+}
+
 /* Sets about getting a key for a device that is newer than the ticket. False if there is no way. */
-bool keys_renew(struct op *op, const struct lane *io);
+bool keys_renew(struct op *op, const struct worker_lane *lane);
 
 /* Takes the keys of the ticket that the peer has sent in answer. */
 void keys_renewed(struct op *op, const struct ticket *fresh);

@@ -1,19 +1,21 @@
 /*
- * A slice completes, is refused, or is lost with its lane. In the last two cases its op's cursor
- * goes back to the slice, so a replay posts everything from there again. On the worker.
+ * A slice completes, is refused, is taken back, or is lost with its lane. Unless it completes, its
+ * op's cursor goes back to the slice, so a replay posts everything from there again. On the worker.
  */
 #include "worker/rma/slices.h"
 
-#include "worker/rma/plain.h"
+#include "worker/path/results.h"
+#include "worker/path/scheduler.h"
+#include "worker/rma/keys.h"
 #include "worker/rma/transfer.h"
 
 static void slice_rewind(const struct slice *slice)
 {
 	struct op *op = slice->op;
 
-	op->handoff.kind = HANDOFF_OP; /* it leaves the short path */
-	op->cursor = MIN(op->cursor, slice->position);
-	op->segment = op->segments;
+	if (op->state == OP_IN_FLIGHT || slice->position < op->cursor)
+		op->cursor = slice->position;
+	op->segment = op_segments(op);
 	transfer_resume(op);
 }
 
@@ -27,57 +29,105 @@ static COLD void slice_refused(const struct slice *slice)
 	slice_rewind(slice);
 }
 
-static void slice_done(struct worker_lane *lane, const struct slice *slice)
+/* Returns whether that was the last chore of an op whose slices have all succeeded. */
+static inline bool op_shed_hold(struct op *op)
 {
-	struct rail_counters *counters = lane->io->counters;
-
-	ASSERT(op_is_transferring(slice->op) && lane->backlog >= slice->length);
-	lane->backlog -= slice->length;
-	count(&counters->ops, 1);
-	if (unlikely(slice->error))
-		slice_refused(slice);
-	else
-		count(&counters->bytes, slice->length);
-	op_drop_pending(slice->op);
+	keys_drop_hold(op);
+	return !op->chores;
 }
 
 void slices_done(struct worker_lane *lane)
 {
 	struct ledger *ledger = &lane->io->ledger;
+	struct rail_counters *counters = lane->io->counters;
+	struct results results = { .channel = lane->channel };
+	uint64_t bytes = 0;
 
+	count(&counters->ops, ledger->done - ledger->head);
 	while (ledger->head != ledger->done) {
+		const uint32_t stretch =
+			ledger_stretch(ledger, ledger->head, ledger->done - ledger->head);
 		const struct slice *slice = ledger_at(ledger, ledger->head);
 
-		if (plain_succeeded(slice)) {
-			plain_finish(lane);
-			continue;
+		ledger->head += stretch;
+		for (const struct slice *end = slice + stretch; slice != end; slice++) {
+			struct op *op = slice->op;
+
+			ASSERT(op_is_transferring(op) && op->pending);
+			if (unlikely(slice->error)) {
+				lane->backlog -= slice->length;
+				slice_refused(slice);
+			} else {
+				bytes += slice->length;
+			}
+			if (--op->pending)
+				continue;
+			if (likely(op->state == OP_IN_FLIGHT) &&
+			    (likely(!op->chores) || op_shed_hold(op)))
+				results_add(&results, op);
+			else
+				op_wake(op);
 		}
-		ledger->head++;
-		if (slice->op)
-			slice_done(lane, slice);
 	}
+	ASSERT(lane->backlog >= bytes);
+	lane->backlog -= bytes;
+	count(&counters->bytes, bytes);
+	results_flush(&results);
+}
+
+static void slices_withdraw_from(struct worker_lane *lane, struct op *op)
+{
+	struct ledger *ledger = &lane->io->ledger;
+	uint32_t kept = ledger->posted;
+
+	for (uint32_t number = ledger->posted; number != ledger->tail; number++) {
+		const struct slice *slice = ledger_at(ledger, number);
+
+		if (slice->op == op) {
+			lane->backlog -= slice->length;
+			lane->congested = true;
+			op->maybe_applied--;
+			slice_rewind(slice);
+			op_drop_pending(op);
+		} else if (kept++ != number) {
+			*ledger_at(ledger, kept - 1) = *slice;
+		}
+	}
+	ledger->tail = kept;
+	scheduler_lane_writable(lane);
+}
+
+void slices_withdraw(struct op *op)
+{
+	ASSERT(op->status);
+	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel)
+		if (lane->io)
+			slices_withdraw_from(lane, op);
 }
 
 bool slices_need_fence(const struct ledger *ledger)
 {
-	for (uint32_t number = ledger->done; number != ledger->tail; number++) {
+	for (uint32_t number = ledger->done; number != ledger->posted; number++) {
 		const struct slice *slice = ledger_at(ledger, number);
 
-		if (slice->op && slice->kind != SLICE_READ && !(slice->flags & SLICE_UNTOUCHED))
+		if (slice->kind != SLICE_READ && !(slice->flags & SLICE_UNTOUCHED))
 			return true;
 	}
 	return false;
 }
 
-static void slice_lost(struct worker_lane *lane, const struct slice *slice)
+/* Its op goes on from the slice, and so repeats whatever it has posted since. */
+static void slice_lost(struct worker_lane *lane, const struct slice *slice, bool posted)
 {
 	struct op *op = slice->op;
+	const bool once =
+		slice->kind == SLICE_WRITE ? op->flags & HAUL_ONCE : slice->kind != SLICE_READ;
 
-	if (slice->kind == SLICE_CAS || slice->kind == SLICE_FAA ||
-	    (slice->kind == SLICE_WRITE && op->flags & HAUL_ONCE))
+	if (once && (posted || slice->length != op->single.length))
 		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
 			 lane->report.why);
-	count(&lane->io->counters->replays, !op->status);
+	count(&lane->io->counters->replays, posted && !op->status);
+	op->maybe_applied -= !posted;
 	slice_rewind(slice);
 }
 
@@ -95,19 +145,23 @@ void slices_lost(struct worker_lane *lane)
 	struct ledger *ledger = &lane->io->ledger;
 
 	slices_done(lane);
-	for (; ledger->done != ledger->tail; ledger->head = ++ledger->done) {
+	for (; ledger->done != ledger->posted; ledger->head = ++ledger->done) {
 		const struct slice *slice = ledger_at(ledger, ledger->done);
 
-		if (!slice->op)
-			continue;
 		if (slice->error) {
 			lane->report.fruitful = true; /* the rail did carry the refusal */
 			slice_refused(slice);
 		} else {
-			slice_lost(lane, slice);
+			slice_lost(lane, slice, true);
 		}
 		if (slice->error == -ESTALE)
 			slices_fail_same_ticket(slice->op);
+		op_drop_pending(slice->op);
+	}
+	for (; ledger_has_unposted(ledger); ledger->head = ledger->done = ++ledger->posted) {
+		const struct slice *slice = ledger_at(ledger, ledger->posted);
+
+		slice_lost(lane, slice, false);
 		op_drop_pending(slice->op);
 	}
 }

@@ -1,10 +1,13 @@
-/* What becomes of slices after they are posted. On the worker. */
+/* What becomes of slices once they are in a ledger. On the worker. */
 #pragma once
 
 #include "worker/path/channel.h"
 
 /* Retires the slices that a lane has completed. */
 void slices_done(struct worker_lane *lane);
+
+/* Takes back those slices of a failed op that no transport has posted yet. */
+void slices_withdraw(struct op *op);
 
 /* Whether a dead lane held anything that could still change the target's memory. */
 bool slices_need_fence(const struct ledger *ledger);

@@ -1,6 +1,7 @@
 /*
  * Cuts ops into slices and posts them. An op's cursor runs over its segments as if they were one
- * range. The op has succeeded when the cursor is at the end and no slice is out. On the worker.
+ * range. The op has succeeded when all of that range has been posted, and no slice is out. On the
+ * worker.
  */
 #include "worker/rma/transfer.h"
 
@@ -16,174 +17,102 @@ void transfer_resume(struct op *op)
 		scheduler_add_transfer(op);
 }
 
-static COLD enum post_result transfer_refused(struct op *op, struct worker_lane *lane, int error)
+static inline void transfer_add_slice(struct op *op, struct worker_lane *lane,
+				      const struct slice *slice)
 {
-	if (error == -EAGAIN) {
-		scheduler_lane_full(lane);
-		return POST_LANE_FULL;
-	}
-	if (error == POSTED_AND_SPOILED) {
-		op->maybe_applied++;
-		error = -ESTALE;
-	}
-	op_fail(op, error, refusal_reason(error));
-	return POST_TAKEN;
-}
-
-static inline enum post_result transfer_post(struct op *op, struct worker_lane *lane,
-					     const struct work *work)
-{
-	struct lane *io = lane->io;
-	const uint32_t length = work->slice.length;
-	const int result = io->ops->post(io, work);
-
-	if (unlikely(result < 0))
-		return transfer_refused(op, lane, result);
+	op->pending++;
 	op->maybe_applied++;
-	op->cursor += length;
-	if (result == POSTED_AND_DONE) {
-		count(&io->counters->ops, 1);
-		count(&io->counters->bytes, length);
-		op->worker->copied += length;
-	} else {
-		op->pending++;
-		lane->backlog += length;
-		worker_lane_posted(lane);
-	}
-	if (unlikely(op->cursor < op->length)) {
-		scheduler_add_transfer(op);
-		return POST_TAKEN;
-	}
-	op_move(op, OP_IN_FLIGHT);
-	if (!op->pending)
-		op_wake(op);
-	return POST_TAKEN;
+	op->cursor = slice->position + slice->length;
+	lane->backlog += slice->length;
 }
 
 /* ---- Reads and writes ---- */
 
-static bool segment_is_registered_ram(const struct segment *segment)
+/* For a dmabuf without verbs, or unregistered memory with it. Returns whether it can go now. */
+static NOINLINE bool transfer_take_care(struct op *op, const struct slice *segment)
 {
-	return segment->region && segment->region->kind != REGION_DMABUF;
-}
-
-/* Adds the segments that come next in the share, as more SGEs of the same work request. */
-static void transfer_gather(const struct op *op, const struct worker_lane *lane, struct work *work)
-{
-	const struct lane *io = lane->io;
-	const uint32_t most = MIN(io->max_sges[work->slice.kind], SGES_MAX);
-
-	for (const struct segment *next = op->segment + 1;
-	     next < op->segments + op->count && work->count < most; next++) {
-		if (!next->length)
-			continue;
-		if (next->position != op->cursor + work->slice.length ||
-		    next->offset != work->offset + work->slice.length ||
-		    !segment_is_registered_ram(next) ||
-		    next->length > lane->max_slice - work->slice.length)
-			return;
-		work->sges[work->count++] =
-			(struct sge){ next->buf, (uint32_t)next->length, segment_lkey(next, io) };
-		work->slice.length += (uint32_t)next->length;
-	}
-}
-
-/* For a dmabuf, or unregistered memory on verbs. Returns whether the slice can be posted now. */
-static COLD bool transfer_prepare_special(struct op *op, const struct lane *io, struct work *work)
-{
-	const struct segment *segment = op->segment;
-
-	if (!io->device) {
+	if (segment->flags & SLICE_DEVICE_MEMORY)
 		op_fail(op, -EOPNOTSUPP, "the buffer is a dmabuf, which only verbs can reach");
-		return false;
-	}
-	if (segment->region) {
-		work->slice.flags |= SLICE_DEVICE_MEMORY;
-		work->sges[0].lkey = segment_lkey(segment, io);
+	else if (segment->length > BOUNCE_MAX)
+		keys_register(op);
+	else
 		return true;
-	}
-	work->slice.flags |= SLICE_UNREGISTERED;
-	if (segment->length <= BOUNCE_MAX)
-		return true;
-	keys_register(op);
 	return false;
 }
 
-static inline enum post_result transfer_post_bytes(struct op *op, struct worker_lane *lane)
+static void transfer_post_bytes(struct op *op, struct worker_lane *lane)
 {
-	const struct lane *io = lane->io;
-	const bool writes = op->kind == HAUL_OP_WRITE;
-	struct segment *segment = op->segment;
-	uint64_t skip;
-	struct work work;
+	struct slice *segment = op->segment;
 
-	while (unlikely((skip = op->cursor - segment->position) >= segment->length))
-		op->segment = ++segment;
-	const uint32_t length = (uint32_t)MIN(segment->length - skip, lane->max_slice);
+	worker_lane_posted(lane);
+	do {
+		while (op->cursor - segment->position >= segment->length)
+			op->segment = ++segment;
+		if (unlikely(segment->flags & lane->needs_care) && !transfer_take_care(op, segment))
+			return;
+		const uint64_t skip = op->cursor - segment->position;
+		struct slice *slice = ledger_push(&lane->io->ledger, segment);
 
-	work.slice = (struct slice){
-		.op = op,
-		.position = op->cursor,
-		.buf = segment->buf + skip,
-		.length = length,
-		.kind = writes ? SLICE_WRITE : SLICE_READ,
-		.flags = writes && op->flags & HAUL_VISIBLE ? SLICE_VISIBLE : 0,
-	};
-	work.ticket = &op->rma.ticket;
-	work.offset = segment->offset + skip;
-	work.count = 1;
-	work.sges[0] = (struct sge){ work.slice.buf, length, 0 };
-	if (likely(segment_is_registered_ram(segment))) {
-		if (io->device)
-			work.sges[0].lkey = segment_lkey(segment, io);
-		if (unlikely(op->count > 1))
-			transfer_gather(op, lane, &work);
-	} else if (!segment->region && !io->device) {
-		work.slice.flags |= SLICE_UNREGISTERED;
-	} else if (!transfer_prepare_special(op, io, &work)) {
-		return POST_TAKEN;
-	}
-	return transfer_post(op, lane, &work);
+		if (unlikely(skip || segment->length > lane->max_slice)) {
+			slice->buf += skip;
+			slice->offset += skip;
+			slice->position += skip;
+			slice->length = MIN(segment->length - skip, lane->max_slice);
+		}
+		transfer_add_slice(op, lane, slice);
+	} while (op->cursor < op->single.length && scheduler_is_lanes_turn(lane));
+	if (op->cursor < op->single.length)
+		scheduler_add_transfer(op);
+	else
+		op_move(op, OP_IN_FLIGHT);
 }
 
 /* ---- Atomics ---- */
 
 /* There is no verb for a masked atomic, so it is a loop of compare-and-swaps. */
-static enum post_result transfer_post_atomic(struct op *op, struct worker_lane *lane)
+static void transfer_post_atomic(struct op *op, struct worker_lane *lane)
 {
 	const struct atomic_args *args = &op->rma.atomic;
+	struct slice_operands *operands = &op->rma.operands;
 	const bool masked = op->flags & HAUL_MASKED;
-	const struct work work = {
-		.slice = { .op = op,
-			   .buf = &op->value,
-			   .length = sizeof(uint64_t),
-			   .kind = masked || op->kind == HAUL_OP_CAS ? SLICE_CAS : SLICE_FAA },
-		.ticket = &op->rma.ticket,
+	const struct slice slice = {
+		.buf = (char *)&op->value,
+		.length = sizeof(op->value),
 		.offset = op->single.offset,
-		.compare = masked ? op->rma.guess : args->compare,
-		.operand = masked ? atomic_apply(op->kind, args, op->rma.guess) : args->operand,
+		.operands = operands,
+		.ticket = &op->rma.ticket,
+		.op = op,
+		.kind = masked || op->kind == HAUL_OP_CAS ? SLICE_CAS : SLICE_FAA,
+		.flags = SLICE_UNREGISTERED,
 	};
 
-	return transfer_post(op, lane, &work);
+	if (!lane->io->device->atomics) {
+		op_fail(op, -EOPNOTSUPP, refusal_reason(-EOPNOTSUPP));
+		return;
+	}
+	operands->operand =
+		masked ? atomic_apply(op->kind, args, operands->compare) : args->operand;
+	transfer_add_slice(op, lane, ledger_push(&lane->io->ledger, &slice));
+	worker_lane_posted(lane);
+	op_move(op, OP_IN_FLIGHT);
 }
 
 /* A wrong guess changed nothing. There is no need to try again if the op would change nothing. */
 static bool transfer_guessed_wrong(const struct op *op)
 {
-	return op->value != op->rma.guess &&
+	return op->value != op->rma.operands.compare &&
 	       atomic_apply(op->kind, &op->rma.atomic, op->value) != op->value;
 }
 
 /* ---- Ops that only some lanes can carry ---- */
 
-static bool transfer_fits_lane(const struct op *op, const struct lane *io)
+static bool transfer_fits_lane(const struct op *op, const struct worker_lane *lane)
 {
 	const struct ticket *ticket = &op->rma.ticket;
+	const struct lane *io = lane->io;
 
-	if (!op_is_atomic(op))
-		return !io->device || ticket_opens(ticket, io);
-	return io->device && io->spec.remote.slot == ticket->atomic_slot &&
-	       ticket_opens(ticket, io);
+	return worker_lane_opens(lane, ticket) &&
+	       (!op_is_atomic(op) || (io->device && io->spec.remote.slot == ticket->atomic_slot));
 }
 
 /* Whether the op's ticket is valid on a rail that has no lane just now. */
@@ -206,7 +135,7 @@ static bool transfer_may_get_a_lane(const struct op *op)
 }
 
 /* For an op that the scheduler's choice of lane may not suit. It takes the first lane that does. */
-static COLD enum post_result transfer_post_anywhere(struct op *op, const struct lane *chosen)
+static COLD enum post_result transfer_post_anywhere(struct op *op, const struct worker_lane *chosen)
 {
 	const bool atomic = op_is_atomic(op);
 	bool fits_a_full_lane = false;
@@ -214,11 +143,12 @@ static COLD enum post_result transfer_post_anywhere(struct op *op, const struct 
 	if (!atomic && keys_renew(op, chosen))
 		return POST_TAKEN;
 	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel) {
-		if (lane->state != WORKER_LANE_LIVE || !transfer_fits_lane(op, lane->io))
+		if (lane->state != WORKER_LANE_LIVE || !transfer_fits_lane(op, lane))
 			continue;
-		if (!lane->full && (atomic ? transfer_post_atomic(op, lane)
-					   : transfer_post_bytes(op, lane)) == POST_TAKEN)
+		if (ledger_room(&lane->io->ledger)) {
+			(atomic ? transfer_post_atomic : transfer_post_bytes)(op, lane);
 			return POST_TAKEN;
+		}
 		fits_a_full_lane = true;
 	}
 	if (fits_a_full_lane)
@@ -233,44 +163,115 @@ static COLD enum post_result transfer_post_anywhere(struct op *op, const struct 
 	return POST_TAKEN;
 }
 
-enum post_result transfer_post_slice(struct op *op)
+enum post_result transfer_post(struct op *op)
 {
 	ASSERT(op->state == OP_POSTING && !op->status && list_empty(&op->wait));
 	struct worker_lane *lane = scheduler_slice_lane(op->channel);
 
 	if (!lane)
 		return POST_BLOCKED;
-	if (unlikely(op_is_atomic(op) || !transfer_fits_lane(op, lane->io)))
-		return transfer_post_anywhere(op, lane->io);
-	return transfer_post_bytes(op, lane);
+	if (unlikely(op_is_atomic(op) || !worker_lane_opens(lane, &op->rma.ticket)))
+		return transfer_post_anywhere(op, lane);
+	transfer_post_bytes(op, lane);
+	return POST_TAKEN;
 }
 
 /* ---- The start and the end ---- */
 
-void transfer_start(struct op *op)
+/* Whether a lane can take a slice of this op, and if so takes any hold that it needs. */
+static inline bool transfer_admit(struct op *op, const struct channel *channel,
+				  const struct worker_lane *lane)
 {
 	const struct ticket *ticket = &op->rma.ticket;
 
-	if (unlikely(ticket->instance != op->channel->instance || ticket->holder) && !keys_hold(op))
+	if (unlikely(!worker_lane_opens(lane, ticket)))
+		return false;
+	return unlikely(ticket->holder) ? !keys_hold(op, channel)
+					: ticket->instance == channel->instance;
+}
+
+unsigned transfers_start(struct haul_worker *worker, unsigned most)
+{
+	struct handoff *next = worker->taken;
+	const haul_peer peer = op_of(next)->peer_id;
+	struct channel *channel = worker_peer_home(worker, peer);
+	struct worker_lane *lane = likely(channel && scheduler_is_clear(channel))
+					   ? scheduler_slice_lane(channel)
+					   : NULL;
+
+	if (unlikely(!lane || worker->has_cancels))
+		return 0;
+	struct ledger *ledger = &lane->io->ledger;
+	struct slice *const first = ledger_at(ledger, ledger->tail);
+	const struct slice *end =
+		first + ledger_stretch(ledger, ledger->tail, MIN(most, ledger_room(ledger)));
+	struct slice *slice = first;
+	struct list *last = channel->ops.prev;
+	uint64_t left = lane->turn_ends - lane->backlog;
+
+	ASSERT(left <= lane->max_slice);
+	do {
+		struct op *op = op_of(next);
+		const uint64_t length = op->single.length;
+
+		if (unlikely(length >= left)) {
+			if (length > lane->max_slice)
+				break;
+			end = slice + 1;
+		}
+		if (unlikely(!transfer_admit(op, channel, lane)))
+			break;
+		left -= length;
+		op->pending = op->maybe_applied = 1;
+		op_move(op, OP_IN_FLIGHT);
+		*slice++ = op->single;
+		op->channel = channel;
+		last = list_join(last, &op->member);
+		channel_watch_deadline(channel, op);
+		next = next->next;
+	} while (slice != end && next && op_of(next)->shape == SHAPE_SLICE &&
+		 op_of(next)->peer_id == peer);
+	const uint32_t count = (uint32_t)(slice - first);
+
+	list_join(last, &channel->ops);
+	worker->taken = next;
+	ledger->tail += count;
+	channel->refs += count;
+	worker->op_count += count;
+	lane->backlog = lane->turn_ends - left;
+	worker_lane_posted(lane);
+	return count;
+}
+
+void transfer_start(struct op *op)
+{
+	const struct ticket *ticket = &op->rma.ticket;
+	const bool is_exposure = ticket->instance == op->channel->instance && !ticket->holder;
+	const int error = is_exposure ? 0 : keys_hold(op, op->channel);
+
+	if (unlikely(error)) {
+		op_fail(op, error, error == -ESTALE ? refusal_reason(error) : "out of memory");
 		return;
+	}
+	op->cursor = 0;
 	if (unlikely(op_is_atomic(op))) {
-		op->length = sizeof(uint64_t);
-		op->rma.guess = op->rma.atomic.compare;
-	} else if (unlikely(!op->length)) {
+		op->single.length = sizeof(uint64_t);
+		op->rma.operands.compare = op->rma.atomic.compare;
+	} else if (unlikely(!op->single.length)) {
 		op_move(op, OP_IN_FLIGHT);
 		return;
 	}
 	op_move(op, OP_POSTING);
-	op->segment = op->segments;
-	if (unlikely(!scheduler_is_clear(op->channel) || transfer_post_slice(op) != POST_TAKEN))
+	op->segment = op_segments(op);
+	if (unlikely(!scheduler_is_clear(op->channel) || transfer_post(op) == POST_BLOCKED))
 		scheduler_add_transfer(op);
 }
 
 bool transfer_conclude(struct op *op)
 {
-	ASSERT(op->cursor == op->length && !op->pending);
+	ASSERT(op->state == OP_IN_FLIGHT && !op->pending);
 	if (unlikely(op->flags & HAUL_MASKED) && transfer_guessed_wrong(op)) {
-		op->rma.guess = op->value;
+		op->rma.operands.compare = op->value;
 		op->cursor = 0;
 		op->maybe_applied = 0;
 		transfer_resume(op);

@@ -8,8 +8,15 @@
 
 void transfer_start(struct op *op);
 
-/* Posts one slice of an op in OP_POSTING that is on no list. */
-enum post_result transfer_post_slice(struct op *op);
+/*
+ * Starts up to `most` ops in OP_NEW from the head of the worker's `taken`, and moves past them. It
+ * stops at the first that has another peer, or cannot go on the lane at once as one slice. The
+ * first must have SHAPE_SLICE. Returns how many it started.
+ */
+unsigned transfers_start(struct haul_worker *worker, unsigned most);
+
+/* Gives one turn to an op in OP_POSTING that is on no list. */
+enum post_result transfer_post(struct op *op);
 
 /* Makes an op go on posting from its cursor, unless it has failed. */
 void transfer_resume(struct op *op);
