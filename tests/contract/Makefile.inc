@@ -15,21 +15,25 @@ contract_tests = \
 	tests/contract/access.c \
 	tests/contract/atomics.c \
 	tests/contract/auth.c \
+	tests/contract/blame.c \
 	tests/contract/calls.c \
 	tests/contract/config.c \
 	tests/contract/counters.c \
 	tests/contract/deadlines.c \
 	tests/contract/deaths.c \
+	tests/contract/endings.c \
 	tests/contract/grants.c \
 	tests/contract/links.c \
 	tests/contract/memory.c \
 	tests/contract/messages.c \
+	tests/contract/neighbours.c \
 	tests/contract/ordering.c \
 	tests/contract/peers.c \
 	tests/contract/queues.c \
 	tests/contract/rails.c \
 	tests/contract/reactor.c \
 	tests/contract/scale.c \
+	tests/contract/shortage.c \
 	tests/contract/transfer.c
 
 contract_model_tests = \
