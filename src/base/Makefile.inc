@@ -11,6 +11,7 @@ libhaul_sources += \
 	src/base/counters.h \
 	src/base/error.c \
 	src/base/error.h \
+	src/base/index.c \
 	src/base/index.h \
 	src/base/job.c \
 	src/base/job.h \

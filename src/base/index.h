@@ -1,34 +1,59 @@
-/* An intrusive hash table that never allocates, for keys that are handed out in sequence. */
+/*
+ * An intrusive hash table for one thread. It grows and shrinks with its contents, but goes on with
+ * the buckets that it has if memory is short. So adding an entry cannot fail.
+ */
 #pragma once
 
 #include "base/list.h"
 
-#define INDEX_BUCKETS 2048
+#define INDEX_OWN_BITS 4
 
 struct index_entry {
-	struct list node; /* list_remove() takes it out */
+	struct list node; /* if it is empty, the entry is in no index */
 	uint64_t key;
 };
 
 struct index {
-	struct list buckets[INDEX_BUCKETS];
+	struct list *buckets;
+	unsigned shift; /* 64, less the bits of a bucket's number */
+	size_t count;
+	size_t least, most; /* the counts that suit the buckets */
+	struct list own[1 << INDEX_OWN_BITS];
 };
 
-static inline void index_init(struct index *index)
+void index_init(struct index *index);
+/* Leaves the entries alone. */
+void index_fini(struct index *index);
+void index_resize(struct index *index);
+
+/* The list of all entries with this key, and of a few others. */
+static inline struct list *index_bucket(const struct index *index, uint64_t key)
 {
-	for (size_t i = 0; i < INDEX_BUCKETS; i++)
-		list_init(&index->buckets[i]);
+	return &index->buckets[key * 0x9e3779b97f4a7c15 >> index->shift]; /* Fibonacci hashing */
 }
 
 static inline void index_add(struct index *index, struct index_entry *entry, uint64_t key)
 {
 	entry->key = key;
-	list_append(&index->buckets[key % INDEX_BUCKETS], &entry->node);
+	list_append(index_bucket(index, key), &entry->node);
+	if (unlikely(++index->count > index->most))
+		index_resize(index);
 }
 
-static inline struct index_entry *index_find(struct index *index, uint64_t key)
+/* The entry must be in this index, or in none. */
+static inline void index_remove(struct index *index, struct index_entry *entry)
 {
-	list_for_each (entry, &index->buckets[key % INDEX_BUCKETS], struct index_entry, node)
+	if (list_empty(&entry->node))
+		return;
+	list_remove(&entry->node);
+	if (unlikely(--index->count < index->least))
+		index_resize(index);
+}
+
+/* The oldest entry with this key, or NULL. */
+static inline struct index_entry *index_find(const struct index *index, uint64_t key)
+{
+	list_for_each (entry, index_bucket(index, key), struct index_entry, node)
 		if (entry->key == key)
 			return entry;
 	return NULL;

@@ -367,6 +367,8 @@ void worker_free(struct haul_worker *worker)
 	pthread_mutex_destroy(&worker->lock);
 	mailbox_fini(&worker->mail.box);
 	poller_fini(&worker->poller);
+	index_fini(&worker->calls);
+	index_fini(&worker->grant_slots);
 	free(worker->peers);
 	free(worker);
 }

@@ -40,6 +40,7 @@ int main(void)
 		{ "rails", rails_tests },
 		{ "region", region_tests },
 		{ "share", share_tests },
+		{ "index", index_tests },
 		{ "timer", timer_tests },
 		{ "wire", wire_tests },
 	};

@@ -82,7 +82,7 @@ static inline void op_got_reply(struct op *op)
 		op_move(op, OP_AWAIT_REPLY);
 		outbox_withdraw(op);
 	}
-	list_remove(&op->outgoing.call.node);
+	index_remove(&op->worker->calls, &op->outgoing.call);
 }
 
 /* Returns whether a reply of this length fits the call's buffer. If not, fails the call. */

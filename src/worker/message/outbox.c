@@ -59,7 +59,7 @@ void outbox_withdraw(struct op *op)
 		*place = NULL;
 	else if (op->state != OP_AWAIT_REPLY && scheduler_has_frames(channel))
 		scheduler_wake(channel); /* the op may have been holding up others */
-	list_remove(&op->outgoing.call.node);
+	index_remove(&op->worker->calls, &op->outgoing.call);
 }
 
 /* ---- Sending ---- */
