@@ -89,7 +89,7 @@ int haul_queue_fd(struct haul_queue *queue)
 int haul_cancel(struct haul_queue *queue, const void *user)
 {
 	REQUIRE(queue);
-	return queue_cancel(queue, false, user);
+	return queue_cancel(queue, user);
 }
 
 int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,

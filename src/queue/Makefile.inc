@@ -1,4 +1,5 @@
 libhaul_sources += \
+	src/queue/cancel.c \
 	src/queue/fields.c \
 	src/queue/fields.h \
 	src/queue/lease.c \

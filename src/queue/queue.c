@@ -16,6 +16,7 @@ static void queue_free(struct haul_queue *queue)
 		queue_drop_detail(queue);
 	if (queue->shared.fd >= 0)
 		close(queue->shared.fd);
+	index_fini(&queue->by_user);
 	free(queue->used_by_peer);
 	free(queue);
 }
@@ -33,6 +34,7 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	mpsc_init(&shared->results);
 	handoff_list_init(&shared->staged);
 	list_init(&shared->grants);
+	index_init(&queue->by_user);
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;
 	queue->depth = depth;
@@ -77,7 +79,7 @@ static void queue_drain(struct haul_queue *queue, haul_result_fn *last, void *ar
 void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
 {
 	subscriptions_remove_all(&queue->worker->shared->subscriptions, &queue->shared);
-	queue_cancel(queue, true, NULL);
+	queue_cancel_all(queue);
 	queue_drain(queue, last, arg);
 	/* This op's result also comes after any message that the worker had staged. */
 	queue_submit_last(queue);

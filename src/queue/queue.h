@@ -26,11 +26,13 @@ struct haul_queue {
 	uint32_t *used_by_peer;
 	bool pollable;  /* the application has asked for the descriptor */
 	bool was_armed; /* so the descriptor has a write to read before it is armed again */
+	bool cancels;   /* so it keeps `by_user` */
 	uint64_t default_timeout;
 	struct detail *details; /* the reasons of the results that the last reap returned */
 	struct spin spin;
 	struct slots *slots;
 	struct leases leases;
+	struct index by_user;
 };
 
 static inline struct haul_queue *op_queue(const struct op *op)
@@ -78,8 +80,14 @@ void queues_shut(struct haul_worker *worker);
 int queue_grow(struct haul_queue *queue, size_t count);
 void queue_free_slots(struct haul_queue *queue);
 
-/* Cancels the ops that have this user pointer, or all ops. Returns how many. */
-int queue_cancel(struct haul_queue *queue, bool all, const void *user);
+/* ---- cancel.c ---- */
+
+/* Cancels the ops that have this user pointer, and returns how many. */
+int queue_cancel(struct haul_queue *queue, const void *user);
+void queue_cancel_all(struct haul_queue *queue);
+
+/* Call this for each batch that is loaded, if the queue `cancels`. */
+void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned count);
 
 /* Call this before reusing the slot of a cancelled op. */
 void queue_forget_cancel(struct haul_queue *queue, struct op *op);

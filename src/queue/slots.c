@@ -1,4 +1,4 @@
-/* A queue's slots for ops, and the cancelling of the ops in them. On the queue's thread. */
+/* A queue's slots for ops. On the queue's thread. */
 #include "base/error.h"
 #include "queue/queue.h"
 
@@ -18,6 +18,7 @@ int queue_grow(struct haul_queue *queue, size_t count)
 
 		op_init(op, queue->worker);
 		op->queue = &queue->shared;
+		list_init(&op->by_user.node);
 		op->handoff.next = queue->spare;
 		queue->spare = &op->handoff;
 	}
@@ -35,42 +36,4 @@ void queue_free_slots(struct haul_queue *queue)
 			op_fini(&slots->ops[i]);
 		free(slots);
 	}
-}
-
-/* The worker's half of this is ops_take_cancels(). */
-static void queue_cancel_op(struct haul_queue *queue, struct op *op)
-{
-	struct haul_worker *worker = queue->worker;
-
-	if (load_relaxed(&op->cancelled))
-		return;
-	store_relaxed(&op->cancelled, true);
-	store_relaxed(&op->needs_cleanup, true);
-	pthread_mutex_lock(&worker->lock);
-	list_append(&worker->cancelled, &op->cancel_node);
-	pthread_mutex_unlock(&worker->lock);
-}
-
-int queue_cancel(struct haul_queue *queue, bool all, const void *user)
-{
-	int count = 0;
-
-	for (struct slots *slots = queue->slots; slots; slots = slots->next) {
-		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++) {
-			if (op->room && (all || op->user == user)) {
-				queue_cancel_op(queue, op);
-				count++;
-			}
-		}
-	}
-	if (count)
-		worker_poke(&queue->worker->mail, POKE_CANCELS);
-	return count;
-}
-
-void queue_forget_cancel(struct haul_queue *queue, struct op *op)
-{
-	pthread_mutex_lock(&queue->worker->lock);
-	list_remove(&op->cancel_node);
-	pthread_mutex_unlock(&queue->worker->lock);
 }

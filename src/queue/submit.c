@@ -59,8 +59,11 @@ int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned c
 	}
 	const uint64_t now = clock_now();
 	struct handoff *const first = queue->spare;
+	struct handoff *const last = queue_load(queue, ops, count, now);
 
-	worker_submit(queue->worker, first, queue_load(queue, ops, count, now), now);
+	if (unlikely(queue->cancels))
+		queue_index_batch(queue, first, count);
+	worker_submit(queue->worker, first, last, now);
 	return 0;
 }
 

@@ -137,6 +137,21 @@ TEST(every_kind_of_op_that_waits_can_be_cancelled, ANYWHERE)
 	ok(haul_free(initiator.engine, buffer));
 }
 
+TEST(a_cancel_finds_an_op_whose_slot_had_another_user, TCP)
+{
+	pair_open("");
+	struct node *user = small_queue(1, 1);
+	user->peer = absent_peer();
+	for (unsigned i = 1; i < 40; i++) {
+		submit(user, OP(FENCE, .user = TAG(i)));
+		check_int(haul_cancel(user->queue, TAG(i - 1)), ==, 0);
+		check_int(haul_cancel(user->queue, TAG(i)), ==, 1);
+		not_applied(next(user), -ECANCELED);
+		check_int(haul_cancel(user->queue, TAG(i)), ==, 0);
+	}
+	view_close(user);
+}
+
 TEST(a_cancel_takes_every_op_with_that_user_and_no_other, ANYWHERE)
 {
 	pair_open("");

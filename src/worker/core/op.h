@@ -223,14 +223,15 @@ struct op {
 	struct grant *grant; /* on `single`; or the one that OP_KIND_TELL_REVOKED is about */
 	struct outgoing outgoing;
 
-	const char *reason;      /* set with `status` */
-	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
-	struct op *barrier;      /* the next barrier in its batch, if `has_barrier` */
-	struct list awaited;     /* a barrier's earlier ops that have no result yet */
-	struct list in_barrier;  /* in the `awaited` of `barrier` */
-	struct list cancel_node; /* in the worker's `cancelled` */
-	struct op_job *job;      /* made on first use, and kept */
-	void *copy;              /* the queue's copy of the segments, the loans or a name */
+	const char *reason;         /* set with `status` */
+	struct detail *detail;      /* holds the reason if that is not static; otherwise NULL */
+	struct op *barrier;         /* the next barrier in its batch, if `has_barrier` */
+	struct list awaited;        /* a barrier's earlier ops that have no result yet */
+	struct list in_barrier;     /* in the `awaited` of `barrier` */
+	struct list cancel_node;    /* in the worker's `cancelled` */
+	struct index_entry by_user; /* the queue's: see queue/cancel.c */
+	struct op_job *job;         /* made on first use, and kept */
+	void *copy;                 /* the queue's copy of the segments, the loans or a name */
 	size_t copy_size;
 };
 

@@ -1,0 +1,76 @@
+/*
+ * Finds and cancels a queue's ops. On the queue's thread.
+ *
+ * A queue that never cancels should not pay for it. So the first cancel makes an index of the slots
+ * by user pointer, and only from then on does a submit add to it. A slot stays in the index after
+ * its op is reaped, until it is used again.
+ */
+#include "queue/queue.h"
+
+static void queue_index_op(struct haul_queue *queue, struct op *op)
+{
+	index_remove(&queue->by_user, &op->by_user);
+	index_add(&queue->by_user, &op->by_user, (uintptr_t)op->user);
+}
+
+void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned count)
+{
+	for (; count--; batch = batch->next)
+		queue_index_op(queue, op_of(batch));
+}
+
+static void queue_each_op(struct haul_queue *queue,
+			  void (*visit)(struct haul_queue *queue, struct op *op))
+{
+	for (struct slots *slots = queue->slots; slots; slots = slots->next)
+		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++)
+			if (op->room)
+				visit(queue, op);
+}
+
+/* The worker's half of this is ops_take_cancels(). */
+static void queue_cancel_op(struct haul_queue *queue, struct op *op)
+{
+	struct haul_worker *worker = queue->worker;
+
+	if (load_relaxed(&op->cancelled))
+		return;
+	store_relaxed(&op->cancelled, true);
+	store_relaxed(&op->needs_cleanup, true);
+	pthread_mutex_lock(&worker->lock);
+	list_append(&worker->cancelled, &op->cancel_node);
+	pthread_mutex_unlock(&worker->lock);
+}
+
+int queue_cancel(struct haul_queue *queue, const void *user)
+{
+	int count = 0;
+
+	if (!queue->cancels)
+		queue_each_op(queue, queue_index_op);
+	queue->cancels = true;
+	list_for_each (op, index_bucket(&queue->by_user, (uintptr_t)user), struct op,
+		       by_user.node) {
+		if (op->room && op->by_user.key == (uintptr_t)user) {
+			queue_cancel_op(queue, op);
+			count++;
+		}
+	}
+	if (count)
+		worker_poke(&queue->worker->mail, POKE_CANCELS);
+	return count;
+}
+
+void queue_cancel_all(struct haul_queue *queue)
+{
+	queue_each_op(queue, queue_cancel_op);
+	if (queue->spare_count < queue->slot_count)
+		worker_poke(&queue->worker->mail, POKE_CANCELS);
+}
+
+void queue_forget_cancel(struct haul_queue *queue, struct op *op)
+{
+	pthread_mutex_lock(&queue->worker->lock);
+	list_remove(&op->cancel_node);
+	pthread_mutex_unlock(&queue->worker->lock);
+}
