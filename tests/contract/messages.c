@@ -282,3 +282,13 @@ TEST(both_arenas_are_exhausted_while_both_sides_send, ANYWHERE)
 	applied(run(&initiator, OP(FENCE, .user = NULL)));
 	applied(run(&initiator, OP(LOOKUP, .name = "pool", .ticket_out = &initiator.ticket)));
 }
+
+TEST(a_write_whose_notice_is_given_up_is_not_reported_as_applied, ANYWHERE)
+{
+	pair_open("credits=1");
+	struct haul_op op = OP(WRITE, .flags = HAUL_NOTICE, .buf = buffer, .len = 8);
+	ok(haul_subscribe(target.queue, HAUL_TOPIC_NOTICES));
+	applied(run(&initiator, op));
+	op.timeout_ms = 50;
+	time_out_in_flight(&initiator, op); /* the first notice still has the credit */
+}

@@ -25,7 +25,6 @@ void outbox_post(struct op *op)
 
 void outbox_post_notice(struct op *op)
 {
-	op->applied = true;
 	outgoing_init(&op->outgoing, FRAME_NOTICE, CLASS_NOTICE, op->rma.notice);
 	outbox_post(op);
 }
@@ -292,6 +291,8 @@ static COLD void op_refused(struct op *op, int error)
 {
 	op_move(op, OP_AWAIT_REPLY);
 	op->maybe_applied -= op->outgoing.posted && outgoing_has_effect(&op->outgoing);
+	/* The data is written, and nobody is there to miss the notice. */
+	op->applied = op->outgoing.header.type == FRAME_NOTICE && error == -ENOSYS;
 	op_fail(op, error, refusal_reason(error));
 }
 
