@@ -205,6 +205,14 @@ static inline void load_reply(struct op *op, const struct haul_op *given)
 	op->outgoing.header.subject = request->call;
 }
 
+/* A caller that gives only segments expects them to be sent. A call's `count` is of its loans. */
+static inline void load_no_payload(struct op *op, const struct haul_op *given)
+{
+	op_load_no_buffer(op);
+	if (unlikely(given->count) && given->segments && op->kind != HAUL_OP_CALL)
+		op_reject(op, -EINVAL, "a message cannot have segments; use buf and len");
+}
+
 static ALWAYS_INLINE void load_message(const struct batch *batch, struct op *op,
 				       const struct haul_op *restrict given, enum haul_kind kind,
 				       enum frame_type type)
@@ -219,7 +227,7 @@ static ALWAYS_INLINE void load_message(const struct batch *batch, struct op *op,
 	if (given->buf || given->len)
 		load_buffer(queue, &op->single, given->buf, given->len, false);
 	else
-		op_load_no_buffer(op);
+		load_no_payload(op, given);
 	if (type == FRAME_REPLY) {
 		outgoing_init(outgoing, type, CLASS_NONE, 0);
 		load_reply(op, given);

@@ -292,3 +292,27 @@ TEST(a_write_whose_notice_is_given_up_is_not_reported_as_applied, ANYWHERE)
 	op.timeout_ms = 50;
 	time_out_in_flight(&initiator, op); /* the first notice still has the credit */
 }
+
+TEST(segments_in_place_of_a_payload_are_refused_and_otherwise_ignored, TCP)
+{
+	const struct haul_segment segment = { 0, buffer, 8 };
+	struct haul_op op = OP(SEND, .method = METHOD_SINK, .segments = &segment, .count = 1);
+
+	open_sink("");
+	check_text(not_applied(run(&initiator, op), -EINVAL).reason, "segments");
+	op.kind = HAUL_OP_CALL;
+	not_applied(run(&initiator, op), -EINVAL);
+
+	submit(&initiator, OP(CALL, .method = METHOD_SINK));
+	op.kind = HAUL_OP_REPLY;
+	op.request = next_of(&target, HAUL_GOT_CALL).message;
+	not_applied(run(&target, op), -EINVAL);
+	in_doubt(next(&initiator), -ENOMSG);
+
+	op.kind = HAUL_OP_SEND;
+	op.buf = buffer;
+	op.len = 100;
+	fill(buffer, op.len, 1);
+	applied(run(&initiator, op));
+	consume(op.len, 1);
+}
