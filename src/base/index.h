@@ -29,7 +29,7 @@ void index_resize(struct index *index);
 /* The list of all entries with this key, and of a few others. */
 static inline struct list *index_bucket(const struct index *index, uint64_t key)
 {
-	return &index->buckets[key * 0x9e3779b97f4a7c15 >> index->shift]; /* Fibonacci hashing */
+	return &index->buckets[hash_bits(key) >> index->shift];
 }
 
 static inline void index_add(struct index *index, struct index_entry *entry, uint64_t key)

@@ -40,6 +40,12 @@ static inline uint32_t round_up_to_power_of_2(uint32_t value)
 	return value <= 1 ? 1 : 2U << (31 - __builtin_clz(value - 1));
 }
 
+/* Fibonacci hashing. Use the high bits. */
+static inline uint64_t hash_bits(uint64_t key)
+{
+	return key * 0x9e3779b97f4a7c15;
+}
+
 /* Whether [offset, offset + length) lies within [0, size), with no overflow. */
 static inline bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
 {

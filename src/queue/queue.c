@@ -34,6 +34,7 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	mpsc_init(&shared->results);
 	handoff_list_init(&shared->staged);
 	list_init(&shared->grants);
+	list_init(&shared->subscriptions);
 	index_init(&queue->by_user);
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;

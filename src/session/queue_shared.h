@@ -28,8 +28,9 @@ struct queue_shared {
 	_Atomic bool publishing; /* the worker may still touch the queue, so it must not be freed */
 	struct list grants;      /* made by this queue's grant ops, and not yet closed */
 
-	/* The application thread's: results that are next in line to be reaped. */
+	/* The application thread's. `taken` has the results that are next in line to be reaped. */
 	_Alignas(CACHE_LINE) struct handoff *taken;
+	struct list subscriptions;
 };
 
 void queue_ring(struct queue_shared *queue);

@@ -2,18 +2,29 @@
 #include "session/subscriptions.h"
 
 #include "base/error.h"
+#include "base/rcu.h"
 #include "session/engine_shared.h"
 
 #define EVENTS_MAX 65536 /* peer events that one queue may leave unreaped */
+#define TABLE_MIN 16
 
 struct subscription {
+	struct list in_queue;
+	struct queue_shared *queue;
 	uint32_t topic;
-	struct queue_shared *_Atomic queue; /* a removal only clears it, and so cannot fail */
 };
 
-struct subscription_table {
-	size_t count;
-	struct subscription all[];
+/* A removal only clears a place in `all`, and so cannot fail. */
+struct topic {
+	uint32_t number;
+	size_t live, count;
+	struct subscription *_Atomic all[];
+};
+
+/* A hash table with linear probing, at most half full. A topic leaves only when it is rebuilt. */
+struct topic_table {
+	size_t size, count;
+	struct topic *_Atomic places[];
 };
 
 void subscriptions_init(struct subscriptions *subscriptions)
@@ -23,66 +34,104 @@ void subscriptions_init(struct subscriptions *subscriptions)
 
 void subscriptions_fini(struct subscriptions *subscriptions)
 {
-	free(subscriptions->table);
+	struct topic_table *table = subscriptions->table;
+
+	for (size_t i = 0; table && i < table->size; i++)
+		free(table->places[i]);
+	free(table);
 	pthread_mutex_destroy(&subscriptions->lock);
 }
 
-struct range {
-	struct subscription *first, *end;
-};
-
-static struct range subscriptions_find(struct subscription_table *table, uint32_t topic)
+/* Where the topic is, or else where it would go. */
+static struct topic *_Atomic *table_place(struct topic_table *table, uint32_t number)
 {
-	size_t low = 0;
+	for (size_t at = hash_bits(number) >> 32;; at++) {
+		struct topic *_Atomic *place = &table->places[at & (table->size - 1)];
+		const struct topic *topic = load_acquire(place);
 
-	if (!table)
-		return (struct range){ 0 };
-	for (size_t high = table->count; low < high;) {
-		const size_t middle = (low + high) / 2;
-
-		if (table->all[middle].topic < topic)
-			low = middle + 1;
-		else
-			high = middle;
+		if (!topic || topic->number == number)
+			return place;
 	}
-	size_t end = low;
-
-	while (end < table->count && table->all[end].topic == topic)
-		end++;
-	return (struct range){ table->all + low, table->all + end };
 }
 
-static int subscription_compare(const void *a, const void *b)
+/* NULL if nobody has subscribed to it. */
+static struct topic *subscriptions_find(struct subscriptions *subscriptions, uint32_t number)
 {
-	const struct subscription *first = a;
-	const struct subscription *second = b;
+	struct topic_table *table = load_acquire(&subscriptions->table);
+	struct topic *topic = table ? load_acquire(table_place(table, number)) : NULL;
 
-	return (first->topic > second->topic) - (first->topic < second->topic);
+	/* Another topic may just have taken the empty place. */
+	return topic && topic->number == number ? topic : NULL;
 }
 
-static int subscriptions_add_locked(struct subscriptions *subscriptions, struct queue_shared *queue,
-				    uint32_t topic)
-{
-	struct subscription_table *old = subscriptions->table;
-	const size_t count = old ? old->count : 0;
-	const struct range same = subscriptions_find(old, topic);
+/* ---- Changes, under the lock ---- */
 
-	for (struct subscription *at = same.first; at != same.end; at++)
-		if (at->queue == queue)
-			return fail(-EEXIST, "the queue has subscribed to topic %u already", topic);
-	struct subscription_table *table =
-		calloc(1, sizeof(*table) + (count + 1) * sizeof(*table->all));
+static struct subscription *_Atomic *topic_place_of(struct topic *topic,
+						    const struct queue_shared *queue)
+{
+	for (size_t i = 0; topic && i < topic->count; i++)
+		if (topic->all[i] && topic->all[i]->queue == queue)
+			return &topic->all[i];
+	return NULL;
+}
+
+/* Makes room for one more topic. Returns false if memory is short. */
+static bool subscriptions_make_room(struct subscriptions *subscriptions)
+{
+	struct topic_table *old = subscriptions->table;
+	const size_t old_size = old ? old->size : 0;
+	size_t live = 0;
+
+	if (old && old->count < old_size / 2)
+		return true;
+	for (size_t i = 0; i < old_size; i++)
+		live += old->places[i] && old->places[i]->live;
+	const size_t size = round_up_to_power_of_2((uint32_t)MAX(4 * live, TABLE_MIN));
+	struct topic_table *table = calloc(1, sizeof(*table) + size * sizeof(*table->places));
 
 	if (!table)
-		return fail(-ENOMEM, "out of memory for a subscription");
-	for (size_t i = 0; i < count; i++)
-		if (old->all[i].queue)
-			table->all[table->count++] = old->all[i];
-	table->all[table->count++] = (struct subscription){ topic, queue };
-	qsort(table->all, table->count, sizeof(*table->all), subscription_compare);
+		return false;
+	table->size = size;
+	table->count = live;
+	for (size_t i = 0; i < old_size; i++)
+		if (old->places[i] && old->places[i]->live)
+			*table_place(table, old->places[i]->number) = old->places[i];
 	store_release(&subscriptions->table, table);
-	atomic_fetch_add(&subscriptions->version, 1);
 	rcu_wait(&subscriptions->table);
+	for (size_t i = 0; i < old_size; i++)
+		if (old->places[i] && !old->places[i]->live)
+			free(old->places[i]);
+	free(old);
+	return true;
+}
+
+static int subscriptions_add_locked(struct subscriptions *subscriptions,
+				    struct subscription *subscription)
+{
+	if (!subscriptions_make_room(subscriptions))
+		return -ENOMEM;
+	struct topic *_Atomic *place = table_place(subscriptions->table, subscription->topic);
+	struct topic *old = *place;
+
+	if (topic_place_of(old, subscription->queue))
+		return -EEXIST;
+	const size_t live = old ? old->live + 1 : 1;
+	struct topic *topic = calloc(1, sizeof(*topic) + live * sizeof(*topic->all));
+
+	if (!topic)
+		return -ENOMEM;
+	topic->number = subscription->topic;
+	topic->live = live;
+	for (size_t i = 0; old && i < old->count; i++)
+		if (old->all[i])
+			topic->all[topic->count++] = old->all[i];
+	topic->all[topic->count++] = subscription;
+	list_append(&subscription->queue->subscriptions, &subscription->in_queue);
+	subscriptions->table->count += !old;
+	store_release(place, topic);
+	atomic_fetch_add(&subscriptions->version, 1);
+	if (old)
+		rcu_wait(&subscriptions->table);
 	free(old);
 	return 0;
 }
@@ -90,60 +139,84 @@ static int subscriptions_add_locked(struct subscriptions *subscriptions, struct 
 int subscriptions_add(struct subscriptions *subscriptions, struct queue_shared *queue,
 		      uint32_t topic)
 {
-	pthread_mutex_lock(&subscriptions->lock);
-	const int error = subscriptions_add_locked(subscriptions, queue, topic);
+	struct subscription *subscription = malloc(sizeof(*subscription));
+	int error = -ENOMEM;
 
-	pthread_mutex_unlock(&subscriptions->lock);
-	return error;
+	if (subscription) {
+		*subscription = (struct subscription){ .queue = queue, .topic = topic };
+		pthread_mutex_lock(&subscriptions->lock);
+		error = subscriptions_add_locked(subscriptions, subscription);
+		pthread_mutex_unlock(&subscriptions->lock);
+	}
+	if (!error)
+		return 0;
+	free(subscription);
+	if (error == -EEXIST)
+		return fail(error, "the queue has subscribed to topic %u already", topic);
+	return fail(error, "out of memory for a subscription");
 }
 
-static bool subscriptions_remove_range(struct subscriptions *subscriptions,
-				       struct queue_shared *queue, uint32_t low, uint32_t high)
+/* Returns NULL if there is no such subscription. Readers may still have it. */
+static struct subscription *subscriptions_take(struct subscriptions *subscriptions,
+					       const struct queue_shared *queue, uint32_t number)
 {
-	bool found = false;
-
 	pthread_mutex_lock(&subscriptions->lock);
-	struct subscription_table *table = subscriptions->table;
+	struct topic *topic = subscriptions_find(subscriptions, number);
+	struct subscription *_Atomic *place = topic_place_of(topic, queue);
+	struct subscription *subscription = place ? atomic_exchange(place, NULL) : NULL;
 
-	for (size_t i = 0; table && i < table->count; i++) {
-		struct subscription *at = &table->all[i];
-
-		if (at->queue == queue && at->topic >= low && at->topic <= high) {
-			at->queue = NULL;
-			found = true;
-		}
-	}
-	if (found) {
+	if (subscription) {
+		topic->live--;
 		atomic_fetch_add(&subscriptions->version, 1);
-		rcu_wait(&subscriptions->table);
 	}
 	pthread_mutex_unlock(&subscriptions->lock);
-	return found;
+	return subscription;
 }
 
 int subscriptions_remove(struct subscriptions *subscriptions, struct queue_shared *queue,
 			 uint32_t topic)
 {
-	if (!subscriptions_remove_range(subscriptions, queue, topic, topic))
+	struct subscription *subscription = subscriptions_take(subscriptions, queue, topic);
+
+	if (!subscription)
 		return fail(-ENOENT, "the queue has not subscribed to topic %u", topic);
+	list_remove(&subscription->in_queue);
+	rcu_wait(&subscriptions->table);
+	free(subscription);
 	return 0;
 }
 
 void subscriptions_remove_all(struct subscriptions *subscriptions, struct queue_shared *queue)
 {
-	subscriptions_remove_range(subscriptions, queue, 0, UINT32_MAX);
+	if (list_empty(&queue->subscriptions))
+		return;
+	list_for_each (subscription, &queue->subscriptions, struct subscription, in_queue)
+		subscriptions_take(subscriptions, queue, subscription->topic);
+	rcu_wait(&subscriptions->table);
+	list_for_each (subscription, &queue->subscriptions, struct subscription, in_queue)
+		free(subscription);
+	list_init(&queue->subscriptions);
+}
+
+/* ---- Delivery, under RCU ---- */
+
+static struct queue_shared *topic_queue(const struct topic *topic, size_t at)
+{
+	const struct subscription *subscription = load_acquire(&topic->all[at]);
+
+	return subscription ? subscription->queue : NULL;
 }
 
 /* Prefers a queue of this worker. The search starts at a place that depends on the source. */
-static struct queue_shared *subscriptions_choose(struct range range,
-						 const struct haul_worker *worker, uint64_t source)
+static struct queue_shared *topic_choose(const struct topic *topic,
+					 const struct haul_worker *worker, uint64_t source)
 {
-	const size_t count = (size_t)(range.end - range.first);
+	const size_t count = topic ? topic->count : 0;
 	struct queue_shared *chosen = NULL;
 
 	for (size_t i = 0; i < count; i++) {
-		const size_t at = count == 1 ? 0 : (source + i) % count;
-		struct queue_shared *queue = load_acquire(&range.first[at].queue);
+		struct queue_shared *queue =
+			topic_queue(topic, count == 1 ? 0 : (source + i) % count);
 
 		if (queue && queue->worker == worker)
 			return queue;
@@ -160,8 +233,8 @@ bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_work
 	const uint64_t version = load_acquire(&subscriptions->version); /* before the table */
 
 	rcu_enter();
-	struct queue_shared *queue = subscriptions_choose(
-		subscriptions_find(load_acquire(&subscriptions->table), topic), worker, source);
+	struct queue_shared *queue =
+		topic_choose(subscriptions_find(subscriptions, topic), worker, source);
 
 	if (queue && queue->worker == worker)
 		*note = (struct subscriber){ version, queue, topic };
@@ -202,11 +275,10 @@ void subscriptions_announce(struct subscriptions *subscriptions, struct session 
 	text_format(news.reason, sizeof(news.reason), "%s",
 		    snapshot->error ? snapshot->reason : "");
 	rcu_enter();
-	const struct range range =
-		subscriptions_find(load_acquire(&subscriptions->table), HAUL_TOPIC_PEERS);
+	const struct topic *topic = subscriptions_find(subscriptions, HAUL_TOPIC_PEERS);
 
-	for (struct subscription *at = range.first; at != range.end; at++) {
-		struct queue_shared *queue = load_acquire(&at->queue);
+	for (size_t i = 0; topic && i < topic->count; i++) {
+		struct queue_shared *queue = topic_queue(topic, i);
 
 		if (queue)
 			peer_event_deliver(queue, &news);

@@ -1,7 +1,4 @@
-/*
- * Which queues have subscribed to which topics. The table is sorted by topic, read under RCU, and
- * copied in order to change it. Any thread.
- */
+/* Which queues have subscribed to which topics. The table is read under RCU. Any thread. */
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +9,7 @@ struct session;
 struct session_snapshot;
 
 struct subscriptions {
-	struct subscription_table *_Atomic table;
+	struct topic_table *_Atomic table;
 	_Atomic uint64_t version; /* grows after each change */
 	pthread_mutex_t lock;
 };
@@ -40,7 +37,7 @@ struct peer_event {
 void subscriptions_init(struct subscriptions *subscriptions);
 void subscriptions_fini(struct subscriptions *subscriptions);
 
-/* These block. Once a removal has returned, no thread is still using the old subscription. */
+/* These may block. Once a removal has returned, no thread is still using the old subscription. */
 int subscriptions_add(struct subscriptions *subscriptions, struct queue_shared *queue,
 		      uint32_t topic);
 int subscriptions_remove(struct subscriptions *subscriptions, struct queue_shared *queue,

@@ -122,6 +122,30 @@ TEST(each_method_goes_to_the_queue_that_subscribed, ANYWHERE)
 	refused(haul_unsubscribe(target.queue, 77), -ENOENT);
 }
 
+TEST(a_queue_may_subscribe_to_thousands_of_methods, TCP)
+{
+	enum {
+		METHODS = 5000,
+		STRIDE = 1 << 16
+	};
+
+	pair_open("spin=0");
+	for (uint32_t i = 0; i < METHODS; i++)
+		ok(haul_subscribe(target.queue, i * STRIDE));
+	for (uint32_t i = 0; i < METHODS; i += 499) {
+		const struct haul_op op = OP(SEND, .method = i * STRIDE);
+
+		refused(haul_subscribe(target.queue, op.method), -EEXIST);
+		applied(run(&initiator, op));
+		consume(0, 0);
+		ok(haul_unsubscribe(target.queue, op.method));
+		not_applied(run(&initiator, op), -ENOSYS);
+		ok(haul_subscribe(target.queue, op.method));
+		applied(run(&initiator, op));
+		consume(0, 0);
+	}
+}
+
 TEST(twice_as_many_messages_as_there_is_room_for, ANYWHERE)
 {
 	enum {
