@@ -33,5 +33,5 @@ tests_unit_unit_SOURCES = \
 	tests/unit/wire.c
 tests_unit_unit_CPPFLAGS = $(CHECKED_CPPFLAGS) $(CHECK_CFLAGS)
 tests_unit_unit_LDADD = src/libhaul-internal.la $(CHECK_LIBS)
-tests_unit_unit_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=clock_gettime
+tests_unit_unit_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=clock_gettime,--wrap=subscriptions_deliver
 endif

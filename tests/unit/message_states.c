@@ -113,6 +113,40 @@ START_TEST(a_long_message_that_cannot_be_fetched_lets_the_next_one_through)
 }
 END_TEST
 
+static bool subscribes_after_a_miss;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+typeof(subscriptions_deliver) __real_subscriptions_deliver, __wrap_subscriptions_deliver;
+
+bool __wrap_subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
+				  uint32_t topic, uint64_t source, struct handoff *message,
+				  struct subscriber *note)
+{
+	const bool found =
+		__real_subscriptions_deliver(subscriptions, worker, topic, source, message, note);
+
+	if (!found && subscribes_after_a_miss)
+		succeeds(haul_subscribe(fake.queue, topic));
+	return found;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+START_TEST(a_message_that_was_refused_is_not_delivered_to_a_new_subscriber)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+	struct haul_result result;
+
+	peer_sends_long(lane, HAUL_FOREVER);
+	succeeds(haul_unsubscribe(fake.queue, FAKE_METHOD));
+	subscribes_after_a_miss = true;
+	fake_complete(lane, 1);
+	subscribes_after_a_miss = false;
+	require(wire_to_error(lane->frame.header.error) == -ENOSYS && !has_result(&result));
+	fake_close();
+}
+END_TEST
+
 /* Pushes one half of the payload of the peer's next frame. */
 static void peer_pushes(struct fake_lane *lane, uint32_t offset, uint8_t fill)
 {
@@ -198,6 +232,7 @@ void message_states_tests(TCase *tests)
 	tcase_add_test(tests, a_short_message_waits_behind_a_long_one);
 	tcase_add_test(tests, a_long_message_waits_for_the_memory_of_the_one_before);
 	tcase_add_test(tests, a_long_message_that_cannot_be_fetched_lets_the_next_one_through);
+	tcase_add_test(tests, a_message_that_was_refused_is_not_delivered_to_a_new_subscriber);
 	tcase_add_test(tests, a_long_message_that_was_pushed_needs_no_fetch);
 	tcase_add_loop_test(tests, a_long_message_is_fetched_unless_all_of_its_own_parts_came, 0,
 			    2);

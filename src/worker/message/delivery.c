@@ -15,14 +15,13 @@ bool delivery_look_up(struct channel *channel, uint32_t topic, struct handoff *m
 /* The sender of a long send gets its answer first, while this thread still has the message. */
 static void delivery_complete(struct message *message)
 {
-	list_remove(&message->undelivered);
-	if (!message->answered && message->kind == HAUL_GOT_MESSAGE) {
-		const bool served =
-			delivery_has_subscriber(message->origin.channel, message->public.method);
+	const bool served =
+		delivery_has_subscriber(message->origin.channel, message->public.method);
 
-		message_answer(message, served ? 0 : -ENOSYS, 0);
-	}
-	if (delivery_try(message))
+	list_remove(&message->undelivered);
+	if (served && !message->answered && message->kind == HAUL_GOT_MESSAGE)
+		message_answer(message, 0, 0);
+	if (served && delivery_try(message))
 		return;
 	if (!message->answered)
 		message_answer(message, -ENOSYS, 0);
