@@ -187,6 +187,15 @@ static inline bool worker_is_sibling(const struct haul_worker *a, const struct h
 	return likely(a == b) || a->shared == b->shared;
 }
 
+/* The stop time is added so that a late reply to a live caller still succeeds. */
+static inline uint64_t reply_deadline(const struct op *op, const struct message *request)
+{
+	if (op->timer.when <= request->deadline)
+		return op->timer.when;
+	return MIN(op->timer.when,
+		   MAX(request->deadline, op->submitted) + op->worker->shared->config.stop_time);
+}
+
 static inline void load_reply(struct op *op, const struct haul_op *given)
 {
 	struct message *request = given->request ? message_of(given->request) : NULL;
@@ -203,6 +212,8 @@ static inline void load_reply(struct op *op, const struct haul_op *given)
 	op->origin = &request->origin;
 	op->peer_id = request->public.peer;
 	op->outgoing.header.subject = request->call;
+	if (likely(!given->timeout_ms))
+		op->timer.when = reply_deadline(op, request);
 }
 
 /* A caller that gives only segments expects them to be sent. A call's `count` is of its loans. */

@@ -61,6 +61,32 @@ START_TEST(the_engine_answers_a_call_that_is_released_without_a_reply)
 }
 END_TEST
 
+START_TEST(a_reply_ends_the_stop_time_after_its_caller_has_given_up)
+{
+	static const struct {
+		uint32_t caller_ms, handler_ms, own_ms, lasts_ms;
+	} cases[] = {
+		{ 500, 100, 0, 600 },          { 500, 900, 0, 200 },   { 500, 100, 2000, 2000 },
+		{ HAUL_FOREVER, 0, 0, 30000 }, { 60000, 0, 0, 30000 },
+	};
+
+	fake_open("lane_timeout=100s");
+	fake_send(
+		fake_lane_open(),
+		(struct frame_header){ .type = FRAME_CALL,
+				       .call = 1,
+				       .subject = frame_subject(FAKE_METHOD, cases[_i].caller_ms) },
+		NULL, 0);
+	struct haul_message *request = take_message(0);
+
+	run_for(cases[_i].handler_ms * MILLISECOND);
+	submit((struct haul_op){
+		.kind = HAUL_OP_REPLY, .request = request, .timeout_ms = cases[_i].own_ms });
+	ck_assert_int_eq(result_after(cases[_i].lasts_ms * MILLISECOND).status, -ETIMEDOUT);
+	fake_close();
+}
+END_TEST
+
 START_TEST(a_short_message_waits_behind_a_long_one)
 {
 	fake_open("");
@@ -229,6 +255,7 @@ void message_states_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_message_keeps_its_credit_until_it_is_released);
 	tcase_add_test(tests, the_engine_answers_a_call_that_is_released_without_a_reply);
+	tcase_add_loop_test(tests, a_reply_ends_the_stop_time_after_its_caller_has_given_up, 0, 5);
 	tcase_add_test(tests, a_short_message_waits_behind_a_long_one);
 	tcase_add_test(tests, a_long_message_waits_for_the_memory_of_the_one_before);
 	tcase_add_test(tests, a_long_message_that_cannot_be_fetched_lets_the_next_one_through);

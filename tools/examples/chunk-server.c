@@ -37,7 +37,9 @@ static unsigned jobs_running;
 
 static void reply(struct job *job, int error)
 {
+	/* A dead client must not keep one of the few jobs. */
 	const struct haul_op op = { .kind = HAUL_OP_REPLY,
+				    .flags = HAUL_FAIL_FAST,
 				    .user = job,
 				    .request = job->request,
 				    .buf = &job->reply,
