@@ -27,6 +27,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/quirks.c \
 	tests/unit/rails.c \
 	tests/unit/region.c \
+	tests/unit/scheduling.c \
 	tests/unit/share.c \
 	tests/unit/timer.c \
 	tests/unit/unit.h \

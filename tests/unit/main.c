@@ -41,6 +41,7 @@ int main(void)
 		{ "region", region_tests },
 		{ "share", share_tests },
 		{ "index", index_tests },
+		{ "scheduling", scheduling_tests },
 		{ "timer", timer_tests },
 		{ "wire", wire_tests },
 	};

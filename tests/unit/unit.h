@@ -27,6 +27,7 @@ void rails_tests(TCase *tests);
 void region_tests(TCase *tests);
 void share_tests(TCase *tests);
 void index_tests(TCase *tests);
+void scheduling_tests(TCase *tests);
 void timer_tests(TCase *tests);
 void wire_tests(TCase *tests);
 

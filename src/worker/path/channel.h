@@ -39,14 +39,20 @@ struct inbox {
 	uint8_t verdicts[FRAME_WINDOW];          /* by number: why a frame was refused, or 0 */
 };
 
+/* Transfers are small (one slice), large, or huge. */
+#define TRANSFER_SIZES 3
+
 /* The ops that wait for their turn on a channel. Only the scheduler touches it. */
 struct schedule {
 	struct list node;      /* in the worker's `scheduled` */
 	bool blocked;          /* there was more to post than the lanes would take */
 	uint8_t last_class;    /* that sent a frame */
+	uint8_t size;          /* of the transfers whose turn it is */
 	uint32_t busy_classes; /* a bit for each list of `frames` that may not be empty */
-	struct list transfers; /* ops with slices to post */
-	struct list stranded;  /* the same, but they need a lane that the channel lacks just now */
+	uint32_t busy_sizes;   /* the same for `transfers` */
+	uint64_t turn_bytes;   /* posted so far in that turn */
+	struct list transfers[TRANSFER_SIZES]; /* ops with slices to post */
+	struct list stranded; /* the same, but they need a lane that the channel lacks just now */
 	struct list frames[CLASSES + 1]; /* ops whose frames have no number yet, by class */
 };
 

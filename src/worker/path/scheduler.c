@@ -1,6 +1,8 @@
 /* Chooses the next channel, op and lane. scheduler.h states the rules. On the worker. */
 #include "worker/path/scheduler.h"
 
+#define LARGE_SLICES_MAX 256 /* a longer transfer is huge */
+
 /* How many held-up queues the search for a frame will pass over. */
 #define HELD_QUEUES_MAX 64
 
@@ -39,6 +41,40 @@ struct worker_lane *scheduler_choose_message_lane(struct channel *channel)
 			best = lane;
 	channel_set_message_lane(channel, best);
 	return best;
+}
+
+void scheduler_lanes_changed(struct channel *channel)
+{
+	if (scheduler_awaits_lane(channel))
+		scheduler_wake(channel);
+	list_for_each (op, &channel->schedule.stranded, struct op, wait) {
+		list_remove(&op->wait);
+		scheduler_add_transfer(op);
+	}
+}
+
+/* ---- Transfers ---- */
+
+void scheduler_add_transfer(struct op *op)
+{
+	const uint64_t slice_size = op->worker->shared->config.slice_size;
+	const unsigned size = (unsigned)(op->single.length > slice_size) +
+			      (op->single.length > LARGE_SLICES_MAX * slice_size);
+	struct schedule *schedule = &op->channel->schedule;
+	struct list *const transfers = &schedule->transfers[size];
+	struct list *before = transfers;
+
+	ASSERT(op->state == OP_POSTING && !op->status);
+	scheduler_wake(op->channel);
+	if (!list_empty(&op->wait))
+		return;
+	/* One that has begun goes ahead of those that have not. Only a lost lane leaves several. */
+	if (op->maybe_applied)
+		do
+			before = before->next;
+		while (before != transfers && container_of(before, struct op, wait)->maybe_applied);
+	list_append(before, &op->wait);
+	schedule->busy_sizes |= 1U << size;
 }
 
 /* ---- Frames ---- */
@@ -103,17 +139,29 @@ struct op *scheduler_choose_frame(struct channel *channel)
 /* The room in the channel's ledgers bounds its turn. */
 static void scheduler_post_slices(struct channel *channel)
 {
-	struct list *transfers = &channel->schedule.transfers;
+	const uint64_t turn = channel->worker->shared->config.slice_size;
+	struct schedule *schedule = &channel->schedule;
 
-	while (!list_empty(transfers)) {
+	while (schedule->busy_sizes) {
+		struct list *transfers = &schedule->transfers[schedule->size];
+
+		if (list_empty(transfers))
+			schedule->busy_sizes &= ~(1U << schedule->size);
+		if (list_empty(transfers) || schedule->turn_bytes >= turn) {
+			schedule->size = (schedule->size + 1) % TRANSFER_SIZES;
+			schedule->turn_bytes = 0;
+			continue;
+		}
 		struct op *op = list_first(transfers, struct op, wait);
+		const uint64_t cursor = op->cursor;
 
 		list_remove(&op->wait);
 		if (channel->worker->events->post_slices(op) == POST_BLOCKED) {
-			list_prepend(transfers, &op->wait); /* it keeps its turn */
+			list_prepend(transfers, &op->wait);
 			scheduler_block(channel);
 			return;
 		}
+		schedule->turn_bytes += op->cursor - cursor;
 	}
 }
 

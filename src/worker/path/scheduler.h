@@ -4,8 +4,9 @@
  *
  *  - Channels take turns. In its turn a channel sends its frames first, and then posts slices.
  *  - Classes of credit take turns, one frame at a time. Within a class, frames go in order.
- *  - Reads and writes take turns, slice_size bytes at a time, so a small op passes a large one.
- *    A new op may post at once if no other is waiting.
+ *  - Small, large and huge transfers take turns, slice_size bytes at a time. Within a size, the
+ *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may
+ *    post at once if no other is waiting.
  *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works.
  */
 #pragma once
@@ -18,8 +19,9 @@ unsigned scheduler_run(struct haul_worker *worker);
 static inline void schedule_init(struct schedule *schedule)
 {
 	list_init(&schedule->node);
-	list_init(&schedule->transfers);
 	list_init(&schedule->stranded);
+	for (size_t i = 0; i < COUNT_OF(schedule->transfers); i++)
+		list_init(&schedule->transfers[i]);
 	for (size_t i = 0; i < COUNT_OF(schedule->frames); i++)
 		list_init(&schedule->frames[i]);
 }
@@ -49,33 +51,18 @@ static inline bool scheduler_awaits_lane(const struct channel *channel)
 	return channel->schedule.blocked || channel->in.ack_now;
 }
 
-static inline void scheduler_lanes_changed(struct channel *channel)
-{
-	struct schedule *schedule = &channel->schedule;
-
-	if (scheduler_awaits_lane(channel) || !list_empty(&schedule->stranded))
-		scheduler_wake(channel);
-	list_for_each (op, &schedule->stranded, struct op, wait) {
-		list_remove(&op->wait);
-		list_append(&schedule->transfers, &op->wait);
-	}
-}
+void scheduler_lanes_changed(struct channel *channel);
 
 /* ---- Slices ---- */
 
 /* Whether a new op may post at once, without waiting for a turn. */
 static inline bool scheduler_is_clear(const struct channel *channel)
 {
-	return list_empty(&channel->schedule.transfers);
+	return !channel->schedule.busy_sizes;
 }
 
 /* Makes an op wait for a turn to post a slice, unless it is waiting already. */
-static inline void scheduler_add_transfer(struct op *op)
-{
-	ASSERT(op->state == OP_POSTING && !op->status);
-	list_enlist(&op->channel->schedule.transfers, &op->wait);
-	scheduler_wake(op->channel);
-}
+void scheduler_add_transfer(struct op *op);
 
 /* Sets an op aside until the channel's lanes change. */
 static inline void scheduler_strand(struct op *op)

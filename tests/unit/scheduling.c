@@ -1,0 +1,72 @@
+/* The order in which a channel posts its slices and sends its frames. */
+#include "fake_peer.h"
+
+#define SLICE 4096 /* one at a time, by the options below */
+#define ONE_SLICE "slice_size=4K lane_bytes=4K"
+
+static void submit_read(uintptr_t tag, uint64_t length)
+{
+	submit((struct haul_op){ .kind = HAUL_OP_READ, .user = (void *)tag, .len = length });
+}
+
+/* Completes all that the lane holds. Returns the tag of the op that its first slice was for. */
+static uintptr_t complete_turn(struct fake_lane *lane)
+{
+	const struct ledger *ledger = &lane->io.ledger;
+	const struct op *op = ledger_at(ledger, ledger->head)->op;
+
+	require(ledger_count(ledger));
+	fake_complete(lane, ledger_count(ledger));
+	return (uintptr_t)op->user;
+}
+
+START_TEST(large_ops_go_oldest_first)
+{
+	fake_open(ONE_SLICE);
+	struct fake_lane *lane = fake_lane_open();
+
+	for (uintptr_t tag = 0; tag < 4; tag++)
+		submit_read(tag, 2 * SLICE);
+	for (uintptr_t turn = 0; turn < 8; turn++)
+		ck_assert_uint_eq(complete_turn(lane), turn / 2);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_replay_goes_ahead_of_the_ops_that_have_not_begun)
+{
+	fake_open(ONE_SLICE);
+	struct fake_lane *lane = fake_lane_open();
+
+	submit_read(1, 2 * SLICE);
+	submit_read(2, 2 * SLICE);
+	complete_turn(lane);
+	fake_break(lane);
+	ck_assert_uint_eq(complete_turn(fake_lane_open()), 1);
+	fake_close();
+}
+END_TEST
+
+START_TEST(small_ops_share_the_lane_with_large_ones_by_bytes)
+{
+	static const uintptr_t turns[] = { 1, 1, 0, 2, 0, 2, 3, 3 };
+
+	fake_open(ONE_SLICE);
+	struct fake_lane *lane = fake_lane_open();
+
+	for (uintptr_t tag = 1; tag <= 3; tag++)
+		submit_read(tag, 2 * SLICE);
+	for (unsigned i = 0; i < 8; i++)
+		submit_read(0, SLICE / 4);
+	for (size_t i = 0; i < COUNT_OF(turns); i++)
+		ck_assert_uint_eq(complete_turn(lane), turns[i]);
+	fake_close();
+}
+END_TEST
+
+void scheduling_tests(TCase *tests)
+{
+	tcase_add_test(tests, large_ops_go_oldest_first);
+	tcase_add_test(tests, a_replay_goes_ahead_of_the_ops_that_have_not_begun);
+	tcase_add_test(tests, small_ops_share_the_lane_with_large_ones_by_bytes);
+}
