@@ -1,4 +1,5 @@
 /* The order in which a channel posts its slices and sends its frames. */
+#include "api/engine.h"
 #include "fake_peer.h"
 
 #define SLICE 4096 /* one at a time, by the options below */
@@ -64,9 +65,43 @@ START_TEST(small_ops_share_the_lane_with_large_ones_by_bytes)
 }
 END_TEST
 
+START_TEST(a_message_that_is_held_up_holds_up_only_its_own_queue)
+{
+	struct haul_queue *other;
+
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+	const haul_peer peer = fake.session->id;
+	const struct haul_op ops[] = {
+		{ .kind = HAUL_OP_READ,
+		  .peer = peer,
+		  .ticket = &fake.ticket,
+		  .buf = fake.buffer,
+		  .len = 1 },
+		{ .kind = HAUL_OP_SEND, .peer = peer, .method = 1, .flags = HAUL_BARRIER },
+		{ .kind = HAUL_OP_SEND, .peer = peer, .method = 2 },
+		{ .kind = HAUL_OP_SEND, .peer = peer, .method = 3 },
+	};
+
+	succeeds(haul_queue_open(fake.engine, NULL, &other));
+	succeeds(haul_submit(fake.queue, ops, 3));
+	succeeds(haul_submit(other, &ops[3], 1));
+	submit((struct haul_op){ .kind = HAUL_OP_SEND, .method = 4 });
+	require(lane->frames == 1 && frame_method(&lane->frame.header) == 3);
+	/* The next search will not look at the held frames. */
+	require(list_empty(&fake.engine->shared.workers[0]->peers[0]->home->schedule.frames[0]));
+	fake_complete(lane, 1);
+	require(lane->frames == 4 && frame_method(&lane->frame.header) == 4);
+	fake_acknowledge(lane);
+	haul_queue_close(other, NULL, NULL);
+	fake_close();
+}
+END_TEST
+
 void scheduling_tests(TCase *tests)
 {
 	tcase_add_test(tests, large_ops_go_oldest_first);
 	tcase_add_test(tests, a_replay_goes_ahead_of_the_ops_that_have_not_begun);
 	tcase_add_test(tests, small_ops_share_the_lane_with_large_ones_by_bytes);
+	tcase_add_test(tests, a_message_that_is_held_up_holds_up_only_its_own_queue);
 }

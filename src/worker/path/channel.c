@@ -61,7 +61,7 @@ void channel_free(struct channel *channel)
 	ASSERT(channel->closed && list_empty(&channel->ops));
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
 	timer_stop(&channel->timer);
-	list_remove(&channel->schedule.node);
+	schedule_fini(&channel->schedule);
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);
 	worker_peer_put(channel->peer);

@@ -54,6 +54,7 @@ struct schedule {
 	struct list transfers[TRANSFER_SIZES]; /* ops with slices to post */
 	struct list stranded; /* the same, but they need a lane that the channel lacks just now */
 	struct list frames[CLASSES + 1]; /* ops whose frames have no number yet, by class */
+	struct list sidings;             /* the same, behind one that is not ready */
 };
 
 struct channel {

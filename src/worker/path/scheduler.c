@@ -3,9 +3,6 @@
 
 #define LARGE_SLICES_MAX 256 /* a longer transfer is huge */
 
-/* How many held-up queues the search for a frame will pass over. */
-#define HELD_QUEUES_MAX 64
-
 /* ---- Lanes ---- */
 
 struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
@@ -79,25 +76,64 @@ void scheduler_add_transfer(struct op *op)
 
 /* ---- Frames ---- */
 
-/* An op that is not ready to send holds up the later ops of its own queue, and no others. */
-static COLD struct op *scheduler_first_ready(struct list *frames)
+/*
+ * An op that is not ready to send holds up the later frames of its own queue and class, and no
+ * others. They are moved to a siding, so that no search passes over any of them twice.
+ */
+struct siding {
+	struct list node;
+	const struct queue_shared *queue;
+	uint8_t class;
+	struct list frames;
+};
+
+static struct siding *schedule_siding_of(struct schedule *schedule, const struct op *op)
 {
-	const struct queue_shared *held[HELD_QUEUES_MAX];
-	size_t held_count = 0;
+	list_for_each (siding, &schedule->sidings, struct siding, node)
+		if (siding->queue == op->queue && siding->class == op->outgoing.header.class)
+			return siding;
+	return NULL;
+}
 
-	list_for_each (op, frames, struct op, wait) {
-		size_t at = 0;
+/* NULL if memory is short. */
+static struct siding *schedule_add_siding(struct schedule *schedule, const struct op *op)
+{
+	struct siding *siding = malloc(sizeof(*siding));
 
-		while (at < held_count && held[at] != op->queue)
-			at++;
-		if (at < held_count)
+	if (!siding)
+		return NULL;
+	siding->queue = op->queue;
+	siding->class = op->outgoing.header.class;
+	list_init(&siding->frames);
+	list_append(&schedule->sidings, &siding->node);
+	schedule->busy_classes |= BUSY_SIDINGS;
+	return siding;
+}
+
+void schedule_fini(struct schedule *schedule)
+{
+	list_remove(&schedule->node);
+	list_for_each (siding, &schedule->sidings, struct siding, node)
+		free(siding);
+}
+
+static COLD struct op *scheduler_next_on_sidings(struct channel *channel)
+{
+	struct schedule *schedule = &channel->schedule;
+
+	list_for_each (siding, &schedule->sidings, struct siding, node) {
+		if (list_empty(&siding->frames)) {
+			list_remove(&siding->node);
+			free(siding);
 			continue;
-		if (op->state == OP_AWAIT_CREDIT)
-			return op;
-		if (held_count == HELD_QUEUES_MAX)
-			break;
-		held[held_count++] = op->queue;
+		}
+		struct op *op = list_first(&siding->frames, struct op, wait);
+
+		if (op->state == OP_AWAIT_CREDIT && scheduler_has_credit(channel, siding->class))
+			return scheduler_take_frame(schedule, op);
 	}
+	if (list_empty(&schedule->sidings))
+		schedule->busy_classes &= ~BUSY_SIDINGS;
 	return NULL;
 }
 
@@ -106,25 +142,32 @@ static struct op *scheduler_next_in_class(struct channel *channel, unsigned clas
 	struct schedule *schedule = &channel->schedule;
 	struct list *frames = &schedule->frames[class];
 
-	if (list_empty(frames)) {
-		schedule->busy_classes &= ~(1U << class);
+	if (!list_empty(frames) && !scheduler_has_credit(channel, class))
 		return NULL;
-	}
-	if (!scheduler_has_credit(channel, class))
-		return NULL;
-	struct op *op = list_first(frames, struct op, wait);
+	list_for_each (op, frames, struct op, wait) {
+		struct siding *siding = schedule_siding_of(schedule, op);
 
-	if (unlikely(op->state != OP_AWAIT_CREDIT))
-		op = scheduler_first_ready(frames);
-	return op ? scheduler_take_frame(schedule, op) : NULL;
+		if (!siding && op->state == OP_AWAIT_CREDIT)
+			return scheduler_take_frame(schedule, op);
+		/* It stays here if none is behind it. If memory is short, the whole class waits. */
+		if (!siding &&
+		    (op->wait.next == frames || !(siding = schedule_add_siding(schedule, op))))
+			return NULL;
+		list_remove(&op->wait);
+		list_append(&siding->frames, &op->wait);
+	}
+	schedule->busy_classes &= ~(1U << class);
+	return NULL;
 }
 
 struct op *scheduler_choose_frame(struct channel *channel)
 {
 	const uint32_t later = ~0U << (channel->schedule.last_class + 1);
-	struct op *op = NULL;
+	struct op *op = channel->schedule.busy_classes & BUSY_SIDINGS
+				? scheduler_next_on_sidings(channel)
+				: NULL;
 
-	for (uint32_t classes = channel->schedule.busy_classes; classes && !op;) {
+	for (uint32_t classes = channel->schedule.busy_classes & ~BUSY_SIDINGS; classes && !op;) {
 		const unsigned class =
 			(unsigned)__builtin_ctz(classes & later ? classes & later : classes);
 

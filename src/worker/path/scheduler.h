@@ -20,11 +20,14 @@ static inline void schedule_init(struct schedule *schedule)
 {
 	list_init(&schedule->node);
 	list_init(&schedule->stranded);
+	list_init(&schedule->sidings);
 	for (size_t i = 0; i < COUNT_OF(schedule->transfers); i++)
 		list_init(&schedule->transfers[i]);
 	for (size_t i = 0; i < COUNT_OF(schedule->frames); i++)
 		list_init(&schedule->frames[i]);
 }
+
+void schedule_fini(struct schedule *schedule);
 
 /* ---- Channels ---- */
 
@@ -99,6 +102,8 @@ static inline void scheduler_lane_writable(struct worker_lane *lane)
 }
 
 /* ---- Frames ---- */
+
+#define BUSY_SIDINGS (1U << (CLASSES + 1)) /* in `busy_classes` */
 
 /*
  * Gives an op's frame a place in its class, unless it has one. Until the op is in OP_AWAIT_CREDIT,
