@@ -17,3 +17,21 @@ TEST(a_reply_to_a_caller_that_has_gone_ends_with_the_call_s_deadline, LINKS)
 	link_hold();
 	failed(run(&target, OP(REPLY, .request = request)), -ETIMEDOUT);
 }
+
+TEST(credits_that_are_lost_with_their_lane_are_returned_again, LINKS | NATIVE)
+{
+	const struct haul_op send = OP(SEND, .method = METHOD_SINK);
+
+	pair_open_via("credits=1 lane_timeout=200ms", link_route);
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	applied(run(&initiator, send));
+	struct haul_message *held = next_of(&target, HAUL_GOT_MESSAGE).message;
+	const uint64_t lost = lanes_lost(&initiator);
+
+	link_hold();
+	ok(haul_release(held));
+	submit(&initiator, send);
+	eventually(lanes_lost(&initiator) > lost);
+	link_drain();
+	applied(next(&initiator));
+}

@@ -98,10 +98,30 @@ START_TEST(a_message_that_is_held_up_holds_up_only_its_own_queue)
 }
 END_TEST
 
+START_TEST(a_sender_that_waits_for_credit_notices_a_silent_lane)
+{
+	fake_open("lane_timeout=1s");
+	struct fake_lane *lane = fake_lane_open();
+
+	for (unsigned i = 0; i <= FAKE_CREDITS; i++)
+		submit((struct haul_op){ .kind = HAUL_OP_SEND });
+	for (unsigned probes = 0; probes < 10; probes++) {
+		require(lane->frames == FAKE_CREDITS + probes);
+		fake_acknowledge(lane);
+		run_for(SECOND / 4);
+	}
+	require(lane->frame.header.type == FRAME_VOID && lane->stopped == NEVER);
+	run_for(SECOND + SECOND / 4);
+	require(lane->stopped != NEVER);
+	fake_close();
+}
+END_TEST
+
 void scheduling_tests(TCase *tests)
 {
 	tcase_add_test(tests, large_ops_go_oldest_first);
 	tcase_add_test(tests, a_replay_goes_ahead_of_the_ops_that_have_not_begun);
 	tcase_add_test(tests, small_ops_share_the_lane_with_large_ones_by_bytes);
 	tcase_add_test(tests, a_message_that_is_held_up_holds_up_only_its_own_queue);
+	tcase_add_test(tests, a_sender_that_waits_for_credit_notices_a_silent_lane);
 }

@@ -4,6 +4,7 @@
 #include "worker/path/scheduler.h"
 
 #define UNREPORTED_FRACTION 4 /* a quarter of the credits, or of the window, may be unreported */
+#define PROBES_PER_TIMEOUT 4
 
 void channel_start_op_timers(struct channel *channel)
 {
@@ -23,6 +24,32 @@ void channel_start_op_timers(struct channel *channel)
 static void channel_timer_expired(struct timer *timer)
 {
 	channel_start_op_timers(container_of(timer, struct channel, timer));
+}
+
+/*
+ * Credits may come back in a bare acknowledgement, and nothing notices if that is lost. So a sender
+ * that lacks credit sends an empty frame now and then. Either its acknowledgement brings the
+ * credits, or its lane is found to have stalled.
+ */
+static void channel_probe(struct timer *timer)
+{
+	struct channel *channel = container_of(timer, struct channel, out.probe);
+	struct outbox *out = &channel->out;
+
+	if (out->acked != out->numbered || !scheduler_has_frames(channel))
+		return;
+	out->classes[++out->numbered % FRAME_WINDOW] =
+		CLASS_NONE; /* with no op, it is a FRAME_VOID */
+	scheduler_wake(channel);
+}
+
+void channel_probe_later(struct channel *channel)
+{
+	struct haul_worker *worker = channel->worker;
+
+	if (!timer_is_running(&channel->out.probe))
+		timer_set(&worker->timers, &channel->out.probe,
+			  worker->now + worker->shared->config.lane_timeout / PROBES_PER_TIMEOUT);
 }
 
 struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
@@ -46,6 +73,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 					   channel->remote_worker };
 	schedule_init(&channel->schedule);
 	timer_init(&channel->timer, channel_timer_expired);
+	timer_init(&channel->out.probe, channel_probe);
 	list_init(&channel->ops);
 	list_init(&channel->lanes);
 	list_init(&channel->grants);
@@ -61,6 +89,7 @@ void channel_free(struct channel *channel)
 	ASSERT(channel->closed && list_empty(&channel->ops));
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
 	timer_stop(&channel->timer);
+	timer_stop(&channel->out.probe);
 	schedule_fini(&channel->schedule);
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);

@@ -16,6 +16,7 @@ struct outbox {
 	uint32_t acked, posted, numbered;
 	/* Credits, since the session began. Those of CLASS_NONE stay at 0. */
 	uint32_t spent[CLASSES + 1], freed[CLASSES + 1];
+	struct timer probe;
 	struct op *ops[FRAME_WINDOW]; /* by number; NULL where the op has ended */
 	uint8_t classes[FRAME_WINDOW];
 };
@@ -147,6 +148,9 @@ static inline void channel_link_op(struct channel *channel, struct op *op)
 
 /* Gives an op its channel, and admits it. */
 void channel_add_op(struct channel *channel, struct op *op);
+
+/* Call this when a frame has to wait for a credit. */
+void channel_probe_later(struct channel *channel);
 
 void channel_set_message_lane(struct channel *channel, struct worker_lane *lane);
 

@@ -117,6 +117,14 @@ void schedule_fini(struct schedule *schedule)
 		free(siding);
 }
 
+static bool scheduler_seek_credit(struct channel *channel, unsigned class)
+{
+	if (scheduler_has_credit(channel, class))
+		return true;
+	channel_probe_later(channel);
+	return false;
+}
+
 static COLD struct op *scheduler_next_on_sidings(struct channel *channel)
 {
 	struct schedule *schedule = &channel->schedule;
@@ -129,7 +137,7 @@ static COLD struct op *scheduler_next_on_sidings(struct channel *channel)
 		}
 		struct op *op = list_first(&siding->frames, struct op, wait);
 
-		if (op->state == OP_AWAIT_CREDIT && scheduler_has_credit(channel, siding->class))
+		if (op->state == OP_AWAIT_CREDIT && scheduler_seek_credit(channel, siding->class))
 			return scheduler_take_frame(schedule, op);
 	}
 	if (list_empty(&schedule->sidings))
@@ -142,7 +150,7 @@ static struct op *scheduler_next_in_class(struct channel *channel, unsigned clas
 	struct schedule *schedule = &channel->schedule;
 	struct list *frames = &schedule->frames[class];
 
-	if (!list_empty(frames) && !scheduler_has_credit(channel, class))
+	if (!list_empty(frames) && !scheduler_seek_credit(channel, class))
 		return NULL;
 	list_for_each (op, frames, struct op, wait) {
 		struct siding *siding = schedule_siding_of(schedule, op);
