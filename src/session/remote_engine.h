@@ -35,8 +35,8 @@ static inline bool remote_engine_gate_is_open(struct remote_engine *remote)
 }
 
 /*
- * A memory window's key has only 8 bits. So when an owner revokes a grant early, it reuses the
- * window only after the holder has promised never to present the old key.
+ * A memory window's key has only 8 bits. So an owner reuses a window only after the holder has
+ * promised never to present the old key, either in its reply or when the owner asks.
  *
  * Each op on a grant takes a hold. remote_engine_revoked() makes the promise: later holds fail with
  * -ESTALE. It returns -EBUSY while ops that took their holds earlier are still running.

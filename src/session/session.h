@@ -12,9 +12,10 @@
 
 /* The optional parts of the protocol. An end uses one only if the other has offered it too. */
 enum feature {
-	FEATURE_BUNDLES = 1 << 0, /* several frames may travel as one */
-	FEATURE_PUSH = 1 << 1,    /* a long payload may be sent ahead of its frame */
-	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH
+	FEATURE_BUNDLES = 1 << 0,     /* several frames may travel as one */
+	FEATURE_PUSH = 1 << 1,        /* a long payload may be sent ahead of its frame */
+	FEATURE_LOANS_ENDED = 1 << 2, /* a reply may have FRAME_LOANS_ENDED */
+	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH | FEATURE_LOANS_ENDED
 };
 
 enum rail_state {

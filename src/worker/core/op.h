@@ -209,6 +209,7 @@ struct op {
 		struct {
 			struct loan reply;
 			struct op *child; /* in OP_FETCHING_REPLY, until the child ends */
+			bool loans_ended; /* if `applied`: the reply had FRAME_LOANS_ENDED */
 		} call;
 		/* Lookups and grants. */
 		struct {

@@ -46,8 +46,11 @@ void lend_withdraw(struct op *op)
 
 static inline void lend_close_one(struct op *op, struct grant *grant)
 {
+	/* The peer's engine reads a payload before it answers. Its application uses the loans. */
+	const bool ended = op->applied && (grant == op->grant || op->call.loans_ended);
+
 	grant_await(grant, op);
-	grant_close(grant, !op->applied && op->maybe_applied);
+	grant_close(grant, !ended && op->maybe_applied);
 }
 
 void lend_release(struct op *op)

@@ -30,7 +30,9 @@ enum frame_flags {
 	 * In the first frame of a bundle: each `size` in the bundle is that of its whole frame.
 	 * Without it, the bundle is one frame, and `size` says where its tickets begin.
 	 */
-	FRAME_SIZED = 1 << 1
+	FRAME_SIZED = 1 << 1,
+	/* In a reply: no op will present the keys of the call's loans again. */
+	FRAME_LOANS_ENDED = 1 << 2
 };
 
 enum service {

@@ -86,9 +86,10 @@ static inline void op_got_reply(struct op *op)
 }
 
 /* Returns whether a reply of this length fits the call's buffer. If not, fails the call. */
-static inline bool call_got_reply(struct op *call, uint64_t length)
+static inline bool call_got_reply(struct op *call, const struct frame *reply, uint64_t length)
 {
 	op_got_reply(call);
+	call->call.loans_ended = reply->header.flags & FRAME_LOANS_ENDED;
 	call->applied = true;
 	call->value = length;
 	if (likely(length <= call->call.reply.length))
@@ -108,7 +109,7 @@ static NOINLINE int inbox_on_long_reply(struct channel *channel, struct op *call
 		return -EINVAL;
 	if (length <= call->call.reply.length && !(message = message_new(channel, frame)))
 		return TRY_AGAIN;
-	if (!call_got_reply(call, length) || !message)
+	if (!call_got_reply(call, frame, length) || !message)
 		return -EMSGSIZE;
 	message->public.len = length;
 	rendezvous_fetch_reply(message, call);
@@ -149,7 +150,7 @@ static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct fr
 		return inbox_on_answer(op, frame);
 	if (unlikely(frame_is_long(&frame->header)))
 		return inbox_on_long_reply(channel, op, frame);
-	if (!call_got_reply(op, frame->length))
+	if (!call_got_reply(op, frame, frame->length))
 		return 0;
 	if (frame->length)
 		memcpy(op->call.reply.buf, frame->payload, frame->length);

@@ -146,26 +146,35 @@ void message_answered(struct op *answer)
 		message_free(message);
 }
 
-/* The caller will reuse the windows of its loans, so no op here may present their keys again. */
-static inline void message_forget_loans(const struct message *message)
+/* Makes later ops on the loans fail here. Returns whether no earlier op has any of their keys. */
+static inline bool message_end_loans(const struct message *message, const struct channel *channel)
 {
-	const struct channel *channel = message->origin.channel;
+	bool ended = true;
 
 	for (uint32_t i = 0; i < message->public.count; i++) {
 		const uint8_t *ticket = message->bytes + i * sizeof(struct ticket);
 
 		if (ticket[offsetof(struct ticket, key_mask)] &&
 		    get64(ticket + offsetof(struct ticket, holder)) == channel->wire_id)
-			(void)remote_engine_revoked(channel->remote,
-						    get64(ticket + offsetof(struct ticket, share)));
+			ended &= !remote_engine_revoked(
+				channel->remote, get64(ticket + offsetof(struct ticket, share)));
 	}
+	return ended;
+}
+
+void reply_end_loans(struct op *reply)
+{
+	if (message_end_loans(reply->message, reply->channel) &&
+	    reply->channel->features & FEATURE_LOANS_ENDED)
+		reply->outgoing.header.flags |= FRAME_LOANS_ENDED;
 }
 
 void message_returned(struct message *message)
 {
-	message_forget_loans(message);
-	if (unlikely(!message->answered))
+	if (unlikely(!message->answered)) {
+		message_end_loans(message, message->origin.channel);
 		message_answer(message, -ENOMSG, 0);
+	}
 	message_release(message);
 }
 

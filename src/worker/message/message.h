@@ -77,6 +77,12 @@ static inline void message_return_credit(struct message *message)
 	message->class = CLASS_NONE;
 }
 
+/*
+ * For a reply to a call with loans, before it is sent. The caller reuses the loans' windows only
+ * when it knows that their keys will not be presented again: see session/remote_engine.h.
+ */
+void reply_end_loans(struct op *reply);
+
 /* Takes back a message that the application has finished with. */
 void message_returned(struct message *message);
 

@@ -77,10 +77,12 @@ static ALWAYS_INLINE void outbox_number(struct channel *channel, struct op *op)
 	out->classes[number % FRAME_WINDOW] = class;
 	if (class != CLASS_NONE) {
 		out->spent[class]++;
-	} else if (op->message->origin.channel == channel &&
-		   op->message->kind != HAUL_GOT_MESSAGE) {
+	} else if (op->message->kind != HAUL_GOT_MESSAGE) {
+		if (op->message->public.count && op->queue)
+			reply_end_loans(op);
 		/* A call's credit goes back with its reply. From here, the window bounds it. */
-		message_return_credit(op->message);
+		if (op->message->origin.channel == channel)
+			message_return_credit(op->message);
 	}
 	if (!outgoing->wants_reply)
 		return;
