@@ -38,7 +38,8 @@ contract_tests = \
 
 contract_model_tests = \
 	tests/contract/model_devices.c \
-	tests/contract/model_faults.c
+	tests/contract/model_faults.c \
+	tests/contract/model_loans.c
 
 # Each of these is a line of shell, so that every setting has its own log and verdict.
 contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-mlx5

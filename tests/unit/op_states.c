@@ -7,7 +7,6 @@
 #define STOP_TIME (200 * MILLISECOND) /* the default */
 #define DRAIN_TIME (10 * MILLISECOND)
 
-/* The first takes the short path. The others take the general one. */
 static const struct haul_op transfers[] = {
 	{ .kind = HAUL_OP_WRITE, .len = 64, .timeout_ms = TIMEOUT_MS },
 	{ .kind = HAUL_OP_WRITE, .len = 64, .timeout_ms = TIMEOUT_MS, .flags = HAUL_VISIBLE },
@@ -274,6 +273,23 @@ static void make_grant(struct haul_ticket *ticket)
 	succeeds(result_after(0).status);
 }
 
+START_TEST(a_worker_gives_back_the_shares_of_its_ended_grants)
+{
+	static struct haul_ticket tickets[SHARES_MAX / 16];
+
+	fake_open("");
+	for (size_t i = 0; i < COUNT_OF(tickets); i++)
+		make_grant(&tickets[i]);
+	for (size_t i = 0; i < 2 * COUNT_OF(tickets); i++) { /* a repeat succeeds too */
+		submit((struct haul_op){ .kind = HAUL_OP_REVOKE,
+					 .ticket = &tickets[i % COUNT_OF(tickets)] });
+		succeeds(result_after(0).status);
+	}
+	ck_assert_uint_le(fake.session->shared->workers[0]->grant_slots.count, SHARES_MAX / 32);
+	fake_close();
+}
+END_TEST
+
 START_TEST(a_revoke_that_reaches_the_worker_after_its_deadline_still_revokes)
 {
 	struct haul_ticket ticket;
@@ -352,6 +368,7 @@ void op_states_tests(TCase *tests)
 		tests, a_lane_that_posts_nothing_has_stalled_even_if_its_ops_have_given_up, 0, 2);
 	tcase_add_test(tests,
 		       a_write_that_may_land_only_once_is_not_posted_again_from_a_lost_slice);
+	tcase_add_test(tests, a_worker_gives_back_the_shares_of_its_ended_grants);
 	tcase_add_test(tests, a_revoke_that_reaches_the_worker_after_its_deadline_still_revokes);
 	tcase_add_test(tests, a_revoke_behind_a_barrier_can_be_cancelled_before_the_worker_has_it);
 	tcase_add_test(tests, ops_time_out_in_the_order_of_their_deadlines);

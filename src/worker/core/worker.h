@@ -65,6 +65,7 @@ struct haul_worker {
 	uint32_t op_count, lane_count, grant_count; /* it may stop only when these are 0 */
 	struct list all_peers, messages;
 	struct list spare_grants;
+	uint32_t spare_grant_room; /* how many more it may keep */
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
 	uint64_t last_call;
 	struct op_counters counters; /* of ops that never had a peer */

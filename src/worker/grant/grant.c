@@ -14,6 +14,10 @@
 
 #define QUIET_RETRY (20 * MICROSECOND)
 #define SLOW_RETRY (10 * MILLISECOND)
+#define SPARES_MAX (SHARES_MAX / 32) /* for all workers together, since each keeps its share */
+
+/* A holder that owes this many promises gets registrations, whose keys need none. */
+#define TELLING_MAX 1024
 
 static void grant_move(struct grant *grant, enum grant_state state)
 {
@@ -59,19 +63,47 @@ static inline void grant_release_op(struct grant *grant)
 
 /* ---- Closing ---- */
 
+static void grant_drop_share(struct grant *grant)
+{
+	if (!grant->share)
+		return;
+	index_remove(&grant->worker->grant_slots, &grant->slot);
+	share_delete(grant->share);
+	grant->share = NULL;
+}
+
+static COLD void grant_destroy(struct grant *grant)
+{
+	grant_drop_share(grant);
+	free(grant);
+}
+
 static inline void grant_recycle(struct grant *grant)
 {
+	struct haul_worker *worker = grant->worker;
+
 	grant_return_windows(grant);
 	grant_move(grant, GRANT_SPARE);
-	list_append(&grant->worker->spare_grants, &grant->node);
-	grant->worker->grant_count--;
+	worker->grant_count--;
 	channel_put(grant->channel);
+	if (likely(grant->share && worker->spare_grant_room)) {
+		list_append(&worker->spare_grants, &grant->node);
+		worker->spare_grant_room--;
+	} else {
+		grant_destroy(grant);
+	}
+}
+
+static void grant_end_telling(struct grant *grant)
+{
+	grant->channel->telling--;
+	grant_recycle(grant);
 }
 
 static NOINLINE void grant_tell_holder(struct grant *grant)
 {
 	if (grant->channel->closed) {
-		grant_recycle(grant);
+		grant_end_telling(grant);
 		return;
 	}
 	struct op *op = op_alloc(grant->worker);
@@ -90,8 +122,20 @@ void grant_told(struct op *op)
 	if (op->status && !op->grant->channel->closed)
 		grant_retry_after(op->grant, SLOW_RETRY);
 	else
-		grant_recycle(op->grant);
+		grant_end_telling(op->grant);
 	op_free(op);
+}
+
+/* A holder may take any time to answer, so it must not keep one of the engine's shares. */
+static NOINLINE void grant_start_telling(struct grant *grant)
+{
+	if (!grant->window_count && grant->channel->telling >= TELLING_MAX) {
+		grant_recycle(grant);
+		return;
+	}
+	grant_drop_share(grant);
+	grant->channel->telling++;
+	grant_tell_holder(grant);
 }
 
 static void grant_deregister_job(struct job *job)
@@ -126,7 +170,7 @@ static void grant_go_on_closing(struct grant *grant)
 		grant_leave_queue(grant);
 	grant_move(grant, GRANT_TELLING);
 	if (grant->early && grant->ticket.key_mask)
-		grant_tell_holder(grant);
+		grant_start_telling(grant);
 	else
 		grant_recycle(grant);
 }
@@ -245,7 +289,7 @@ static inline bool grant_take_windows(struct grant *grant, uint32_t devices)
 	const struct haul_region *region = grant->share->region;
 
 	if (!devices || !region || !shared->config.windows || region->kind == REGION_DMABUF ||
-	    region->registered.request.read_only)
+	    region->registered.request.read_only || grant->channel->telling >= TELLING_MAX)
 		return false;
 	for (; devices; devices &= devices - 1) {
 		const unsigned slot = (unsigned)__builtin_ctz(devices);
@@ -297,6 +341,7 @@ static inline void grant_get_keys(struct grant *grant, const struct loan *loan)
 	}
 }
 
+/* For a worker that has none. */
 static COLD int grant_add_spare(struct haul_worker *worker)
 {
 	struct grant *grant = calloc(1, sizeof(*grant));
@@ -309,6 +354,7 @@ static COLD int grant_add_spare(struct haul_worker *worker)
 		free(grant);
 		return error;
 	}
+	worker->spare_grant_room = SPARES_MAX / (uint32_t)worker->shared->config.workers - 1;
 	grant->worker = worker;
 	grant->job.reply_to = &worker->mail.box;
 	mail_init(&grant->job.done, grant_job_done);
@@ -336,6 +382,7 @@ int grant_open(struct op *op, struct loan *loan)
 		return error;
 	share_ticket(grant->share, &grant->ticket);
 	list_unlink(&grant->node);
+	worker->spare_grant_room++;
 	worker->grant_count++;
 	grant_move(grant, GRANT_OPENING);
 	grant->pending = 1;
@@ -375,8 +422,6 @@ struct grant *grant_find(struct haul_worker *worker, uint64_t share)
 void grants_free(struct haul_worker *worker)
 {
 	ASSERT(!worker->grant_count);
-	list_for_each (grant, &worker->spare_grants, struct grant, node) {
-		share_delete(grant->share);
-		free(grant);
-	}
+	list_for_each (grant, &worker->spare_grants, struct grant, node)
+		grant_destroy(grant);
 }

@@ -22,8 +22,8 @@ struct grant {
 	bool stuck;       /* a device refused to deregister it */
 	struct haul_worker *worker;
 	struct channel *channel;
-	struct haul_share *share; /* it keeps this when spare, so a ticket's slot leads back here */
-	struct op *op;            /* that waits for it to open or close */
+	struct haul_share *share;   /* it keeps this when spare, but not in GRANT_TELLING */
+	struct op *op;              /* that waits for it to open or close */
 	struct queue_shared *queue; /* that owns it, if it outlasts the op that made it */
 	struct list revokes;        /* revoke ops that wait for it to close */
 	struct list node;           /* in its channel's `grants`, or the worker's `spare_grants` */
@@ -57,7 +57,7 @@ static inline void grant_await(struct grant *grant, struct op *op)
 /* Closes a grant, unless it is closing already. `early` says that the holder may still use it. */
 void grant_close(struct grant *grant, bool early);
 
-/* The grant that has, or last had, a share's slot. NULL if it is not one of this worker's. */
+/* The grant that has a share's slot. NULL if it is not one of this worker's. */
 struct grant *grant_find(struct haul_worker *worker, uint64_t share);
 
 /* Closes the grants that grant ops have made on a channel. */

@@ -2,6 +2,7 @@
 #include "worker/grant/lend.h"
 
 #include "base/error.h"
+#include "memory/share.h"
 #include "worker/grant/grant.h"
 
 void lend_start(struct op *op, uint32_t rights)
@@ -68,13 +69,24 @@ void grant_op_succeed(struct op *op)
 	op_end(op);
 }
 
+static bool ticket_is_open(struct memory *memory, const struct ticket *ticket)
+{
+	struct haul_share *share;
+
+	if (share_enter(memory, ticket->share, ticket->holder, 0, 0, 0, &share))
+		return false;
+	share_leave(share);
+	return true;
+}
+
 void revoke_op_start(struct op *op)
 {
 	struct grant *grant = grant_find(op->worker, op->rma.ticket.share);
 	const bool reachable = grant && grant->ticket.share == op->rma.ticket.share &&
 			       (grant->state == GRANT_OPEN || grant->state == GRANT_CLOSING);
 
-	if (!grant || (reachable && grant->queue != op->queue)) {
+	if (reachable ? grant->queue != op->queue
+		      : ticket_is_open(op->worker->shared->memory, &op->rma.ticket)) {
 		op_fail(op, -EINVAL,
 			"only the queue that made a grant with a grant op can revoke it");
 		return;

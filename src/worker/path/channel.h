@@ -77,6 +77,7 @@ struct channel {
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;
 	uint32_t credits;
+	uint32_t telling;            /* how many of its grants are in GRANT_TELLING */
 	uint64_t features;           /* of its session */
 	char trouble[HAUL_TEXT_MAX]; /* the first fault since any of its lanes made progress */
 	struct origin origin;        /* for its messages to copy */
