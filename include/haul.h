@@ -305,7 +305,9 @@ enum haul_flags {
 	 * FAA: add to several fields of the word separately. Each bit in operand_mask marks the
 	 * highest bit of a field, and no carry passes from it to the next field.
 	 */
-	HAUL_MASKED = 1 << 6
+	HAUL_MASKED = 1 << 6,
+	/* If the queue has no room for this op, fail it with -EAGAIN, and accept the batch. */
+	HAUL_FAIL_IF_FULL = 1 << 7
 };
 
 struct haul_segment {
@@ -392,7 +394,7 @@ struct haul_message {
 
 struct haul_queue_attr {
 	uint32_t depth;      /* the most ops that are submitted and not yet reaped; 0 for 1024 */
-	uint32_t peer_depth; /* the most of those for one peer; 0 for three quarters of depth */
+	uint32_t peer_depth; /* the most of those for one peer; for 0, see haul_queue_open(3) */
 	uint32_t flags;      /* HAUL_QUEUE_ON_WORKER, or 0 to spread queues over the workers */
 	uint32_t worker;
 	uint64_t reserved[4];

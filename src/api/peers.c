@@ -86,6 +86,7 @@ static int peers_dial(struct control *control, void *arg)
 	if (error)
 		return error;
 	text_format(peer->address, sizeof(peer->address), "%s", request->text);
+	session_set_address(peer->session, peer->address);
 	dial_init(peer, request->data);
 	request->id = peer->session->id;
 	return 0;

@@ -35,8 +35,6 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 
 	if (!use.depth)
 		use.depth = DEPTH_DEFAULT;
-	if (!use.peer_depth)
-		use.peer_depth = use.depth - use.depth / 4;
 	int error = queue_check_attr(engine, &use);
 
 	if (error)

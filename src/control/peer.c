@@ -190,6 +190,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	text_format(peer->key_id, sizeof(peer->key_id), "%s", key_id);
 	if (!snapshot->dialled)
 		address_format(&conn->remote, peer->address);
+	session_set_address(peer->session, peer->address);
 	snapshot->features = features;
 	if (fresh) {
 		snapshot->wire_id = wire_id;

@@ -10,5 +10,7 @@ libhaul_sources += \
 	src/queue/queue.h \
 	src/queue/reap.c \
 	src/queue/result.c \
+	src/queue/room.c \
+	src/queue/room.h \
 	src/queue/slots.c \
 	src/queue/submit.c

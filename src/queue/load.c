@@ -6,7 +6,8 @@
 #include "worker/message/message.h"
 #include "worker/message/outgoing.h"
 
-#define EASY_FLAGS (HAUL_VISIBLE | HAUL_ONCE | HAUL_FAIL_FAST) /* need nothing of the queue */
+/* These need nothing while an op is loaded. */
+#define EASY_FLAGS (HAUL_VISIBLE | HAUL_ONCE | HAUL_FAIL_FAST | HAUL_FAIL_IF_FULL)
 
 struct batch {
 	struct haul_queue *queue;

@@ -18,6 +18,7 @@ static void queue_free(struct haul_queue *queue)
 		close(queue->shared.fd);
 	index_fini(&queue->by_user);
 	free(queue->used_by_peer);
+	free(queue->asked_by_peer);
 	free(queue);
 }
 
@@ -39,17 +40,19 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;
 	queue->depth = depth;
-	queue->peer_depth = peer_depth;
+	queue->peer_depth = peer_depth ? peer_depth : depth - depth / 4;
+	queue->shares_depth = !peer_depth;
 	queue->peer_mask = worker->peer_mask;
 	queue->leases.memory = worker->shared->memory;
 	queue->leases.changes = region_changes(worker->shared->memory);
 	queue->leases.stripe = stripe % REGION_STRIPES;
 	queue->default_timeout = worker->shared->config.timeout;
 	queue->used_by_peer = calloc(queue->peer_mask + 1, sizeof(uint32_t));
+	queue->asked_by_peer = calloc(queue->peer_mask + 1, sizeof(uint32_t));
 	shared->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (shared->fd < 0)
 		error = fail_errno("cannot create a queue's descriptor");
-	else if (!queue->used_by_peer)
+	else if (!queue->used_by_peer || !queue->asked_by_peer)
 		error = fail(-ENOMEM, "out of memory for a queue");
 	else
 		error = queue_grow(queue, depth);

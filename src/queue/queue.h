@@ -22,9 +22,12 @@ struct haul_queue {
 	struct handoff *spare; /* unused slots, as a stack */
 	size_t spare_count, slot_count;
 	uint32_t depth, peer_depth, peer_mask;
-	uint32_t roomless; /* how many of the ops in slots take no room */
+	uint32_t roomless;    /* how many of the ops in slots take no room */
+	uint32_t turned_away; /* how many others have failed for lack of it */
 	uint32_t *used_by_peer;
-	bool pollable;  /* the application has asked for the descriptor */
+	uint32_t *asked_by_peer; /* by the batch that is being admitted; otherwise all 0 */
+	bool shares_depth;       /* see queue/room.c */
+	bool pollable;           /* the application has asked for the descriptor */
 	bool was_armed; /* so the descriptor has a write to read before it is armed again */
 	bool cancels;   /* so it keeps `by_user` */
 	uint64_t default_timeout;
@@ -55,7 +58,7 @@ static inline uint32_t *queue_used_by(const struct haul_queue *queue, haul_peer 
 /* How many ops count against the queue's depth. */
 static inline uint64_t queue_used(const struct haul_queue *queue)
 {
-	return queue->slot_count - queue->spare_count - queue->roomless;
+	return queue->slot_count - queue->spare_count - queue->roomless - queue->turned_away;
 }
 
 static inline void queue_take_room(struct haul_queue *queue, struct op *op, unsigned kind)
@@ -66,6 +69,7 @@ static inline void queue_take_room(struct haul_queue *queue, struct op *op, unsi
 
 /* ---- queue.c ---- */
 
+/* A peer_depth of 0 gives the default. */
 int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, unsigned stripe,
 	      struct haul_queue **queue);
 void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg);

@@ -1,69 +1,45 @@
 /* Admits a batch to a queue, and hands it to the worker. On the queue's thread. */
 #include "base/error.h"
 #include "queue/load.h"
+#include "queue/room.h"
 #include "worker/loop.h"
 
-#define EXTRA_SLOTS 64 /* added at a time, for the ops that take no room */
+#define EXTRA_SLOTS 64 /* added at a time, for ops beyond the depth */
 
-/* Says whether a batch that does not fit now could ever fit. */
-static COLD int queue_refuse(const struct haul_queue *queue, const struct haul_op *ops,
-			     unsigned count, unsigned needed)
+static ALWAYS_INLINE void queue_hand_over(struct haul_queue *queue, const struct haul_op *ops,
+					  unsigned count, bool some_may_not_fit)
 {
-	bool possible = true;
+	const uint64_t now = clock_now();
+	struct handoff *const first = queue->spare;
+	struct handoff *const last = queue_load(queue, ops, count, now);
 
-	for (unsigned i = 0; count > queue->peer_depth && i < count && possible; i++) {
-		unsigned same = 0;
-
-		for (unsigned j = i; j < count && (!i || ops[i].peer != ops[i - 1].peer); j++)
-			same += kind_takes_room(ops[j].kind) && ops[j].peer == ops[i].peer;
-		possible = same <= queue->peer_depth && needed <= queue->depth;
-	}
-	if (possible)
-		return fail(-EAGAIN,
-			    "the queue, or one peer's part of it, is full; reap results first");
-	return fail(-E2BIG, "a batch of %u can never fit a queue of depth %u and peer_depth %u",
-		    count, queue->depth, queue->peer_depth);
+	if (some_may_not_fit)
+		queue_turn_away(queue, first, count);
+	if (unlikely(queue->cancels))
+		queue_index_batch(queue, first, count);
+	worker_submit(queue->worker, first, last, now);
 }
 
-/* For a batch that may not fit. It tries the counts, and leaves them as they were. */
-static NOINLINE int queue_admit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
+/* For a batch that may not fit. */
+static NOINLINE int queue_submit_tight(struct haul_queue *queue, const struct haul_op *ops,
+				       unsigned count)
 {
-	unsigned needed = 0;
-	uint32_t fullest = 0;
+	const int optional = queue_check_room(queue, ops, count);
 
-	for (const struct haul_op *op = ops; op < ops + count; op++) {
-		if (kind_takes_room(op->kind)) {
-			const uint32_t used = ++*queue_used_by(queue, op->peer);
-
-			fullest = MAX(fullest, used);
-			needed++;
-		}
-	}
-	for (const struct haul_op *op = ops; op < ops + count; op++)
-		*queue_used_by(queue, op->peer) -= kind_takes_room(op->kind);
-	if (queue_used(queue) + needed > queue->depth || fullest > queue->peer_depth)
-		return queue_refuse(queue, ops, count, needed);
+	if (optional < 0)
+		return optional;
 	if (count > queue->spare_count && queue_grow(queue, count + EXTRA_SLOTS))
-		return fail(-ENOMEM, "out of memory for the slots of replies and revokes");
+		return fail(-ENOMEM, "out of memory for ops beyond the queue's depth");
+	queue_hand_over(queue, ops, count, optional > 0);
 	return 0;
 }
 
 int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
 {
 	ASSERT(count);
-	if (unlikely(queue_used(queue) + count > queue->peer_depth || count > queue->spare_count)) {
-		const int error = queue_admit(queue, ops, count);
-
-		if (error)
-			return error;
-	}
-	const uint64_t now = clock_now();
-	struct handoff *const first = queue->spare;
-	struct handoff *const last = queue_load(queue, ops, count, now);
-
-	if (unlikely(queue->cancels))
-		queue_index_batch(queue, first, count);
-	worker_submit(queue->worker, first, last, now);
+	if (unlikely(queue_used(queue) + count > queue->peer_depth || count > queue->spare_count))
+		return queue_submit_tight(queue, ops, count);
+	queue_hand_over(queue, ops, count, false);
 	return 0;
 }
 

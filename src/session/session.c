@@ -86,6 +86,31 @@ struct session *session_find(struct engine_shared *shared, haul_peer id)
 	return session;
 }
 
+uint32_t sessions_count(struct sessions *sessions)
+{
+	pthread_mutex_lock(&sessions->lock);
+	const uint32_t count = sessions->count;
+
+	pthread_mutex_unlock(&sessions->lock);
+	return count;
+}
+
+void session_set_address(struct session *session, const char *address)
+{
+	pthread_mutex_lock(&session->shared->sessions.lock);
+	text_format(session->address, sizeof(session->address), "%s", address);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
+}
+
+void session_address(struct engine_shared *shared, haul_peer id, char address[HAUL_ADDRESS_MAX])
+{
+	pthread_mutex_lock(&shared->sessions.lock);
+	struct session **place = sessions_place_of(&shared->sessions, id);
+
+	text_format(address, HAUL_ADDRESS_MAX, "%s", place ? (*place)->address : "stale");
+	pthread_mutex_unlock(&shared->sessions.lock);
+}
+
 int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **found)
 {
 	const uint64_t serial = id >> INDEX_BITS;

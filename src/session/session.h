@@ -66,6 +66,7 @@ struct session {
 	struct session_snapshot snapshot; /* under the table's lock */
 	struct mail closing;              /* to the control thread */
 	void *control_data;
+	char address[HAUL_ADDRESS_MAX];   /* for error messages; under the table's lock */
 	struct peer_counters *counters[]; /* by worker, under the table's lock */
 };
 
@@ -86,6 +87,10 @@ int session_new(struct engine_shared *shared, bool dialled, struct session **ses
 struct session *session_find(struct engine_shared *shared, haul_peer id);
 struct session *session_get(struct session *session);
 void session_put(struct session *session);
+uint32_t sessions_count(struct sessions *sessions);
+void session_set_address(struct session *session, const char *address);
+void session_address(struct engine_shared *shared, haul_peer id, char address[HAUL_ADDRESS_MAX]);
+
 int session_next(struct engine_shared *shared, haul_peer *id);
 
 /*

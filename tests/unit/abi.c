@@ -57,6 +57,7 @@ START_TEST(constants_keep_their_values)
 	ck_assert_uint_eq(HAUL_FAIL_FAST, 16);
 	ck_assert_uint_eq(HAUL_NOTICE, 32);
 	ck_assert_uint_eq(HAUL_MASKED, 64);
+	ck_assert_uint_eq(HAUL_FAIL_IF_FULL, 128);
 	ck_assert_uint_eq(HAUL_FOREVER, 0xffffffff);
 	ck_assert_uint_eq(HAUL_UNKNOWN, 0);
 	ck_assert_uint_eq(HAUL_APPLIED, 1);
