@@ -124,6 +124,7 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 	engine->refs = 1;
 	log_init(&shared->log, &shared->config);
 	subscriptions_init(&shared->subscriptions);
+	inbound_init(&shared->inbound, shared->config.inbound_memory);
 	job_thread_init(&shared->registrar, "haul-registrar");
 	job_thread_init(&shared->revoker, "haul-revoker");
 	error = engine_assemble(engine);
@@ -177,6 +178,7 @@ void engine_put(struct haul_engine *engine)
 		control_fini(&engine->control);
 	for (size_t i = 0; i < shared->config.workers && shared->workers[i]; i++)
 		worker_free(shared->workers[i]);
+	inbound_fini(&shared->inbound);
 	subscriptions_fini(&shared->subscriptions);
 	sessions_fini(&shared->sessions);
 	log_fini(&shared->log);

@@ -7,6 +7,7 @@
 #include "base/config_keys.h"
 #include "base/error.h"
 
+#define INBOUND_MEMORY_AUTO_MIN (64 * MIB)
 #define AUTO_WORKERS_MAX 8
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-" DIGITS
 #define ENDS ";\n" /* of a setting */
@@ -167,6 +168,15 @@ static int config_fit_to_cpus(struct config *config)
 	return 0;
 }
 
+static void config_choose_inbound_memory(struct config *config)
+{
+	const uint64_t host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	const uint64_t least = MAX(4 * config->message_memory, INBOUND_MEMORY_AUTO_MIN);
+
+	if (config->inbound_memory == CONFIG_AUTO)
+		config->inbound_memory = MAX(MIN(host / 4, config->arena_limit), least);
+}
+
 int config_load(struct config *config, const struct haul_config *given)
 {
 	const char *options = secure_getenv("HAUL_OPTIONS");
@@ -188,6 +198,7 @@ int config_load(struct config *config, const struct haul_config *given)
 			    (uintmax_t)(config->keepalive / MILLISECOND));
 	if (config->auth == AUTH_KEY && !config->key_file[0])
 		return fail(-EINVAL, "auth=key needs key_file; `haul keygen PATH` makes one");
+	config_choose_inbound_memory(config);
 	return config_fit_to_cpus(config);
 }
 

@@ -40,6 +40,7 @@ struct config {
 
 	uint64_t lanes_per_rail, lane_depth, lane_bytes, slice_size;
 	uint64_t credits, message_memory, max_message;
+	uint64_t inbound_memory;
 
 	uint64_t arena_limit, chunk_size;
 	uint64_t numa_node; /* may be auto */

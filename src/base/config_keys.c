@@ -73,6 +73,10 @@ const struct setting settings[] = {
 	RANGE(message_memory, SIZE, "64M", "0", "1T",
 	      "How many bytes of long messages a receiver holds, for each credit class and pair of "
 	      "workers. A single message may exceed this."),
+	RANGE_OR(inbound_memory, SIZE, "auto", "1M", "1P",
+		 "How much memory the messages from all peers may hold. auto is a quarter of the "
+		 "host's memory, or arena_limit if that is less, but at least 64M and 4 times "
+		 "message_memory."),
 	RANGE(max_message, SIZE, "4G", "0", "1T",
 	      "The longest message or call that the engine accepts."),
 

@@ -1,6 +1,8 @@
 libhaul_sources += \
 	src/session/engine_shared.h \
 	src/session/handoff.h \
+	src/session/inbound.c \
+	src/session/inbound.h \
 	src/session/queue_shared.c \
 	src/session/queue_shared.h \
 	src/session/remote_engine.c \

@@ -6,6 +6,7 @@
 
 #include "base/job.h"
 #include "memory/memory.h"
+#include "session/inbound.h"
 #include "session/session.h"
 #include "session/subscriptions.h"
 
@@ -31,6 +32,7 @@ struct engine_shared {
 	struct worker_mail *worker_mail[WORKERS_MAX];
 	struct subscriptions subscriptions;
 	struct sessions sessions;
+	struct inbound inbound;
 	struct log log;
 
 	/* Two threads, so that a long registration never holds up a revoke. */

@@ -15,7 +15,8 @@ enum feature {
 	FEATURE_BUNDLES = 1 << 0,     /* several frames may travel as one */
 	FEATURE_PUSH = 1 << 1,        /* a long payload may be sent ahead of its frame */
 	FEATURE_LOANS_ENDED = 1 << 2, /* a reply may have FRAME_LOANS_ENDED */
-	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH | FEATURE_LOANS_ENDED
+	FEATURE_DEFER = 1 << 3,       /* a frame that is refused with -EBUSY is sent again */
+	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH | FEATURE_LOANS_ENDED | FEATURE_DEFER
 };
 
 enum rail_state {

@@ -20,6 +20,8 @@ libhaul_sources += \
 	src/worker/message/ack.h \
 	src/worker/message/bundle.c \
 	src/worker/message/bundle.h \
+	src/worker/message/defer.c \
+	src/worker/message/defer.h \
 	src/worker/message/delivery.c \
 	src/worker/message/delivery.h \
 	src/worker/message/frame.h \

@@ -10,6 +10,7 @@
 #include "worker/grant/grant.h"
 #include "worker/kinds.h"
 #include "worker/message/ack.h"
+#include "worker/message/defer.h"
 #include "worker/message/delivery.h"
 #include "worker/message/inbox.h"
 #include "worker/message/outbox.h"
@@ -39,6 +40,8 @@ static const struct channel_events channel_events = {
 	.post_slices = transfer_post,
 	.slices_done = slices_done,
 	.frames_received = inbox_receive,
+	.memory_granted = delivery_memory_granted,
+	.retry_deferred = defer_retry,
 	.lane_lost = worker_on_lane_lost,
 	.closing = outbox_close,
 	.closed = worker_on_channel_closed,
@@ -349,6 +352,8 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 	worker->kinds = op_kinds;
 	worker->events = &channel_events;
 	worker->peers = peers;
+	worker->op_pool.room = POOL_MAX;
+	messages_init(worker);
 	worker->peer_mask = shared->sessions.mask;
 	shared->worker_mail[index] = &worker->mail;
 	*out = worker;

@@ -23,6 +23,7 @@ contract_tests = \
 	tests/contract/deaths.c \
 	tests/contract/endings.c \
 	tests/contract/grants.c \
+	tests/contract/inbound.c \
 	tests/contract/links.c \
 	tests/contract/memory.c \
 	tests/contract/messages.c \

@@ -24,7 +24,7 @@ const char *refusal_reason(int error)
 	case -EMSGSIZE:
 		return "the message is longer than the peer's max_message or reply buffer";
 	case -ENOMEM:
-		return "the peer has no memory for the message";
+		return "the peer has no memory for the message, or has reached its inbound_memory";
 	case -ETIMEDOUT:
 	case -ECANCELED:
 		return "the peer no longer waits for the message";

@@ -14,12 +14,12 @@ enum worker_state {
 	WORKER_STOPPED
 };
 
-#define MESSAGE_POOLS 2
+#define MESSAGE_POOLS 3
 
 /* Freed objects that are kept for reuse, as a stack. */
 struct pool {
 	struct handoff *top;
-	uint32_t count;
+	uint32_t room; /* how many more it may keep */
 };
 
 struct haul_worker {
@@ -82,7 +82,7 @@ static inline struct handoff *pool_take(struct pool *pool)
 
 	if (likely(top)) {
 		pool->top = top->next;
-		pool->count--;
+		pool->room++;
 	}
 	return top;
 }
@@ -90,11 +90,11 @@ static inline struct handoff *pool_take(struct pool *pool)
 /* Returns false if the pool is full, and the caller must free the object. */
 static inline bool pool_keep(struct pool *pool, struct handoff *spare)
 {
-	if (unlikely(pool->count == POOL_MAX))
+	if (unlikely(!pool->room))
 		return false;
 	spare->next = pool->top;
 	pool->top = spare;
-	pool->count++;
+	pool->room--;
 	return true;
 }
 

@@ -38,7 +38,9 @@ static void delivery_advance(struct channel *channel, unsigned class)
 	list_for_each (message, list, struct message, undelivered) {
 		if (message->state != MESSAGE_AWAIT_MEMORY)
 			continue;
-		if (*used && !range_fits(*used, message->public.len, limit))
+		if ((*used && !range_fits(*used, message->public.len, limit)) ||
+		    !inbound_take_payload(&channel->worker->shared->inbound,
+					  &channel->in.accounts[class], message->public.len))
 			break;
 		*used += message->public.len;
 		message->has_block = true;
@@ -47,6 +49,13 @@ static void delivery_advance(struct channel *channel, unsigned class)
 	while (!list_empty(list) &&
 	       list_first(list, struct message, undelivered)->state == MESSAGE_READY)
 		delivery_complete(list_first(list, struct message, undelivered));
+}
+
+void delivery_memory_granted(struct mail *mail, uint32_t classes)
+{
+	for (; classes; classes &= classes - 1)
+		delivery_advance(container_of(mail, struct channel, in.granted),
+				 (unsigned)__builtin_ctz(classes));
 }
 
 void delivery_enqueue(struct message *message, bool is_long)
@@ -79,16 +88,23 @@ void delivery_fetched(struct op *op)
 
 void delivery_free_block(struct message *message)
 {
+	struct channel *channel = message->origin.channel;
 	const unsigned class = message->public.credit_class;
 
 	rendezvous_free_block(message);
 	message->has_block = false;
-	message->origin.channel->in.fetched_bytes[class] -= message->public.len;
-	delivery_advance(message->origin.channel, class);
+	channel->in.fetched_bytes[class] -= message->public.len;
+	inbound_give_payload(&channel->worker->shared->inbound, &channel->in.accounts[class],
+			     message->public.len);
+	delivery_advance(channel, class);
 }
 
 void delivery_close(struct channel *channel)
 {
+	for (size_t class = 0; class < HAUL_CLASSES; class ++)
+		inbound_stop_waiting(&channel->worker->shared->inbound,
+				     &channel->in.accounts[class]);
+	mailbox_seal(&channel->worker->mail.box, &channel->in.granted);
 	for (size_t class = 0; class < HAUL_CLASSES; class ++) {
 		struct list list;
 

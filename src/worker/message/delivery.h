@@ -35,6 +35,9 @@ static inline bool delivery_try(struct message *message)
 /* Puts a message behind the undelivered ones of its class. */
 void delivery_enqueue(struct message *message, bool is_long);
 
+/* Goes on with the classes for which inbound_memory now has room. */
+void delivery_memory_granted(struct mail *mail, uint32_t classes);
+
 /* The finish() of OP_KIND_FETCH_MESSAGE. */
 void delivery_fetched(struct op *op);
 

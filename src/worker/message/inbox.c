@@ -2,6 +2,7 @@
 #include "worker/message/inbox.h"
 
 #include "worker/message/ack.h"
+#include "worker/message/defer.h"
 #include "worker/message/delivery.h"
 #include "worker/message/outbox.h"
 #include "worker/message/push.h"
@@ -37,7 +38,7 @@ static NOINLINE int inbox_on_waiting_message(struct channel *channel, const stru
 	struct message *message = message_new(channel, frame);
 
 	if (!message)
-		return TRY_AGAIN;
+		return defer_frame(channel, frame->header.class);
 	message->public.len = length;
 	delivery_enqueue(message, is_long);
 	push_forget(channel);
@@ -48,6 +49,10 @@ static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct 
 {
 	const unsigned class = frame->header.class;
 
+	if (unlikely(channel->in.dropping) && channel->in.dropping >> class & 1) {
+		defer_drop(channel, class);
+		return 0;
+	}
 	if (class < HAUL_CLASSES &&
 	    unlikely(frame_is_long(&frame->header) || !list_empty(&channel->in.undelivered[class])))
 		return inbox_on_waiting_message(channel, frame);
@@ -56,7 +61,7 @@ static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct 
 	struct message *message = message_new(channel, frame);
 
 	if (unlikely(!message))
-		return TRY_AGAIN;
+		return defer_frame(channel, class);
 	if (likely(delivery_try(message)))
 		return 0;
 	message->class = CLASS_NONE; /* its credit goes back with the verdict */
@@ -203,7 +208,8 @@ static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct resul
 			verdict = inbox_on_message(channel, frame);
 		if (likely(verdict != TRY_AGAIN))
 			in->taken[class]++;
-		if (unlikely(verdict ? verdict != TRY_AGAIN : type == FRAME_VOID))
+		if (unlikely(verdict ? verdict != TRY_AGAIN && verdict != DEFERRED
+				     : type == FRAME_VOID))
 			in->freed[class]++;
 	}
 	if (unlikely(verdict == TRY_AGAIN))
@@ -254,6 +260,8 @@ static inline bool inbox_take_receipt(struct worker_lane *lane, const struct rec
 		in->seen = receipt->seen;
 	if (unlikely(inbox_advance_ack(in)))
 		ack_now(channel);
+	if (unlikely(in->deferring))
+		defer_check_bundle(in, receipt->seen);
 	return true;
 }
 

@@ -5,8 +5,14 @@
 #include "worker/message/outgoing.h"
 #include "worker/path/admit.h"
 
-/* The room for tickets and payload in the messages of each pool. */
-static const uint32_t pool_sizes[MESSAGE_POOLS] = { 384, BUNDLE_MAX };
+/* A worker's pools of messages. The last keeps none. */
+enum {
+	POOL_SMALL,
+	POOL_LARGE,
+	POOL_NONE
+};
+
+#define SMALL_BODY 384 /* for tickets and payload */
 
 bool message_may_move(enum message_state from, enum message_state to)
 {
@@ -26,15 +32,43 @@ bool message_may_move(enum message_state from, enum message_state to)
 	return moves[from] & STATE(to);
 }
 
-static COLD struct message *message_alloc(struct haul_worker *worker, uint8_t pool)
+static uint32_t message_bytes(uint32_t body)
 {
-	struct message *message = calloc_lines(sizeof(*message) + pool_sizes[pool]);
+	return (uint32_t)MESSAGE_BYTES_MAX - BUNDLE_MAX + body;
+}
 
-	if (!message)
+/* Spare messages stay in inbound_memory, so all pools together keep only a small part of it. */
+void messages_init(struct haul_worker *worker)
+{
+	const struct engine_shared *shared = worker->shared;
+	const uint64_t bytes = shared->inbound.frame_limit / 16 / shared->config.workers;
+	const uint64_t small = bytes / message_bytes(SMALL_BODY);
+	const uint64_t large = bytes / message_bytes(BUNDLE_MAX);
+
+	worker->message_pools[POOL_SMALL].room = (uint32_t)MIN(small, POOL_MAX);
+	worker->message_pools[POOL_LARGE].room = (uint32_t)MIN(large, POOL_MAX);
+}
+
+/* The engine's own messages never wait for memory. They last only until they are answered. */
+static COLD struct message *message_alloc(struct channel *channel, unsigned class, uint8_t pool)
+{
+	struct haul_worker *worker = channel->worker;
+	struct inbound *inbound = &worker->shared->inbound;
+	const uint32_t body = pool == POOL_SMALL ? SMALL_BODY : BUNDLE_MAX;
+	const enum inbound_source source = inbound_take_frame(
+		inbound, class, inbox_held(&channel->in, class), message_bytes(body));
+	const uint32_t charge = source ? message_bytes(body) : 0;
+	struct message *message =
+		source || class >= INBOUND_CLASSES ? calloc_lines(sizeof(*message) + body) : NULL;
+
+	if (!message) {
+		inbound_give_frame(inbound, charge);
 		return NULL;
+	}
+	message->charge = charge;
 	message->handoff.kind = HANDOFF_MESSAGE;
 	message->public.tickets = (const struct haul_ticket *)message->bytes;
-	message->pool = pool;
+	message->pool = source == INBOUND_SHARED ? pool : POOL_NONE;
 	message->origin.worker = worker;
 	list_init(&message->undelivered);
 	list_append(&worker->messages, &message->node);
@@ -46,6 +80,7 @@ static void message_destroy(struct message *message)
 	if (message->op)
 		op_free(message->op);
 	list_remove(&message->node);
+	inbound_give_frame(&message->origin.worker->shared->inbound, message->charge);
 	free(message);
 }
 
@@ -74,10 +109,10 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 	const struct frame_header *header = &frame->header;
 	struct haul_worker *worker = channel->worker;
 	const size_t size = (size_t)(frame_end(frame) - frame->tickets);
-	const uint8_t pool = size > pool_sizes[0];
+	const uint8_t pool = size > SMALL_BODY ? POOL_LARGE : POOL_SMALL;
 	struct handoff *spare = pool_take(&worker->message_pools[pool]);
 	struct message *message = likely(spare) ? container_of(spare, struct message, handoff)
-						: message_alloc(worker, pool);
+						: message_alloc(channel, header->class, pool);
 
 	if (unlikely(!message || (!message->op && header->call && !message_reserve_op(message))))
 		return NULL;

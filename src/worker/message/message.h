@@ -11,7 +11,7 @@
 enum message_state {
 	MESSAGE_SPARE,        /* It is in the worker's pool. */
 	MESSAGE_RECEIVED,     /* Its frame has just been copied. */
-	MESSAGE_AWAIT_MEMORY, /* It is long, and its class has no room for the payload yet. */
+	MESSAGE_AWAIT_MEMORY, /* It is long, and there is no room for the payload yet. */
 	MESSAGE_FETCHING,     /* Its op is reading the payload from the sender. */
 	MESSAGE_READY,        /* It is whole, and waits for the messages before it. */
 	MESSAGE_HELD,         /* It is on a queue, or the application has it. */
@@ -26,10 +26,11 @@ struct message {
 	_Atomic bool reaped;      /* the application may reply to it or release it, once */
 	bool answered;            /* the sender needs no answer, or has been given one */
 	bool answering;           /* `op` is sending the engine's answer */
-	bool has_block;           /* its length counts against its class's message_memory */
+	bool has_block;           /* its length counts against message_memory and inbound_memory */
 	bool block_in_arena;
 	uint8_t class; /* CLASS_NONE once its credit has been returned */
 	uint8_t pool;
+	uint32_t charge; /* against inbound_memory, apart from its `block` */
 	uint64_t call, arrived, deadline;
 	struct origin origin;
 	struct list node;        /* in the worker's `messages`, even while it is spare */
@@ -39,6 +40,8 @@ struct message {
 	struct op *op; /* so that an answer cannot fail; made when first wanted, and kept */
 	_Alignas(16) uint8_t bytes[]; /* the tickets, and then the payload of a short message */
 };
+
+#define MESSAGE_BYTES_MAX (sizeof(struct message) + sizeof(struct op) + BUNDLE_MAX)
 
 static inline struct message *message_of(struct haul_message *message)
 {
@@ -90,5 +93,6 @@ void message_returned(struct message *message);
 void message_replied(struct op *reply);
 void message_answered(struct op *answer);
 
-/* Once the worker has stopped. */
+/* Before the worker runs, and once it has stopped. */
+void messages_init(struct haul_worker *worker);
 void messages_free(struct haul_worker *worker);

@@ -3,6 +3,7 @@
 
 #include "worker/grant/grant.h"
 #include "worker/message/ack.h"
+#include "worker/message/defer.h"
 #include "worker/message/message.h"
 #include "worker/message/push.h"
 #include "worker/path/admit.h"
@@ -289,8 +290,19 @@ void outbox_close(struct channel *channel)
 
 /* ---- Acknowledgements ---- */
 
-static COLD void op_refused(struct op *op, int error)
+/* The frame that has just been acknowledged was refused. */
+static COLD void outbox_refused(struct channel *channel, int error)
 {
+	const size_t at = channel->out.acked % FRAME_WINDOW;
+	struct op *op = channel->out.ops[at];
+
+	if (error == DEFERRED && channel->out.classes[at] < INBOUND_CLASSES) {
+		defer_take_back(channel);
+		return;
+	}
+	if (!op)
+		return;
+	channel->out.ops[at] = NULL;
 	op_move(op, OP_AWAIT_REPLY);
 	op->maybe_applied -= op->outgoing.posted && outgoing_has_effect(&op->outgoing);
 	/* The data is written, and nobody is there to miss the notice. */
@@ -339,13 +351,12 @@ bool outbox_acknowledged(struct channel *channel, const struct receipt *receipt,
 		struct op **place = &out->ops[++out->acked % FRAME_WINDOW];
 		struct op *op = *place;
 
-		*place = NULL;
-		if (unlikely(!op))
-			continue;
-		if (unlikely(ack_error) && out->acked == receipt->ack)
-			op_refused(op, wire_to_error(ack_error));
-		else
+		if (unlikely(ack_error) && out->acked == receipt->ack) {
+			outbox_refused(channel, wire_to_error(ack_error));
+		} else if (likely(op)) {
+			*place = NULL;
 			op_acknowledged(op, &results);
+		}
 	}
 	results_flush(&results);
 	if (number_is_after(out->acked, out->posted))

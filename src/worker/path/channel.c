@@ -52,6 +52,18 @@ void channel_probe_later(struct channel *channel)
 			  worker->now + worker->shared->config.lane_timeout / PROBES_PER_TIMEOUT);
 }
 
+static void inbox_init(struct inbox *in, struct haul_worker *worker)
+{
+	in->ack_by = NEVER;
+	list_init(&in->delayed_ack);
+	mail_init(&in->granted, worker->events->memory_granted);
+	timer_init(&in->retry, worker->events->retry_deferred);
+	for (unsigned class = 0; class < HAUL_CLASSES; class ++) {
+		list_init(&in->undelivered[class]);
+		inbound_account_init(&in->accounts[class], class, &worker->mail.box, &in->granted);
+	}
+}
+
 struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 {
 	struct channel *channel = calloc_lines(sizeof(*channel));
@@ -60,7 +72,6 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 		return NULL;
 	channel->refs = 1;
 	channel->replan = true;
-	channel->in.ack_by = NEVER;
 	channel->remote = remote_engine_get(peer->snapshot.remote);
 	channel->instance = channel->remote->instance;
 	channel->wire_id = peer->snapshot.wire_id;
@@ -77,9 +88,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 	list_init(&channel->ops);
 	list_init(&channel->lanes);
 	list_init(&channel->grants);
-	list_init(&channel->in.delayed_ack);
-	for (size_t i = 0; i < HAUL_CLASSES; i++)
-		list_init(&channel->in.undelivered[i]);
+	inbox_init(&channel->in, peer->worker);
 	list_append(&peer->channels, &channel->node);
 	return channel;
 }
@@ -90,6 +99,7 @@ void channel_free(struct channel *channel)
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
 	timer_stop(&channel->timer);
 	timer_stop(&channel->out.probe);
+	timer_stop(&channel->in.retry);
 	schedule_fini(&channel->schedule);
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);

@@ -37,8 +37,24 @@ struct inbox {
 	uint64_t fetched_bytes[HAUL_CLASSES];    /* the memory that long messages hold */
 	struct subscriber subscriber;            /* that got the last message */
 	struct pushed *pushed;                   /* the payload of the next long frame, or NULL */
-	uint8_t verdicts[FRAME_WINDOW];          /* by number: why a frame was refused, or 0 */
+	uint8_t deferring; /* a bit for each class that has lately had a frame deferred, */
+	uint8_t dropping;  /* and for each whose frames in this bundle follow that one */
+	uint8_t verdicts[FRAME_WINDOW]; /* by number: why a frame was refused, or 0 */
+
+	/* For when memory is short: see session/inbound.h and message/defer.h. */
+	struct inbound_account accounts[HAUL_CLASSES];
+	struct mail granted;
+	uint32_t deferred[CLASSES]; /* the number of the frame that was last deferred */
+	uint32_t withheld[CLASSES]; /* credits */
+	struct timer retry;
+	uint64_t retry_delay;
 };
+
+/* How many messages of a class have credits. */
+static inline uint32_t inbox_held(const struct inbox *in, unsigned class)
+{
+	return class == CLASS_NONE ? 0 : in->taken[class] - in->freed[class] - in->withheld[class];
+}
 
 /* Transfers are small (one slice), large, or huge. */
 #define TRANSFER_SIZES 3
@@ -98,6 +114,10 @@ struct channel_events {
 	/* A lane has completed slices, or has received a bundle of frames. */
 	void (*slices_done)(struct worker_lane *lane);
 	void (*frames_received)(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);
+	/* The handler of its `granted` mail, and of its `retry` timer. */
+	void (*memory_granted)(struct mail *mail, uint32_t classes);
+	void (*retry_deferred)(struct timer *timer);
+
 	/* A lane is detached, so whatever it still holds is lost. */
 	void (*lane_lost)(struct worker_lane *lane);
 	/* The channel is about to close, and its lanes still work. Then, it has closed. */

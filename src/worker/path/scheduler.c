@@ -117,6 +117,16 @@ void schedule_fini(struct schedule *schedule)
 		free(siding);
 }
 
+void scheduler_return_frame(struct op *op)
+{
+	struct schedule *schedule = &op->channel->schedule;
+	struct siding *siding = schedule_siding_of(schedule, op);
+	const uint8_t class = op->outgoing.header.class;
+
+	list_prepend(siding ? &siding->frames : &schedule->frames[class], &op->wait);
+	schedule->busy_classes |= 1U << class;
+}
+
 static bool scheduler_seek_credit(struct channel *channel, unsigned class)
 {
 	if (scheduler_has_credit(channel, class))

@@ -117,6 +117,9 @@ static inline void scheduler_reserve_frame(struct op *op)
 	schedule->busy_classes |= 1U << op->outgoing.header.class;
 }
 
+/* Puts an op whose frame has to be sent afresh ahead of all that wait in its class. */
+void scheduler_return_frame(struct op *op);
+
 /* For a channel that is closing: no other class gets another turn. */
 static inline void scheduler_keep_only_replies(struct channel *channel)
 {
