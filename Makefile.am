@@ -63,7 +63,9 @@ include tests/release/Makefile.inc
 
 libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
 
-libhaul_link_flags = $(AM_LDFLAGS) -Wl,--version-script=$(top_srcdir)/src/libhaul.map \
+# It cannot be unloaded, because threads that have used it run its destructor when they exit.
+libhaul_link_flags = $(AM_LDFLAGS) -Wl,-z,nodelete \
+	-Wl,--version-script=$(top_srcdir)/src/libhaul.map \
 	$(JEMALLOC_PRIVATE_LIBS)
 
 # The library that is installed. It has no assertions.

@@ -1,6 +1,7 @@
 /* The public calls about queues, messages and reactors. On the application's threads. */
 #include "api/engine.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "queue/queue.h"
 #include "worker/loop.h"
 
@@ -39,6 +40,8 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 
 	if (error)
 		return error;
+	if (!thread_prepare())
+		return -ENOMEM;
 	const uint32_t serial = atomic_fetch_add(&engine->queues_opened, 1);
 
 	if (!(use.flags & HAUL_QUEUE_ON_WORKER))
@@ -134,6 +137,8 @@ int haul_worker_get(struct haul_engine *engine, unsigned index, struct haul_work
 	if (index >= haul_worker_count(engine))
 		return fail(-ENOENT, "there is no worker %u: the engine has %u", index,
 			    haul_worker_count(engine));
+	if (!thread_prepare())
+		return -ENOMEM;
 	*worker = engine->shared.workers[index];
 	return 0;
 }

@@ -1,7 +1,7 @@
 /*
  * RCU for tables that are read far more often than they change. The bp flavour is the one that
- * asks nothing of the application's threads. Publish with store_release(), read with
- * load_acquire().
+ * asks nothing of the application's threads, but a reader calls thread_prepare() first. Publish
+ * with store_release(), read with load_acquire().
  */
 #pragma once
 

@@ -5,7 +5,17 @@
 
 #include "base/util.h"
 
-/* Starts a named thread that takes none of the application's signals. `cpu` may be -1. */
+/*
+ * Has liburcu and jemalloc set themselves up for the calling thread, which must come before it
+ * uses either. Returns false, with an error text, if memory is short. It is quick once it has
+ * succeeded.
+ */
+bool thread_prepare(void);
+
+/*
+ * Starts a named thread, and waits until it is prepared. It takes none of the application's
+ * signals, other than those that its own faults raise. `cpu` may be -1.
+ */
 int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *), void *arg);
 
 /* From the kernel's generator. */

@@ -9,14 +9,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-/*
- * How glibc runs the destructors of thread-locals. Unlike a pthread key it is not a global of ours,
- * and it keeps the library loaded until the destructor has run.
- */
-// NOLINTBEGIN(bugprone-reserved-identifier)
-int __cxa_thread_atexit_impl(void (*destroy)(void *), void *arg, void *library);
-extern void *__dso_handle __attribute__((visibility("hidden")));
-// NOLINTEND(bugprone-reserved-identifier)
+#include "base/thread.h"
 
 struct caches {
 	pthread_mutex_t lock;
@@ -25,22 +18,10 @@ struct caches {
 	_Atomic bool closed;
 	_Atomic uint64_t used; /* by threads that have exited, or have no cache */
 	pid_t process;
+	pthread_key_t watch; /* set by each thread that has a cache, so that its exit is seen */
 };
 
 _Thread_local struct thread_caches thread_caches;
-
-struct caches *caches_open(void)
-{
-	struct caches *caches = malloc(sizeof(*caches));
-
-	if (!caches)
-		return NULL;
-	*caches = (struct caches){ .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .references = 1,
-				   .process = getpid() };
-	list_init(&caches->all);
-	return caches;
-}
 
 static void caches_unlock_and_release(struct caches *caches)
 {
@@ -48,14 +29,31 @@ static void caches_unlock_and_release(struct caches *caches)
 
 	pthread_mutex_unlock(&caches->lock);
 	if (last) {
+		pthread_key_delete(caches->watch);
 		pthread_mutex_destroy(&caches->lock);
 		free(caches);
 	}
 }
 
+/* If jemalloc cannot make a tcache, the thread does without. */
+static void cache_make_tcache(struct cache *cache)
+{
+	size_t size = sizeof(cache->tcache);
+
+	cache->flags = mallctl("tcache.create", &cache->tcache, &size, NULL, 0)
+			       ? MALLOCX_TCACHE_NONE
+			       : MALLOCX_TCACHE(cache->tcache);
+}
+
+static void cache_destroy_tcache(struct cache *cache)
+{
+	if (cache->flags != MALLOCX_TCACHE_NONE)
+		(void)mallctl("tcache.destroy", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+}
+
 static void cache_retire(struct cache *cache)
 {
-	(void)mallctl("tcache.destroy", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+	cache_destroy_tcache(cache);
 	caches_count(cache->owner, load_relaxed(&cache->used));
 	list_remove(&cache->node);
 }
@@ -88,6 +86,22 @@ static void caches_thread_exits(void *unused)
 	caches_prune();
 }
 
+struct caches *caches_open(void)
+{
+	struct caches *caches = malloc(sizeof(*caches));
+
+	if (!caches)
+		return NULL;
+	*caches = (struct caches){ .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .references = 1,
+				   .process = getpid() };
+	list_init(&caches->all);
+	if (!pthread_key_create(&caches->watch, caches_thread_exits))
+		return caches;
+	free(caches);
+	return NULL;
+}
+
 void caches_close(struct caches *caches)
 {
 	pthread_mutex_lock(&caches->lock);
@@ -100,22 +114,17 @@ void caches_close(struct caches *caches)
 
 static struct cache *cache_new(struct caches *caches)
 {
-	size_t size = sizeof(unsigned);
-
-	if (!thread_caches.watched)
-		thread_caches.watched =
-			!__cxa_thread_atexit_impl(caches_thread_exits, NULL, &__dso_handle);
-	if (!thread_caches.watched || thread_caches.exiting)
+	if (thread_caches.exiting || !thread_prepare())
 		return NULL;
 	caches_prune();
 	struct cache *cache = calloc_lines(sizeof(*cache));
 
-	if (!cache || mallctl("tcache.create", &cache->tcache, &size, NULL, 0)) {
+	if (!cache || pthread_setspecific(caches->watch, cache)) {
 		free(cache);
 		return NULL;
 	}
 	cache->owner = caches;
-	cache->flags = MALLOCX_TCACHE(cache->tcache);
+	cache_make_tcache(cache);
 	pthread_mutex_lock(&caches->lock);
 	caches->references++;
 	list_append(&caches->all, &cache->node);
@@ -142,10 +151,13 @@ struct cache *cache_find(struct caches *caches)
 	return cache;
 }
 
+/* After "tcache.flush", jemalloc would abort if it had no memory to make the tcache again. */
 void cache_flush(struct cache *cache)
 {
-	if (cache)
-		(void)mallctl("tcache.flush", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+	if (!cache)
+		return;
+	cache_destroy_tcache(cache);
+	cache_make_tcache(cache);
 }
 
 void caches_count(struct caches *caches, uint64_t more)

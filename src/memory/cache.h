@@ -18,7 +18,7 @@ struct cache {
 
 struct thread_caches {
 	struct cache *first; /* the one used last */
-	bool watched, exiting;
+	bool exiting;
 };
 
 extern _Thread_local struct thread_caches thread_caches;
@@ -35,7 +35,7 @@ void caches_count(struct caches *caches, uint64_t more);
 struct cache *cache_find(struct caches *caches);
 void cache_flush(struct cache *cache);
 
-/* The calling thread's cache, or NULL if it cannot have one. */
+/* The calling thread's cache, or NULL if it cannot have one. A thread with a cache is prepared. */
 static inline struct cache *cache_get(struct caches *caches)
 {
 	struct cache *cache = thread_caches.first;
