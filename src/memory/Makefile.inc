@@ -9,16 +9,23 @@ libhaul_sources += \
 	src/memory/exposed.h \
 	src/memory/exposure.c \
 	src/memory/extents.c \
+	src/memory/fragile.c \
+	src/memory/fragile.h \
 	src/memory/internal.h \
 	src/memory/mapping.c \
 	src/memory/mapping.h \
 	src/memory/memory.c \
 	src/memory/memory.h \
 	src/memory/pages.c \
+	src/memory/probe.c \
+	src/memory/probe.h \
 	src/memory/region.c \
 	src/memory/region.h \
 	src/memory/registrations.c \
 	src/memory/share.c \
 	src/memory/share.h \
+	src/memory/share_table.c \
 	src/memory/tree.c \
-	src/memory/tree.h
+	src/memory/tree.h \
+	src/memory/trimmer.c \
+	src/memory/trimmer.h

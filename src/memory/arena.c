@@ -3,6 +3,7 @@
  * pages by itself, since jemalloc's size classes would pin up to a quarter more than was asked for.
  */
 #include "base/error.h"
+#include "base/thread.h"
 #include "memory/internal.h"
 
 #define LARGE_BLOCK MIB
@@ -80,6 +81,9 @@ static inline void *arena_take_small(struct memory *memory, size_t alignment, si
 {
 	struct arena *arena = &memory->arena;
 	struct cache *cache = cache_get(arena->caches);
+
+	if (unlikely(!cache) && !thread_prepare())
+		return NULL;
 	const int aligned = alignment > BLOCK_UNIT ? MALLOCX_ALIGN(alignment) : 0;
 	const uint8_t mark = arena_class_of(size);
 	void *block = mallocx(arena_class_size(mark), arena_flags(arena, cache) | aligned);
@@ -107,6 +111,8 @@ static COLD int arena_grow_and_take(struct memory *memory, size_t alignment, siz
 					      SLAB_PAGES * memory->arena.page;
 	int error = 0;
 
+	if (!thread_prepare())
+		return -ENOMEM;
 	pthread_mutex_lock(&memory->arena.growing);
 	extents_reclaim(&memory->arena);
 	void *taken = arena_take_block(memory, alignment, size);
@@ -114,12 +120,17 @@ static COLD int arena_grow_and_take(struct memory *memory, size_t alignment, siz
 	/* Other threads may use up a new chunk first. If none did, more chunks would not help. */
 	while (!taken && !error) {
 		const uint64_t carvings = atomic_load(&memory->chunks.carvings);
+		const uint64_t room = memory->arena_limit - load_relaxed(&memory->chunks.mapped);
 
+		/* No empty chunk was of any use, so the new one takes their place. */
+		chunks_trim(memory, need <= room ? memory->chunk_size : 0, TRIM_EMPTY);
 		error = chunk_add(memory, need, need, alignment);
 		taken = arena_take_block(memory, alignment, size);
 		if (!taken && !error && carvings == atomic_load(&memory->chunks.carvings))
 			error = fail(-ENOMEM, "jemalloc has no memory for its own records");
 	}
+	if (taken)
+		trimmer_start(memory);
 	pthread_mutex_unlock(&memory->arena.growing);
 	if (!taken)
 		return error;
@@ -148,15 +159,41 @@ void *arena_take(struct memory *memory, size_t alignment, size_t size)
 	return size <= LENGTH_MAX ? arena_take_block(memory, alignment, size) : NULL;
 }
 
-static bool arena_is_shared(struct memory *memory, const struct chunk *chunk, void *block,
-			    size_t size)
+/* Whether a share starts in the part of a block that lies in one page. */
+static NOINLINE bool arena_page_is_shared(const struct chunk *chunk, size_t page, size_t offset,
+					  size_t size)
+{
+	const size_t from = MAX(offset, page * CHUNK_PAGE);
+	const size_t to = MIN(offset + size, (page + 1) * CHUNK_PAGE);
+
+	for (size_t unit = from / BLOCK_UNIT; unit < to / BLOCK_UNIT; unit++)
+		if (load_acquire(&chunk->share_starts[unit])) /* pairs with share_clear() */
+			return true;
+	if (to - from == CHUNK_PAGE) /* so no other block can be getting a share here */
+		store_relaxed(&chunk->was_shared[page], false);
+	return false;
+}
+
+static bool arena_is_shared(const struct chunk *chunk, const void *block, size_t size)
 {
 	const size_t offset = chunk_offset(chunk, block);
 
 	for (size_t page = offset / CHUNK_PAGE; page * CHUNK_PAGE < offset + size; page++)
-		if (unlikely(load_acquire(&chunk->region.share_starts[page])))
-			return shares_start_in(memory, block, size);
+		if (unlikely(load_relaxed(&chunk->was_shared[page])) &&
+		    arena_page_is_shared(chunk, page, offset, size))
+			return true;
 	return false;
+}
+
+static inline void arena_give_small(struct arena *arena, void *block, size_t size)
+{
+	struct cache *cache = cache_get(arena->caches);
+
+	arena_count_used(arena, cache, -(uint64_t)size);
+	if (likely(cache) || thread_prepare())
+		dallocx(block, arena_flags(arena, cache));
+	else
+		extents_free_later(arena, block);
 }
 
 int arena_free(struct memory *memory, void *block)
@@ -173,18 +210,16 @@ int arena_free(struct memory *memory, void *block)
 	const size_t size =
 		mark == MARK_LARGE ? *arena_large_length_of(chunk, block) : arena_class_size(mark);
 
-	if (arena_is_shared(memory, chunk, block, size))
+	if (arena_is_shared(chunk, block, size))
 		return fail(-EBUSY, "the block at %p is still exposed or granted", block);
 	store_relaxed(arena_mark_of(chunk, block), MARK_NONE);
 	if (unlikely(mark == MARK_LARGE)) {
 		caches_count(arena->caches, -(uint64_t)size);
 		pages_give(&memory->chunks, block, size);
-		return 0;
+	} else {
+		arena_give_small(arena, block, size);
 	}
-	struct cache *cache = cache_get(arena->caches);
-
-	arena_count_used(arena, cache, -(uint64_t)size);
-	dallocx(block, arena_flags(arena, cache));
+	trimmer_ask(&memory->trimmer);
 	return 0;
 }
 
@@ -220,10 +255,14 @@ int arena_reserve(struct memory *memory, size_t size)
 		return fail(-ENOMEM, "no address space has room for %zu bytes", size);
 	if (!size)
 		return 0;
+	if (!thread_prepare())
+		return -ENOMEM;
 	pthread_mutex_lock(&memory->arena.growing);
 	extents_reclaim(&memory->arena);
 	const int error = arena_reserve_locked(memory, round_up(size, CHUNK_PAGE));
 
+	if (!error)
+		chunks_keep(&memory->chunks);
 	pthread_mutex_unlock(&memory->arena.growing);
 	return error;
 }

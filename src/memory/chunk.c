@@ -1,12 +1,14 @@
-/* Maps, registers and publishes the arena's chunks, which last as long as the engine. */
+/* Maps, registers and publishes the arena's chunks, and gives them back. Any thread. */
 #include "base/error.h"
 #include "memory/internal.h"
 
-/* The node that all devices are on, or -1. */
-static int chunk_node_of_devices(const struct memory *memory)
+/* The node that the configuration names, or else the one that all devices are on, or -1. */
+static int chunk_node(const struct memory *memory)
 {
 	int node = -1;
 
+	if (memory->numa_node != CONFIG_AUTO)
+		return (int)memory->numa_node;
 	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
 		const struct device *device = device_in_use(memory, slot);
 
@@ -23,7 +25,7 @@ static int chunk_node_of_devices(const struct memory *memory)
 static int chunk_place(struct memory *memory, void *base, size_t length)
 {
 	const bool chosen = memory->numa_node != CONFIG_AUTO;
-	const int node = chosen ? (int)memory->numa_node : chunk_node_of_devices(memory);
+	const int node = chunk_node(memory);
 	const int error = node < 0 ? 0 : map_prefer_node(base, length, (unsigned)node);
 
 	if (error == -EINVAL && chosen)
@@ -34,53 +36,64 @@ static int chunk_place(struct memory *memory, void *base, size_t length)
 	return 0;
 }
 
+/* The rest of the last huge page is reserved, so that chunk_find() meets no other memory there. */
 static void *chunk_map_pages(const struct memory *memory, size_t length, size_t alignment)
 {
-	const bool huge = memory->huge_pages && length % HUGE_PAGE == 0 && alignment <= HUGE_PAGE;
-	void *base = huge ? map_huge(length) : NULL;
+	const size_t whole = round_up(length, HUGE_PAGE);
+	const bool huge = memory->huge_pages && length == whole && alignment <= HUGE_PAGE;
+	char *base = huge ? map_huge(length, chunk_node(memory)) : NULL;
 
 	if (base)
 		return base;
-	base = map_aligned(length, MAX(alignment, HUGE_PAGE), -1);
+	base = map_aligned(whole, MAX(alignment, HUGE_PAGE), -1);
+	if (base && length < whole)
+		(void)mprotect(base + length, whole - length, PROT_NONE);
 	if (base && memory->huge_pages)
 		(void)madvise(base, length, MADV_HUGEPAGE);
 	return base;
 }
 
-static size_t chunk_bitmap_words(size_t length)
-{
-	return (length / CHUNK_PAGE + 63) / 64;
-}
-
-/* A chunk's tables share a mapping, so that they cost only the pages that get touched. */
 static size_t chunk_tables_size(size_t length)
 {
-	return chunk_bitmap_words(length) * sizeof(uint64_t) +
-	       length / CHUNK_PAGE * (sizeof(size_t) + sizeof(uint32_t)) + length / BLOCK_UNIT;
+	return length / BLOCK_UNIT * (sizeof(uint8_t) + sizeof(uint32_t)) +
+	       length / CHUNK_PAGE * (sizeof(struct run) + sizeof(size_t) + sizeof(bool));
 }
 
 static int chunk_map_tables(struct chunk *chunk)
 {
 	const size_t length = chunk->region.length;
-	void *tables = mmap(NULL, chunk_tables_size(length), PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	if (tables == MAP_FAILED)
+	chunk->marks = map_table(chunk_tables_size(length));
+	if (!chunk->marks)
 		return fail_errno("cannot map the tables for %zu bytes of arena", length);
-	chunk->free_pages = length / CHUNK_PAGE;
-	chunk->marks = tables;
-	chunk->taken = (void *)(chunk->marks + length / BLOCK_UNIT);
-	chunk->large_lengths = (void *)(chunk->taken + chunk_bitmap_words(length));
-	chunk->region.share_starts = (void *)(chunk->large_lengths + chunk->free_pages);
+	chunk->share_starts = (void *)(chunk->marks + length / BLOCK_UNIT);
+	chunk->runs = (void *)(chunk->share_starts + length / BLOCK_UNIT);
+	chunk->large_lengths = (void *)(chunk->runs + length / CHUNK_PAGE);
+	chunk->was_shared = (void *)(chunk->large_lengths + length / CHUNK_PAGE);
 	return 0;
 }
 
-static void chunk_free(struct chunk *chunk)
+static struct chunk *chunk_new(struct memory *memory)
+{
+	struct list *gone = &memory->chunks.gone;
+	struct chunk *chunk;
+
+	if (!list_empty(gone)) {
+		chunk = list_first(gone, struct chunk, node);
+		list_remove(&chunk->node);
+	} else if ((chunk = calloc_lines(sizeof(*chunk)))) {
+		region_init(&chunk->region, memory, REGION_CHUNK, NULL, 0);
+	}
+	return chunk;
+}
+
+static void chunk_unmap(struct chunks *chunks, struct chunk *chunk)
 {
 	if (chunk->marks)
 		munmap((void *)chunk->marks, chunk_tables_size(chunk->region.length));
-	munmap(chunk->region.base, chunk->region.length);
-	free(chunk);
+	munmap(chunk->region.base, round_up(chunk->region.length, HUGE_PAGE));
+	chunk->marks = NULL;
+	list_append(&chunks->gone, &chunk->node);
 }
 
 static uint64_t chunk_first_huge_page(const struct chunk *chunk)
@@ -111,35 +124,39 @@ static int chunk_add_leaves(struct chunks *chunks, const struct chunk *chunk)
 	return 0;
 }
 
-static void chunk_publish(struct chunks *chunks, struct chunk *chunk)
+/* Makes the chunk's addresses lead to `entry`. */
+static void chunk_index(struct chunks *chunks, const struct chunk *chunk, struct chunk *entry)
 {
-	struct chunk **link = &chunks->first;
-
 	for (uint64_t i = chunk_first_huge_page(chunk); i <= chunk_last_huge_page(chunk); i++) {
 		struct chunk_leaf *leaf = load_relaxed(&chunks->leaves[i / LEAF_SIZE]);
 
-		store_release(&leaf->chunks[i % LEAF_SIZE], chunk);
+		store_release(&leaf->chunks[i % LEAF_SIZE], entry);
 	}
+}
+
+static void chunk_publish(struct chunks *chunks, struct chunk *chunk)
+{
+	chunk_index(chunks, chunk, chunk);
 	atomic_fetch_add(&chunks->mapped, chunk->region.length);
 	pthread_mutex_lock(&chunks->lock);
-	while (*link)
-		link = &(*link)->next;
-	*link = chunk;
+	list_append(&chunks->all, &chunk->node);
+	chunks->count++;
+	chunk->unused = false;
+	pages_add_chunk(chunks, chunk);
 	pthread_mutex_unlock(&chunks->lock);
 }
 
 static int chunk_add_exactly(struct memory *memory, size_t length, size_t alignment)
 {
-	struct chunk *chunk = calloc_lines(sizeof(*chunk));
+	struct chunk *chunk = chunk_new(memory);
 	void *base = chunk ? chunk_map_pages(memory, length, alignment) : NULL;
 
 	if (!base) {
-		const int error = fail_errno("cannot map %zu bytes for the arena", length);
-
-		free(chunk);
-		return error;
+		if (chunk)
+			list_append(&memory->chunks.gone, &chunk->node);
+		return fail_errno("cannot map %zu bytes for the arena", length);
 	}
-	region_init(&chunk->region, memory, REGION_CHUNK, base, length);
+	region_set_range(&chunk->region, base, length);
 	int error = chunk_place(memory, base, length);
 
 	if (!error)
@@ -149,7 +166,7 @@ static int chunk_add_exactly(struct memory *memory, size_t length, size_t alignm
 	if (!error)
 		error = registration_set_add(memory, &chunk->region.registered);
 	if (error)
-		chunk_free(chunk);
+		chunk_unmap(&memory->chunks, chunk);
 	else
 		chunk_publish(&memory->chunks, chunk);
 	return error;
@@ -198,27 +215,120 @@ int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 	}
 }
 
-int arena_chunk(struct memory *memory, unsigned index, struct haul_chunk_info *info)
+/* The queues must hear of it before the addresses can be used again, with other keys. */
+static void chunk_give_back(struct memory *memory, struct chunk *chunk)
 {
-	pthread_mutex_lock(&memory->chunks.lock);
-	const struct chunk *chunk = memory->chunks.first;
-
-	for (unsigned i = 0; chunk && i < index; i++)
-		chunk = chunk->next;
-	pthread_mutex_unlock(&memory->chunks.lock);
-	if (!chunk)
-		return fail(-ENOENT, "the arena has no chunk %u", index);
-	*info = (struct haul_chunk_info){ chunk->region.base, chunk->region.length };
-	return 0;
+	chunk_index(&memory->chunks, chunk, NULL);
+	atomic_fetch_add(&memory->region_changes, 1);
+	registration_set_drop(memory, &chunk->region.registered);
+	chunk_unmap(&memory->chunks, chunk);
+	atomic_fetch_sub(&memory->chunks.mapped, chunk->region.length);
 }
 
-void chunks_close(struct memory *memory)
+bool chunks_trim(struct memory *memory, uint64_t spare, enum trim trim)
 {
-	for (struct chunk *chunk = memory->chunks.first, *next; chunk; chunk = next) {
-		next = chunk->next;
-		registration_set_drop(memory, &chunk->region.registered);
-		chunk_free(chunk);
+	struct chunks *chunks = &memory->chunks;
+	struct list leaving;
+	bool found = false;
+
+	list_init(&leaving);
+	pthread_mutex_lock(&chunks->lock);
+	list_for_each (chunk, &chunks->empty, struct chunk, in_empty) {
+		if (chunk->kept) {
+			list_remove(&chunk->in_empty);
+		} else if (chunk->region.length <= spare) {
+			spare -= chunk->region.length;
+		} else if (trim == TRIM_UNUSED && !chunk->unused) {
+			chunk->unused = found = true;
+		} else {
+			pages_remove_chunk(chunks, chunk);
+			list_remove(&chunk->node);
+			list_append(&leaving, &chunk->node);
+			chunks->count--;
+			found = true;
+		}
 	}
+	pthread_mutex_unlock(&chunks->lock);
+	list_for_each (chunk, &leaving, struct chunk, node)
+		chunk_give_back(memory, chunk);
+	return found;
+}
+
+static struct chunk *chunk_of(struct list *node)
+{
+	return container_of(node, struct chunk, node);
+}
+
+void chunks_keep(struct chunks *chunks)
+{
+	pthread_mutex_lock(&chunks->lock);
+	for (struct list *at = chunks->all.prev; at != &chunks->all && !chunk_of(at)->kept;
+	     at = at->prev)
+		chunk_of(at)->kept = true;
+	pthread_mutex_unlock(&chunks->lock);
+}
+
+/* The application may rely on what it is told, so the chunk and those before it are kept. */
+int arena_chunk(struct memory *memory, unsigned index, struct haul_chunk_info *info)
+{
+	struct chunks *chunks = &memory->chunks;
+
+	pthread_mutex_lock(&chunks->lock);
+	const bool exists = index < chunks->count;
+
+	if (exists) {
+		if (chunks->cursor_steps > index + 1) {
+			chunks->cursor = &chunks->all;
+			chunks->cursor_steps = 0;
+		}
+		for (; chunks->cursor_steps <= index; chunks->cursor_steps++) {
+			chunks->cursor = chunks->cursor->next;
+			chunk_of(chunks->cursor)->kept = true;
+		}
+		const struct haul_region *region = &chunk_of(chunks->cursor)->region;
+
+		*info = (struct haul_chunk_info){ region->base, region->length };
+	}
+	pthread_mutex_unlock(&chunks->lock);
+	return exists ? 0 : fail(-ENOENT, "the arena has no chunk %u", index);
+}
+
+bool chunks_overlap(const struct chunks *chunks, const void *base, size_t length)
+{
+	const uint64_t last = ((uintptr_t)base + length - 1) >> HUGE_PAGE_BITS;
+
+	for (uint64_t i = (uintptr_t)base >> HUGE_PAGE_BITS; i <= last && i < ROOT_SIZE * LEAF_SIZE;
+	     i++) {
+		const struct chunk_leaf *leaf = load_acquire(&chunks->leaves[i / LEAF_SIZE]);
+
+		if (leaf && load_relaxed(&leaf->chunks[i % LEAF_SIZE]))
+			return true;
+	}
+	return false;
+}
+
+void chunks_init(struct chunks *chunks)
+{
+	list_init(&chunks->all);
+	list_init(&chunks->empty);
+	list_init(&chunks->gone);
+	chunks->cursor = &chunks->all;
+	for (size_t i = 0; i < RUN_CLASSES; i++)
+		list_init(&chunks->runs[i]);
+}
+
+void chunks_deregister(struct memory *memory)
+{
+	list_for_each (chunk, &memory->chunks.all, struct chunk, node)
+		registration_set_drop(memory, &chunk->region.registered);
+}
+
+void chunks_free(struct chunks *chunks)
+{
+	list_for_each (chunk, &chunks->all, struct chunk, node)
+		chunk_unmap(chunks, chunk);
+	list_for_each (chunk, &chunks->gone, struct chunk, node)
+		free(chunk);
 	for (size_t i = 0; i < ROOT_SIZE; i++)
-		free(load_relaxed(&memory->chunks.leaves[i]));
+		free(load_relaxed(&chunks->leaves[i]));
 }

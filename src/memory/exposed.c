@@ -19,6 +19,8 @@ struct exposed_region {
 	struct haul_region region; /* first, for tree_free_region() */
 	struct haul_share *share;  /* while it is open */
 	struct list node;
+	_Atomic uint32_t stripes_left; /* that have not drained, once it is closed */
+	struct exposed_region *next_drained;
 };
 
 struct haul_region *exposed_get(struct exposed *exposed, const void *buf, uintptr_t last,
@@ -37,12 +39,28 @@ struct haul_region *exposed_get(struct exposed *exposed, const void *buf, uintpt
 	return region;
 }
 
-void region_wake_releaser(struct memory *memory)
+/* ---- Closing ---- */
+
+/* Returns whether that was the last stripe. If so, the region may already have been freed. */
+static bool exposed_count_stripe(struct exposed *exposed, struct exposed_region *entry)
 {
-	sem_post(&memory->exposed.drained);
+	struct exposed_region *next = load_relaxed(&exposed->drained);
+
+	if (atomic_fetch_sub(&entry->stripes_left, 1) > 1)
+		return false;
+	do
+		entry->next_drained = next;
+	while (!atomic_compare_exchange_weak(&exposed->drained, &next, entry));
+	return true;
 }
 
-/* ---- Closing ---- */
+void region_stripe_drained(struct haul_region *region)
+{
+	struct exposed *exposed = &region->memory->exposed;
+
+	if (exposed_count_stripe(exposed, container_of(region, struct exposed_region, region)))
+		sem_post(&exposed->wake);
+}
 
 /* Under the lock. */
 static void exposed_close(struct exposed *exposed, struct exposed_region *entry)
@@ -50,8 +68,10 @@ static void exposed_close(struct exposed *exposed, struct exposed_region *entry)
 	tree_remove(&exposed->tree, &entry->region);
 	atomic_store(&entry->region.closing, true);
 	atomic_fetch_add(&entry->region.memory->region_changes, 1);
+	store_relaxed(&entry->stripes_left, REGION_STRIPES);
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
-		atomic_fetch_or(&entry->region.users[stripe].count, REGION_AWAITED);
+		if (!atomic_fetch_or(&entry->region.users[stripe].count, REGION_AWAITED))
+			exposed_count_stripe(exposed, entry);
 	entry->share->exposed = NULL;
 	list_remove(&entry->node);
 	list_append(&exposed->closed, &entry->node);
@@ -76,11 +96,16 @@ static void exposed_release(struct memory *memory)
 	struct list unused;
 
 	list_init(&unused);
-	list_for_each (entry, &exposed->closed, struct exposed_region, node) {
-		if (exposed->stopping || !region_in_use(&entry->region)) {
-			list_remove(&entry->node);
-			list_append(&unused, &entry->node);
-		}
+	for (struct exposed_region *entry = atomic_exchange(&exposed->drained, NULL); entry;
+	     entry = entry->next_drained) {
+		list_remove(&entry->node);
+		list_append(&unused, &entry->node);
+	}
+	while (exposed->stopping && !list_empty(&exposed->closed)) {
+		struct list *node = exposed->closed.next;
+
+		list_remove(node);
+		list_append(&unused, node);
 	}
 	if (!list_empty(&exposed->closed) && !exposed->started)
 		exposed->started = !thread_start(&exposed->thread, "haul-releaser", -1,
@@ -105,7 +130,7 @@ static void *exposed_thread_main(void *arg)
 	struct exposed *exposed = &memory->exposed;
 
 	for (bool stopping = false; !stopping;) {
-		sem_wait(&exposed->drained);
+		sem_wait(&exposed->wake);
 		pthread_rwlock_rdlock(&exposed->devices_busy);
 		pthread_mutex_lock(&exposed->lock);
 		stopping = exposed->stopping;
@@ -158,7 +183,7 @@ bool exposed_make_room(struct memory *memory, uint64_t releases)
 /* Queue pairs and their buffers count against the limit too, and cannot ask for room. */
 void exposed_keep_room(struct memory *memory)
 {
-	if (load_relaxed(&memory->exposed.tree.root) && memlock_is_half_used())
+	if (load_relaxed(&memory->exposed.tree.root) && memlock_is_half_used() > 0)
 		exposed_give_up(memory, DEVICES_MAX);
 }
 
@@ -171,7 +196,11 @@ void exposed_check_device(struct memory *memory, unsigned slot)
 
 static int exposed_open(struct exposed *exposed, struct exposed_region *entry)
 {
-	if (memlock_is_half_used())
+	const int half_used = memlock_is_half_used();
+
+	if (half_used < 0)
+		return half_used;
+	if (half_used)
 		return fail(-ENOMEM, "half of the memlock limit (`ulimit -l`) would be in use");
 	pthread_mutex_lock(&exposed->lock);
 	const int error = tree_add(&exposed->tree, &entry->region);
@@ -184,7 +213,7 @@ static int exposed_open(struct exposed *exposed, struct exposed_region *entry)
 	return error;
 }
 
-void exposed_add(struct haul_share *share, bool writable)
+void exposed_add(struct haul_share *share, struct range_traits traits)
 {
 	struct memory *memory = share->memory;
 	struct exposed_region *entry = calloc_lines(sizeof(*entry));
@@ -192,7 +221,8 @@ void exposed_add(struct haul_share *share, bool writable)
 	if (!entry)
 		return;
 	region_init(&entry->region, memory, REGION_EXPOSED, share->base, share->length);
-	entry->region.registered.request.read_only = !writable;
+	entry->region.registered.request.read_only = !traits.writable;
+	entry->region.fragile = traits.fragile;
 	entry->region.registered.optional = true;
 	entry->share = share;
 	pthread_rwlock_rdlock(&memory->exposed.devices_busy);
@@ -214,7 +244,7 @@ void exposed_init(struct exposed *exposed)
 {
 	pthread_rwlock_init(&exposed->devices_busy, NULL);
 	pthread_mutex_init(&exposed->lock, NULL);
-	sem_init(&exposed->drained, 0, 0);
+	sem_init(&exposed->wake, 0, 0);
 	list_init(&exposed->open);
 	list_init(&exposed->closed);
 }
@@ -226,12 +256,12 @@ void exposed_fini(struct memory *memory)
 	pthread_mutex_lock(&exposed->lock);
 	exposed->stopping = true;
 	pthread_mutex_unlock(&exposed->lock);
-	sem_post(&exposed->drained);
+	sem_post(&exposed->wake);
 	if (exposed->started)
 		pthread_join(exposed->thread, NULL);
 	exposed_give_up(memory, DEVICES_MAX);
 	tree_fini(&exposed->tree);
-	sem_destroy(&exposed->drained);
+	sem_destroy(&exposed->wake);
 	pthread_mutex_destroy(&exposed->lock);
 	pthread_rwlock_destroy(&exposed->devices_busy);
 }

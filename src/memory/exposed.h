@@ -4,14 +4,16 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "memory/probe.h"
 #include "memory/share.h"
 #include "memory/tree.h"
 
 struct exposed {
 	/* Held for reading while a region is registered or deregistered. */
 	pthread_rwlock_t devices_busy;
-	_Atomic uint64_t releases; /* how many regions were ever deregistered */
-	sem_t drained;             /* wakes the thread */
+	_Atomic uint64_t releases;              /* how many regions were ever deregistered */
+	struct exposed_region *_Atomic drained; /* closed regions whose users have all gone */
+	sem_t wake;                             /* for the thread */
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tree tree;     /* of the open regions */
@@ -25,7 +27,7 @@ struct haul_region *exposed_get(struct exposed *exposed, const void *buf, uintpt
 				unsigned stripe);
 
 /* Gives an exposure a region, if the devices have room for one. */
-void exposed_add(struct haul_share *share, bool writable);
+void exposed_add(struct haul_share *share, struct range_traits traits);
 
 /* No new op finds the exposure's region after this. It does not wait for earlier ops. */
 void exposed_remove(struct haul_share *share);

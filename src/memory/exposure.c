@@ -129,7 +129,7 @@ int exposure_remove(struct haul_share *share)
 static int exposure_check(struct memory *memory, const char *name, const void *base,
 			  uint32_t rights)
 {
-	struct ticket ticket;
+	struct exposure *_Atomic *link;
 
 	if (!name || !name[0] || strnlen(name, HAUL_NAME_MAX) == HAUL_NAME_MAX)
 		return fail(-EINVAL, "an exposure needs a name of 1 to %d bytes",
@@ -138,7 +138,11 @@ static int exposure_check(struct memory *memory, const char *name, const void *b
 
 	if (error)
 		return error;
-	return exposure_find(memory, name, &ticket) ? 0 : exposure_name_taken(name);
+	pthread_mutex_lock(&memory->exposures.lock);
+	const bool taken = exposure_lookup(&memory->exposures, name, &link);
+
+	pthread_mutex_unlock(&memory->exposures.lock);
+	return taken ? exposure_name_taken(name) : 0;
 }
 
 static int exposure_open_share(struct memory *memory, void *base, size_t length, uint32_t rights,
@@ -155,9 +159,10 @@ static int exposure_open_share(struct memory *memory, void *base, size_t length,
 }
 
 /* Finishes an exposure that has been opened; or removes it, if that or an earlier step failed. */
-static int exposure_finish(int error, struct haul_share *made, const char *name, bool writable,
-			   struct haul_share **share)
+static int exposure_finish(int error, struct haul_share *made, const char *name,
+			   struct range_traits traits, struct haul_share **share)
 {
+	made->fragile = traits.fragile;
 	if (!error)
 		error = share_register(made);
 	if (!error)
@@ -167,18 +172,19 @@ static int exposure_finish(int error, struct haul_share *made, const char *name,
 		return error;
 	}
 	if (!made->region)
-		exposed_add(made, writable);
+		exposed_add(made, traits);
 	*share = made;
 	return 0;
 }
 
 /* Otherwise a peer's op over TCP would be the first to find out, with a fault in a worker. */
-static int exposure_check_access(const struct haul_share *share, bool *writable)
+static int exposure_check_access(const struct haul_share *share, struct range_traits *traits)
 {
-	*writable = true;
-	const int error = share->region ? 0 : range_probe(share->base, share->length, writable);
+	const int error = share->region ? 0
+					: range_probe(share->memory->map_query, share->base,
+						      share->length, traits);
 
-	if (!error && !*writable && share->rights != HAUL_READ)
+	if (!error && !traits->writable && share->rights != HAUL_READ)
 		return fail(-EFAULT, "the memory at %p is read-only, so peers may only read it",
 			    (void *)share->base);
 	return error;
@@ -188,7 +194,7 @@ int exposure_add(struct memory *memory, const char *name, void *base, size_t len
 		 uint32_t rights, struct haul_share **share)
 {
 	struct haul_share *made;
-	bool writable;
+	struct range_traits traits = { .writable = true };
 	int error = range_check(base, length);
 
 	if (!error)
@@ -197,8 +203,8 @@ int exposure_add(struct memory *memory, const char *name, void *base, size_t len
 		error = exposure_open_share(memory, base, length, rights, &made);
 	if (error)
 		return error;
-	error = exposure_check_access(made, &writable);
-	return exposure_finish(error, made, name, writable, share);
+	error = exposure_check_access(made, &traits);
+	return exposure_finish(error, made, name, traits, share);
 }
 
 /* Sealed, so that no peer can cut the file short under the others' mappings. */
@@ -252,7 +258,7 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 		.live = 1,
 		.rights = rights,
 	};
-	return exposure_finish(0, made, name, true, share);
+	return exposure_finish(0, made, name, (struct range_traits){ .writable = true }, share);
 }
 
 /* No lookups are left by now, so there is no grace period to wait for. */

@@ -88,8 +88,22 @@ int extents_open(struct arena *arena)
 	return 0;
 }
 
+/* The blocks are linked through their first bytes. */
+void extents_free_later(struct arena *arena, void *block)
+{
+	void *next = load_relaxed(&arena->unfreed);
+
+	do
+		*(void **)block = next;
+	while (!atomic_compare_exchange_weak(&arena->unfreed, &next, block));
+}
+
 void extents_reclaim(struct arena *arena)
 {
+	for (void *block = atomic_exchange(&arena->unfreed, NULL), *next; block; block = next) {
+		next = *(void **)block;
+		dallocx(block, MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE);
+	}
 	cache_flush(cache_get(arena->caches));
 	extents_mallctl(arena, "purge", NULL, 0);
 }

@@ -7,9 +7,10 @@
 
 #include "memory/arena.h"
 #include "memory/exposed.h"
+#include "memory/trimmer.h"
 
-#define SHARES_PER_BLOCK 64
-#define EXPOSURE_BUCKETS 1024
+#define SHARES_PER_BLOCK 256
+#define EXPOSURE_BUCKETS (SHARES_MAX / 4) /* so that chains stay short however many there are */
 
 struct devices {
 	struct device *_Atomic ready[DEVICES_MAX]; /* those with all their keys in place */
@@ -29,16 +30,27 @@ struct regions {
 	pthread_mutex_t lock;
 };
 
+struct share_block {
+	struct haul_share *_Atomic slots;
+	/* The rest is under the lock. */
+	struct list node;
+	struct haul_share *free;
+	uint32_t used;
+	uint32_t touched;    /* the slots from here on are free too, but not in that list */
+	uint64_t generation; /* the highest that a deleted share had, as it lies in an id */
+};
+
 struct shares {
-	struct haul_share *_Atomic blocks[SHARES_MAX / SHARES_PER_BLOCK];
-	_Atomic uint32_t count; /* of slots that were ever handed out */
+	struct share_block blocks[SHARES_MAX / SHARES_PER_BLOCK];
 	_Atomic uint64_t iovas_used;
 	pthread_mutex_t lock;
-	struct haul_share *free;
+	uint32_t block_count;
+	struct list roomy;           /* the blocks with a free slot; those with no pages are last */
+	struct share_block *emptied; /* the latest, which keeps its pages in case they are needed */
 };
 
 struct exposures {
-	struct exposure *_Atomic buckets[EXPOSURE_BUCKETS];
+	struct exposure *_Atomic *buckets;
 	pthread_mutex_t lock;
 	char readers; /* stands for the table in base/rcu.h, where a store would confuse TSan */
 };
@@ -48,11 +60,13 @@ struct memory {
 	uint64_t instance;
 	uint64_t arena_limit, chunk_size, numa_node;
 	bool huge_pages;
+	int map_query; /* see map_query_open() */
 	struct regions regions;
 	_Atomic uint64_t region_changes;
 	struct exposed exposed;
 	struct chunks chunks;
 	struct arena arena;
+	struct trimmer trimmer;
 	struct devices devices;
 	struct shares shares;
 	struct exposures exposures;
@@ -73,13 +87,11 @@ void registration_set_drop(struct memory *memory, struct registration_set *regis
 /* Fills in a region of ordinary memory, to be registered at its own address. */
 void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
 		 void *base, size_t length);
+void region_set_range(struct haul_region *region, void *base, size_t length);
 void regions_close(struct memory *memory);
 
 /* Counts a user, unless the region is closing. Under RCU. */
 bool region_hold(struct haul_region *region, unsigned stripe);
-bool region_in_use(const struct haul_region *region);
 
-/* Whether a share that has not been cleared starts in a range. It visits every slot. */
-bool shares_start_in(struct memory *memory, const void *base, size_t length);
 void shares_close(struct memory *memory);
 void exposures_close(struct memory *memory);

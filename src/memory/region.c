@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/rcu.h"
+#include "base/thread.h"
 #include "memory/internal.h"
 
 const _Atomic uint64_t *region_changes(const struct memory *memory)
@@ -21,10 +22,12 @@ const _Atomic uint64_t *region_changes(const struct memory *memory)
 bool region_hold(struct haul_region *region, unsigned stripe)
 {
 	ASSERT(stripe < REGION_STRIPES);
-	atomic_fetch_add(&region->users[stripe].count, 1);
+	const uint32_t before = atomic_fetch_add(&region->users[stripe].count, 1);
+
 	if (likely(!atomic_load(&region->closing)))
 		return true;
-	region_put(region, stripe);
+	if (before != REGION_AWAITED) /* or else the stripe would drain a second time */
+		region_put(region, stripe);
 	return false;
 }
 
@@ -60,6 +63,8 @@ static NOINLINE int region_get_from_trees(struct memory *memory, const void *buf
 {
 	int error = 0;
 
+	if (!thread_prepare())
+		return -ENOMEM;
 	if (load_relaxed(&memory->regions.tree.root)) {
 		rcu_enter();
 		error = region_get_from(&memory->regions.tree, buf, length, stripe, region);
@@ -98,16 +103,24 @@ static int region_check_vacant(struct memory *memory, const struct haul_region *
 	return 0;
 }
 
-void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
-		 void *base, size_t length)
+void region_set_range(struct haul_region *region, void *base, size_t length)
 {
 	region->base = base;
 	region->length = length;
+	region->registered = (struct registration_set){
+		.request = { .base = base,
+			     .length = length,
+			     .iova = (uintptr_t)base,
+			     .dmabuf = -1 },
+	};
+}
+
+void region_init(struct haul_region *region, struct memory *memory, enum region_kind kind,
+		 void *base, size_t length)
+{
 	region->kind = kind;
 	region->memory = memory;
-	region->registered.request = (struct registration_request){
-		.base = base, .length = length, .iova = (uintptr_t)base, .dmabuf = -1
-	};
+	region_set_range(region, base, length);
 }
 
 static struct haul_region *region_new(struct memory *memory, enum region_kind kind, void *base,
@@ -211,17 +224,18 @@ static int region_hand_over(int error, struct haul_region *made, struct haul_reg
 static int region_reserve_range(struct memory *memory, const struct address_map *map,
 				const struct haul_range *range, struct haul_region **made)
 {
-	bool writable;
+	struct range_traits traits;
 	int error = range_check(range->base, range->length);
 
 	if (!error)
-		error = address_map_probe(map, range->base, range->length, &writable);
+		error = address_map_probe(map, range->base, range->length, &traits);
 	if (error)
 		return error;
 	*made = region_new(memory, REGION_CALLER, range->base, range->length);
 	if (!*made)
 		return -ENOMEM;
-	(*made)->registered.request.read_only = !writable;
+	(*made)->registered.request.read_only = !traits.writable;
+	(*made)->fragile = traits.fragile;
 	return region_reserve(*made);
 }
 
@@ -243,7 +257,7 @@ int region_register_many(struct memory *memory, const struct haul_range *ranges,
 
 	if (!made)
 		return fail(-ENOMEM, "no memory for %zu regions", count);
-	int error = address_map_read(&map, ranges_last(ranges, count));
+	int error = address_map_read(&map, memory->map_query, ranges_last(ranges, count));
 
 	/* Every range is checked before the devices do any work. */
 	while (!error && reserved < count) {
@@ -299,10 +313,10 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	return regions_finish(registration_set_add(memory, &made->registered), &made, 1, region);
 }
 
-bool region_in_use(const struct haul_region *region)
+static bool region_in_use(const struct haul_region *region)
 {
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
-		if (atomic_load(&region->users[stripe].count) & ~REGION_AWAITED)
+		if (atomic_load(&region->users[stripe].count))
 			return true;
 	return false;
 }

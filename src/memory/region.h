@@ -5,10 +5,10 @@
 #include "memory/memory.h"
 
 #define REGION_STRIPES 16
-#define REGION_AWAITED (1U << 31) /* in a count of users: the last one must wake the releaser */
+#define REGION_AWAITED (1U << 31) /* in a count of users: the last one must say so */
 
 enum region_kind {
-	REGION_CHUNK, /* of the arena; lasts as long as the engine */
+	REGION_CHUNK, /* of the arena; it counts no users, as a block keeps it in being */
 	REGION_CALLER,
 	REGION_DMABUF,
 	REGION_EXPOSED,  /* of an exposure; see exposed.c */
@@ -31,11 +31,10 @@ struct haul_region {
 	char *base;
 	size_t length;
 	enum region_kind kind;
+	bool fragile; /* see memory/fragile.h */
 	struct memory *memory;
 	struct registration_set registered;
-	_Atomic bool closing; /* it takes no new users */
-	/* Of a chunk: for each 4 KiB, how many shares start there. It keeps arena_free() quick. */
-	_Atomic uint32_t *share_starts;
+	_Atomic bool closing;          /* it takes no new users */
 	struct haul_region *next_dead; /* for tree_free_region() */
 	/* Striped, so that threads which use one region do not write one cache line. */
 	struct {
@@ -54,6 +53,11 @@ static inline bool region_contains(const struct haul_region *region, const void 
 	return range_fits((uintptr_t)buf - (uintptr_t)region->base, length, region->length);
 }
 
+static inline bool region_is_fragile(const struct haul_region *region)
+{
+	return region && region->fragile;
+}
+
 /*
  * Finds the region that has all of a range, and keeps it from being deregistered until
  * region_put() with the same stripe. Gives NULL for ordinary memory, and -EFAULT for a range that
@@ -62,23 +66,21 @@ static inline bool region_contains(const struct haul_region *region, const void 
 int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
 	       struct haul_region **region);
 
-/* A count that grows whenever region_get() might stop giving the region of some exposure. */
+/* A count that grows whenever region_get() might stop giving a chunk or an exposure's region. */
 const _Atomic uint64_t *region_changes(const struct memory *memory);
 
-void region_wake_releaser(struct memory *memory);
+void region_stripe_drained(struct haul_region *region);
 
 /* Never blocks. */
 static inline void region_put(struct haul_region *region, unsigned stripe)
 {
 	if (region->kind == REGION_CHUNK || region->kind == REGION_TEMPORARY)
 		return;
-	struct memory *memory = region->memory; /* the region may be freed once the count falls */
-
 	ASSERT(load_relaxed(&region->users[stripe].count) & ~REGION_AWAITED);
-	/* Pairs with region_in_use(). */
+	/* Pairs with region_in_use(), and with the other users of an awaited stripe. */
 	if (unlikely(atomic_fetch_sub_explicit(&region->users[stripe].count, 1,
-					       memory_order_release) == REGION_AWAITED + 1))
-		region_wake_releaser(memory);
+					       memory_order_acq_rel) == REGION_AWAITED + 1))
+		region_stripe_drained(region);
 }
 
 /* These block. The first four are the public calls of like names. */

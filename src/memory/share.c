@@ -1,5 +1,5 @@
 /*
- * The slots of shares, and who is inside them. Any thread.
+ * Opens and closes shares, and knows who is inside them. Any thread.
  *
  * A slot's state is one word: the generation as it lies in the id, OPEN, and a count of threads.
  * A thread gets in by a compare-and-swap that sees the right generation and OPEN, so after
@@ -31,58 +31,9 @@ static bool share_is_revoked(const struct haul_share *share)
 
 static struct haul_share *shares_at(const struct shares *shares, uint32_t slot)
 {
-	struct haul_share *block = load_acquire(&shares->blocks[slot / SHARES_PER_BLOCK]);
+	struct haul_share *slots = load_acquire(&shares->blocks[slot / SHARES_PER_BLOCK].slots);
 
-	return block ? &block[slot % SHARES_PER_BLOCK] : NULL;
-}
-
-/* Under the lock. */
-static int shares_add_slot(struct memory *memory)
-{
-	struct shares *shares = &memory->shares;
-	const uint32_t slot = load_relaxed(&shares->count);
-
-	if (slot == SHARES_MAX)
-		return fail(-ENOSPC, "an engine has at most %u exposures and grants", SHARES_MAX);
-	if (slot % SHARES_PER_BLOCK == 0) {
-		struct haul_share *block = calloc_lines(SHARES_PER_BLOCK * sizeof(*block));
-
-		if (!block)
-			return fail(-ENOMEM, "no memory for a share");
-		store_release(&shares->blocks[slot / SHARES_PER_BLOCK], block);
-	}
-	shares->free = shares_at(shares, slot);
-	shares->free->id = slot;
-	shares->free->memory = memory;
-	shares->free->memfd = -1;
-	store_release(&shares->count, slot + 1);
-	return 0;
-}
-
-int share_new(struct memory *memory, struct haul_share **share)
-{
-	struct shares *shares = &memory->shares;
-
-	pthread_mutex_lock(&shares->lock);
-	const int error = shares->free ? 0 : shares_add_slot(memory);
-
-	if (!error) {
-		*share = shares->free;
-		shares->free = shares->free->next_free;
-	}
-	pthread_mutex_unlock(&shares->lock);
-	return error;
-}
-
-void share_delete(struct haul_share *share)
-{
-	struct shares *shares = &share->memory->shares;
-
-	ASSERT(share_is_revoked(share) && !load_relaxed(&share->base));
-	pthread_mutex_lock(&shares->lock);
-	share->next_free = shares->free;
-	shares->free = share;
-	pthread_mutex_unlock(&shares->lock);
+	return slots ? &slots[slot % SHARES_PER_BLOCK] : NULL;
 }
 
 int share_check_rights(uint32_t rights, const void *base)
@@ -105,11 +56,6 @@ static unsigned share_stripe(const struct haul_share *share)
 	return share_slot(share->id) % REGION_STRIPES;
 }
 
-static _Atomic uint32_t *share_starts_at(const struct haul_region *chunk, const char *base)
-{
-	return &chunk->share_starts[(size_t)(base - chunk->base) / CHUNK_PAGE];
-}
-
 static int share_check_region(const struct haul_region *region, uint32_t rights)
 {
 	if (region->registered.request.read_only && rights != HAUL_READ)
@@ -128,22 +74,23 @@ static NOINLINE int share_hold_region(struct haul_share *share, void *base, uint
 
 	if (!error)
 		error = region_get(share->memory, base, length, share_stripe(share), &region);
-	if (!region)
-		return error;
 	/*
 	 * An exposure may outlast another that it lies in, so it gets a region of its own. And
 	 * memory that was read-only when it was exposed may be writable by now.
 	 */
 	const bool unsuited =
-		region->kind == REGION_EXPOSED &&
+		region && region->kind == REGION_EXPOSED &&
 		(!is_grant || (region->registered.request.read_only && rights != HAUL_READ));
 
-	if (unsuited || (error = share_check_region(region, rights))) {
+	if (region && (unsuited || (error = share_check_region(region, rights)))) {
 		region_put(region, share_stripe(share));
-		return error;
+		region = NULL;
 	}
 	share->region = region;
-	return 0;
+	if (!error && !region && is_grant)
+		share->fragile = range_may_fault(share->memory->map_query, base, length,
+						 rights != HAUL_READ);
+	return error;
 }
 
 static inline int share_hold_range(struct haul_share *share, void *base, uint64_t length,
@@ -153,7 +100,11 @@ static inline int share_hold_range(struct haul_share *share, void *base, uint64_
 
 	if (!chunk)
 		return share_hold_region(share, base, length, rights, is_grant);
-	atomic_fetch_add_explicit(share_starts_at(&chunk->region, base), 1, memory_order_relaxed);
+	const size_t offset = chunk_offset(chunk, base);
+
+	store_relaxed(&chunk->was_shared[offset / CHUNK_PAGE], true);
+	atomic_fetch_add_explicit(&chunk->share_starts[offset / BLOCK_UNIT], 1,
+				  memory_order_relaxed);
 	share->region = &chunk->region;
 	return 0;
 }
@@ -200,26 +151,18 @@ void share_clear(struct haul_share *share)
 	const char *base = load_relaxed(&share->base);
 
 	ASSERT(share_is_revoked(share));
-	/* Pairs with arena_free(), which looks at the count of starts and then at the bases. */
-	store_release(&share->base, NULL);
+	store_relaxed(&share->base, NULL);
 	share->region = NULL;
-	if (region && region->kind == REGION_CHUNK)
-		atomic_fetch_sub_explicit(share_starts_at(region, base), 1, memory_order_release);
-	else if (region)
+	if (region && region->kind == REGION_CHUNK) {
+		const struct chunk *chunk = container_of(region, struct chunk, region);
+
+		/* Pairs with arena_free(). */
+		atomic_fetch_sub_explicit(
+			&chunk->share_starts[chunk_offset(chunk, base) / BLOCK_UNIT], 1,
+			memory_order_release);
+	} else if (region) {
 		region_put(region, share_stripe(share));
-}
-
-bool shares_start_in(struct memory *memory, const void *base, size_t length)
-{
-	const uint32_t count = load_acquire(&memory->shares.count);
-
-	for (uint32_t slot = 0; slot < count; slot++) {
-		const struct haul_share *share = shares_at(&memory->shares, slot);
-
-		if ((uintptr_t)load_acquire(&share->base) - (uintptr_t)base < length)
-			return true;
 	}
-	return false;
 }
 
 /* It keeps the address's place in a huge page, so that a device can map huge pages as such. */
@@ -368,15 +311,4 @@ void share_leave(struct haul_share *share)
 {
 	ASSERT(load_relaxed(&share->state) & INSIDE);
 	atomic_fetch_sub_explicit(&share->state, 1, memory_order_release);
-}
-
-void shares_close(struct memory *memory)
-{
-	struct shares *shares = &memory->shares;
-
-	for (uint32_t slot = 0; slot < load_relaxed(&shares->count); slot++)
-		if (shares_at(shares, slot)->is_registered)
-			registration_set_drop(memory, &shares_at(shares, slot)->registered);
-	for (size_t i = 0; i < COUNT_OF(shares->blocks); i++)
-		free(load_relaxed(&shares->blocks[i]));
 }

@@ -1,5 +1,5 @@
 /*
- * Ranges that peers may reach. A share lives in a slot that is never freed, so any thread may try
+ * Ranges that peers may reach. A share lives in a slot that stays mapped, so any thread may try
  * any id. Whoever touches the range for a peer with the CPU is inside share_enter() meanwhile, and
  * never waits there. So a revoke is share_close(), then a short wait for share_is_quiet().
  *
@@ -30,6 +30,7 @@ struct haul_share {
 	struct memory *memory;
 	struct registration_set registered; /* between share_pin() and share_unpin() */
 	bool is_registered;
+	bool fragile; /* if it has no region */
 	uint8_t atomic_slot;
 	int memfd; /* of a mappable exposure, or -1 */
 	struct haul_share *next_free;
@@ -37,6 +38,13 @@ struct haul_share {
 	struct exposed_region *exposed; /* for the engine's own ops; under exposed.lock */
 };
 
+/* Whether the CPU must reach the range through memory/fragile.h. */
+static inline bool share_is_fragile(const struct haul_share *share)
+{
+	return share->region ? share->region->fragile : share->fragile;
+}
+
+/* These take O(1). The ids that a slot has only ever grow. */
 int share_new(struct memory *memory, struct haul_share **share);
 void share_delete(struct haul_share *share);
 

@@ -16,6 +16,7 @@
 #define HEIGHT_MAX 64                     /* a higher tree has more nodes than memory can hold */
 #define NODES_PER_CHANGE (3 * HEIGHT_MAX) /* a double rotation makes three */
 #define RETIRED_MAX 4096
+#define SPARE_MAX (RETIRED_MAX + 2 * NODES_PER_CHANGE) /* enough until the next grace period */
 
 enum side {
 	LOW,
@@ -69,6 +70,8 @@ static void tree_recycle(struct tree *tree)
 {
 	while (tree->retired.count)
 		nodes_push(&tree->spare, nodes_pop(&tree->retired));
+	while (tree->spare.count > SPARE_MAX)
+		free(nodes_pop(&tree->spare));
 	while (tree->dead) {
 		struct haul_region *region = tree->dead;
 

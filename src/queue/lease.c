@@ -9,7 +9,7 @@ static void leases_make_first(struct leases *leases, struct lease *lease)
 	leases->all[0] = first;
 }
 
-/* A chunk lasts as long as the engine, so its lease does not end, but gives way to any other. */
+/* A chunk's lease does not end with its last op, but gives way to any other. */
 static NOINLINE void leases_start(struct leases *leases, struct haul_region *region)
 {
 	struct lease *place = &leases->all[leases->count];
@@ -56,13 +56,21 @@ int leases_get_new(struct leases *leases, const void *buf, uint64_t length,
 	return error;
 }
 
-/* An exposure may have ended, or be covered by a region of the caller's, so look them up anew. */
-void leases_stop_exposed(struct leases *leases)
+/*
+ * A chunk may have gone. An exposure may have ended, or be covered by a region of the caller's. So
+ * look them up anew.
+ */
+void leases_renew(struct leases *leases)
 {
 	leases->changes_seen = load_acquire(leases->changes);
-	for (struct lease *lease = leases->all; lease < leases->all + leases->count; lease++)
-		if (lease->region->kind == REGION_EXPOSED)
+	for (unsigned i = leases->count; i--;) {
+		struct lease *lease = &leases->all[i];
+
+		if (lease->region->kind == REGION_CHUNK)
+			leases_end(leases, lease);
+		else if (lease->region->kind == REGION_EXPOSED)
 			lease->ends[0] = lease->ends[1] = 0;
+	}
 }
 
 void leases_end(struct leases *leases, struct lease *lease)

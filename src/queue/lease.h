@@ -29,13 +29,13 @@ struct leases {
 	uint64_t changes_seen;
 };
 
-void leases_stop_exposed(struct leases *leases);
+void leases_renew(struct leases *leases);
 
 /* Call this before each batch. */
 static inline void leases_check(struct leases *leases)
 {
 	if (unlikely(load_acquire(leases->changes) != leases->changes_seen))
-		leases_stop_exposed(leases);
+		leases_renew(leases);
 }
 
 /* An empty buffer is in no lease. */

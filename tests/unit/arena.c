@@ -1,5 +1,6 @@
 /* The arena: every block has a key, and little more is pinned than is used. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -175,6 +176,44 @@ START_TEST(chunks_are_listed_in_order)
 }
 END_TEST
 
+START_TEST(chunks_that_stay_empty_are_given_back)
+{
+	void *blocks[400];
+
+	memory = open_memory("chunk_size=4M");
+	const struct fake_device *fake = fake_add(0);
+
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		blocks[i] = allocate(i % 100 ? 100 * KIB : 10 * MIB);
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		succeeds(arena_free(memory, blocks[i]));
+	while (counters_now().arena_mapped > 4 * MIB)
+		usleep(1000);
+	ck_assert_uint_le(fake->locked, 4 * MIB);
+	require_key(memory, allocate(10 * MIB), 10 * MIB);
+}
+END_TEST
+
+START_TEST(empty_chunks_make_way_unless_they_were_listed_or_reserved)
+{
+	struct haul_chunk_info listed;
+	struct haul_chunk_info again;
+
+	memory = open_memory("chunk_size=2M arena_limit=40M");
+	succeeds(arena_reserve(memory, 3 * MIB));
+	succeeds(arena_free(memory, allocate(6 * MIB)));
+	ck_assert_uint_eq(counters_now().arena_mapped, 10 * MIB);
+	void *block = allocate(8 * MIB);
+
+	succeeds(arena_chunk(memory, 1, &listed));
+	succeeds(arena_free(memory, block));
+	for (size_t size = 10 * MIB; size <= 28 * MIB; size += 2 * MIB)
+		succeeds(arena_free(memory, allocate(size)));
+	succeeds(arena_chunk(memory, 1, &again));
+	require(listed.base == block && again.base == block && again.length == 8 * MIB);
+}
+END_TEST
+
 START_TEST(only_live_blocks_can_be_freed)
 {
 	char local;
@@ -288,4 +327,6 @@ void arena_tests(TCase *tests)
 	tcase_add_test(tests, threads_and_engines_keep_their_blocks_apart);
 	tcase_add_test(tests, an_exiting_thread_gives_back_its_cache);
 	tcase_add_test(tests, threads_may_exit_while_their_engine_closes);
+	tcase_add_test(tests, chunks_that_stay_empty_are_given_back);
+	tcase_add_test(tests, empty_chunks_make_way_unless_they_were_listed_or_reserved);
 }

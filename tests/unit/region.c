@@ -1,10 +1,12 @@
 /* Regions, and their registrations as devices come and go. */
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/rcu.h"
 #include "fixture.h"
+#include "memory/probe.h"
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
@@ -150,6 +152,50 @@ START_TEST(read_only_memory_registers_as_such)
 }
 END_TEST
 
+START_TEST(the_kernel_s_query_and_its_list_say_the_same_of_a_range)
+{
+	const size_t page = (size_t)getpagesize();
+	char *pages = map_pages(4 * page, READ_WRITE);
+	const int queries[] = { map_query_open(), -1 };
+	struct range_traits traits;
+
+	memory = open_memory("");
+	require(mmap(pages + page, page, READ_WRITE, MAP_SHARED | MAP_FIXED,
+		     memfd_create("file", MFD_CLOEXEC), 0) == pages + page);
+	succeeds(mprotect(pages + 2 * page, page, PROT_READ));
+	succeeds(mprotect(pages + 3 * page, page, PROT_NONE));
+	for (size_t i = 0; i < COUNT_OF(queries); i++) {
+		for (size_t count = 1; count <= 3; count++) {
+			succeeds(range_probe(queries[i], pages, count * page, &traits));
+			require(traits.fragile == (count > 1) && traits.writable == (count < 3));
+		}
+		fails(range_probe(queries[i], pages, 3 * page + 1, &traits), -EFAULT, "readable");
+	}
+}
+END_TEST
+
+static uint64_t bytes_read(void)
+{
+	FILE *file = fopen("/proc/self/io", "re");
+	uintmax_t bytes;
+
+	require(file && fscanf(file, "rchar: %ju", &bytes) == 1 && !fclose(file));
+	return bytes;
+}
+
+START_TEST(the_list_of_mappings_is_read_only_if_the_kernel_has_no_query)
+{
+	struct haul_region *region;
+	char on_stack;
+
+	memory = open_memory("");
+	const uint64_t before = bytes_read();
+
+	succeeds(region_register(memory, &on_stack, 1, &region));
+	require((bytes_read() - before < KIB) == (map_query_open() >= 0));
+}
+END_TEST
+
 START_TEST(a_region_in_use_stays)
 {
 	char buf[64];
@@ -280,4 +326,6 @@ void region_tests(TCase *tests)
 	tcase_add_test(tests, a_dmabuf_is_kept_from_the_cpu);
 	tcase_add_test(tests, a_device_that_cannot_register_everything_keeps_nothing);
 	tcase_add_test(tests, a_region_keeps_its_key_while_it_is_held);
+	tcase_add_test(tests, the_kernel_s_query_and_its_list_say_the_same_of_a_range);
+	tcase_add_test(tests, the_list_of_mappings_is_read_only_if_the_kernel_has_no_query);
 }

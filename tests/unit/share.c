@@ -83,6 +83,62 @@ START_TEST(a_shared_block_cannot_be_freed_but_its_neighbours_can)
 }
 END_TEST
 
+static void *page_of(const void *address)
+{
+	return (char *)address - (uintptr_t)address % (size_t)getpagesize();
+}
+
+START_TEST(a_free_looks_at_no_share)
+{
+	static struct haul_share *shares[1000];
+
+	memory = open_memory("");
+	char *block = allocate(64);
+	char *neighbour = allocate(64);
+
+	require(page_of(block) == page_of(neighbour));
+	for (size_t i = 0; i < COUNT_OF(shares); i++)
+		shares[i] = grant(block, 64, HAUL_READ);
+	succeeds(mprotect(page_of(shares[420]), 1, PROT_NONE));
+	succeeds(arena_free(memory, neighbour));
+	fails(arena_free(memory, block), -EBUSY, "granted");
+	succeeds(mprotect(page_of(shares[420]), 1, PROT_READ | PROT_WRITE));
+}
+END_TEST
+
+START_TEST(free_slots_give_up_their_pages_but_never_repeat_an_id)
+{
+	static struct haul_share *shares[4096];
+	static uint64_t ids[COUNT_OF(shares)];
+
+	memory = open_memory("");
+	for (int round = 0; round < 3; round++) {
+		size_t resident = 0;
+		unsigned char state;
+
+		for (size_t i = 0; i < COUNT_OF(shares); i++) {
+			shares[i] = grant(buf, 8, HAUL_READ);
+			uint64_t *id = &ids[share_slot(shares[i]->id)];
+
+			require(id < ids + COUNT_OF(ids) && shares[i]->id > *id);
+			*id = shares[i]->id;
+		}
+		for (size_t i = 0; i < COUNT_OF(shares); i++) {
+			share_close(shares[i]);
+			share_clear(shares[i]);
+			share_delete(shares[i]);
+		}
+		for (size_t i = 0; i < COUNT_OF(shares); i++) {
+			succeeds(mincore(page_of(shares[i]), 1, &state));
+			resident += state & 1;
+		}
+		ck_assert_uint_le(resident, COUNT_OF(shares) / 10);
+		for (size_t i = 0; i < COUNT_OF(ids); i++)
+			require(try_enter(ids[i], SESSION, 0, 0, 0) == -ESTALE);
+	}
+}
+END_TEST
+
 START_TEST(bad_exposures_are_refused)
 {
 	char name[HAUL_NAME_MAX + 1] = "";
@@ -345,4 +401,6 @@ void share_tests(TCase *tests)
 	tcase_add_test(tests, a_device_that_is_being_added_holds_up_no_revoke);
 	tcase_add_test(tests, a_slow_registration_holds_up_nothing_and_misses_no_device);
 	tcase_add_test(tests, nothing_touches_an_exposure_after_its_removal);
+	tcase_add_test(tests, a_free_looks_at_no_share);
+	tcase_add_test(tests, free_slots_give_up_their_pages_but_never_repeat_an_id);
 }
