@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "memory/fragile.h"
 #include "memory/share.h"
 #include "transport/shm/handover.h"
 
@@ -76,14 +77,16 @@ static void mappings_drop(struct mappings *mappings, struct mapping *mapping)
 	*mapping = mappings->entries[--mappings->count];
 }
 
+static bool mapping_is_dead(const struct mapping *mapping)
+{
+	return mapping->header && !load_relaxed(&mapping->header->live);
+}
+
 void mappings_sweep(struct mappings *mappings)
 {
-	for (uint32_t i = mappings->count; i--;) {
-		struct mapping *mapping = &mappings->entries[i];
-
-		if (mapping->header && !load_relaxed(&mapping->header->live))
-			mappings_drop(mappings, mapping);
-	}
+	for (uint32_t i = mappings->count; i--;)
+		if (mapping_is_dead(&mappings->entries[i]))
+			mappings_drop(mappings, &mappings->entries[i]);
 }
 
 void mappings_clear(struct mappings *mappings)
@@ -101,16 +104,17 @@ static bool mappings_make_room(struct mappings *mappings)
 		mappings->entries = calloc(MAPPINGS_MAX, sizeof(struct mapping));
 	if (!mappings->entries)
 		return false;
-	mappings_sweep(mappings);
-	for (uint32_t i = 0; i < MAPPINGS_MAX && mappings->count == MAPPINGS_MAX; i++)
-		if (mappings->lookups - mappings->entries[i].used > SWEEP_LOOKUPS)
-			mappings_drop(mappings, &mappings->entries[i]);
+	struct mapping *victim = &mappings->entries[mappings->hand++ % MAPPINGS_MAX];
+
+	if (mappings->count == MAPPINGS_MAX &&
+	    (mapping_is_dead(victim) || mappings->lookups - victim->used > SWEEP_LOOKUPS))
+		mappings_drop(mappings, victim);
 	return mappings->count < MAPPINGS_MAX;
 }
 
 static uint32_t mappings_find(const struct mappings *mappings, uint64_t share)
 {
-	uint32_t i = mappings->latest;
+	uint32_t i = mappings->hints[share % MAPPING_HINTS];
 
 	if (likely(i < mappings->count && mappings->entries[i].share == share))
 		return i;
@@ -133,7 +137,7 @@ const struct mapping *mappings_get(struct mappings *mappings, const struct ticke
 	}
 	struct mapping *mapping = &mappings->entries[index];
 
-	mappings->latest = index;
+	mappings->hints[ticket->share % MAPPING_HINTS] = (uint8_t)index;
 	mapping->used = mappings->lookups;
 	return mapping->header ? mapping : NULL;
 }
@@ -157,13 +161,20 @@ void mapping_copy(const struct mapping *mapping, struct copier *copier, struct s
 		return;
 	}
 	char *remote = (char *)mapping->header + MAPPABLE_OFFSET + slice->offset;
+	const bool fragile = region_is_fragile(slice->region);
 
 	if (slice->kind == SLICE_WRITE) {
 		/* If it dies meanwhile, the bytes go to memory that its owner has given up. */
-		copier_copy(copier, remote, slice->buf, slice->length);
+		if (likely(!fragile))
+			copier_copy(copier, remote, slice->buf, slice->length);
+		else if (!copy_from_fragile(remote, slice->buf, slice->length))
+			slice->error = -EFAULT;
 		return;
 	}
-	copier_copy(copier, slice->buf, remote, slice->length);
+	if (likely(!fragile))
+		copier_copy(copier, slice->buf, remote, slice->length);
+	else if (!copy_to_fragile(slice->buf, remote, slice->length))
+		slice->error = -EFAULT;
 	/* Pairs with the barrier in share_close(), after which the owner may discard the pages. */
 	atomic_thread_fence(memory_order_acquire);
 	if (!load_relaxed(&mapping->header->live))

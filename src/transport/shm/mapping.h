@@ -7,6 +7,7 @@
 #include "transport/shm/copy.h"
 
 #define MAPPINGS_MAX 64
+#define MAPPING_HINTS 256
 
 struct mappable_header;
 
@@ -21,9 +22,11 @@ struct mapping {
 
 struct mappings {
 	pid_t owner;
-	uint32_t count, latest;
+	uint32_t count;
+	uint32_t hand; /* the next entry that may have to make room */
 	uint64_t lookups;
-	struct mapping *entries; /* allocated on first use */
+	struct mapping *entries;      /* allocated on first use */
+	uint8_t hints[MAPPING_HINTS]; /* by a share's slot, where it was last found */
 };
 
 /* Maps the exposure if need be. NULL if it has to be reached through the ring. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/rcu.h"
+#include "memory/fragile.h"
 #include "transport/shm/copy.h"
 
 #define STAMP_NUMBER_SHIFT 32
@@ -33,21 +34,25 @@ ssize_t ring_room(struct ring_writer *writer)
 	return (ssize_t)(ring_free_slots(writer) * SLOT_BYTES);
 }
 
-size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count)
+size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count,
+		  bool fragile)
 {
 	const struct iovec *const end = parts + count;
 	size_t total = 0;
 	size_t taken = 0; /* of *parts */
 
 	while (parts < end && ring_free_slots(writer)) {
-		struct ring_slot *slot = &writer->ring->slots[writer->produced++ % RING_SLOTS];
+		struct ring_slot *slot = &writer->ring->slots[writer->produced % RING_SLOTS];
 		size_t length = 0;
 
 		while (parts < end && length < SLOT_BYTES) {
 			const size_t step = MIN(parts->iov_len - taken, SLOT_BYTES - length);
+			const char *from = (const char *)parts->iov_base + taken;
 
-			copy_to_shared(slot->bytes + length, (const char *)parts->iov_base + taken,
-				       step);
+			if (likely(!fragile))
+				copy_to_shared(slot->bytes + length, from, step);
+			else if (!copy_from_fragile(slot->bytes + length, from, step))
+				return total;
 			length += step;
 			taken += step;
 			if (taken == parts->iov_len) {
@@ -58,7 +63,7 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigne
 		tsan_release((void *)&stamps);
 		/* Pairs with ring_peek(). The reader copies this slot while we fill the next. */
 		store_release(&slot->stamp,
-			      (uint64_t)writer->produced << STAMP_NUMBER_SHIFT | length);
+			      (uint64_t)++writer->produced << STAMP_NUMBER_SHIFT | length);
 		total += length;
 	}
 	return total;

@@ -49,8 +49,9 @@ struct ring_reader {
 /* How many bytes ring_write() would take, or -EPROTO if the reader's index is impossible. */
 ssize_t ring_room(struct ring_writer *writer);
 
-/* Returns how many bytes it took. */
-size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count);
+/* Returns how many bytes it took. If the parts are `fragile`, it stops short of one that faults. */
+size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count,
+		  bool fragile);
 
 /* The next slot's length and bytes: 0 if there is none yet, -EPROTO if its stamp is impossible. */
 ssize_t ring_peek(const struct ring_reader *reader, const uint8_t **bytes);

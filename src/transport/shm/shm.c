@@ -98,10 +98,10 @@ static size_t shm_pipe_room(struct stream *stream)
 static ssize_t shm_pipe_write(struct stream *stream, const struct iovec *parts, unsigned count)
 {
 	struct shm_lane *lane = shm_lane_of(&stream->lane);
-	const size_t written = ring_write(&lane->out, parts, count);
+	const size_t written = ring_write(&lane->out, parts, count, stream->out.fragile);
 
 	shm_ring_doorbell_if(lane, &lane->out.ring->wants_data);
-	return (ssize_t)written;
+	return written ? (ssize_t)written : -EFAULT; /* since the ring had room */
 }
 
 /*

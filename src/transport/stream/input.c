@@ -1,4 +1,6 @@
 /* Takes in a stream's packets, cut anywhere, and trusts none of them. On the lane's worker. */
+#include "memory/fragile.h"
+#include "memory/share.h"
 #include "transport/stream/stream.h"
 
 static void stream_owe(struct stream *stream, struct answer answer)
@@ -28,6 +30,30 @@ static void *stream_destination(struct stream *stream)
 	if (error)
 		in->refusal = packet_refusal(error, in->got == 0);
 	return to;
+}
+
+/* After stream_destination() has given one. */
+static bool stream_destination_is_fragile(const struct stream *stream)
+{
+	const struct ledger *ledger = &stream->lane.ledger;
+
+	if (stream->in.type == PACKET_WRITE)
+		return share_is_fragile(stream->inside);
+	return stream->in.type == PACKET_DATA &&
+	       region_is_fragile(ledger_at(ledger, ledger->done)->region);
+}
+
+void stream_landing_faulted(struct stream *stream)
+{
+	const struct ledger *ledger = &stream->lane.ledger;
+
+	if (stream->in.type == PACKET_WRITE) {
+		stream->in.refusal = packet_refusal(-EFAULT, false);
+	} else {
+		ASSERT(stream->in.type == PACKET_DATA);
+		ledger_at(ledger, ledger->done)->error = -EFAULT;
+		stream->in.to = NULL;
+	}
 }
 
 static void stream_deliver_bundle(struct stream *stream, const uint8_t *bundle, uint32_t length)
@@ -219,8 +245,10 @@ static size_t stream_take_payload(struct stream *stream, const uint8_t *bytes, s
 	const size_t taken = MIN(length, stream->in.length - stream->in.got);
 	void *to = stream_destination(stream);
 
-	if (to)
+	if (to && likely(!stream_destination_is_fragile(stream)))
 		memcpy(to, bytes, taken);
+	else if (to && !copy_to_fragile(to, bytes, taken))
+		stream_landing_faulted(stream);
 	stream_landed(stream, taken);
 	return taken;
 }

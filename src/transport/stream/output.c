@@ -1,6 +1,7 @@
 /* Gathers requests, bundles and answers, and writes them out. On the lane's worker. */
 #include <errno.h>
 
+#include "memory/fragile.h"
 #include "memory/share.h"
 #include "transport/stream/stream.h"
 
@@ -46,7 +47,8 @@ static uint8_t *output_append_header(struct output *out, uint32_t header, uint32
 	return output_append(out, header);
 }
 
-static void output_append_payload(struct stream *stream, struct reference payload)
+/* Returns false if the payload is one to be copied, and its memory faults. */
+static bool output_append_payload(struct stream *stream, struct reference payload, bool fragile)
 {
 	struct output *out = &stream->out;
 
@@ -54,9 +56,15 @@ static void output_append_payload(struct stream *stream, struct reference payloa
 		ASSERT(out->references_used < STREAM_REFERENCES);
 		payload.at = out->used;
 		out->references[out->references_used++] = payload;
+		out->fragile |= fragile;
 	} else if (payload.length) {
-		memcpy(output_append(out, payload.length), payload.bytes, payload.length);
+		uint8_t *to = output_append(out, payload.length);
+
+		if (unlikely(fragile))
+			return copy_from_fragile(to, payload.bytes, payload.length);
+		memcpy(to, payload.bytes, payload.length);
 	}
+	return true;
 }
 
 /*
@@ -100,7 +108,7 @@ static void output_append_requests(struct stream *stream)
 	struct ledger *ledger = &stream->lane.ledger;
 	struct output *out = &stream->out;
 
-	for (; ledger_has_unposted(ledger); ledger->posted++) {
+	while (ledger_has_unposted(ledger)) {
 		if (ledger_at(ledger, ledger->posted)->ticket->map && stream->pipe->copy) {
 			stream->pipe->copy(stream);
 			if (!ledger_has_unposted(ledger))
@@ -110,6 +118,7 @@ static void output_append_requests(struct stream *stream)
 		const bool writes = slice->kind == SLICE_WRITE;
 		const uint32_t length = (uint32_t)slice->length;
 		const uint32_t payload = writes ? length : 0;
+		const uint32_t start = out->used;
 
 		if (!output_fits(stream, PACKET_REQUEST, payload, 1)) {
 			out->starved = true;
@@ -120,9 +129,17 @@ static void output_append_requests(struct stream *stream)
 		packet_put(header, writes ? PACKET_WRITE : PACKET_READ, length);
 		put64(header + PACKET_SHARE_AT, slice->ticket->share);
 		put64(header + PACKET_OFFSET_AT, slice->offset);
-		output_append_payload(stream,
-				      (struct reference){ .bytes = slice->buf, .length = payload });
+		if (unlikely(!output_append_payload(
+			    stream, (struct reference){ .bytes = slice->buf, .length = payload },
+			    region_is_fragile(slice->region)))) {
+			out->used = start;
+			slice->error = -EFAULT;
+			slice->flags |= SLICE_UNTOUCHED;
+			ledger_complete_out_of_turn(ledger);
+			continue;
+		}
 		slice->scratch = out->references_gone + out->references_used;
+		ledger->posted++;
 		count(&stream->lane.counters->wrs, 1);
 	}
 }
@@ -130,19 +147,25 @@ static void output_append_requests(struct stream *stream)
 static void output_append_data(struct stream *stream, const struct answer *read)
 {
 	struct output *out = &stream->out;
+	const uint32_t start = out->used;
 	char *bytes;
-	const int error =
-		stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
+	int error = stream_enter(stream, read->share, HAUL_READ, read->offset, read->value, &bytes);
 
+	if (!error) {
+		const struct reference payload = { bytes, read->share, .length = read->value };
+
+		packet_put(output_append_header(out, PACKET_PREFIX, read->value), PACKET_DATA,
+			   read->value);
+		if (!output_append_payload(stream, payload, share_is_fragile(stream->inside)))
+			error = -EFAULT;
+	}
 	if (error) {
+		out->used = start;
 		packet_put(output_append(out, PACKET_PREFIX), PACKET_REFUSED,
 			   packet_refusal(error, true));
-		return;
+	} else {
+		packet_put(output_append(out, PACKET_PREFIX), PACKET_DONE, 1);
 	}
-	packet_put(output_append_header(out, PACKET_PREFIX, read->value), PACKET_DATA, read->value);
-	output_append_payload(
-		stream, (struct reference){ bytes, .share = read->share, .length = read->value });
-	packet_put(output_append(out, PACKET_PREFIX), PACKET_DONE, 1);
 }
 
 /* Answers get the first of a fresh output, but leave half of it if this end's requests wait. */
@@ -181,7 +204,14 @@ static void gather_part(struct gather *gather, const void *bytes, size_t length)
 	gather->length += length;
 }
 
-/* Keeps an answer's share open. If it has gone, the status that follows the reference says so. */
+/* Zeros take the place of the rest of an answer's data, and the status after it says why. */
+static void output_refuse_answer(struct output *out, struct reference *reference, int error)
+{
+	reference->bytes = NULL;
+	packet_put(out->bytes + reference->at, PACKET_REFUSED, packet_refusal(error, false));
+}
+
+/* Keeps an answer's share open, unless it has gone. */
 static void gather_share(struct stream *stream, struct gather *gather, struct reference *reference)
 {
 	struct haul_share **next = &gather->shares[gather->share_count];
@@ -190,15 +220,14 @@ static void gather_share(struct stream *stream, struct gather *gather, struct re
 		return;
 	const int error = share_enter(stream->memory, reference->share, stream->lane.spec.session,
 				      0, 0, 0, next);
-	if (!error) {
+	if (error)
+		output_refuse_answer(&stream->out, reference, error);
+	else
 		gather->share_count++;
-		return;
-	}
-	reference->bytes = NULL;
-	packet_put(stream->out.bytes + reference->at, PACKET_REFUSED, packet_refusal(error, false));
 }
 
-static void gather_output(struct stream *stream, struct gather *gather, size_t room)
+/* With `singly`, it stops after the first reference. */
+static void gather_output(struct stream *stream, struct gather *gather, size_t room, bool singly)
 {
 	struct output *out = &stream->out;
 	uint32_t at = out->sent;
@@ -220,6 +249,8 @@ static void gather_output(struct stream *stream, struct gather *gather, size_t r
 			return;
 		}
 		gather_part(gather, reference->bytes, reference->length);
+		if (singly)
+			return;
 	}
 	gather_part(gather, out->bytes + at, out->used - at);
 }
@@ -247,21 +278,57 @@ static void output_advance(struct output *out, size_t length)
 		return;
 	out->references_gone += out->references_used;
 	out->sent = out->used = out->references_sent = out->references_used = 0;
+	out->fragile = false;
 }
 
-static size_t output_write_once(struct stream *stream)
+static ssize_t output_offer(struct stream *stream, size_t room, bool singly)
 {
-	const size_t room = stream->pipe->room(stream);
 	struct gather gather;
 
-	ASSERT(stream->out.used <= stream->pipe->output_size);
-	if (!room)
-		return 0;
-	gather_output(stream, &gather, MIN(room, WRITE_MAX));
+	gather_output(stream, &gather, room, singly);
 	const ssize_t written = stream->pipe->write(stream, gather.parts, gather.part_count);
 
 	for (unsigned i = 0; i < gather.share_count; i++)
 		share_leave(gather.shares[i]);
+	return written;
+}
+
+/*
+ * Some reference has faulted, and its op must fail alone. An answer can be refused halfway. A write
+ * cannot, since the other end would store the zeros, so the lane has to go.
+ */
+static COLD ssize_t output_offer_after_fault(struct stream *stream, size_t room)
+{
+	struct reference *first = &stream->out.references[stream->out.references_sent];
+	const struct ledger *ledger = &stream->lane.ledger;
+	const ssize_t written = output_offer(stream, room, true);
+
+	if (written != -EFAULT)
+		return written;
+	if (first->share) {
+		output_refuse_answer(&stream->out, first, -EFAULT);
+		return output_offer(stream, room, true);
+	}
+	uint32_t number = ledger->done;
+
+	while (stream_has_sent(stream, ledger_at(ledger, number)))
+		number++;
+	ledger_at(ledger, number)->error = -EFAULT;
+	return -EFAULT;
+}
+
+static size_t output_write_once(struct stream *stream)
+{
+	const size_t offered = stream->pipe->room(stream);
+	const size_t room = MIN(offered, WRITE_MAX);
+
+	ASSERT(stream->out.used <= stream->pipe->output_size);
+	if (!room)
+		return 0;
+	ssize_t written = output_offer(stream, room, false);
+
+	if (unlikely(written == -EFAULT))
+		written = output_offer_after_fault(stream, room);
 	if (written < 0)
 		stream_broke(stream, (int)written);
 	if (written <= 0)
@@ -294,6 +361,6 @@ bool stream_flush(struct stream *stream)
 	}
 	if (done == stream->lane.ledger.done)
 		return total;
-	stream_end_input(stream); /* copy() has completed some slices */
+	stream_end_input(stream); /* some slices have completed without being sent */
 	return true;
 }

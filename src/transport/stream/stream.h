@@ -21,7 +21,10 @@ struct pipe_ops {
 	uint32_t copied_max;  /* a longer payload is sent from where it lies; at most BUNDLE_MAX */
 	/* About how many bytes are worth offering to write(). 0 if it would take none. */
 	size_t (*room)(struct stream *stream);
-	/* Returns how many it took, or a negative errno. It runs inside shares, so never waits. */
+	/*
+	 * Returns how many it took, or a negative errno, which is -EFAULT if it could not read some
+	 * part. It runs inside shares, so never waits.
+	 */
 	ssize_t (*write)(struct stream *stream, const struct iovec *parts, unsigned count);
 	/* Optional. Completes the first unposted slices that it can move without the other end. */
 	void (*copy)(struct stream *stream);
@@ -49,6 +52,7 @@ struct output {
 	uint32_t references_sent, references_used;
 	uint32_t references_gone; /* how many were sent before those, modulo 2^32 */
 	bool starved;             /* a bundle or a slice found no room */
+	bool fragile;             /* so is the memory of some reference: see memory/fragile.h */
 	struct reference references[STREAM_REFERENCES];
 };
 
@@ -109,6 +113,9 @@ void stream_input(struct stream *stream, const uint8_t *bytes, size_t length);
 /* Where the next bytes belong, if that is known. A pipe may put some there itself, and say so. */
 struct iovec stream_landing(struct stream *stream);
 void stream_landed(struct stream *stream, size_t length);
+
+/* That place has faulted. The rest of its payload will be discarded, and its op will fail. */
+void stream_landing_faulted(struct stream *stream) COLD;
 
 /* Leaves any share, and tells the worker what has completed. */
 void stream_end_input(struct stream *stream);

@@ -104,6 +104,11 @@ static size_t tcp_read(struct tcp_lane *lane, bool *more)
 					     : recv(lane->watch.fd, input, ahead, MSG_DONTWAIT);
 
 	*more = got == (ssize_t)(parts[0].iov_len + ahead);
+	if (unlikely(got < 0 && errno == EFAULT && parts[0].iov_len)) {
+		stream_landing_faulted(stream); /* the bytes are still in the socket */
+		*more = true;
+		return 0;
+	}
 	if (got <= 0) {
 		if (got == 0 || errno != EAGAIN)
 			stream_broke(stream, got ? -errno : -ECONNRESET);

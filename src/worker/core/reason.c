@@ -32,7 +32,8 @@ const char *refusal_reason(int error)
 		return "the buffer is not registered, and op_registration is off; use haul_alloc() "
 		       "or haul_register()";
 	case -EFAULT:
-		return "the local buffer is not accessible";
+		return "the local buffer or the share is not accessible; if it is a mapped file, "
+		       "its disk may be full";
 	default:
 		return "the peer could not carry out the op";
 	}

@@ -1,6 +1,7 @@
 /* Both ends of each service. On the worker. */
 #include "worker/message/service.h"
 
+#include "memory/fragile.h"
 #include "memory/share.h"
 #include "worker/message/outbox.h"
 #include "worker/rma/atomic.h"
@@ -123,6 +124,11 @@ static int service_atomic(struct memory *memory, uint64_t session, struct wire *
 		return error;
 	_Atomic uint64_t *word = (void *)(load_relaxed(&share->base) + request.offset);
 	const unsigned kind = request.swap ? HAUL_OP_CAS : HAUL_OP_FAA;
+
+	if (unlikely(share_is_fragile(share)) && !fragile_prepare_word((void *)word)) {
+		share_leave(share);
+		return -EFAULT;
+	}
 	uint64_t old = atomic_load(word);
 
 	while (!atomic_compare_exchange_weak(word, &old, atomic_apply(kind, &request.args, old)))
