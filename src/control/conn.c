@@ -8,6 +8,11 @@
 
 #define UNSENT_MAX (4 * MIB) /* a peer that leaves more unread is disconnected */
 
+#ifndef IP_LOCAL_PORT_RANGE
+#define IP_LOCAL_PORT_RANGE 51 /* Linux 6.3 */
+#endif
+#define ANY_LOCAL_PORT 0xffff0000U /* the host's own range still applies */
+
 static void conn_write_out(struct conn *conn)
 {
 	if (!conn->connecting && conn->out_length) {
@@ -153,6 +158,12 @@ int conn_dial(struct poller *poller, const struct address *remote, struct conn *
 	address_format(remote, name);
 	if (fd < 0)
 		return fail_errno("cannot make a socket for %s", name);
+	/*
+	 * Without a range, Linux searches every even port before any odd one. Once the even ports
+	 * are taken, each connect() costs a millisecond.
+	 */
+	(void)setsockopt(fd, IPPROTO_IP, IP_LOCAL_PORT_RANGE, &(uint32_t){ ANY_LOCAL_PORT },
+			 sizeof(uint32_t));
 	if (connect(fd, &remote->any, remote->length) && errno != EINPROGRESS) {
 		error = fail_errno("cannot connect to %s", name);
 		close(fd);
@@ -164,6 +175,11 @@ int conn_dial(struct poller *poller, const struct address *remote, struct conn *
 	(*conn)->connecting = true;
 	conn_write_out(*conn);
 	return 0;
+}
+
+void conn_end_input(struct conn *conn)
+{
+	(void)shutdown(conn->watch.fd, SHUT_RD);
 }
 
 int conn_release(struct conn *conn)

@@ -44,6 +44,9 @@ int conn_dial(struct poller *poller, const struct address *remote, struct conn *
  */
 void conn_send(struct conn *conn, const struct record *record);
 
+/* Makes the connection fail once the records that have already arrived are read. */
+void conn_end_input(struct conn *conn);
+
 /* Closes the socket and frees the connection, which may be NULL. */
 void conn_close(struct conn *conn);
 

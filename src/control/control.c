@@ -101,8 +101,9 @@ int control_init(struct control *control, struct engine_shared *shared)
 	list_init(&control->listeners);
 	list_init(&control->handshakes);
 	list_init(&control->peers);
-	list_init(&control->remotes);
-	list_init(&control->fences);
+	list_init(&control->orphans);
+	index_init(&control->remotes);
+	index_init(&control->lanes);
 	control_peers_init(control);
 	control_lanes_init(control);
 	control_identify(&control->identity);
@@ -207,13 +208,15 @@ void control_stop(struct control *control)
 	timers_expire(&control->timers, NEVER - 1);
 	timers_expire(&control->timers, NEVER - 1);
 	fences_free(control);
-	ASSERT(list_empty(&control->peers) && list_empty(&control->remotes));
+	ASSERT(list_empty(&control->peers) && !control->remotes.count && !control->lanes.count);
 	ASSERT(timers_next(&control->timers) == NEVER);
 }
 
 void control_fini(struct control *control)
 {
 	keys_wipe(&control->keys);
+	index_fini(&control->remotes);
+	index_fini(&control->lanes);
 	mailbox_fini(&control->shared->control);
 	poller_fini(&control->poller);
 }

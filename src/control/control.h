@@ -18,11 +18,17 @@
  */
 #pragma once
 
+#include "base/index.h"
 #include "base/timer.h"
 #include "control/record.h"
 #include "session/engine_shared.h"
 
-#define ENDED_MAX 4096
+#define SILENCES 256
+
+/* When a destination that does not answer was last tried, or 0 once it answers. See dial.c. */
+struct silence {
+	uint64_t destination, at;
+};
 
 struct control {
 	struct engine_shared *shared;
@@ -38,16 +44,14 @@ struct control {
 	struct ports ports;
 	char no_ports[HAUL_TEXT_MAX]; /* the reason, if `ports` is empty */
 	struct job_thread resolver;
-	struct list listeners, peers, remotes;
-	struct list handshakes, fences; /* oldest first; only inbound handshakes are listed */
+	struct list listeners, peers;
+	struct index remotes;   /* by instance */
+	struct index lanes;     /* by id; those that the peer knows of */
+	struct list handshakes; /* the inbound ones, oldest first */
+	struct list orphans;    /* remote engines that have fences and no session, oldest first */
 	uint32_t handshake_count, fence_count;
 	uint16_t next_spread; /* spreads accepted sessions over the workers */
-	/*
-	 * A ring of the wire ids of the accepted sessions that the application closed most
-	 * recently. Their diallers may not have heard, and are refused if they try to resume.
-	 */
-	uint32_t next_ended;
-	uint64_t ended[ENDED_MAX];
+	struct silence silences[SILENCES];
 };
 
 /* These functions run on the application's threads. */

@@ -5,6 +5,9 @@
  * The attempts come in rounds, with a back-off between them. A round resolves the name that the
  * application gave, and tries each of its addresses. Then it tries the "places": the other
  * addresses at which the listener said, in its last INTRO, that it can be reached.
+ *
+ * Thousands of sessions may wait for one dead server. So a session whose last round went unanswered
+ * leaves out its next, if another session has tried the same destination since, with no answer.
  */
 #include "control/dial.h"
 
@@ -16,6 +19,9 @@
 /* A connection that lasts less than this counts as a failure, so the back-off keeps growing. */
 #define STEADY SECOND
 
+/* Sessions that have left out a round look again at multiples of this, to share their wake-ups. */
+#define LOOK_GRAIN (50 * MILLISECOND)
+
 static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 {
 	struct control *control = peer->control;
@@ -24,6 +30,52 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 	timer_set(&control->timers, &peer->dial.timer,
 		  control->now + (failures ? back_off(failures - 1) : 0));
 }
+
+/* ---- Sharing what was found ---- */
+
+/* A hash (FNV-1a) of what a round tries: the name, and the places of its last engine. */
+static uint64_t dial_destination(const struct control_peer *peer)
+{
+	uint64_t hash = peer->theirs.instance ^ peer->dial.where.port;
+
+	for (const char *at = peer->dial.where.host; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
+	return hash;
+}
+
+/* Destinations that share an entry displace each other, which only costs more attempts. */
+static struct silence *dial_silence(const struct control_peer *peer)
+{
+	return &peer->control->silences[dial_destination(peer) % SILENCES];
+}
+
+/* Returns false if this session has to make the round itself. */
+static bool dial_leave_out_round(struct control_peer *peer)
+{
+	struct control *control = peer->control;
+	struct silence *silence = dial_silence(peer);
+	struct dial *dial = &peer->dial;
+
+	if (!dial->silent_at || !silence->at || silence->destination != dial_destination(peer))
+		return false;
+	if (silence->at <= dial->silent_at) {
+		silence->at = control->now; /* the others need not try meanwhile */
+		return false;
+	}
+	dial->silent_at = control->now;
+	timer_set(&control->timers, &dial->timer,
+		  round_up(control->now + back_off(dial->failures++), LOOK_GRAIN));
+	return true;
+}
+
+void dial_answered(struct control_peer *peer)
+{
+	peer->dial.answered = true;
+	peer->dial.silent_at = 0;
+	dial_silence(peer)->at = 0;
+}
+
+/* ---- Rounds ---- */
 
 /* Keeps the first error of the round. A refusal replaces any other kind, because it says more. */
 static void dial_note_failure(struct dial *dial, int error, bool refused)
@@ -90,6 +142,10 @@ static void dial_try_next(struct control_peer *peer)
 			dial_note_failure(dial, error, false);
 	}
 	dial->first = 0;
+	if (!dial->answered) {
+		dial->silent_at = peer->control->now;
+		*dial_silence(peer) = (struct silence){ dial_destination(peer), dial->silent_at };
+	}
 	control_peer_down(peer, dial->error, dial->refused, dial->cause);
 	dial_pause_after(peer, dial->failures + 1);
 }
@@ -133,6 +189,9 @@ static void dial_start_round(struct timer *timer)
 	struct dial *dial = &peer->dial;
 
 	ASSERT(!dial->handshake && !dial->resolving);
+	if (dial_leave_out_round(peer))
+		return;
+	dial->answered = false;
 	dial->tried = 0;
 	dial->error = 0;
 	dial_resolve(dial, false);

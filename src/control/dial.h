@@ -23,6 +23,9 @@ struct dial {
 	uint32_t tried;    /* how many addresses this round has tried */
 	uint32_t failures; /* failed rounds and short-lived connections, in a row */
 
+	bool answered;      /* an engine has sent a record in this round */
+	uint64_t silent_at; /* its last round that was unanswered or left out; 0 if answered */
+
 	struct timer timer; /* starts the next round */
 	bool resolving;
 	struct job resolve;
@@ -42,6 +45,9 @@ void dial_init(struct control_peer *peer, const struct host_port *where);
  * `elsewhere`, the address that was in use is tried last.
  */
 void dial_again(struct control_peer *peer, bool elsewhere);
+
+/* An engine has sent a record in the handshake. */
+void dial_answered(struct control_peer *peer);
 
 /* Moves on to the next address after a failed handshake. The reason is in error_text(). */
 void dial_failed(struct control_peer *peer, int error, bool refused);

@@ -4,78 +4,117 @@
 #include "base/error.h"
 #include "control/peer.h"
 #include "control/remotes.h"
+#include "session/follower.h"
 
-/* Beyond this many, each new fence displaces the oldest one whose engine has no session. */
+/* Beyond this many, each new fence displaces one whose engine has no session. */
 #define FENCES_MAX 16384
+
+/* More than one, because a connection may be dead for a while before that is known. */
+#define CARRIERS_WANTED 4
 
 void fence_release_gate(struct control *control, struct remote_engine *remote)
 {
-	ASSERT(!remote_engine_gate_is_open(remote));
-	if (atomic_fetch_sub(&remote->fences, 1) == 1 && !control->stopping)
-		engine_poke_workers(control->shared);
+	gate_release(control->shared, remote);
 }
 
-static void fence_lift(struct control *control, struct fence *fence)
+static void fence_lift(struct control_remote *remote, struct fence *fence)
 {
-	list_remove(&fence->in_control);
 	list_remove(&fence->in_remote);
-	control->fence_count--;
-	fence_release_gate(control, fence->remote);
-	remotes_drop_if_unused(fence->remote);
+	index_remove(&remote->fences_by_lane, &fence->by_lane);
 	free(fence);
+	remote->control->fence_count--;
+	fence_release_gate(remote->control, remote->engine);
+	remotes_drop_if_unused(remote->engine);
 }
 
-static void fence_send(const struct fence *fence, struct conn *conn)
+static struct record fence_record(const struct fence *fence)
 {
-	struct record record = { .type = RECORD_LANE_GONE,
-				 .lane = {
-					 .id = fence->lane_id, .ask = true, .path = fence->path } };
+	struct record record = {
+		.type = RECORD_LANE_GONE,
+		.lane = { .id = fence->by_lane.key, .ask = true, .path = fence->path }
+	};
 
 	text_format(record.lane.why, sizeof(record.lane.why), "%s", fence->why);
-	conn_send(conn, &record);
+	return record;
 }
 
 static void fence_drop_an_orphan(struct control *control)
 {
-	list_for_each (fence, &control->fences, struct fence, in_control) {
-		if (list_empty(&fence->remote->peers)) {
-			fence_lift(control, fence);
-			return;
-		}
-	}
+	struct control_remote *remote =
+		list_first(&control->orphans, struct control_remote, orphan);
+
+	fence_lift(remote, list_first(&remote->fences, struct fence, in_remote));
 }
 
-void fence_ask(struct control *control, struct fence *fence, struct remote_engine *remote,
+void fence_ask(struct control *control, struct fence *fence, struct remote_engine *engine,
 	       const struct lane_record *gone)
 {
-	ASSERT(!remote_engine_gate_is_open(remote));
-	*fence = (struct fence){ .remote = remote, .lane_id = gone->id, .path = gone->path };
+	struct control_remote *remote = control_remote_of(engine);
+
+	ASSERT(!remote_engine_gate_is_open(engine));
+	*fence = (struct fence){ .path = gone->path };
 	text_format(fence->why, sizeof(fence->why), "%s", gone->why);
-	list_append(&control->fences, &fence->in_control);
-	list_append(&remote->unconfirmed, &fence->in_remote);
-	list_for_each (peer, &remote->peers, struct control_peer, in_remote) {
-		fence_send(fence, peer->conn);
-	}
-	if (++control->fence_count > FENCES_MAX)
+	list_append(&remote->fences, &fence->in_remote);
+	index_add(&remote->fences_by_lane, &fence->by_lane, gone->id);
+	const struct record record = fence_record(fence);
+
+	remotes_send(engine, &record);
+	if (++control->fence_count > FENCES_MAX && !list_empty(&control->orphans))
 		fence_drop_an_orphan(control);
 }
 
-void fence_confirm(struct control *control, struct remote_engine *remote, uint64_t lane_id)
+void fence_confirm(struct remote_engine *engine, uint64_t lane_id)
 {
-	ASSERT(!list_empty(&remote->peers)); /* so the remote engine outlasts its last fence */
-	list_for_each (fence, &remote->unconfirmed, struct fence, in_remote)
-		if (fence->lane_id == lane_id)
-			fence_lift(control, fence);
-}
+	struct control_remote *remote = control_remote_of(engine);
 
-void fences_resend(struct remote_engine *remote, struct conn *conn)
-{
-	list_for_each (fence, &remote->unconfirmed, struct fence, in_remote)
-		fence_send(fence, conn);
+	ASSERT(remote->peer_count); /* so the remote engine outlasts its last fence */
+	for (struct index_entry *entry; (entry = index_find(&remote->fences_by_lane, lane_id));)
+		fence_lift(remote, container_of(entry, struct fence, by_lane));
 }
 
 void fences_free(struct control *control)
 {
-	list_for_each (fence, &control->fences, struct fence, in_control)
-		fence_lift(control, fence);
+	while (!list_empty(&control->orphans))
+		fence_drop_an_orphan(control);
+}
+
+/* ---- Carriers ---- */
+
+void fences_heard_from(struct control_peer *peer, bool asks)
+{
+	struct control_remote *remote = control_remote_of(peer->snapshot.remote);
+
+	if (peer->is_carrier || (!asks && remote->carrier_count >= CARRIERS_WANTED))
+		return;
+	peer->is_carrier = true;
+	remote->carrier_count++;
+	list_remove(&peer->in_remote);
+	list_append(&remote->carriers, &peer->in_remote);
+	list_for_each (fence, &remote->fences, struct fence, in_remote) {
+		const struct record record = fence_record(fence);
+
+		conn_send(peer->conn, &record);
+	}
+}
+
+void fences_peer_up(struct control_peer *peer)
+{
+	list_append(&control_remote_of(peer->snapshot.remote)->standby, &peer->in_remote);
+	fences_heard_from(peer, false);
+}
+
+/*
+ * While there are fences to send again, a successor must first be heard from. Otherwise the death
+ * of an engine would send all of them over each of its connections in turn.
+ */
+void fences_peer_down(struct control_peer *peer)
+{
+	struct control_remote *remote = control_remote_of(peer->snapshot.remote);
+
+	list_remove(&peer->in_remote);
+	remote->carrier_count -= peer->is_carrier;
+	peer->is_carrier = false;
+	if (list_empty(&remote->fences) && !list_empty(&remote->standby))
+		fences_heard_from(list_first(&remote->standby, struct control_peer, in_remote),
+				  false);
 }

@@ -271,6 +271,8 @@ static void handshake_received(struct conn *conn, const struct record *record)
 	struct handshake *handshake = conn->owner;
 	struct control *control = handshake->control;
 
+	if (handshake->peer)
+		dial_answered(handshake->peer);
 	/* The listener has closed the session for good. Closing the peer ends this handshake. */
 	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
 	    handshake->expected == RECORD_INTRO) {

@@ -34,8 +34,8 @@ void control_lane_set_state(struct control_lane *lane, enum control_lane_state s
 
 struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id)
 {
-	list_for_each (lane, &peer->lanes, struct control_lane, in_peer)
-		if (lane->far_end != FAR_END_UNAWARE && lane->spec.id == id)
+	control_lanes_with_id (lane, peer->control, id)
+		if (lane->peer == peer)
 			return lane;
 	return NULL;
 }
@@ -90,8 +90,8 @@ void control_lane_lost(struct control_lane *lane, const char *why)
 /* A fence may come over any session with the lane's remote engine, not only the lane's own. */
 static struct control_lane *control_lane_find_in_remote(struct remote_engine *remote, uint64_t id)
 {
-	list_for_each (lane, &remote->lanes, struct control_lane, in_remote)
-		if (lane->far_end != FAR_END_UNAWARE && lane->spec.id == id)
+	control_lanes_with_id (lane, control_remote_of(remote)->control, id)
+		if (lane->worker_lane->remote == remote)
 			return lane;
 	return NULL;
 }
@@ -119,7 +119,7 @@ void control_lane_gone_there(struct control_peer *peer, const struct lane_record
 	if (gone->ask)
 		conn_send(peer->conn,
 			  &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
-	fence_confirm(peer->control, remote, gone->id);
+	fence_confirm(remote, gone->id);
 }
 
 /* ---- Destroying ---- */
@@ -167,7 +167,8 @@ static void control_lane_destroy(struct control_lane *lane)
 		close(lane->socket);
 	control_lane_tell_gone(lane);
 	list_remove(&lane->in_peer);
-	list_remove(&lane->in_remote);
+	index_remove(&peer->control->lanes, &lane->by_id);
+	control_remote_of(lane->worker_lane->remote)->lane_count--;
 	remotes_drop_if_unused(lane->worker_lane->remote);
 	peer->rails[lane->worker_lane->rail].lane_count--;
 	if (--peer->lane_count == 0 && peer->snapshot.state == HAUL_PEER_CLOSED)
@@ -179,8 +180,8 @@ static void control_lane_destroy(struct control_lane *lane)
 
 /*
  * A peer that has mapped an exposure copies to it without this side's help. LANE_GONE promises that
- * no more writes will take effect, so the lane is kept until that peer has stopped copying. An
- * engine that is closing does not wait.
+ * no more writes will take effect, so the lane is kept until that peer has stopped copying or
+ * has exited. An engine that is closing does not wait.
  */
 static void control_lane_destroy_if_settled(struct control_lane *lane)
 {
@@ -188,7 +189,8 @@ static void control_lane_destroy_if_settled(struct control_lane *lane)
 	struct lane *io = lane->io;
 
 	ASSERT(lane->state == CONTROL_LANE_DETACHED);
-	if (io && io->ops->settled && !io->ops->settled(io) && !control->shared->closing)
+	if (io && io->ops->settled && !io->ops->settled(io) && !control->shared->closing &&
+	    !control_remote_of(lane->worker_lane->remote)->exited)
 		timer_set(&control->timers, &lane->timer, control->now + SETTLE_POLL);
 	else
 		control_lane_destroy(lane);
@@ -266,7 +268,8 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 	};
 	worker_lane->control_data = lane;
 	list_append(&peer->lanes, &lane->in_peer);
-	list_append(&worker_lane->remote->lanes, &lane->in_remote);
+	list_init(&lane->by_id.node);
+	control_remote_of(worker_lane->remote)->lane_count++;
 	peer->lane_count++;
 	rail->lane_count++;
 	timer_init(&lane->timer, control_lane_expire);

@@ -52,7 +52,8 @@ enum far_end {
 struct control_lane {
 	enum control_lane_state state;
 	enum far_end far_end;
-	struct list in_peer, in_remote;
+	struct list in_peer;
+	struct index_entry by_id; /* in no index while the peer is unaware of the lane */
 	struct control_peer *peer;
 	struct worker_lane *worker_lane;
 	struct lane *io; /* the transport's lane, or NULL if it could not be created */
@@ -78,6 +79,11 @@ static inline bool control_lane_is_ending(const struct control_lane *lane)
 {
 	return lane->state == CONTROL_LANE_STOPPING || lane->state == CONTROL_LANE_DETACHED;
 }
+
+/* Visits the lanes with an id. An engine that has connected to itself has both ends of a lane. */
+#define control_lanes_with_id(lane, control, id)                                                   \
+	list_for_each (lane, index_bucket(&(control)->lanes, id), struct control_lane, by_id.node) \
+		if ((lane)->by_id.key == (id))
 
 /* ---- lane_open.c ---- */
 

@@ -18,6 +18,7 @@
 #include "control/lane.h"
 #include "control/peer.h"
 #include "control/places.h"
+#include "control/remotes.h"
 
 #define LANES_MAX 4096 /* with one peer */
 
@@ -74,9 +75,12 @@ static void control_lane_connect(struct control_lane *lane)
 	control_lane_set_state(lane, CONTROL_LANE_CONNECTING);
 	lane->socket = -1;
 	const int result = lane->io->ops->connect(lane->io, &lane->theirs, socket);
+	int error = MIN(result, 0);
 
-	if (result)
-		control_lane_on_opened(&lane->peer->control->host, lane->io, MIN(result, 0));
+	if (!error && lane->worker_lane->transport == HAUL_TRANSPORT_SHM)
+		error = remotes_watch_process(lane->worker_lane->remote, socket);
+	if (result || error)
+		control_lane_on_opened(&lane->peer->control->host, lane->io, error);
 }
 
 static void control_lane_joined(struct conn *conn)
@@ -140,10 +144,8 @@ static bool control_lane_admits(const struct control_lane *lane, const struct co
 
 void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join)
 {
-	list_for_each (peer, &control->peers, struct control_peer, node) {
-		struct control_lane *lane = control_lane_find(peer, join->id);
-
-		if (!lane || !control_lane_admits(lane, conn, join))
+	control_lanes_with_id (lane, control, join->id) {
+		if (!control_lane_admits(lane, conn, join))
 			continue;
 		lane->socket = conn_release(conn);
 		if (lane->state == CONTROL_LANE_JOINING)
@@ -176,6 +178,13 @@ static struct port_name control_lane_port_name(const struct port *port)
 	return (struct port_name){ port->slot, port->number, port->epoch };
 }
 
+/* From now on the peer knows of the lane, and may name it. */
+static void control_lane_make_known(struct control_lane *lane)
+{
+	lane->far_end = FAR_END_OPENING;
+	index_add(&lane->peer->control->lanes, &lane->by_id, lane->spec.id);
+}
+
 static void control_lane_ask(struct control_lane *lane)
 {
 	struct record record = {
@@ -196,7 +205,7 @@ static void control_lane_ask(struct control_lane *lane)
 	record.lane.id = lane->spec.id;
 	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
 	conn_send(lane->peer->conn, &record);
-	lane->far_end = FAR_END_OPENING;
+	control_lane_make_known(lane);
 	control_lane_set_state(lane, CONTROL_LANE_REQUESTED);
 }
 
@@ -263,8 +272,8 @@ static void control_lane_on_asked(struct control_peer *peer, const struct lane_r
 		conn_send(peer->conn, &answer);
 		return;
 	}
-	lane->far_end = FAR_END_OPENING;
 	lane->spec.id = request->id;
+	control_lane_make_known(lane);
 	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
 	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
 	if (control_lane_create(lane, false, &answer.lane.endpoint)) {

@@ -6,6 +6,7 @@
 #include "control/fence.h"
 #include "control/lane.h"
 #include "control/remotes.h"
+#include "session/follower.h"
 
 /* The least that the `keepalive` key allows. A peer's INTRO could ask for less. */
 #define KEEPALIVE_MIN (5 * MILLISECOND)
@@ -65,6 +66,8 @@ static void control_peer_set_state(struct control_peer *peer, enum haul_peer_sta
 static void control_peer_disconnect(struct control_peer *peer)
 {
 	ASSERT(peer->snapshot.state != HAUL_PEER_UP);
+	if (peer->conn)
+		fences_peer_down(peer);
 	conn_close(peer->conn);
 	peer->conn = NULL;
 	timer_stop(&peer->rails_timer);
@@ -141,6 +144,7 @@ static void control_peer_received(struct conn *conn, const struct record *record
 		peer->theirs.ports = record->ports;
 		control_peer_update_rails(peer, false);
 	} else {
+		fences_heard_from(peer, record->type == RECORD_LANE_GONE && record->lane.ask);
 		control_lanes_receive(peer, record);
 	}
 }
@@ -154,12 +158,15 @@ static void control_peer_set_remote(struct control_peer *peer, struct remote_eng
 {
 	struct remote_engine *old = peer->snapshot.remote;
 
-	list_remove(&peer->in_remote);
-	if (remote)
-		list_append(&remote->peers, &peer->in_remote);
 	peer->snapshot.remote = remote;
-	if (old)
+	if (remote) {
+		control_remote_of(remote)->peer_count++;
+		list_remove(&control_remote_of(remote)->orphan);
+	}
+	if (old) {
+		control_remote_of(old)->peer_count--;
 		remotes_drop_if_unused(old);
+	}
 }
 
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
@@ -200,7 +207,9 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	}
 	control_peer_set_state(peer, HAUL_PEER_UP, 0, "");
 	control_peer_update_rails(peer, true);
-	fences_resend(remote, conn);
+	fences_peer_up(peer);
+	if (control_remote_of(remote)->exited) /* during this handshake */
+		conn_end_input(conn);
 	/* This side's ports may have changed since it sent its INTRO. */
 	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
 	log_line(&control->shared->log, HAUL_LOG_INFO, "peer %s is up%s, by %s", peer->address,
@@ -272,12 +281,13 @@ static void control_peer_keep_alive(struct control_peer *peer)
 /* ---- Creating and freeing ---- */
 
 /*
- * A closed peer ends in two steps. When its last lane is gone, the application gets
- * HAUL_GOT_PEER_CLOSED. When its handle is stale too, and no name lookup is running, it is freed.
+ * A closed peer ends in two steps. It settles when its last lane is gone, and every worker has
+ * finished with it. The application then gets HAUL_GOT_PEER_CLOSED, which nothing can follow. When
+ * its handle is stale too, and no name lookup is running, it is freed.
  */
 static void control_peer_wind_down(struct control_peer *peer)
 {
-	if (peer->lane_count)
+	if (peer->lane_count || !followers_have_finished(peer->session))
 		return;
 	if (!peer->snapshot.settled) {
 		/* A dialler's handle stays valid, so that the application can ask why it closed. */
@@ -293,6 +303,7 @@ static void control_peer_wind_down(struct control_peer *peer)
 	ASSERT(!timer_is_running(&peer->timer) && !timer_is_running(&peer->rails_timer));
 	ASSERT(!peer->snapshot.dialled || !timer_is_running(&peer->dial.timer));
 	control_peer_set_remote(peer, NULL);
+	mailbox_seal(&peer->control->shared->control, &peer->session->to_control);
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
 	session_put(peer->session);
@@ -320,24 +331,21 @@ static void control_peer_expire(struct timer *timer)
 	}
 }
 
-/* Handles the mail from session_close(), which any thread may call. */
-static void control_peer_closed_here(struct mail *mail, uint32_t bits)
+static void control_peer_on_news(struct mail *mail, uint32_t news)
 {
-	struct control_peer *peer = container_of(mail, struct session, closing)->control_data;
+	struct control_peer *peer = container_of(mail, struct session, to_control)->control_data;
 
-	(void)bits;
-	ASSERT(!peer->released);
-	peer->released = true;
-	if (!peer->snapshot.dialled)
-		peer->control->ended[peer->control->next_ended++ % ENDED_MAX] =
-			peer->snapshot.wire_id;
-	control_peer_close(peer, -ECANCELED, "this side closed the session");
+	if (news & SESSION_CLOSED_HERE) {
+		ASSERT(!peer->released);
+		peer->released = true;
+		control_peer_close(peer, -ECANCELED, "this side closed the session");
+	}
 	control_peer_wind_down_soon(peer);
 }
 
 void control_peers_init(struct control *control)
 {
-	control->shared->session_closed = control_peer_closed_here;
+	control->shared->session_news = control_peer_on_news;
 }
 
 int control_peer_new(struct control *control, bool dialled, struct control_peer **out)
@@ -368,21 +376,16 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 int control_peer_for_intro(struct control *control, const struct intro *intro,
 			   struct control_peer **out)
 {
+	struct session *session;
 	uint64_t wire_id = 0;
+	int error = session_resume(control->shared, intro->instance, intro->session, &session);
 
-	list_for_each (peer, &control->peers, struct control_peer, node) {
-		if (!peer->snapshot.dialled && peer->snapshot.state != HAUL_PEER_CLOSED &&
-		    peer->snapshot.wire_id == intro->session &&
-		    peer->theirs.instance == intro->instance) {
-			*out = peer;
-			return 0;
-		}
+	if (!error && session) {
+		*out = session->control_data;
+		return 0;
 	}
-	for (size_t i = 0; intro->session && i < ENDED_MAX; i++)
-		if (control->ended[i] == intro->session)
-			return fail(-ECONNRESET, "the peer closed the session");
-	int error = transports_check(control, intro);
-
+	if (!error)
+		error = transports_check(control, intro);
 	while (!error && !wire_id)
 		error = random_fill(&wire_id, sizeof(wire_id));
 	if (!error)
@@ -391,5 +394,5 @@ int control_peer_for_intro(struct control *control, const struct intro *intro,
 		return error;
 	(*out)->snapshot.wire_id = wire_id;
 	(*out)->snapshot.spread = control->next_spread++;
-	return 0;
+	return session_accept((*out)->session, intro->instance, wire_id, intro->session);
 }

@@ -29,7 +29,8 @@ struct control_peer {
 	struct timer rails_timer; /* expires when the first rail's back-off ends */
 	struct list lanes;
 	uint32_t lane_count;
-	bool released; /* the handle is stale, and the session's `closing` mail is not pending */
+	bool is_carrier; /* of fences: see control/fence.h */
+	bool released;   /* the handle is stale, and SESSION_CLOSED_HERE is not on its way */
 	struct timer timer;
 	uint64_t heard_at;   /* when the last record arrived */
 	uint64_t ping_at;    /* when the next PING is due */

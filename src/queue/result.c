@@ -144,6 +144,8 @@ static COLD void queue_take_event(struct haul_queue *queue, struct peer_event *e
 	};
 	queue_keep_detail(queue, detail);
 	atomic_fetch_sub(&queue->shared.events, 1);
+	if (event->kind == HAUL_GOT_PEER_CLOSED)
+		session_close_reaped(event->session);
 	session_put(event->session);
 	free(event);
 }

@@ -1,6 +1,10 @@
 libhaul_sources += \
 	src/session/engine_shared.h \
+	src/session/follower.c \
+	src/session/follower.h \
 	src/session/handoff.h \
+	src/session/history.c \
+	src/session/history.h \
 	src/session/inbound.c \
 	src/session/inbound.h \
 	src/session/queue_shared.c \

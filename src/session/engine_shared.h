@@ -12,9 +12,8 @@
 
 /* What a worker can be asked to look at. */
 enum poke {
-	POKE_SESSIONS = 1 << 0, /* a session has changed, or a gate has opened */
-	POKE_CANCELS = 1 << 1,
-	POKE_CLOSE = 1 << 2
+	POKE_CANCELS = 1 << 0,
+	POKE_CLOSE = 1 << 1
 };
 
 /* How other threads reach a worker, off the data path. */
@@ -42,17 +41,10 @@ struct engine_shared {
 	struct mailbox control;
 	/* The control thread's handlers for mail about lanes, and about closed sessions. */
 	void (*lane_news)(struct mail *mail, uint32_t bits);
-	void (*session_closed)(struct mail *mail, uint32_t bits);
+	void (*session_news)(struct mail *mail, uint32_t bits);
 };
 
 static inline void worker_poke(struct worker_mail *mail, enum poke poke)
 {
 	mailbox_post(&mail->box, &mail->poke, poke);
-}
-
-/* Asks every worker to look again at its sessions and their gates. */
-static inline void engine_poke_workers(struct engine_shared *shared)
-{
-	for (size_t i = 0; i < shared->config.workers; i++)
-		worker_poke(shared->worker_mail[i], POKE_SESSIONS);
 }

@@ -10,7 +10,7 @@ struct remote_engine *remote_engine_new(uint64_t instance)
 	if (remote) {
 		remote->instance = instance;
 		remote->refs = 1;
-		list_init(&remote->node);
+		list_init(&remote->at_gate);
 	}
 	return remote;
 }

@@ -20,8 +20,8 @@ struct remote_engine {
 	_Atomic uint32_t fences;
 	uint64_t instance;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
-	/* The control thread's: its place in the table, and its peers, lanes and fences. */
-	struct list node, peers, lanes, unconfirmed;
+	struct list at_gate; /* the followers that wait for it: see session/follower.h */
+	void *control_data;
 	struct hold *_Atomic holds[SHARES_MAX / HOLDS_PER_PAGE];
 };
 

@@ -1,8 +1,11 @@
 /* The table of sessions, with their snapshots and counters. Any thread, under one mutex. */
 #include "session/session.h"
 
+#include <search.h>
+
 #include "base/error.h"
 #include "session/engine_shared.h"
+#include "session/follower.h"
 
 #define INDEX_BITS 16 /* the low bits of a handle. Those above are a serial number */
 
@@ -13,57 +16,80 @@ int sessions_init(struct sessions *sessions, const struct config *config)
 	*sessions = (struct sessions){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.by_index = calloc(size, sizeof(struct session *)),
+		.free_indexes = calloc(size, sizeof(uint16_t)),
 		.mask = size - 1,
 		.departed = calloc(config->workers, sizeof(struct haul_counters)),
 	};
 	list_init(&sessions->all);
-	if (sessions->by_index && sessions->departed)
-		return 0;
-	sessions_fini(sessions);
-	return fail(-ENOMEM, "out of memory for the table of peers");
+	history_init(&sessions->history, (uint32_t)config->max_peers);
+	if (!sessions->by_index || !sessions->free_indexes || !sessions->departed) {
+		sessions_fini(sessions);
+		return fail(-ENOMEM, "out of memory for the table of peers");
+	}
+	for (uint32_t i = 0; i < size; i++)
+		sessions->free_indexes[i] = (uint16_t)i;
+	return 0;
 }
 
 void sessions_fini(struct sessions *sessions)
 {
+	history_fini(&sessions->history);
 	free(sessions->by_index);
+	free(sessions->free_indexes);
 	free(sessions->departed);
 	pthread_mutex_destroy(&sessions->lock);
 }
 
-static void sessions_enter(struct sessions *sessions, struct session *session)
+static int session_compare(const void *a, const void *b)
 {
-	while (sessions->by_index[sessions->next_index])
-		sessions->next_index = (sessions->next_index + 1) & sessions->mask;
-	session->id = ++sessions->serial << INDEX_BITS | sessions->next_index;
-	sessions->by_index[sessions->next_index] = session;
+	const struct session *first = a;
+	const struct session *second = b;
+
+	return (first->id > second->id) - (first->id < second->id);
+}
+
+static int sessions_enter(struct sessions *sessions, struct session *session, uint64_t max_peers)
+{
+	const uint16_t index = sessions->free_indexes[sessions->serial & sessions->mask];
+
+	if (sessions->count == max_peers)
+		return fail(-EUSERS, "the engine has its limit of %ju peers; raise max_peers",
+			    (uintmax_t)max_peers);
+	session->id = (sessions->serial + 1) << INDEX_BITS | index;
+	if (!tsearch(session, &sessions->by_age, session_compare))
+		return fail(-ENOMEM, "out of memory for a peer");
+	sessions->by_index[index] = session;
+	sessions->serial++;
 	sessions->count++;
 	list_append(&sessions->all, &session->node);
+	history_add(&sessions->history, session->trace, session, session->id);
+	return 0;
 }
 
 int session_new(struct engine_shared *shared, bool dialled, struct session **out)
 {
-	struct sessions *sessions = &shared->sessions;
 	struct session *session = calloc_lines(
 		sizeof(*session) + shared->config.workers * sizeof(struct peer_counters *));
 
-	if (!session)
+	if (!session || !(session->trace = malloc(sizeof(struct trace)))) {
+		free(session);
 		return fail(-ENOMEM, "out of memory for a peer");
+	}
 	session->version = 1;
 	session->shared = shared;
 	session->refs = 2; /* the table's and the caller's */
 	session->snapshot.dialled = dialled;
-	mail_init(&session->closing, shared->session_closed);
+	list_init(&session->followers);
+	mail_init(&session->to_control, shared->session_news);
 
-	pthread_mutex_lock(&sessions->lock);
-	const bool room = sessions->count < shared->config.max_peers;
+	pthread_mutex_lock(&shared->sessions.lock);
+	const int error = sessions_enter(&shared->sessions, session, shared->config.max_peers);
 
-	if (room)
-		sessions_enter(sessions, session);
-	pthread_mutex_unlock(&sessions->lock);
-	if (!room) {
+	pthread_mutex_unlock(&shared->sessions.lock);
+	if (error) {
+		free(session->trace);
 		free(session);
-		return fail(-EUSERS, "the engine has its limit of %ju peers; raise max_peers",
-			    (uintmax_t)shared->config.max_peers);
+		return error;
 	}
 	*out = session;
 	return 0;
@@ -111,41 +137,41 @@ void session_address(struct engine_shared *shared, haul_peer id, char address[HA
 	pthread_mutex_unlock(&shared->sessions.lock);
 }
 
-int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **found)
+bool session_was_issued(struct engine_shared *shared, haul_peer id)
 {
 	const uint64_t serial = id >> INDEX_BITS;
 
-	*found = NULL;
 	pthread_mutex_lock(&shared->sessions.lock);
 	const bool issued = serial && serial <= shared->sessions.serial;
 
-	/* The control thread holds a reference until the session has settled. */
-	list_for_each (session, &shared->sessions.all, struct session, node)
-		if (session->id == id && !session->snapshot.settled)
-			*found = session_get(session);
 	pthread_mutex_unlock(&shared->sessions.lock);
-	return issued ? 0 : -ENOTCONN;
+	return issued;
+}
+
+struct successor {
+	haul_peer after, *found;
+};
+
+/* It matches nothing, so tfind() goes down to a leaf. Its last turn left is at the successor. */
+static int session_seek_successor(const void *key, const void *node)
+{
+	const struct successor *successor = key;
+	const struct session *session = node;
+
+	if (session->id <= successor->after)
+		return 1;
+	*successor->found = session->id;
+	return -1;
 }
 
 int session_next(struct engine_shared *shared, haul_peer *id)
 {
-	struct sessions *sessions = &shared->sessions;
-	int error = -ENOENT;
+	const struct successor successor = { *id, id };
 
-	pthread_mutex_lock(&sessions->lock);
-	struct session **last = sessions_place_of(sessions, *id);
-
-	for (struct list *node = last ? (*last)->node.next : sessions->all.next;
-	     error && node != &sessions->all; node = node->next) {
-		const haul_peer next = container_of(node, struct session, node)->id;
-
-		if (next > *id && sessions_place_of(sessions, next)) {
-			*id = next;
-			error = 0;
-		}
-	}
-	pthread_mutex_unlock(&sessions->lock);
-	return error;
+	pthread_mutex_lock(&shared->sessions.lock);
+	(void)tfind(&successor, &shared->sessions.by_age, session_seek_successor);
+	pthread_mutex_unlock(&shared->sessions.lock);
+	return *id == successor.after ? -ENOENT : 0;
 }
 
 static bool session_forget_locked(struct session *session)
@@ -155,7 +181,9 @@ static bool session_forget_locked(struct session *session)
 
 	if (place) {
 		*place = NULL;
-		sessions->count--;
+		(void)tdelete(session, &sessions->by_age, session_compare);
+		sessions->free_indexes[(sessions->serial - sessions->count--) & sessions->mask] =
+			(uint16_t)session->id;
 		ASSERT(session->refs > 1); /* the caller has another */
 		atomic_fetch_sub(&session->refs, 1);
 	}
@@ -221,6 +249,9 @@ void session_put(struct session *session)
 		return;
 	pthread_mutex_lock(&shared->sessions.lock);
 	list_remove(&session->node);
+	/* Unless it has closed the session itself, the dialler will try to resume it. */
+	history_retire(&shared->sessions.history, session->trace,
+		       session->snapshot.error != -ECONNRESET);
 	for (size_t worker = 0; worker < shared->config.workers; worker++) {
 		counters_add_peer(&shared->sessions.departed[worker], session->counters[worker]);
 		free(session->counters[worker]);
@@ -237,6 +268,12 @@ static void snapshot_copy(struct session_snapshot *to, const struct session_snap
 	*to = *from;
 }
 
+static void session_changed(struct session *session)
+{
+	atomic_fetch_add(&session->version, 1);
+	followers_tell(session);
+}
+
 void session_publish(struct session *session, const struct session_snapshot *snapshot)
 {
 	pthread_mutex_lock(&session->shared->sessions.lock);
@@ -244,9 +281,8 @@ void session_publish(struct session *session, const struct session_snapshot *sna
 		session->snapshot.settled = snapshot->settled;
 	else
 		snapshot_copy(&session->snapshot, snapshot);
-	atomic_fetch_add(&session->version, 1);
+	session_changed(session);
 	pthread_mutex_unlock(&session->shared->sessions.lock);
-	engine_poke_workers(session->shared);
 }
 
 uint32_t session_read(struct session *session, struct session_snapshot *copy)
@@ -259,26 +295,87 @@ uint32_t session_read(struct session *session, struct session_snapshot *copy)
 	return version;
 }
 
+/* All under one lock, or a worker could see a new session at its index while this one is open. */
+static void session_close_locked(struct session *session, const char *reason)
+{
+	if (!session_forget_locked(session))
+		return;
+	session->snapshot.state = HAUL_PEER_CLOSED;
+	session->snapshot.error = -ECANCELED;
+	text_format(session->snapshot.reason, sizeof(session->snapshot.reason), "%s", reason);
+	session->trace->barred = true;
+	session_changed(session);
+	mailbox_post(&session->shared->control, &session->to_control, SESSION_CLOSED_HERE);
+}
+
 void session_close(struct session *session, const char *reason)
 {
-	struct engine_shared *shared = session->shared;
+	pthread_mutex_lock(&session->shared->sessions.lock);
+	session_close_locked(session, reason);
+	pthread_mutex_unlock(&session->shared->sessions.lock);
+}
 
-	/* Both under one lock, or a worker could see a new session here while this one is open. */
+static struct session *sessions_evict_kin(struct sessions *sessions, struct trace *trace)
+{
+	struct session *unsettled = NULL;
+	const struct trace *kin = trace;
+
+	do {
+		if (!kin->session)
+			continue;
+		session_close_locked(kin->session, "the peer was evicted");
+		/* The control thread holds a reference until the session has settled. */
+		if (!unsettled && !kin->session->snapshot.settled)
+			unsettled = session_get(kin->session);
+	} while ((kin = trace_next_kin(kin)) != trace);
+	history_bar_kin(&sessions->history, trace);
+	return unsettled;
+}
+
+struct session *session_evict(struct engine_shared *shared, haul_peer id)
+{
 	pthread_mutex_lock(&shared->sessions.lock);
-	const bool found = session_forget_locked(session);
+	struct trace *trace = history_find(&shared->sessions.history, id);
+	struct session *unsettled = trace ? sessions_evict_kin(&shared->sessions, trace) : NULL;
 
-	if (found) {
-		session->snapshot.state = HAUL_PEER_CLOSED;
-		session->snapshot.error = -ECANCELED;
-		text_format(session->snapshot.reason, sizeof(session->snapshot.reason), "%s",
-			    reason);
-		atomic_fetch_add(&session->version, 1);
-	}
 	pthread_mutex_unlock(&shared->sessions.lock);
-	if (!found)
-		return;
-	engine_poke_workers(shared);
-	mailbox_post(&shared->control, &session->closing, 0);
+	return unsettled;
+}
+
+static int trace_check_not_barred(const struct trace *trace)
+{
+	return trace && trace->barred ? fail(-ECONNRESET, "the peer closed the session") : 0;
+}
+
+int session_resume(struct engine_shared *shared, uint64_t instance, uint64_t wire_id,
+		   struct session **out)
+{
+	pthread_mutex_lock(&shared->sessions.lock);
+	const struct trace *trace =
+		history_find_accepted(&shared->sessions.history, instance, wire_id);
+	struct session *session = trace ? trace->session : NULL;
+	const int error = trace_check_not_barred(trace);
+
+	*out = session && session->snapshot.state != HAUL_PEER_CLOSED ? session : NULL;
+	pthread_mutex_unlock(&shared->sessions.lock);
+	return error;
+}
+
+int session_accept(struct session *session, uint64_t instance, uint64_t wire_id,
+		   uint64_t old_wire_id)
+{
+	struct sessions *sessions = &session->shared->sessions;
+
+	pthread_mutex_lock(&sessions->lock);
+	struct trace *earlier = history_find_accepted(&sessions->history, instance, old_wire_id);
+	const int error = trace_check_not_barred(earlier);
+
+	if (error)
+		session_close_locked(session, "the peer was evicted");
+	else
+		history_accept(&sessions->history, session->trace, instance, wire_id, earlier);
+	pthread_mutex_unlock(&sessions->lock);
+	return error;
 }
 
 struct peer_counters *session_peer_counters(struct session *session, unsigned worker)

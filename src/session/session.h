@@ -6,6 +6,7 @@
 
 #include "base/mailbox.h"
 #include "lane/transport.h"
+#include "session/history.h"
 #include "session/remote_engine.h"
 
 #define RAILS_MAX (PORTS_MAX + 2)
@@ -37,7 +38,7 @@ struct session_snapshot {
 	enum haul_peer_state state;
 	bool dialled;
 	bool refused; /* it is down for a reason that waiting will not fix */
-	bool settled; /* it is closed, and its lanes are gone */
+	bool settled; /* it is closed, and its lanes, ops and grants are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
 	uint64_t wire_id;  /* it changes when the peer has lost the session's state */
@@ -57,26 +58,43 @@ struct peer_counters {
 	struct rail_counters rails[RAILS_MAX];
 };
 
+/* Mail to the control thread. */
+enum session_news {
+	SESSION_CLOSED_HERE = 1 << 0,
+	SESSION_DESERTED = 1 << 1 /* see followers_have_finished() */
+};
+
 struct session {
 	_Atomic uint32_t version;
 	haul_peer id;
 	struct engine_shared *shared;
 	void *_Atomic user;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
-	struct list node;
-	struct session_snapshot snapshot; /* under the table's lock */
-	struct mail closing;              /* to the control thread */
+	_Atomic uint32_t unreaped_closes; /* its HAUL_GOT_PEER_CLOSED events, on all queues */
+	struct mail to_control;
 	void *control_data;
-	char address[HAUL_ADDRESS_MAX];   /* for error messages; under the table's lock */
-	struct peer_counters *counters[]; /* by worker, under the table's lock */
+
+	/* Under the table's lock. */
+	struct list node;
+	struct trace *trace;
+	struct list followers;
+	uint32_t engaged; /* how many of those are */
+	bool awaited;     /* the control thread waits for that to be 0 */
+	struct session_snapshot snapshot;
+	char address[HAUL_ADDRESS_MAX];   /* for error messages */
+	struct peer_counters *counters[]; /* by worker */
 };
 
 struct sessions {
 	pthread_mutex_t lock;
-	struct session **by_index; /* those whose handles are valid */
-	uint32_t mask, count, next_index;
+	/* Those whose handles are valid: by the index in the handle, and in a tsearch() tree. */
+	struct session **by_index;
+	void *by_age;
+	uint16_t *free_indexes; /* a ring, which starts at `serial` */
+	uint32_t mask, count;
 	uint64_t serial;
-	struct list all; /* oldest first, including closed ones that are still in use */
+	struct list all; /* including closed ones that are still in use */
+	struct history history;
 	struct haul_counters *departed; /* for each worker, the sum over freed sessions */
 };
 
@@ -94,11 +112,21 @@ void session_address(struct engine_shared *shared, haul_peer id, char address[HA
 
 int session_next(struct engine_shared *shared, haul_peer *id);
 
+bool session_was_issued(struct engine_shared *shared, haul_peer id);
+
 /*
- * Finds the session of a stale handle, and gives a reference. It gives NULL if that session has
- * settled, and returns -ENOTCONN if the handle was never issued.
+ * On the control thread: finds the session that a dialler names by its wire id, and gives no
+ * reference. It gives NULL unless that is still open, and fails with -ECONNRESET if it is barred.
  */
-int session_find_closed(struct engine_shared *shared, haul_peer id, struct session **session);
+int session_resume(struct engine_shared *shared, uint64_t instance, uint64_t wire_id,
+		   struct session **session);
+
+/*
+ * On the control thread: gives a new session to a dialler that had `old_wire_id`. If that one has
+ * been barred since session_resume(), this closes the new one too, and fails in the same way.
+ */
+int session_accept(struct session *session, uint64_t instance, uint64_t wire_id,
+		   uint64_t old_wire_id);
 
 /* Once a session is closed, only `settled` changes. */
 void session_publish(struct session *session, const struct session_snapshot *snapshot);
@@ -111,6 +139,22 @@ bool session_forget(struct session *session);
 
 /* Closes a session from this side. The workers see that at once; the control thread gets mail. */
 void session_close(struct session *session, const char *reason);
+
+/*
+ * Closes and bars a session and its kin (see session/history.h). The handle may be stale. Gives a
+ * reference to one of them that has not settled, or NULL if all have.
+ */
+struct session *session_evict(struct engine_shared *shared, haul_peer id);
+
+/*
+ * A queue has reaped HAUL_GOT_PEER_CLOSED. After the last such queue the application may free what
+ * `user` points to, although another queue may still hold messages. So those will not have it.
+ */
+static inline void session_close_reaped(struct session *session)
+{
+	if (atomic_fetch_sub(&session->unreaped_closes, 1) == 1)
+		store_release(&session->user, NULL);
+}
 
 struct peer_counters *session_peer_counters(struct session *session, unsigned worker);
 

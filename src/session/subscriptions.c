@@ -246,7 +246,8 @@ bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_work
 	return queue;
 }
 
-static void peer_event_deliver(struct queue_shared *queue, const struct peer_event *news)
+static void peer_event_add(struct handoff_list *events, struct queue_shared *queue,
+			   const struct peer_event *news)
 {
 	struct peer_event *event = queue->events < EVENTS_MAX ? malloc(sizeof(*event)) : NULL;
 
@@ -256,9 +257,11 @@ static void peer_event_deliver(struct queue_shared *queue, const struct peer_eve
 		return;
 	}
 	*event = *news;
+	event->queue = queue;
 	session_get(event->session);
+	atomic_fetch_add(&event->session->unreaped_closes, event->kind == HAUL_GOT_PEER_CLOSED);
 	atomic_fetch_add(&queue->events, 1);
-	queue_deliver(queue, &event->handoff);
+	handoff_list_append(events, &event->handoff, &event->handoff);
 }
 
 void subscriptions_announce(struct subscriptions *subscriptions, struct session *session,
@@ -271,7 +274,9 @@ void subscriptions_announce(struct subscriptions *subscriptions, struct session 
 		.instance = snapshot->remote ? snapshot->remote->instance : 0,
 		.error = snapshot->error,
 	};
+	struct handoff_list events;
 
+	handoff_list_init(&events);
 	text_format(news.reason, sizeof(news.reason), "%s",
 		    snapshot->error ? snapshot->reason : "");
 	rcu_enter();
@@ -281,7 +286,12 @@ void subscriptions_announce(struct subscriptions *subscriptions, struct session 
 		struct queue_shared *queue = topic_queue(topic, i);
 
 		if (queue)
-			peer_event_deliver(queue, &news);
+			peer_event_add(&events, queue, &news);
+	}
+	/* All are counted before any is reaped: see session_close_reaped(). */
+	for (struct handoff *next = events.first, *event; (event = next);) {
+		next = event->next;
+		queue_deliver(container_of(event, struct peer_event, handoff)->queue, event);
 	}
 	rcu_leave(&subscriptions->table);
 }

@@ -27,6 +27,7 @@ struct subscriber {
 /* News of a peer, on its way to a queue. It holds a reference to its session. */
 struct peer_event {
 	struct handoff handoff;
+	struct queue_shared *queue;
 	struct session *session;
 	enum haul_kind kind;
 	uint64_t instance;

@@ -53,10 +53,10 @@ static void worker_poked(struct mail *mail, uint32_t bits)
 {
 	struct haul_worker *worker = container_of(mail, struct haul_worker, mail.poke);
 
-	if (bits & POKE_CLOSE)
+	if (bits & POKE_CLOSE) {
 		worker->closing = true;
-	if (bits & (POKE_SESSIONS | POKE_CLOSE))
 		worker_peers_refresh(worker);
+	}
 	if (bits & POKE_CANCELS)
 		worker->has_cancels = true;
 }
@@ -114,14 +114,6 @@ static ALWAYS_INLINE unsigned worker_post(struct haul_worker *worker)
 	if (!list_empty(&worker->unflushed))
 		worker_lanes_flush(worker);
 	return count;
-}
-
-static inline void worker_publish(struct haul_worker *worker)
-{
-	for (struct queue_shared *queue; (queue = worker->staged); worker->published++) {
-		worker->staged = queue->next_staged;
-		queue_publish(queue, worker_is_driven(worker));
-	}
 }
 
 /* A lane's results and messages are published before any peer event that its end can lead to. */
@@ -261,7 +253,7 @@ static bool worker_may_stop(struct haul_worker *worker)
 {
 	return worker->closing && !worker->taken && !worker->submitted.first &&
 	       !mailbox_has_mail(&worker->mail.box) && !worker->op_count && !worker->lane_count &&
-	       !worker->grant_count;
+	       !worker->grant_count && !worker->peer_count;
 }
 
 static void *worker_run(void *arg)

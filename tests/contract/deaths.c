@@ -1,4 +1,7 @@
 /* Peers that die, freeze and come back. */
+#include <signal.h>
+#include <sys/wait.h>
+
 #include "far.h"
 
 static struct far *join_far_server(const char *options)
@@ -209,4 +212,64 @@ TEST(a_frozen_peer_holds_up_no_other, ANYWHERE)
 	target_open("");
 	node_join(&initiator, target.address);
 	verified_sweep(&initiator, 64 * KIB, NULL);
+}
+
+/* ---- A forked child keeps the sockets open ---- */
+
+TEST(the_death_of_a_mapped_peer_is_seen_behind_its_child, SHM)
+{
+	struct far *server = join_far_server(SLOW_TIMERS);
+	const struct haul_op op = OP(WRITE, .flags = HAUL_FAIL_FAST, .buf = buffer, .len = 8);
+
+	ok(haul_lookup(initiator.queue, initiator.peer, "mapped", &initiator.ticket));
+	applied(run(&initiator, op));
+	far_fork(server);
+	far_kill(server);
+	next_event(&initiator, HAUL_GOT_PEER_DOWN);
+	not_applied(run(&initiator, op), -EHOSTUNREACH);
+}
+
+TEST(an_eviction_ends_when_the_peer_that_maps_dies_behind_its_child, SHM)
+{
+	struct haul_share *share;
+
+	node_open(&target, TARGET, SLOW_TIMERS);
+	node_listen(&target);
+	ok(haul_expose_mappable(target.engine, "pool", POOL, HAUL_READ | HAUL_WRITE, &share));
+	struct far *client = far_client(target.address, "");
+	target.peer = next_event(&target, HAUL_GOT_PEER_UP).peer;
+	eventually(client->page->ops);
+	far_fork(client);
+	far_freeze(client);
+	submit(&target, OP(EVICT, .timeout_ms = HAUL_FOREVER));
+	check(is_quiet(target.queue));
+	far_kill(client);
+	applied(next(&target));
+	next_event(&target, HAUL_GOT_PEER_CLOSED);
+}
+
+TEST(keepalives_find_a_death_behind_a_child, TCP)
+{
+	struct far *server = join_far_server(SLOW_TIMERS " keepalive=50ms peer_timeout=300ms");
+
+	far_fork(server);
+	far_kill(server);
+	eventually(peer_info(&initiator).state == HAUL_PEER_DOWN);
+	not_applied(run(&initiator, OP(WRITE, .flags = HAUL_FAIL_FAST, .buf = buffer, .len = 8)),
+		    -EHOSTUNREACH);
+}
+
+TEST(a_child_keeps_neither_the_sessions_nor_the_address_of_a_closed_engine, STREAM)
+{
+	pair_open(SLOW_TIMERS);
+	round_trip(&initiator, 64);
+	const char *address = strdupa(target.address);
+	const pid_t child = fork_idler();
+
+	node_close(&target);
+	next_event(&initiator, HAUL_GOT_PEER_DOWN);
+	node_open(&target, TARGET, "");
+	ok(haul_listen(target.engine, address));
+	next_event(&initiator, HAUL_GOT_PEER_RESTARTED);
+	check(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child);
 }

@@ -62,6 +62,10 @@ static void serve(struct far_page *page, struct node *node, const struct haul_re
 
 static void start_serving(struct far_page *page, struct node *node)
 {
+	struct haul_share *share;
+
+	if (setting_has(SHM))
+		ok(haul_expose_mappable(node->engine, "mapped", 4 * KIB, HAUL_WRITE, &share));
 	for (uint32_t method = METHOD_ECHO; method <= METHOD_LATE_WRITE; method++)
 		ok(haul_subscribe(node->queue, method));
 	expose(node, "pool", page->pool, POOL, HAUL_READ | HAUL_WRITE | HAUL_ATOMIC);
@@ -87,6 +91,7 @@ static void ask(struct far_page *page, struct node *node, void *block)
 
 static void start_asking(struct far_page *page, struct node *node)
 {
+	ok(haul_subscribe(node->queue, HAUL_TOPIC_PEERS));
 	ok(haul_connect(node->engine, page->address, &node->peer));
 	ok(haul_lookup(node->queue, node->peer, "pool", &node->ticket));
 	for (unsigned i = 0; i < CLIENT_DEPTH; i++)
@@ -95,6 +100,10 @@ static void start_asking(struct far_page *page, struct node *node)
 
 static void ask_again(struct far_page *page, struct node *node, const struct haul_result *result)
 {
+	if (result->kind == HAUL_GOT_PEER_CLOSED)
+		page->closed = true;
+	if (result->kind >= HAUL_GOT_MESSAGE)
+		return;
 	if (result->status) {
 		page->errors++;
 		return;
@@ -111,6 +120,20 @@ static void start_crowding(struct far_page *page, struct node *node)
 	}
 }
 
+static void start_sending(struct far_page *page, struct node *node)
+{
+	ok(haul_connect(node->engine, page->address, &node->peer));
+	for (unsigned i = 0; i < 3; i++)
+		submit(node,
+		       OP(SEND, .method = METHOD_SINK, .buf = page->pool, .len = i < 2 ? MIB : 0));
+}
+
+static void count_sent(struct far_page *page, struct node *node, const struct haul_result *result)
+{
+	(void)node;
+	page->ops += !result->status;
+}
+
 static const struct {
 	void (*start)(struct far_page *page, struct node *node);
 	void (*handle)(struct far_page *page, struct node *node, const struct haul_result *result);
@@ -118,7 +141,21 @@ static const struct {
 	[FAR_SERVER] = { start_serving, serve },
 	[FAR_CLIENT] = { start_asking, ask_again },
 	[FAR_CROWD] = { start_crowding, NULL },
+	[FAR_SENDER] = { start_sending, count_sent },
 };
+
+pid_t fork_idler(void)
+{
+	const pid_t child = fork();
+
+	check(child >= 0);
+	if (child)
+		return child;
+	close(STDOUT_FILENO);
+	close(STDERR_FILENO);
+	sleep(2 * PATIENCE_MS / 1000); /* in case the test fails before it kills this */
+	_exit(EXIT_SUCCESS);
+}
 
 static void *live(void *arg)
 {
@@ -135,6 +172,8 @@ static void *live(void *arg)
 	while (!page->stop) {
 		if (haul_reap(node.queue, &result, 1, TURN_MS) == 1 && roles[page->role].handle)
 			roles[page->role].handle(page, &node, &result);
+		if (page->fork && !page->child)
+			page->child = fork_idler();
 		stall_while_frozen(page);
 	}
 	haul_engine_close(node.engine);
@@ -213,6 +252,17 @@ struct far *far_crowd(const char *address, unsigned sessions)
 	return start(address, "", FAR_CROWD, sessions);
 }
 
+struct far *far_sender(const char *address)
+{
+	return start(address, "", FAR_SENDER, 0);
+}
+
+void far_fork(struct far *far)
+{
+	far->page->fork = true;
+	eventually(far->page->child);
+}
+
 void far_freeze(struct far *far)
 {
 	far->page->freeze = true;
@@ -245,7 +295,12 @@ void far_kill(struct far *far)
 
 void fars_kill(void)
 {
-	for (unsigned i = 0; i < far_count; i++)
+	for (unsigned i = 0; i < far_count; i++) {
 		if (fars[i].alive)
 			far_kill(&fars[i]);
+		const pid_t child = atomic_exchange(&fars[i].page->child, 0);
+
+		if (child)
+			kill(child, SIGKILL);
+	}
 }

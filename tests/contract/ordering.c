@@ -36,6 +36,66 @@ TEST(tell_the_target_through_a_pipe_as_each_visible_write_completes, ANYWHERE)
 	pthread_join(checker, NULL);
 }
 
+/*
+ * The store-buffering litmus test. Each side stores its next number and then loads the other's, so
+ * of any two such steps, at least one must see the other. Neither side waits for the other.
+ */
+#define LITMUS_WRITES ((1 << 18) - 1)
+
+static struct {
+	_Alignas(128) _Atomic uint64_t owners; /* the owner's number */
+	_Alignas(128) const _Atomic uint64_t *writers;
+	_Atomic bool done;
+	uint64_t writer_saw[LITMUS_WRITES + 1]; /* by the number that it had just written */
+	uint64_t owner_had[LITMUS_WRITES + 1];  /* its last number, by the code that it saw */
+} litmus;
+
+/* Neighbours differ in one bit, so a copy cannot be seen half done. */
+static uint64_t gray_code(uint64_t number)
+{
+	return number ^ number >> 1;
+}
+
+static void *store_and_load(void *arg)
+{
+	for (uint64_t number = 1; !litmus.done; number++) {
+		litmus.owners = number;
+		litmus.owner_had[*litmus.writers] = number;
+	}
+	return arg;
+}
+
+TEST(a_visible_write_to_a_mapping_comes_before_the_writer_s_next_load, SHM | LONG)
+{
+	struct haul_share *share;
+	pthread_t owner;
+
+	target_open("");
+	ok(haul_expose_mappable(target.engine, "word", 8, HAUL_WRITE, &share));
+	initiator_open("reactor=yes", target.address);
+	haul_share_ticket(share, &initiator.ticket);
+	const struct haul_op write = OP(WRITE, .flags = HAUL_VISIBLE, .peer = initiator.peer,
+					.ticket = &initiator.ticket, .buf = buffer, .len = 8);
+	litmus.writers = haul_share_base(share);
+	check(!pthread_create(&owner, NULL, store_and_load, NULL));
+	for (uint64_t number = 1; number <= LITMUS_WRITES; number++) {
+		struct haul_result result;
+
+		/* The harness would put enough stores in between to drain the store buffer. */
+		*(uint64_t *)(void *)buffer = gray_code(number);
+		const int error = haul_submit(initiator.queue, &write, 1);
+		const int count = haul_reap(initiator.queue, &result, 1, PATIENCE_MS);
+
+		litmus.writer_saw[number] = litmus.owners;
+		check(!error && count == 1 && !result.status);
+	}
+	litmus.done = true;
+	pthread_join(owner, NULL);
+	for (uint64_t number = 1; number <= LITMUS_WRITES; number++)
+		require(litmus.owner_had[gray_code(number - 1)] <= litmus.writer_saw[number],
+			"write %" PRIu64 " and the owner's store missed each other", number);
+}
+
 TEST(no_stream_write_succeeds_against_a_frozen_target, STREAM)
 {
 	struct far *server = far_serve(NULL, "");

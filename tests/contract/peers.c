@@ -92,6 +92,23 @@ TEST(peers_are_listed_oldest_first, ANYWHERE)
 	eventually(peer_count(&target) == COUNT(made));
 }
 
+TEST(a_listing_goes_on_from_a_peer_that_has_been_closed, TCP)
+{
+	haul_peer made[20], listed = 0;
+
+	node_open(&initiator, INITIATOR, "");
+	for (size_t i = 0; i < COUNT(made); i++)
+		made[i] = absent_peer();
+	for (size_t i = 0; i < COUNT(made); i++) {
+		ok(haul_peer_next(initiator.engine, &listed));
+		check(listed == made[i]);
+		if (i % 3)
+			ok(haul_peer_close(initiator.engine, listed));
+	}
+	refused(haul_peer_next(initiator.engine, &listed), -ENOENT);
+	check_int(peer_count(&initiator), ==, 7);
+}
+
 TEST(a_peer_s_pointer_comes_with_all_that_it_causes, ANYWHERE)
 {
 	pair_open("");

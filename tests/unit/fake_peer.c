@@ -254,8 +254,7 @@ bool fake_gate_is_open(void)
 
 void fake_confirm_fence(void)
 {
-	require(atomic_fetch_sub(&fake.snapshot.remote->fences, 1));
-	worker_poke(&fake_worker()->mail, POKE_SESSIONS);
+	gate_release(&fake.engine->shared, fake.snapshot.remote);
 	settle();
 }
 

@@ -62,7 +62,9 @@ struct haul_worker {
 	struct list delayed_acks;      /* channels that owe an acknowledgement, oldest first */
 	struct list stopping;          /* lanes that have failed, and are not yet detached */
 
-	uint32_t op_count, lane_count, grant_count; /* it may stop only when these are 0 */
+	/* It may stop only when these are 0. */
+	uint32_t op_count, lane_count, grant_count, peer_count;
+
 	struct list all_peers, messages;
 	struct list spare_grants;
 	uint32_t spare_grant_room; /* how many more it may keep */
@@ -122,4 +124,13 @@ static inline bool worker_send(struct haul_worker *worker, struct handoff *first
 static inline bool worker_is_driven(const struct haul_worker *worker)
 {
 	return !worker->threaded && load_acquire(&worker->state) != WORKER_STOPPED;
+}
+
+/* Hands each queue the results that are staged for it. */
+static inline void worker_publish(struct haul_worker *worker)
+{
+	for (struct queue_shared *queue; (queue = worker->staged); worker->published++) {
+		worker->staged = queue->next_staged;
+		queue_publish(queue, worker_is_driven(worker));
+	}
 }

@@ -148,6 +148,7 @@ static void grant_deregister_job(struct job *job)
 static NOINLINE void grant_leave_queue(struct grant *grant)
 {
 	list_remove(&grant->in_queue);
+	grant->channel->peer->kept_grants--;
 	list_for_each (op, &grant->revokes, struct op, wait) {
 		list_remove(&op->wait);
 		op_drop_pending(op);
@@ -407,6 +408,7 @@ void grant_keep(struct grant *grant, struct queue_shared *queue, uint64_t expire
 {
 	ASSERT(grant->state == GRANT_OPEN && !grant->channel->closed);
 	grant->queue = queue;
+	grant->channel->peer->kept_grants++;
 	list_append(&queue->grants, &grant->in_queue);
 	list_append(&grant->channel->grants, &grant->node);
 	timer_set(&grant->worker->timers, &grant->timer, expires);

@@ -185,6 +185,7 @@ static inline void outbox_write_frames(struct bundle *bundle)
 	struct outbox *out = &channel->out;
 
 	if (unlikely(!remote_engine_gate_is_open(channel->remote))) {
+		worker_peer_await_gate(channel->peer);
 		scheduler_block(channel);
 		return;
 	}

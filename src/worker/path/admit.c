@@ -24,8 +24,9 @@ void op_admit(struct op *op)
 	}
 	int error = route == ROUTE_NONE ? 0 : worker_peer_find(worker, op->peer_id, &op->peer);
 
-	if (error == -ENOTCONN && route == ROUTE_SESSION && !worker->closing)
-		error = worker_peer_find_closed(worker, op->peer_id, &op->peer);
+	if (error == -ENOTCONN && route == ROUTE_SESSION && !worker->closing &&
+	    session_was_issued(worker->shared, op->peer_id))
+		error = 0;
 	if (error) {
 		op_fail_for_no_peer(op, error);
 	} else if (route == ROUTE_NONE || route == ROUTE_SESSION) {

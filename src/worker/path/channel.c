@@ -98,6 +98,7 @@ void channel_free(struct channel *channel)
 	ASSERT(channel->closed && list_empty(&channel->ops));
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
 	timer_stop(&channel->timer);
+	list_remove(&channel->node);
 	timer_stop(&channel->out.probe);
 	timer_stop(&channel->in.retry);
 	schedule_fini(&channel->schedule);
@@ -126,6 +127,7 @@ void channel_close(struct channel *channel, int error, const char *why)
 	events->closing(channel);
 	channel->closed = true;
 	list_remove(&channel->node);
+	list_append(&channel->peer->closed_channels, &channel->node);
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
 		worker_lane_fail(lane, 0, false, why);
 	list_for_each (op, &channel->ops, struct op, member)

@@ -3,6 +3,8 @@
 
 #include "worker/path/scheduler.h"
 
+#define LEAVING_POLL MILLISECOND
+
 void worker_peer_put(struct worker_peer *peer)
 {
 	ASSERT(peer->refs);
@@ -10,6 +12,7 @@ void worker_peer_put(struct worker_peer *peer)
 		return;
 	ASSERT(list_empty(&peer->channels) && list_empty(&peer->waiting));
 	list_remove(&peer->node);
+	follower_stop(&peer->follower);
 	remote_engine_put(peer->snapshot.remote);
 	session_put(peer->session);
 	free(peer->fresh);
@@ -143,9 +146,8 @@ static void worker_peer_renew(struct worker_peer *peer)
 	if (snapshot->state == HAUL_PEER_CLOSED) {
 		worker_peer_close_channels(peer, snapshot->error, snapshot->reason);
 		if (*place == peer) {
-			*place = NULL;
-			ASSERT(peer->refs > 1);
-			peer->refs--;
+			*place = NULL; /* the timer takes over this reference */
+			timer_set(&worker->timers, &peer->leaving, worker->now);
 		}
 	} else if (snapshot->wire_id != wire_id) {
 		list_for_each (channel, &peer->channels, struct channel, node)
@@ -166,6 +168,9 @@ static void worker_peer_renew(struct worker_peer *peer)
 static void worker_peer_refresh(struct worker_peer *peer)
 {
 	worker_peer_get(peer);
+	if (peer->at_gate)
+		follower_leave_gate(&peer->follower);
+	peer->at_gate = false;
 	if (!worker_peer_is_current(peer))
 		worker_peer_renew(peer);
 	worker_peer_retry_waiting(peer);
@@ -178,6 +183,46 @@ void worker_peers_refresh(struct haul_worker *worker)
 {
 	list_for_each (peer, &worker->all_peers, struct worker_peer, node)
 		worker_peer_refresh(peer);
+}
+
+static void worker_peer_on_news(struct mail *mail, uint32_t bits)
+{
+	(void)bits;
+	worker_peer_refresh(container_of(mail, struct worker_peer, follower.news));
+}
+
+void worker_peer_await_gate(struct worker_peer *peer)
+{
+	if (!peer->at_gate)
+		follower_await_gate(&peer->follower, peer->snapshot.remote);
+	peer->at_gate = true;
+}
+
+/* ---- Leaving a closed session ---- */
+
+/* A loan ends before its op does. Messages that the application holds do not count. */
+static bool worker_peer_has_finished(struct worker_peer *peer)
+{
+	list_for_each (channel, &peer->closed_channels, struct channel, node)
+		if (!list_empty(&channel->ops))
+			return false;
+	return !peer->kept_grants;
+}
+
+/* This polls, so that the end of an op need not check whether it was a closed session's last. */
+static void worker_peer_try_to_leave(struct timer *timer)
+{
+	struct worker_peer *peer = container_of(timer, struct worker_peer, leaving);
+	struct haul_worker *worker = peer->worker;
+
+	if (!worker_peer_has_finished(peer)) {
+		timer_set(&worker->timers, timer, worker->now + LEAVING_POLL);
+		return;
+	}
+	worker_publish(worker); /* ahead of HAUL_GOT_PEER_CLOSED */
+	follower_disengage(&peer->follower);
+	worker->peer_count--;
+	worker_peer_put(peer);
 }
 
 /* ---- Finding one ---- */
@@ -199,7 +244,10 @@ static int worker_peer_new(struct haul_worker *worker, struct session *session,
 	peer->counters = counters;
 	peer->worker = worker;
 	list_init(&peer->channels);
+	list_init(&peer->closed_channels);
 	list_init(&peer->waiting);
+	timer_init(&peer->leaving, worker_peer_try_to_leave);
+	follower_start(&peer->follower, session, &worker->mail.box, worker_peer_on_news);
 	list_append(&worker->all_peers, &peer->node);
 	*out = peer;
 	return 0;
@@ -224,16 +272,17 @@ int worker_peer_find(struct haul_worker *worker, haul_peer id, struct worker_pee
 		worker_peer_refresh(*place);
 	ASSERT(!*place);
 	*place = worker_peer_get(*peer);
+	worker->peer_count++;
 	worker_peer_renew(*peer);
 	return 0;
 }
 
-int worker_peer_find_closed(struct haul_worker *worker, haul_peer id, struct worker_peer **peer)
+int worker_peer_of_closed(struct haul_worker *worker, struct session *session,
+			  struct worker_peer **peer)
 {
-	struct session *session;
-	int error = session_find_closed(worker->shared, id, &session);
+	const int error = worker_peer_new(worker, session, peer);
 
-	if (session && !(error = worker_peer_new(worker, session, peer)))
+	if (!error)
 		worker_peer_renew(*peer);
 	return error;
 }

@@ -1,6 +1,7 @@
 /* A worker's half of a session: its copy of the snapshot, and its channels. On the worker. */
 #pragma once
 
+#include "session/follower.h"
 #include "worker/core/op.h"
 
 #define FRESH_TICKETS 16
@@ -16,10 +17,14 @@ struct worker_peer {
 	struct peer_counters *counters;
 	struct haul_worker *worker;
 	struct list node;
-	struct list channels;
+	struct list channels, closed_channels;
 	struct list waiting;  /* ops in OP_AWAIT_PEER, OP_AWAIT_FENCE and OP_AWAIT_EVICTION */
 	struct ticket *fresh; /* a cache of tickets with keys for devices that were added later */
 	struct session_snapshot snapshot;
+	struct follower follower;
+	bool at_gate;         /* it has asked to be told when the gate is open */
+	uint32_t kept_grants; /* made by grant ops, and not yet out of the peer's reach */
+	struct timer leaving; /* runs from the session's close until nothing of it is left here */
 };
 
 static inline struct worker_peer *worker_peer_get(struct worker_peer *peer)
@@ -60,8 +65,9 @@ static inline struct channel *worker_peer_home(const struct haul_worker *worker,
 /* Finds or makes a peer, brings it up to date, and gives a reference. -ENOTCONN if it is closed. */
 int worker_peer_find(struct haul_worker *worker, haul_peer id, struct worker_peer **peer);
 
-/* The same for a closed session. It succeeds without a peer if the session's lanes are gone. */
-int worker_peer_find_closed(struct haul_worker *worker, haul_peer id, struct worker_peer **peer);
+/* Makes a peer for a closed session. It takes over the reference to that, even if it fails. */
+int worker_peer_of_closed(struct haul_worker *worker, struct session *session,
+			  struct worker_peer **peer);
 
 /* Finds or makes the channel to one of the peer's workers. NULL if memory is short. */
 struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_worker);
@@ -69,5 +75,11 @@ struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_wo
 /* For an op that has a peer and no channel: gives it a channel, makes it wait, or fails it. */
 void worker_peer_route(struct op *op);
 
-/* Catches up with every session and gate. */
+/*
+ * Whatever stops at a closed gate must call this. When the gate opens, the peer's blocked channels
+ * and waiting ops are woken.
+ */
+COLD void worker_peer_await_gate(struct worker_peer *peer);
+
+/* Catches up with every session, and wakes every op that waits for one. */
 void worker_peers_refresh(struct haul_worker *worker);

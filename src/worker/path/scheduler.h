@@ -86,8 +86,10 @@ static inline struct worker_lane *scheduler_slice_lane(struct channel *channel)
 {
 	struct worker_lane *lane = channel->slice_lane;
 
-	if (unlikely(!remote_engine_gate_is_open(channel->remote)))
+	if (unlikely(!remote_engine_gate_is_open(channel->remote))) {
+		worker_peer_await_gate(channel->peer);
 		return NULL;
+	}
 	if (likely(lane) && likely(scheduler_is_lanes_turn(lane)))
 		return lane;
 	return scheduler_choose_slice_lane(channel);
