@@ -6,6 +6,7 @@
  * its op is reaped, until it is used again.
  */
 #include "queue/queue.h"
+#include "session/follower.h"
 
 static void queue_index_op(struct haul_queue *queue, struct op *op)
 {
@@ -37,7 +38,11 @@ static void queue_cancel_op(struct haul_queue *queue, struct op *op)
 		return;
 	store_relaxed(&op->cancelled, true);
 	store_relaxed(&op->needs_cleanup, true);
+	struct remote_engine *gate =
+		op_changes_share(op) ? gate_close_for(worker->shared, op->peer_id) : NULL;
+
 	pthread_mutex_lock(&worker->lock);
+	op->cancel_gate = gate;
 	list_append(&worker->cancelled, &op->cancel_node);
 	pthread_mutex_unlock(&worker->lock);
 }
@@ -72,5 +77,6 @@ void queue_forget_cancel(struct haul_queue *queue, struct op *op)
 {
 	pthread_mutex_lock(&queue->worker->lock);
 	list_remove(&op->cancel_node);
+	op_release_gate(op, &op->cancel_gate);
 	pthread_mutex_unlock(&queue->worker->lock);
 }

@@ -83,6 +83,22 @@ void follower_leave_gate(struct follower *follower)
 	pthread_mutex_unlock(follower_lock(follower));
 }
 
+struct remote_engine *gate_close_for(struct engine_shared *shared, haul_peer id)
+{
+	struct session *session = session_find(shared, id);
+
+	if (!session)
+		return NULL;
+	pthread_mutex_lock(&shared->sessions.lock);
+	struct remote_engine *remote = remote_engine_get(session->snapshot.remote);
+
+	pthread_mutex_unlock(&shared->sessions.lock);
+	session_put(session);
+	if (remote)
+		remote_engine_close_gate(remote);
+	return remote;
+}
+
 /* The gate opens before the lock is taken, so a follower either sees it open or is on the list. */
 void gate_release(struct engine_shared *shared, struct remote_engine *remote)
 {

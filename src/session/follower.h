@@ -40,5 +40,8 @@ void followers_tell(struct session *session);
  */
 bool followers_have_finished(struct session *session);
 
+/* Closes the gate of a peer's engine, and gives a reference to that. NULL if the peer has none. */
+struct remote_engine *gate_close_for(struct engine_shared *shared, haul_peer id);
+
 /* Undoes one closing of the gate. The gate opens when every closing is undone. */
 void gate_release(struct engine_shared *shared, struct remote_engine *remote);

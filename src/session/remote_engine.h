@@ -16,7 +16,10 @@ struct hold {
 };
 
 struct remote_engine {
-	/* The gate. Nothing is posted to this engine while any lost lane awaits its fence. */
+	/*
+	 * The gate. Nothing is posted to this engine while an abandoned write may still take effect
+	 * there. This counts those that are on a live lane, and the lost lanes that await a fence.
+	 */
 	_Atomic uint32_t fences;
 	uint64_t instance;
 	_Alignas(CACHE_LINE) _Atomic uint32_t refs;
@@ -28,6 +31,11 @@ struct remote_engine {
 struct remote_engine *remote_engine_new(uint64_t instance);
 struct remote_engine *remote_engine_get(struct remote_engine *remote);
 void remote_engine_put(struct remote_engine *remote);
+
+static inline void remote_engine_close_gate(struct remote_engine *remote)
+{
+	atomic_fetch_add(&remote->fences, 1);
+}
 
 static inline bool remote_engine_gate_is_open(struct remote_engine *remote)
 {

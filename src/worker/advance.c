@@ -42,8 +42,10 @@ static void op_abandon(struct op *op)
 	const struct worker_peer *peer = op_peer(op);
 	const char *cause = peer ? peer->snapshot.reason : "";
 
-	if (!*cause && channel && !remote_engine_gate_is_open(channel->remote))
-		cause = "the peer has not yet confirmed the fence of a lost lane";
+	if (!*cause && channel && !cancelled && !op->pending &&
+	    !remote_engine_gate_is_open(channel->remote))
+		cause = "an abandoned write may still take effect, until it ends or the peer "
+			"confirms a fence";
 	if (!*cause && channel)
 		cause = channel->trouble;
 	op_failf(op, cancelled ? -ECANCELED : -ETIMEDOUT, "%s %s%s%s",
@@ -56,6 +58,7 @@ static void op_start_stop_time(struct op *op)
 	struct haul_worker *worker = op->worker;
 
 	channel_start_op_timers(op->channel);
+	op_close_gate(op, op->channel->remote);
 	op->in_stop_time = true;
 	timer_set(&worker->timers, &op->timer, worker->now + worker->shared->config.stop_time);
 }
@@ -207,6 +210,8 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 	case OP_ENDING:
 		op_move(op, OP_RELEASING);
 		keys_drop_hold(op);
+		if (unlikely(op->has_sequel))
+			op_release_gate(op, &op->gate);
 		if (unlikely(op->has_resources)) {
 			op_kind(op)->release(op);
 			break;

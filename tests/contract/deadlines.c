@@ -351,3 +351,30 @@ TEST(bystanders_outlive_a_lane_that_overstayed, LINKS)
 		timeout_ms = longer(timeout_ms);
 	check_int(lanes_lost(&initiator), >, 0);
 }
+
+TEST(a_cancelled_write_cannot_land_after_a_fence_on_another_worker, LINKS)
+{
+	open_link("workers=2");
+	struct node *writer =
+		node_view(&initiator, &(struct haul_queue_attr){ .flags = HAUL_QUEUE_ON_WORKER });
+	struct node *fencer =
+		node_view(&initiator,
+			  &(struct haul_queue_attr){ .flags = HAUL_QUEUE_ON_WORKER, .worker = 1 });
+
+	round_trip(writer, SIZE);
+	round_trip(fencer, SIZE);
+	memset(pool, 0, SIZE);
+	link_hold();
+	fill(buffer, SIZE, 1);
+	submit(writer, OP(WRITE, .buf = buffer, .len = SIZE));
+	eventually(link_holds_write());
+	check_int(haul_cancel(writer->queue, NULL), ==, 1);
+	submit(fencer, OP(FENCE, .user = NULL));
+	applied(next(fencer));
+	fill(pool, SIZE, 2);
+	link_drain();
+	in_doubt(next(writer), -ECANCELED);
+	check(holds(pool, SIZE, 2));
+	view_close(writer);
+	view_close(fencer);
+}

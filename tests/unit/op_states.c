@@ -123,6 +123,44 @@ START_TEST(a_slice_that_comes_back_within_the_stop_time_succeeds)
 }
 END_TEST
 
+START_TEST(no_op_or_fence_passes_a_write_or_atomic_in_its_stop_time)
+{
+	struct haul_op op = _i & 1 ? atomic : transfers[0];
+	struct haul_result result;
+
+	fake_open("");
+	const struct fake_lane *lane = fake_lane_open();
+
+	submit(op);
+	if (_i & 2) /* the worker sees this only together with the fence */
+		require(haul_cancel(fake.queue, NULL) == 1);
+	else
+		run_for(TIMEOUT);
+	submit((struct haul_op){ .kind = HAUL_OP_FENCE });
+	submit((struct haul_op){ .kind = HAUL_OP_READ, .len = 1 });
+	require(lane->slices + lane->frames == 1);
+	require(result_after(STOP_TIME).kind == op.kind && !has_result(&result));
+	fake_confirm_fence();
+	check_result(result_after(0), 0, HAUL_APPLIED);
+	fake_close();
+}
+END_TEST
+
+START_TEST(a_fence_succeeds_once_a_cancelled_write_has_finished)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	submit(transfers[0]);
+	require(haul_cancel(fake.queue, NULL) == 1);
+	submit((struct haul_op){ .kind = HAUL_OP_FENCE });
+	fake_complete(lane, 1);
+	require(result_after(0).kind == HAUL_OP_WRITE);
+	check_result(result_after(0), 0, HAUL_APPLIED);
+	fake_close();
+}
+END_TEST
+
 START_TEST(an_abandoned_op_posts_no_more_slices)
 {
 	fake_open("slice_size=4K lane_bytes=4K");
@@ -356,6 +394,8 @@ void op_states_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_sleeping_worker_wakes_for_each_step_of_those_210_ms, 0, each);
 	tcase_add_loop_test(tests, a_cancel_starts_the_stop_time_at_once, 0, each);
 	tcase_add_loop_test(tests, a_slice_that_comes_back_within_the_stop_time_succeeds, 0, each);
+	tcase_add_loop_test(tests, no_op_or_fence_passes_a_write_or_atomic_in_its_stop_time, 0, 4);
+	tcase_add_test(tests, a_fence_succeeds_once_a_cancelled_write_has_finished);
 	tcase_add_test(tests, an_abandoned_op_posts_no_more_slices);
 	tcase_add_test(tests, an_atomic_in_a_frame_gets_the_stop_time_and_then_a_fence);
 	tcase_add_test(tests, an_atomic_that_is_answered_within_the_stop_time_succeeds);

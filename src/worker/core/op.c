@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "session/follower.h"
+
 bool op_may_move(enum op_state from, enum op_state to)
 {
 	enum {
@@ -73,6 +75,24 @@ void op_expire_if_due(struct op *op)
 	op_signal(op, OP_EVENT_TIMER);
 }
 
+void op_close_gate(struct op *op, struct remote_engine *remote)
+{
+	if (op->gate || !op_changes_share(op))
+		return;
+	op->gate = remote_engine_get(remote);
+	op->has_sequel = true;
+	remote_engine_close_gate(remote);
+}
+
+void op_release_gate(const struct op *op, struct remote_engine **gate)
+{
+	if (!*gate)
+		return;
+	gate_release(op->worker->shared, *gate);
+	remote_engine_put(*gate);
+	*gate = NULL;
+}
+
 /*
  * The queue takes an op off this list, under the lock, before it reuses the slot. An op that is
  * still in OP_NEW has not reached the worker, which looks at `cancelled` before it lets the op
@@ -88,6 +108,9 @@ void ops_take_cancels(struct haul_worker *worker)
 			op->shape = SHAPE_OTHER;
 		else if (!op_is_final(op))
 			op_signal(op, OP_EVENT_CANCEL);
+		if (op->cancel_gate && (op_is_transferring(op) || op->state == OP_AWAIT_ACK))
+			op_close_gate(op, op->cancel_gate);
+		op_release_gate(op, &op->cancel_gate);
 	}
 	pthread_mutex_unlock(&worker->lock);
 }

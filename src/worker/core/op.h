@@ -224,15 +224,18 @@ struct op {
 	struct grant *grant; /* on `single`; or the one that OP_KIND_TELL_REVOKED is about */
 	struct outgoing outgoing;
 
-	const char *reason;         /* set with `status` */
-	struct detail *detail;      /* holds the reason if that is not static; otherwise NULL */
-	struct op *barrier;         /* the next barrier in its batch, if `has_barrier` */
-	struct list awaited;        /* a barrier's earlier ops that have no result yet */
-	struct list in_barrier;     /* in the `awaited` of `barrier` */
-	struct list cancel_node;    /* in the worker's `cancelled` */
-	struct index_entry by_user; /* the queue's: see queue/cancel.c */
-	struct op_job *job;         /* made on first use, and kept */
-	void *copy;                 /* the queue's copy of the segments, the loans or a name */
+	const char *reason;      /* set with `status` */
+	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
+	struct op *barrier;      /* the next barrier in its batch, if `has_barrier` */
+	struct list awaited;     /* a barrier's earlier ops that have no result yet */
+	struct list in_barrier;  /* in the `awaited` of `barrier` */
+	struct list cancel_node; /* in the worker's `cancelled` */
+	/* Gates that it keeps closed, with a reference each: see op_close_gate(). */
+	struct remote_engine *gate;
+	struct remote_engine *cancel_gate; /* until the worker sees the cancel; under its lock */
+	struct index_entry by_user;        /* the queue's: see queue/cancel.c */
+	struct op_job *job;                /* made on first use, and kept */
+	void *copy; /* the queue's copy of the segments, the loans or a name */
 	size_t copy_size;
 };
 
@@ -309,6 +312,11 @@ static inline bool op_is_transferring(const struct op *op)
 	return op_is_in(op, STATE(OP_POSTING) | STATE(OP_IN_FLIGHT));
 }
 
+static inline bool op_changes_share(const struct op *op)
+{
+	return op->kind == HAUL_OP_WRITE || op->kind == HAUL_OP_CAS || op->kind == HAUL_OP_FAA;
+}
+
 /* Has the op run later in this turn. Waking an op that has nothing to do is harmless. */
 static inline void op_wake(struct op *op)
 {
@@ -361,6 +369,16 @@ void op_fail(struct op *op, int error, const char *reason);
 
 /* The same, with a reason that is formatted and copied. */
 void op_failf(struct op *op, int error, const char *format, ...) PRINTF(3, 4);
+
+/*
+ * A write or atomic that is abandoned in flight may yet take effect. So until it ends, it keeps its
+ * peer's gate closed, and no later op or fence can pass it. haul_cancel() closes the gate itself,
+ * because the next op may go to another worker.
+ */
+void op_close_gate(struct op *op, struct remote_engine *remote);
+
+/* For the op's `gate` or `cancel_gate`, which may be NULL. Any thread that may touch that. */
+void op_release_gate(const struct op *op, struct remote_engine **gate);
 
 /* The opposite of op_begin(), for an op in OP_RELEASING. It also tells the op's barrier. */
 void op_retire(struct op *op);

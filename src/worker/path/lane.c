@@ -66,7 +66,7 @@ void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char
 void worker_lane_close_gate(struct worker_lane *lane)
 {
 	if (!lane->report.fence)
-		atomic_fetch_add(&lane->remote->fences, 1);
+		remote_engine_close_gate(lane->remote);
 	lane->report.fence = true;
 }
 
