@@ -66,8 +66,8 @@ static int share_check_region(const struct haul_region *region, uint32_t rights)
 	return 0;
 }
 
-static NOINLINE int share_hold_region(struct haul_share *share, void *base, uint64_t length,
-				      uint32_t rights, bool is_grant)
+static int share_hold_region(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
+			     bool is_grant)
 {
 	struct haul_region *region = NULL;
 	int error = range_check(base, length);
@@ -93,40 +93,50 @@ static NOINLINE int share_hold_region(struct haul_share *share, void *base, uint
 	return error;
 }
 
-static inline int share_hold_range(struct haul_share *share, void *base, uint64_t length,
-				   uint32_t rights, bool is_grant)
+static inline void share_publish(struct haul_share *share, void *base, uint64_t length,
+				 uint32_t rights, uint64_t holder)
 {
-	struct chunk *chunk = chunk_holding(&share->memory->chunks, base, length);
+	const uint64_t id = share->id + GENERATION;
 
-	if (!chunk)
-		return share_hold_region(share, base, length, rights, is_grant);
-	const size_t offset = chunk_offset(chunk, base);
-
-	store_relaxed(&chunk->was_shared[offset / CHUNK_PAGE], true);
-	atomic_fetch_add_explicit(&chunk->share_starts[offset / BLOCK_UNIT], 1,
-				  memory_order_relaxed);
-	share->region = &chunk->region;
-	return 0;
-}
-
-int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
-	       uint64_t holder)
-{
 	ASSERT(share_is_revoked(share) && !load_relaxed(&share->base));
-	if (holder && rights & HAUL_ATOMIC_NIC)
-		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
-	const int error = length ? share_hold_range(share, base, length, rights, holder != 0) : 0;
-
-	if (error)
-		return error;
-	share->id += GENERATION;
+	share->id = id;
 	share->rights = rights;
 	share->holder = holder;
 	share->atomic_slot = 0;
 	store_relaxed(&share->base, base);
 	store_relaxed(&share->length, length);
-	store_release(&share->state, share_open_state(share->id)); /* pairs with share_step_in() */
-	return 0;
+	store_release(&share->state, share_open_state(id)); /* pairs with share_step_in() */
+}
+
+void share_open_in_chunk(struct haul_share *share, struct haul_region *region, void *base,
+			 uint64_t length, uint32_t rights, uint64_t holder)
+{
+	struct chunk *chunk = container_of(region, struct chunk, region);
+	const size_t offset = chunk_offset(chunk, base);
+
+	store_relaxed(&chunk->was_shared[offset / CHUNK_PAGE], true);
+	atomic_fetch_add_explicit(&chunk->share_starts[offset / BLOCK_UNIT], 1,
+				  memory_order_relaxed);
+	share->region = region;
+	share_publish(share, base, length, rights, holder);
+}
+
+int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
+	       uint64_t holder)
+{
+	struct chunk *chunk = length ? chunk_holding(&share->memory->chunks, base, length) : NULL;
+
+	if (holder && rights & HAUL_ATOMIC_NIC)
+		return fail(-EINVAL, "HAUL_ATOMIC_NIC is for exposures only");
+	if (chunk) {
+		share_open_in_chunk(share, &chunk->region, base, length, rights, holder);
+		return 0;
+	}
+	const int error = length ? share_hold_region(share, base, length, rights, holder != 0) : 0;
+
+	if (!error)
+		share_publish(share, base, length, rights, holder);
+	return error;
 }
 
 void share_close(struct haul_share *share)
@@ -249,10 +259,12 @@ static NOINLINE void share_ticket_keys(const struct haul_share *share, struct ti
 
 void share_ticket(const struct haul_share *share, struct ticket *ticket)
 {
-	static const struct ticket blank = { .version = TICKET_VERSION };
 	const struct memory *memory = share->memory;
 
-	*ticket = blank;
+	/* Field by field, because gcc would clear the whole struct with a slow `rep stos`. */
+	memset(ticket->keys, 0, sizeof(*ticket) - offsetof(struct ticket, keys));
+	ticket->atomic_slot = ticket->key_mask = 0;
+	ticket->version = TICKET_VERSION;
 	ticket->rights = (uint8_t)share->rights;
 	ticket->epoch = load_acquire(&memory->devices.epoch); /* before the keys */
 	ticket->instance = memory->instance;

@@ -51,6 +51,11 @@ void share_delete(struct haul_share *share);
 /* Gives the slot a new id, and holds the range against arena_free() and region_deregister(). */
 int share_open(struct haul_share *share, void *base, uint64_t length, uint32_t rights,
 	       uint64_t holder);
+
+/* The same, for a caller that knows that the range is in this chunk, and has checked the rights. */
+void share_open_in_chunk(struct haul_share *share, struct haul_region *region, void *base,
+			 uint64_t length, uint32_t rights, uint64_t holder);
+
 void share_close(struct haul_share *share);
 bool share_is_quiet(const struct haul_share *share);
 void share_clear(struct haul_share *share);

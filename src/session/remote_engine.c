@@ -31,7 +31,7 @@ void remote_engine_put(struct remote_engine *remote)
 	free(remote);
 }
 
-static COLD struct hold *remote_engine_add_page(struct hold *_Atomic *place)
+struct hold *remote_engine_add_page(struct hold *_Atomic *place)
 {
 	struct hold *fresh = calloc(HOLDS_PER_PAGE, sizeof(*fresh));
 	struct hold *page = NULL;
@@ -40,41 +40,4 @@ static COLD struct hold *remote_engine_add_page(struct hold *_Atomic *place)
 		return fresh;
 	free(fresh);
 	return page;
-}
-
-static inline struct hold *remote_engine_find_hold(struct remote_engine *remote, uint64_t share)
-{
-	const uint32_t slot = share_slot(share);
-	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
-	struct hold *page = load_acquire(place);
-
-	return likely(page) || (page = remote_engine_add_page(place)) ? &page[slot % HOLDS_PER_PAGE]
-								      : NULL;
-}
-
-/* This and the next each write one field and then read the other. So one sees the other's write. */
-int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold)
-{
-	struct hold *found = remote_engine_find_hold(remote, share);
-
-	if (!found)
-		return -ENOMEM;
-	atomic_fetch_add(&found->users, 1);
-	if (atomic_load(&found->revoked) >= share) {
-		hold_drop(found);
-		return -ESTALE;
-	}
-	*hold = found;
-	return 0;
-}
-
-int remote_engine_revoked(struct remote_engine *remote, uint64_t share)
-{
-	struct hold *hold = remote_engine_find_hold(remote, share);
-
-	if (!hold)
-		return -ENOMEM;
-	if (atomic_load(&hold->revoked) < share)
-		atomic_store(&hold->revoked, share);
-	return atomic_load(&hold->users) ? -EBUSY : 0;
 }

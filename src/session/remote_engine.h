@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <errno.h>
+
 #include "base/list.h"
 #include "base/ticket.h"
 
@@ -49,10 +51,49 @@ static inline bool remote_engine_gate_is_open(struct remote_engine *remote)
  * Each op on a grant takes a hold. remote_engine_revoked() makes the promise: later holds fail with
  * -ESTALE. It returns -EBUSY while ops that took their holds earlier are still running.
  */
-int remote_engine_hold(struct remote_engine *remote, uint64_t share, struct hold **hold);
-int remote_engine_revoked(struct remote_engine *remote, uint64_t share);
+
+/* Returns NULL if memory is short. */
+COLD struct hold *remote_engine_add_page(struct hold *_Atomic *place);
 
 static inline void hold_drop(struct hold *hold)
 {
 	atomic_fetch_sub(&hold->users, 1);
+}
+
+static inline struct hold *remote_engine_find_hold(struct remote_engine *remote, uint64_t share)
+{
+	const uint32_t slot = share_slot(share);
+	struct hold *_Atomic *place = &remote->holds[slot / HOLDS_PER_PAGE];
+	struct hold *page = load_acquire(place);
+
+	return likely(page) || (page = remote_engine_add_page(place)) ? &page[slot % HOLDS_PER_PAGE]
+								      : NULL;
+}
+
+/* This and the next each write one field and then read the other. So one sees the other's write. */
+static inline int remote_engine_hold(struct remote_engine *remote, uint64_t share,
+				     struct hold **hold)
+{
+	struct hold *found = remote_engine_find_hold(remote, share);
+
+	if (!found)
+		return -ENOMEM;
+	atomic_fetch_add(&found->users, 1);
+	if (atomic_load(&found->revoked) >= share) {
+		hold_drop(found);
+		return -ESTALE;
+	}
+	*hold = found;
+	return 0;
+}
+
+static inline int remote_engine_revoked(struct remote_engine *remote, uint64_t share)
+{
+	struct hold *hold = remote_engine_find_hold(remote, share);
+
+	if (!hold)
+		return -ENOMEM;
+	if (atomic_load(&hold->revoked) < share)
+		atomic_store(&hold->revoked, share);
+	return atomic_load(&hold->users) ? -EBUSY : 0;
 }

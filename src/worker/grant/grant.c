@@ -378,8 +378,11 @@ int grant_open(struct op *op, struct loan *loan)
 		return error;
 	struct grant *grant = container_of(worker->spare_grants.prev, struct grant, node);
 
-	error = share_open(grant->share, loan->buf, loan->length, loan->rights, channel->wire_id);
-	if (error)
+	if (likely(loan->region && loan->region->kind == REGION_CHUNK))
+		share_open_in_chunk(grant->share, loan->region, loan->buf, loan->length,
+				    loan->rights, channel->wire_id);
+	else if ((error = share_open(grant->share, loan->buf, loan->length, loan->rights,
+				     channel->wire_id)))
 		return error;
 	share_ticket(grant->share, &grant->ticket);
 	list_unlink(&grant->node);

@@ -181,36 +181,19 @@ void message_answered(struct op *answer)
 		message_free(message);
 }
 
-/* Makes later ops on the loans fail here. Returns whether no earlier op has any of their keys. */
-static inline bool message_end_loans(const struct message *message, const struct channel *channel)
+static COLD void message_decline(struct message *message)
 {
-	bool ended = true;
-
-	for (uint32_t i = 0; i < message->public.count; i++) {
-		const uint8_t *ticket = message->bytes + i * sizeof(struct ticket);
-
-		if (ticket[offsetof(struct ticket, key_mask)] &&
-		    get64(ticket + offsetof(struct ticket, holder)) == channel->wire_id)
-			ended &= !remote_engine_revoked(
-				channel->remote, get64(ticket + offsetof(struct ticket, share)));
-	}
-	return ended;
-}
-
-void reply_end_loans(struct op *reply)
-{
-	if (message_end_loans(reply->message, reply->channel) &&
-	    reply->channel->features & FEATURE_LOANS_ENDED)
-		reply->outgoing.header.flags |= FRAME_LOANS_ENDED;
+	message_end_loans(message, message->origin.channel);
+	message_answer(message, -ENOMSG, 0);
+	message_release(message);
 }
 
 void message_returned(struct message *message)
 {
-	if (unlikely(!message->answered)) {
-		message_end_loans(message, message->origin.channel);
-		message_answer(message, -ENOMSG, 0);
-	}
-	message_release(message);
+	if (likely(message->answered))
+		message_release(message);
+	else
+		message_decline(message);
 }
 
 void message_replied(struct op *reply)

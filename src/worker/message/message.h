@@ -80,11 +80,21 @@ static inline void message_return_credit(struct message *message)
 	message->class = CLASS_NONE;
 }
 
-/*
- * For a reply to a call with loans, before it is sent. The caller reuses the loans' windows only
- * when it knows that their keys will not be presented again: see session/remote_engine.h.
- */
-void reply_end_loans(struct op *reply);
+/* Makes later ops on the loans fail here. Returns whether no earlier op has any of their keys. */
+static inline bool message_end_loans(const struct message *message, const struct channel *channel)
+{
+	bool ended = true;
+
+	for (uint32_t i = 0; i < message->public.count; i++) {
+		const uint8_t *ticket = message->bytes + i * sizeof(struct ticket);
+
+		if (ticket[offsetof(struct ticket, key_mask)] &&
+		    get64(ticket + offsetof(struct ticket, holder)) == channel->wire_id)
+			ended &= !remote_engine_revoked(
+				channel->remote, get64(ticket + offsetof(struct ticket, share)));
+	}
+	return ended;
+}
 
 /* Takes back a message that the application has finished with. */
 void message_returned(struct message *message);

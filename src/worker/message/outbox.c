@@ -79,8 +79,11 @@ static ALWAYS_INLINE void outbox_number(struct channel *channel, struct op *op)
 	if (class != CLASS_NONE) {
 		out->spent[class]++;
 	} else if (op->message->kind != HAUL_GOT_MESSAGE) {
-		if (op->message->public.count && op->queue)
-			reply_end_loans(op);
+		/* Without this promise, the caller must ask before it reuses the loans' windows. */
+		if (op->message->public.count && op->queue &&
+		    message_end_loans(op->message, channel) &&
+		    channel->features & FEATURE_LOANS_ENDED)
+			outgoing->header.flags |= FRAME_LOANS_ENDED;
 		/* A call's credit goes back with its reply. From here, the window bounds it. */
 		if (op->message->origin.channel == channel)
 			message_return_credit(op->message);
