@@ -186,6 +186,7 @@ int nic_reset(const char *name)
 	cm_reset();
 	model.profile = profile;
 	model.memlock = UINT64_MAX;
+	model.spoilt = NULL;
 	memset(model.rails, 0, sizeof(model.rails));
 	for (unsigned int i = 0; i < DEVICES; i++)
 		reset_device(i);
@@ -319,6 +320,13 @@ void nic_add_device(const char *name)
 
 	for_each_device (device, name)
 		device->removed = false;
+}
+
+void nic_spoil(const void *byte)
+{
+	EXCLUSIVE();
+
+	model.spoilt = byte;
 }
 
 int nic_break_qp(uint32_t qp_num)

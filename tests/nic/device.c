@@ -31,7 +31,8 @@ static const struct profile profiles[] = {
 	/* name, fabric, vendor, SGEs, SGEs per READ, inline bytes, atomics, features,
 	 * { WRs, CQEs, message, READs in flight, MR, memlock, MTU, inline cut } */
 	{ "rxe", FABRIC_ROCE, 0xffffff, 32, 32, 512, IBV_ATOMIC_HCA,
-	  HAS_SRQ | HAS_MW | HAS_WR_API | HAS_CQ_EX | KEEPS_DEAD_CQES | FALSIFIES_READS,
+	  HAS_SRQ | HAS_MW | HAS_WR_API | HAS_CQ_EX | KEEPS_DEAD_CQES | FALSIFIES_READS |
+	  LOSES_RESULTS | REFUSES_SILENTLY,
 	  { 1048576, 32767, 8 * MIB, 128, UINT64_MAX, 0, IBV_MTU_1024, 0 } },
 	{ "mlx5", FABRIC_ROCE, 0x02c9, 30, 30, 828, IBV_ATOMIC_HCA, MLX5,
 	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096, 0 } },

@@ -17,6 +17,14 @@ static struct outcome misuse(enum ibv_wc_status status, struct qp *target, const
 	return (struct outcome){ .status = status, .target = target, .misuse = text };
 }
 
+static bool is_spoilt(const struct iovec *pieces, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		if ((uintptr_t)model.spoilt - (uintptr_t)pieces[i].iov_base < pieces[i].iov_len)
+			return true;
+	return false;
+}
+
 static bool resolve(const struct device *device, const struct pd *root, const struct ibv_sge *sge,
 		    uint32_t count, unsigned int access, struct buffers *buffers)
 {
@@ -85,7 +93,7 @@ void *capture(const struct qp *qp, const struct wqe *wqe)
 	struct buffers local;
 
 	if (!wqe->length || wqe->length > qp->device->limits.max_msg_sz ||
-	    !resolve_local(qp, wqe, &local))
+	    !resolve_local(qp, wqe, &local) || is_spoilt(local.piece, local.count))
 		return NULL;
 	return copy_of(&local, wqe->length);
 }
@@ -174,7 +182,9 @@ static struct outcome execute_send(const struct qp *qp, const struct wqe *wqe, s
 	return outcome;
 }
 
-static void execute_atomic(const struct wqe *wqe, char *host, const struct buffers *local)
+/* rxe takes the ACK of a repeated write for the answer to the atomic behind it. */
+static void execute_atomic(const struct qp *qp, const struct wqe *wqe, char *host,
+			   const struct buffers *local)
 {
 	_Atomic uint64_t *word = (_Atomic uint64_t *)(void *)host;
 	uint64_t old = wqe->compare_add;
@@ -183,7 +193,8 @@ static void execute_atomic(const struct wqe *wqe, char *host, const struct buffe
 		old = atomic_fetch_add(word, wqe->compare_add);
 	else
 		atomic_compare_exchange_strong(word, &old, wqe->swap);
-	scatter(local, 0, (const char *)&old, sizeof(old));
+	if (!has(LOSES_RESULTS) || !fault_hits(qp->device, NIC_FAULT_LOST_RESULT))
+		scatter(local, 0, (const char *)&old, sizeof(old));
 }
 
 static unsigned int access_needed(enum ibv_wr_opcode opcode)
@@ -224,8 +235,10 @@ static struct outcome execute_rdma(struct qp *qp, const struct wqe *wqe, struct 
 	if (!key_translate(target->device, target->pd->root, wqe->rkey, wqe->remote_addr,
 			   wqe->length, access_needed(wqe->opcode), &host))
 		return (struct outcome){ .status = IBV_WC_REM_ACCESS_ERR, .target = target };
+	if (is_spoilt(&(struct iovec){ host, wqe->length }, 1))
+		return (struct outcome){ .status = IBV_WC_REM_OP_ERR, .target = target };
 	if (is_atomic(wqe->opcode))
-		execute_atomic(wqe, host, local);
+		execute_atomic(qp, wqe, host, local);
 	else if (wqe->opcode == IBV_WR_RDMA_READ)
 		scatter(local, 0, host, length);
 	else if (length && rail_between(qp->device, qp->remote)->link.visibility_us)
@@ -250,6 +263,8 @@ struct outcome execute(struct qp *qp, struct wqe *wqe)
 	if (!resolve_local(qp, wqe, &local))
 		return misuse(IBV_WC_LOC_PROT_ERR, NULL,
 			      "a bad lkey, or an SGE outside its MR or rights");
+	if (is_spoilt(local.piece, local.count))
+		return (struct outcome){ .status = IBV_WC_LOC_PROT_ERR };
 	struct outcome outcome = reach(qp, &target);
 
 	if (!target)

@@ -70,6 +70,8 @@ enum feature {
 	BLAMES_OLDEST = 1 << 13,     /* an error goes to the first WR since the last completion */
 	MISNAMES_RECEIVES = 1 << 14, /* ibv_wc_read_opcode() gives IBV_WC_SEND for them */
 	CLAIMS_MW = 1 << 15,         /* in its attributes, though its provider has none */
+	LOSES_RESULTS = 1 << 16,
+	REFUSES_SILENTLY = 1 << 17, /* a QP that refuses a request fails without an event */
 };
 
 struct profile {
@@ -269,6 +271,7 @@ struct qp {
 };
 
 struct model {
+	const char *spoilt;
 	const struct profile *profile;
 	struct rail rails[DEVICES / 2];
 	uint64_t memlock, pinned;

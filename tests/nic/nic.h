@@ -88,8 +88,10 @@ enum nic_fault {
 	NIC_FAULT_QP_ERROR_BEFORE,  /* a WR fails its QP, and none of its data lands */
 	NIC_FAULT_QP_ERROR_PARTIAL, /* the first half of a READ or WRITE lands */
 	NIC_FAULT_QP_ERROR_AFTER,   /* all of it takes effect */
-	NIC_FAULT_FALSE_READ, /* on rxe alone: a READ brings nothing, succeeds, and fails its QP */
-	NIC_FAULT_POST,       /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
+	NIC_FAULT_FALSE_READ,  /* on rxe alone: a READ brings nothing, succeeds, and fails its QP */
+	NIC_FAULT_LOST_RESULT, /* on rxe alone: an atomic succeeds, but its result is not written */
+	NIC_FAULT_LOST_NAK,    /* the target refuses a key, and the sender gets retry-exceeded */
+	NIC_FAULT_POST,        /* a post stops at this WR with ENOMEM (ibv_wr_*: posts none) */
 	NIC_FAULT_POST_NO_BAD_WR, /* ibv_post_send queues all, yet fails with bad_wr NULL */
 	NIC_FAULT_WITHHOLD_FLUSH, /* a QP that enters ERR never reports its flushes */
 	NIC_FAULT_REG_MR,         /* these fail with ENOMEM */
@@ -110,6 +112,12 @@ enum nic_fault {
 void nic_fail(const char *device, enum nic_fault fault, uint32_t skip, uint32_t count);
 void nic_fail_randomly(const char *device, enum nic_fault fault, uint32_t one_in);
 void nic_seed(uint64_t seed);
+
+/*
+ * Makes one byte unreachable, as when its page cannot be faulted in. A WR that covers it gets a
+ * local protection error, or a remote operational error if it is the target's. NULL for none.
+ */
+void nic_spoil(const void *byte);
 
 /* Moves a QP to ERR and raises QP_FATAL. Returns 0 or -ENOENT. Numbers are unique over devices. */
 int nic_break_qp(uint32_t qp_num);

@@ -123,10 +123,9 @@ static void fail_target(struct qp *target, enum ibv_wc_status status,
 {
 	if (recv_status != IBV_WC_SUCCESS)
 		rq_complete(target, (struct ibv_wc){ .status = recv_status }, false);
-	else if (status == IBV_WC_REM_ACCESS_ERR)
-		qp_raise(target, IBV_EVENT_QP_ACCESS_ERR);
-	else
-		qp_raise(target, IBV_EVENT_QP_REQ_ERR);
+	else if (!has(REFUSES_SILENTLY))
+		qp_raise(target, status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
+								 : IBV_EVENT_QP_REQ_ERR);
 	qp_fail(target);
 }
 
@@ -261,8 +260,10 @@ static bool run_first(struct qp *qp, uint64_t now)
 		violation(0, "%s: QP %u: %s", qp->device->ibv.name, qp->ex.qp_base.qp_num,
 			  outcome.misuse);
 	const bool goes_on = outcome.status == IBV_WC_SUCCESS && wqe->fault != NIC_FAULT_FALSE_READ;
+	const bool unheard = outcome.status == IBV_WC_REM_ACCESS_ERR &&
+			     fault_hits(qp->device, NIC_FAULT_LOST_NAK);
 
-	sq_complete(qp, outcome.status);
+	sq_complete(qp, unheard ? IBV_WC_RETRY_EXC_ERR : outcome.status);
 	if (goes_on)
 		return true;
 	if (outcome.target && outcome.wait == WAIT_NONE)
