@@ -46,9 +46,14 @@ struct slice {
 	uint64_t position; /* in the op, as if its segments were one range */
 	uint8_t kind;      /* enum slice_kind */
 	uint8_t flags;     /* enum slice_flags */
-	int16_t error;     /* set by the transport when this slice itself was refused */
+	int16_t error;     /* set by the transport when this slice itself has failed */
 	uint32_t scratch;  /* the transport's; 0 at first */
 };
+
+static inline bool slice_is_atomic(const struct slice *slice)
+{
+	return slice->kind == SLICE_CAS || slice->kind == SLICE_FAA;
+}
 
 struct ledger {
 	struct slice *slices;

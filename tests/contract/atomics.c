@@ -160,3 +160,53 @@ TEST(a_cpu_home_is_atomic_against_the_owner, ANYWHERE)
 	open_words(HAUL_ATOMIC, "");
 	eventually(add_beside_a_peer());
 }
+
+/* Soft-RoCE can take the acknowledgement of a repeated write for the answer to an atomic. */
+TEST(under_packet_loss_no_success_is_false, GUEST | LINKS | LONG)
+{
+	enum {
+		ROUNDS = 30,
+		TRIPLES = 4,
+		BLOCK = 512
+	};
+	struct haul_op ops[3 * TRIPLES];
+	struct haul_result results[COUNT(ops)];
+
+	open_words(HAUL_ATOMIC_NIC, "spin=0");
+	const struct haul_ticket bytes =
+		expose(&target, "bytes", pool, POOL, HAUL_READ | HAUL_WRITE);
+	applied(run(&initiator, OP(FAA, .operand = 1)));
+	for (size_t i = 0; i < TRIPLES; i++) {
+		const size_t out = i * BLOCK, in = MIB + i * BLOCK;
+
+		ops[3 * i] = OP(WRITE, .ticket = &bytes, .offset = out, .buf = buffer + out,
+				.len = BLOCK);
+		ops[3 * i + 1] = OP(FAA, .offset = i * sizeof(*words), .operand = 1);
+		ops[3 * i + 2] =
+			OP(READ, .ticket = &bytes, .offset = in, .buf = buffer + in, .len = BLOCK);
+	}
+	link_lose(2);
+	for (uint64_t round = 1; round <= ROUNDS; round++) {
+		fill(buffer, TRIPLES * BLOCK, round);
+		fill(pool + MIB, TRIPLES * BLOCK, round);
+		for (size_t i = 0; i < TRIPLES; i++)
+			words[i] = round * TRIPLES + i;
+		submit_batch(&initiator, ops, COUNT(ops));
+		collect(&initiator, results, COUNT(results));
+		applied(run(&initiator, OP(FENCE, .user = NULL)));
+		for (size_t i = 0; i < TRIPLES; i++) {
+			const struct haul_result added = results[3 * i + 1];
+
+			applied(results[3 * i]);
+			applied(results[3 * i + 2]);
+			if (added.status) {
+				in_doubt(added, -ECONNRESET);
+				continue;
+			}
+			check_int(added.value, ==, round * TRIPLES + i);
+			check_int(words[i], ==, added.value + 1);
+		}
+		check(holds(pool, TRIPLES * BLOCK, round) &&
+		      holds(buffer + MIB, TRIPLES * BLOCK, round));
+	}
+}

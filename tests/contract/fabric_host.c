@@ -103,6 +103,11 @@ void link_drop(bool drop)
 			      drop ? "100%" : "0%"));
 }
 
+void link_lose(unsigned percent)
+{
+	on_every_link(text("qdisc replace dev $link root netem delay 2ms 2ms loss %u%%", percent));
+}
+
 void link_cut(bool cut)
 {
 	if (setting_has(TCP))

@@ -73,6 +73,11 @@ void link_drop(bool drop)
 	nic_set_link(NULL, &every_link);
 }
 
+void link_lose(unsigned percent)
+{
+	(void)percent;
+}
+
 void link_cut(bool cut)
 {
 	for (unsigned rail = 0; rail < COUNT(initiator_devices); rail++)

@@ -29,16 +29,22 @@ static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
 }
 
 /* Frees a slice's part of the ring. False if it has a result there that may not be copied out. */
-static bool bounce_release(struct verbs_lane *lane, const struct slice *slice)
+static bool bounce_release(struct verbs_lane *lane, struct slice *slice, uint32_t number)
 {
 	const uint32_t end = slice->scratch & ~(BOUNCE_ALIGN - 1);
 
 	if (slice->scratch & BOUNCE_RESULT) {
 		const uint32_t start = end - bounce_size(slice->length);
+		const void *result = lane->bounce.bytes + start % BOUNCE_SIZE;
 
 		if (lane->stopped)
 			return false;
-		memcpy(slice->buf, lane->bounce.bytes + start % BOUNCE_SIZE, slice->length);
+		/* The target is past this atomic, so it needs no fence and the lane can go on. */
+		if (slice_is_atomic(slice) &&
+		    unlikely(*(const uint64_t *)result == atomic_sentinel(lane, number)))
+			slice->error = -ECONNRESET;
+		else
+			memcpy(slice->buf, result, slice->length);
 	}
 	lane->bounce_head = end;
 	return true;
@@ -50,9 +56,9 @@ static NOINLINE uint32_t bounce_release_to(struct verbs_lane *lane, uint32_t end
 	const struct ledger *ledger = &lane->lane.ledger;
 
 	for (uint32_t number = ledger->done; number != end; number++) {
-		const struct slice *slice = ledger_at(ledger, number);
+		struct slice *slice = ledger_at(ledger, number);
 
-		if ((slice->scratch & BOUNCE_HELD) && !bounce_release(lane, slice)) {
+		if ((slice->scratch & BOUNCE_HELD) && !bounce_release(lane, slice, number)) {
 			lane->stuck = true;
 			return number;
 		}

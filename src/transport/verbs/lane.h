@@ -121,6 +121,16 @@ static inline bool needs_trailing_read(const struct verbs_lane *lane, const stru
 	return slice->kind == SLICE_READ ? lane->false_read_success : slice->flags & SLICE_VISIBLE;
 }
 
+/*
+ * What an atomic's result holds until the device writes it, for QUIRK_LOSES_ATOMIC_RESULT. A word
+ * that really has this value puts its atomic in doubt too. So the value is random, as a lane's id
+ * is, and differs for each slice.
+ */
+static inline uint64_t atomic_sentinel(const struct verbs_lane *lane, uint32_t number)
+{
+	return lane->lane.spec.id + number;
+}
+
 static inline uint32_t bounce_size(uint64_t length)
 {
 	return (uint32_t)round_up(length, BOUNCE_ALIGN);

@@ -298,6 +298,8 @@ static bool post_bounced(struct verbs_lane *lane, struct group *group)
 		memcpy((void *)(uintptr_t)sge.addr, slice->buf, slice->length);
 	else
 		slice->scratch |= BOUNCE_RESULT;
+	if (slice_is_atomic(slice))
+		*(uint64_t *)(uintptr_t)sge.addr = atomic_sentinel(lane, (uint32_t)id);
 	group->trails |= needs_trailing_read(lane, slice);
 	const struct request request = slice_request(lane, slice, id, opcodes[slice->kind],
 						     group_advance(group, 1, size * BOUNCE_WEIGHT));

@@ -54,7 +54,12 @@ enum quirk {
 	/* A memory window covers at most 2 GiB, and no attribute says so. */
 	QUIRK_WINDOW_LIMIT = 1 << 14,
 	/* A bind of length 0, which unbinds a window, still needs an MR. */
-	QUIRK_UNBIND_NEEDS_MR = 1 << 15
+	QUIRK_UNBIND_NEEDS_MR = 1 << 15,
+	/*
+	 * An atomic can succeed without its result being written. The answer to a repeated write or
+	 * send is a plain ACK for the latest request, and is taken for the answer to that atomic.
+	 */
+	QUIRK_LOSES_ATOMIC_RESULT = 1 << 16
 };
 
 /* The set of enum quirk for a device with this ibv_device_attr.vendor_id. */
