@@ -3,6 +3,8 @@ libhaul_sources += \
 	src/control/auth.h \
 	src/control/back_off.c \
 	src/control/back_off.h \
+	src/control/blame.c \
+	src/control/blame.h \
 	src/control/conn.c \
 	src/control/conn.h \
 	src/control/control.c \

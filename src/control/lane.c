@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "control/blame.h"
 #include "control/fence.h"
 #include "control/peer.h"
 #include "control/remotes.h"
@@ -42,12 +43,13 @@ struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t
 
 /* ---- Stopping ---- */
 
-static void control_lane_stop(struct control_lane *lane)
+void control_lane_stop(struct control_lane *lane)
 {
 	if (control_lane_is_ending(lane))
 		return;
 	control_lane_set_state(lane, CONTROL_LANE_STOPPING);
 	timer_stop(&lane->timer);
+	list_remove(&lane->held);
 	conn_close(lane->joining);
 	lane->joining = NULL;
 	worker_lane_tell(lane->worker_lane, NEWS_STOP);
@@ -60,30 +62,22 @@ void control_lanes_stop(struct control_peer *peer, uint32_t rails)
 			control_lane_stop(lane);
 }
 
-static void control_lane_blame_rail(struct control_lane *lane, const char *why)
-{
-	ASSERT(!lane->history.blamed);
-	lane->history.blamed = true;
-	text_format(lane->history.why, sizeof(lane->history.why), "%s", why);
-	rail_failed(lane->peer, lane->worker_lane->rail, lane->history.why);
-}
-
 void control_lane_fail(struct control_lane *lane)
 {
 	if (control_lane_is_ending(lane))
 		return;
-	control_lane_blame_rail(lane, error_text());
+	blame_rail(lane, error_text());
 	control_lane_stop(lane);
 }
 
-/* A live lane does not blame its rail yet. The worker's report will show whether it should. */
+/* Once this end is attached the peer may have posted to it, so the fault may be an op's. */
 void control_lane_lost(struct control_lane *lane, const char *why)
 {
 	if (control_lane_is_ending(lane))
 		return;
 	lane->history.lost = true;
-	if (lane->state != CONTROL_LANE_LIVE)
-		control_lane_blame_rail(lane, why);
+	if (lane->state != CONTROL_LANE_ATTACHED && lane->state != CONTROL_LANE_LIVE)
+		blame_rail(lane, why);
 	control_lane_stop(lane);
 }
 
@@ -99,23 +93,18 @@ static struct control_lane *control_lane_find_in_remote(struct remote_engine *re
 void control_lane_gone_there(struct control_peer *peer, const struct lane_record *gone)
 {
 	struct remote_engine *remote = peer->snapshot.remote;
-	struct control_lane *lane = control_lane_find(peer, gone->id);
+	struct control_lane *lane = control_lane_find_in_remote(remote, gone->id);
 
-	if (lane && !control_lane_is_ending(lane) &&
-	    (gone->path || lane->state != CONTROL_LANE_LIVE)) {
-		fail(-ECONNRESET, "the peer says: %s",
-		     *gone->why ? gone->why : "the lane was closed");
-		rail_failed(peer, lane->worker_lane->rail, error_text());
-	}
-	if (!lane || lane->worker_lane->remote != remote)
-		lane = control_lane_find_in_remote(remote, gone->id);
 	if (lane) {
+		if (lane->far_end < FAR_END_GONE)
+			blame_hear(lane, gone);
 		if (lane->far_end != FAR_END_FENCING)
 			lane->far_end = gone->ask ? FAR_END_FENCING : FAR_END_GONE;
 		control_lane_stop(lane);
 		return;
 	}
 	/* This end is already destroyed. Either side, or both, may be waiting for a fence. */
+	blame_hear_late(peer, gone);
 	if (gone->ask)
 		conn_send(peer->conn,
 			  &(struct record){ .type = RECORD_LANE_GONE, .lane.id = gone->id });
@@ -131,17 +120,21 @@ static void control_lane_tell_gone(struct control_lane *lane)
 	struct remote_engine *remote = lane->worker_lane->remote;
 	const bool closed_gate = lane->worker_lane->report.fence;
 	struct record record = { .type = RECORD_LANE_GONE,
-				 .lane = { .id = lane->spec.id, .path = lane->history.blamed } };
+				 .lane = { .id = lane->spec.id,
+					   .path = lane->history.fault == LANE_FAULT_RAIL } };
 
 	text_format(record.lane.why, sizeof(record.lane.why), "%s", lane->history.why);
+	/* An inquiry belongs to the lane's own session, whichever sessions carry a fence. */
+	record.lane.ask = record.lane.path && !lane->history.blamed && lane->far_end < FAR_END_GONE;
+	if (peer->snapshot.remote == remote && lane->far_end != FAR_END_UNAWARE &&
+	    lane->far_end != FAR_END_GONE)
+		conn_send(peer->conn, &record);
 	switch (lane->far_end) {
 	case FAR_END_OPENING:
 	case FAR_END_ATTACHED:
 		if (closed_gate) {
 			fence_ask(peer->control, lane->fence, remote, &record.lane);
 			lane->fence = NULL;
-		} else if (peer->snapshot.remote == remote) {
-			conn_send(peer->conn, &record);
 		}
 		return;
 	case FAR_END_FENCING:
@@ -196,31 +189,9 @@ static void control_lane_destroy_if_settled(struct control_lane *lane)
 		control_lane_destroy(lane);
 }
 
-/*
- * A lane that broke before it did any work counts against its rail. Otherwise the worker would
- * replace it again and again, with no back-off.
- */
-static bool control_lane_broke_before_it_worked(const struct control_lane *lane)
-{
-	const struct lane_report *report = &lane->worker_lane->report;
-	const bool broke = lane->far_end >= FAR_END_GONE || lane->history.lost ||
-			   (report->error && !control_lane_is_ending(lane));
-
-	if (report->used || report->needed)
-		return broke && !report->fruitful;
-	return broke && report->error && !lane->history.was_live;
-}
-
 void control_lane_detached(struct control_lane *lane)
 {
-	const struct lane_report *report = &lane->worker_lane->report;
-
-	if (report->fruitful)
-		lane->peer->rails[lane->worker_lane->rail].failures = 0;
-	if (!lane->history.blamed && (report->path || control_lane_broke_before_it_worked(lane)))
-		control_lane_blame_rail(
-			lane, report->error ? report->why
-					    : "the peer closed a lane that had done nothing");
+	blame_judge(lane);
 	control_lane_stop(lane); /* the worker may have stopped it without being told */
 	control_lane_set_state(lane, CONTROL_LANE_DETACHED);
 	control_lane_destroy_if_settled(lane);
@@ -267,6 +238,7 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.socket = -1,
 	};
 	worker_lane->control_data = lane;
+	list_init(&lane->held);
 	list_append(&peer->lanes, &lane->in_peer);
 	list_init(&lane->by_id.node);
 	control_remote_of(worker_lane->remote)->lane_count++;

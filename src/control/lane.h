@@ -54,6 +54,7 @@ struct control_lane {
 	enum far_end far_end;
 	struct list in_peer;
 	struct index_entry by_id; /* in no index while the peer is unaware of the lane */
+	struct list held; /* in its rail's list, while it is NEW and may not yet be asked for */
 	struct control_peer *peer;
 	struct worker_lane *worker_lane;
 	struct lane *io; /* the transport's lane, or NULL if it could not be created */
@@ -69,8 +70,9 @@ struct control_lane {
 	/* This and the worker's report decide whether the rail is blamed when the lane ends. */
 	struct {
 		bool was_live;
-		bool lost;               /* the transport reported it lost before it was stopped */
-		bool blamed;             /* it has been counted against the rail */
+		bool lost;   /* the transport reported it lost before it was stopped */
+		bool blamed; /* it failed to open, and has been counted against the rail */
+		enum lane_fault fault;   /* as far as this end knows */
 		char why[HAUL_TEXT_MAX]; /* the reason for that, which the peer is told too */
 	} history;
 };
@@ -90,6 +92,9 @@ static inline bool control_lane_is_ending(const struct control_lane *lane)
 /* Installs the handlers for the lane events that workers and transports report. */
 void control_lanes_init(struct control *control);
 
+/* Creates this end of a NEW lane that a worker wants, and asks the peer for the other. */
+void control_lane_ask(struct control_lane *lane);
+
 /* Handles a record from the peer, if it is about a lane, and ignores it otherwise. */
 void control_lanes_receive(struct control_peer *peer, const struct record *record);
 
@@ -102,6 +107,8 @@ void control_lane_join(struct control *control, struct conn *conn, const struct 
 struct control_lane *control_lane_new(struct control_peer *peer, struct worker_lane *worker_lane);
 struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id);
 void control_lane_set_state(struct control_lane *lane, enum control_lane_state state);
+
+void control_lane_stop(struct control_lane *lane);
 
 /* Stops the peer's lanes on the rails that have a bit in `rails`. */
 void control_lanes_stop(struct control_peer *peer, uint32_t rails);

@@ -185,7 +185,7 @@ static void control_lane_make_known(struct control_lane *lane)
 	index_add(&lane->peer->control->lanes, &lane->by_id, lane->spec.id);
 }
 
-static void control_lane_ask(struct control_lane *lane)
+void control_lane_ask(struct control_lane *lane)
 {
 	struct record record = {
 		.type = RECORD_LANE,
@@ -228,7 +228,8 @@ static void control_lane_on_wanted(struct worker_lane *worker_lane)
 	if (!peer || !control_lane_may_be_asked_for(peer, worker_lane)) {
 		worker_lane_tell(worker_lane, NEWS_STOP);
 	} else if (control_lane_new(peer, worker_lane)) {
-		control_lane_ask(worker_lane->control_data);
+		if (!rail_holds(worker_lane->control_data))
+			control_lane_ask(worker_lane->control_data);
 	} else {
 		rail_failed(peer, worker_lane->rail, "out of memory for a lane");
 		worker_lane_tell(worker_lane, NEWS_STOP);

@@ -3,8 +3,11 @@
 
 #include "base/error.h"
 #include "control/back_off.h"
+#include "control/lane.h"
 #include "control/pairing.h"
 #include "control/peer.h"
+
+#define PAUSE (10 * MILLISECOND)
 
 static const struct port no_port; /* stands for both ports of a tcp or shm rail */
 
@@ -161,6 +164,7 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
+		list_init(&peer->rails[index].held);
 		snapshot->rails[index] = (struct rail_snapshot){ .transport = transport,
 								 .state = RAIL_DOWN,
 								 .numa_node = -1 };
@@ -252,6 +256,10 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		text_format(rail->reason, sizeof(rail->reason),
 			    "it has not been tried since its ports came up");
 	}
+	if (absence || replaced || afresh) { /* so the lanes that it held are stopped */
+		rail->held_until = 0;
+		rail->inquiring = false;
+	}
 	rail->present = !absence;
 	return absence || replaced;
 }
@@ -326,6 +334,24 @@ void rail_opened(struct control_peer *peer, unsigned index)
 	rail_publish(peer);
 }
 
+/* Ends a pause or an inquiry. */
+static void rail_release(struct control_peer *peer, unsigned index)
+{
+	struct rail *rail = &peer->rails[index];
+
+	rail->held_until = 0;
+	rail->inquiring = false;
+	while (!list_empty(&rail->held)) {
+		struct control_lane *lane = list_first(&rail->held, struct control_lane, held);
+
+		list_remove(&lane->held);
+		if (peer->snapshot.rails[index].state == RAIL_DOWN)
+			control_lane_stop(lane);
+		else
+			control_lane_ask(lane);
+	}
+}
+
 void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 {
 	struct rail *rail = &peer->rails[index];
@@ -340,23 +366,87 @@ void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 	rail->retry_at = peer->control->now + back_off(rail->failures++);
 	timer_set_by(&peer->control->timers, &peer->rails_timer, rail->retry_at);
 	rail_publish(peer);
+	rail_release(peer, index);
 }
 
-/* Lets the workers try each rail whose back-off has ended, and sets the timer for the others. */
-static void rails_retry(struct timer *timer)
+static void rail_hold_for(struct control_peer *peer, struct rail *rail, uint64_t time)
+{
+	rail->held_until = peer->control->now + time;
+	timer_set_by(&peer->control->timers, &peer->rails_timer, rail->held_until);
+}
+
+bool rail_holds(struct control_lane *lane)
+{
+	struct rail *rail = &lane->peer->rails[lane->worker_lane->rail];
+
+	if (rail->held_until)
+		list_append(&rail->held, &lane->held);
+	return rail->held_until;
+}
+
+void rail_pause(struct control_peer *peer, unsigned index)
+{
+	if (peer->conn && !peer->rails[index].held_until)
+		rail_hold_for(peer, &peer->rails[index], PAUSE);
+}
+
+void rail_suspect(struct control_peer *peer, unsigned index, uint64_t lane_id, const char *why)
+{
+	struct rail *rail = &peer->rails[index];
+
+	if (!peer->conn || peer->snapshot.rails[index].state == RAIL_DOWN || rail->inquiring)
+		return;
+	if (!rail->failures)
+		text_format(rail->reason, sizeof(rail->reason), "%s", why);
+	rail->inquiring = true;
+	rail->suspect = lane_id;
+	rail_hold_for(peer, rail, peer->control->shared->config.connect_timeout);
+}
+
+static void rail_confirm_suspicion(struct control_peer *peer, unsigned index)
+{
+	char why[HAUL_TEXT_MAX];
+
+	text_format(why, sizeof(why), "%s", peer->rails[index].reason);
+	rail_failed(peer, index, why);
+}
+
+void rails_end_inquiry(struct control_peer *peer, uint64_t lane_id, bool excused)
+{
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
+		struct rail *rail = &peer->rails[index];
+
+		if (!rail->inquiring || rail->suspect != lane_id)
+			continue;
+		rail->inquiring = false;
+		if (excused)
+			rail_hold_for(peer, rail, PAUSE);
+		else
+			rail_confirm_suspicion(peer, index);
+	}
+}
+
+/* Returns whether the time has come. If not, the timer is set for it. */
+static bool rail_is_due(struct control_peer *peer, uint64_t when)
+{
+	if (when > peer->control->now)
+		timer_set_by(&peer->control->timers, &peer->rails_timer, when);
+	return when <= peer->control->now;
+}
+
+/* Ends each pause, unanswered inquiry and back-off whose time has come. */
+static void rails_expire(struct timer *timer)
 {
 	struct control_peer *peer = container_of(timer, struct control_peer, rails_timer);
-	struct control *control = peer->control;
 
 	ASSERT(peer->snapshot.state == HAUL_PEER_UP);
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
 		const struct rail *rail = &peer->rails[index];
 
-		if (peer->snapshot.rails[index].state != RAIL_DOWN || !rail->present)
-			continue;
-		if (rail->retry_at > control->now) {
-			timer_set_by(&control->timers, timer, rail->retry_at);
-		} else {
+		if (rail->held_until && rail_is_due(peer, rail->held_until))
+			(rail->inquiring ? rail_confirm_suspicion : rail_release)(peer, index);
+		if (peer->snapshot.rails[index].state == RAIL_DOWN && rail->present &&
+		    rail_is_due(peer, rail->retry_at)) {
 			peer->snapshot.rails[index].state = RAIL_RETRY;
 			rail_publish(peer);
 		}
@@ -365,5 +455,5 @@ static void rails_retry(struct timer *timer)
 
 void rails_init(struct control_peer *peer)
 {
-	timer_init(&peer->rails_timer, rails_retry);
+	timer_init(&peer->rails_timer, rails_expire);
 }

@@ -6,6 +6,7 @@
 
 #include "control/control.h"
 
+struct control_lane;
 struct control_peer;
 
 struct rail {
@@ -15,7 +16,15 @@ struct rail {
 	uint32_t failures;         /* since it last carried traffic */
 	uint32_t lane_count;
 	uint64_t retry_at;          /* when its back-off ends */
-	char reason[HAUL_TEXT_MAX]; /* why it is not up; the first failure is kept */
+	char reason[HAUL_TEXT_MAX]; /* why it is not up, or is suspected; the first failure is kept
+				     */
+
+	/* During a pause or an inquiry the rail keeps its state, but this side opens no lane on it.
+	 */
+	uint64_t held_until; /* 0 at other times */
+	struct list held;    /* the lanes that workers have asked for meanwhile */
+	bool inquiring;
+	uint64_t suspect; /* the id of the lane that the inquiry is about */
 };
 
 /* Says why this engine and the peer cannot use a transport, or returns NULL if they can. */
@@ -46,3 +55,15 @@ void rail_opened(struct control_peer *peer, unsigned index);
 
 /* Takes the rail down. It is tried again after a back-off. */
 void rail_failed(struct control_peer *peer, unsigned index, const char *why);
+
+/* Starts an inquiry, unless there is one. The rail fails if the peer does not excuse the lane. */
+void rail_suspect(struct control_peer *peer, unsigned index, uint64_t lane_id, const char *why);
+
+/* The peer has given its view of a lane. There need not be an inquiry about that lane. */
+void rails_end_inquiry(struct control_peer *peer, uint64_t lane_id, bool excused);
+
+/* Delays new lanes briefly, so that a frame which breaks each of them does not keep a core busy. */
+void rail_pause(struct control_peer *peer, unsigned index);
+
+/* Returns whether a new lane must wait. If so, the rail later asks for it or stops it. */
+bool rail_holds(struct control_lane *lane);

@@ -66,8 +66,9 @@ struct lane_user {
 	/* There may be room for a bundle or an unposted slice, although no slice has completed. */
 	void (*writable)(struct lane *lane);
 	/*
-	 * The lane is useless, and the worker will stop it later in its loop. `path` blames the
-	 * rail and not one slice or the other end. It may be called more than once.
+	 * The lane is useless, and the worker will stop it later in its loop. `path` says that it
+	 * looks like a fault of the rail. -EPROTO and -EFAULT say that it is not one. It may be
+	 * called more than once.
 	 */
 	void (*failed)(struct lane *lane, int error, bool path, const char *why);
 };
@@ -80,6 +81,9 @@ struct lane {
 	struct device *device; /* NULL where the CPU moves the bytes */
 	uint32_t max_slice;
 	uint32_t max_frames; /* how many the other end can take in without looking */
+
+	/* By the end of detach(): a slice of either end was refused, and that broke the lane. */
+	bool broken_by_op;
 
 	/* The worker sets these before attach(). */
 	const struct lane_user *user;

@@ -38,6 +38,7 @@ contract_tests = \
 	tests/contract/transfer.c
 
 contract_model_tests = \
+	tests/contract/model_crowds.c \
 	tests/contract/model_devices.c \
 	tests/contract/model_faults.c \
 	tests/contract/model_loans.c

@@ -312,6 +312,9 @@ void link_flake(unsigned one_in);
 /* On the model, keeps completed writes from the target's CPU for as long as a NIC may. */
 void link_hide_writes(void);
 
+/* In the guest, delays and reorders packets, and loses so many in a hundred. */
+void link_lose(unsigned percent);
+
 /* With RAILS. These act on the initiator's end. */
 void rail_set_up(unsigned rail, bool up);
 void rail_set_present(unsigned rail, bool present);

@@ -98,6 +98,118 @@ TEST(a_nic_atomic_in_doubt_is_not_repeated, MODEL | NIC_ATOMICS)
 	eventually(add_one_with_a_fault(&ticket, word));
 }
 
+TEST(an_atomic_whose_result_soft_roce_loses_is_in_doubt, MODEL)
+{
+	const struct haul_op add = OP(FAA, .operand = 1);
+	const struct haul_op masked = OP(FAA, .flags = HAUL_MASKED, .operand = 1);
+	const struct haul_op ops[] = { add, OP(CAS, .compare = 7, .operand = 8), masked };
+
+	ok(nic_reset("rxe"));
+	pair_open("");
+	uint64_t *word = allocate(&target, sizeof(*word));
+	initiator.ticket = expose(&target, "word", word, sizeof(*word), HAUL_ATOMIC_NIC);
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		*word = 7;
+		/* The masked op's first guess is wrong, and the result of its second is lost. */
+		nic_fail(NULL, NIC_FAULT_LOST_RESULT, ops[i].flags == HAUL_MASKED, 1);
+		check_text(in_doubt(run(&initiator, ops[i]), -ECONNRESET).reason, "result");
+		check_int(applied(run(&initiator, add)).value, ==, 8);
+	}
+	check_int(lanes_lost(&initiator), ==, 0);
+}
+
+static void check_no_rail_went_down(void)
+{
+	verified_sweep(&initiator, BLOCK, NULL);
+	check(!node_logged(&initiator, " is down") && !node_logged(&target, " is down"));
+}
+
+/* Only the target knows why the lane failed. Soft-RoCE does not even raise an event there. */
+TEST(a_refusal_that_is_lost_on_the_way_harms_no_rail, MODEL)
+{
+	const char *const profiles[] = { nic_profile(), "rxe" };
+
+	for (size_t i = 0; i < COUNT(profiles); i++) {
+		ok(nic_reset(profiles[i]));
+		open_and_warm("");
+		ok(haul_unexpose(pool_share));
+		nic_fail(NULL, NIC_FAULT_LOST_NAK, 0, 5);
+		failed(run(&initiator, OP(READ, .buf = buffer, .len = KIB)), -ESTALE);
+		check_int(nic_counts(NULL).faults, >=, 5);
+		initiator.ticket = expose(&target, "again", pool, POOL, HAUL_READ | HAUL_WRITE);
+		check_no_rail_went_down();
+		nodes_close();
+	}
+}
+
+TEST(what_may_not_be_repeated_survives_a_stale_write_ahead_of_it, MODEL)
+{
+	ok(nic_reset("mlx5"));
+	target_open("devices=nic_a0");
+	initiator_open("devices=nic_b0", target.address);
+	uint64_t *words = allocate(&target, 2 * sizeof(*words));
+	const struct haul_ticket ticket =
+		expose(&target, "words", words, 2 * sizeof(*words), HAUL_WRITE | HAUL_ATOMIC_NIC);
+	struct haul_op ops[] = {
+		OP(WRITE, .buf = buffer, .len = 8),
+		OP(FAA, .ticket = &ticket, .operand = 1),
+		OP(WRITE, .flags = HAUL_ONCE, .ticket = &ticket, .offset = 8, .buf = buffer,
+		   .len = 8),
+	};
+	struct haul_result results[COUNT(ops)];
+
+	ok(haul_unexpose(pool_share));
+	/* The target may close the lane before the refusal is seen, and then nothing is known. */
+	eventually((words[0] = 0, submit_batch(&initiator, ops, COUNT(ops)),
+		    collect(&initiator, results, COUNT(results)),
+		    !results[1].status && !results[2].status));
+	failed(results[0], -ESTALE);
+	check_int(words[0], ==, 1);
+}
+
+/* Runs a write that must fail between two that must not, while the target has a read under way. */
+static void check_fails_alone(struct haul_op guilty, int status)
+{
+	struct haul_op ops[] = { OP(WRITE, .buf = buffer, .len = KIB), guilty,
+				 OP(WRITE, .buf = buffer, .len = KIB) };
+	struct haul_result results[COUNT(ops)];
+
+	target.ticket = expose(&initiator, "buffer", buffer + MIB, MIB, HAUL_READ);
+	for (unsigned i = 0; i < 5; i++) {
+		link_drop(true);
+		submit(&target, OP(READ, .buf = pool + MIB, .len = MIB));
+		submit_batch(&initiator, ops, COUNT(ops));
+		link_drop(false);
+		collect(&initiator, results, COUNT(results));
+		applied(results[0]);
+		failed(results[1], status);
+		applied(results[2]);
+		applied(next(&target));
+	}
+	check_no_rail_went_down();
+}
+
+TEST(a_local_buffer_that_the_nic_cannot_reach_fails_its_op_alone, MODEL)
+{
+	uint8_t *memory = map(KIB);
+	struct haul_region *region;
+
+	open_and_warm("");
+	ok(haul_register(initiator.engine, memory, KIB, &region));
+	nic_spoil(memory);
+	check_fails_alone(OP(WRITE, .buf = memory, .len = KIB), -EFAULT);
+}
+
+TEST(a_share_that_the_peer_s_nic_cannot_reach_fails_its_op_alone, MODEL)
+{
+	uint8_t *memory = map(KIB);
+
+	open_and_warm("");
+	const struct haul_ticket ticket = expose(&target, "spoilt", memory, KIB, HAUL_WRITE);
+	nic_spoil(memory);
+	check_fails_alone(OP(WRITE, .ticket = &ticket, .buf = buffer, .len = KIB), -EIO);
+}
+
 TEST(whatever_the_device_refuses_to_make_nothing_leaks, MODEL)
 {
 	struct haul_engine *engine;

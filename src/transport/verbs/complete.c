@@ -24,6 +24,7 @@ static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
 	const bool path = status == IBV_WC_RETRY_EXC_ERR;
 	char why[HAUL_TEXT_MAX];
 
+	lane->wr_failed |= status != IBV_WC_WR_FLUSH_ERR;
 	text_format(why, sizeof(why), "a lane's queue pair failed: %s", ibv_wc_status_str(status));
 	cq_fail_lane(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
 }
@@ -79,18 +80,48 @@ static inline void cq_advance_ledger(struct verbs_lane *lane, uint32_t end)
 	lane->lane.user->completed(&lane->lane);
 }
 
-static void cq_blame_slice(const struct verbs_lane *lane, struct slice *slice,
-			   enum ibv_wc_status status)
+/* The error of a slice that would fail on any lane, or 0 if the status says nothing against it. */
+static int16_t slice_error_of(enum ibv_wc_status status)
 {
-	if (status == IBV_WC_LOC_PROT_ERR)
-		slice->error = -EFAULT;
-	if (status != IBV_WC_REM_ACCESS_ERR)
+	switch (status) {
+	case IBV_WC_LOC_PROT_ERR:
+		return -EFAULT;
+	case IBV_WC_REM_ACCESS_ERR:
+		return -ESTALE;
+	case IBV_WC_REM_OP_ERR:
+		return -EIO;
+	default:
+		return 0;
+	}
+}
+
+static void cq_blame_slice(struct verbs_lane *lane, struct slice *slice, enum ibv_wc_status status)
+{
+	const int16_t error = slice_error_of(status);
+
+	if (!error)
 		return;
-	slice->error = -ESTALE;
+	slice->error = error;
+	lane->lane.broken_by_op = true;
 	/* A revoke can come between two packets, or between two slices that share the error. */
-	if (slice->length <= mtu_bytes(lane->attr.path_mtu) && !(slice->scratch & JOINS_NEXT) &&
+	if (error == -ESTALE && slice->length <= mtu_bytes(lane->attr.path_mtu) &&
+	    !(slice->scratch & JOINS_NEXT) &&
 	    (!lane->blames_oldest || (slice->scratch & ENDS_GROUP)))
 		slice->flags |= SLICE_UNTOUCHED;
+}
+
+/*
+ * A target that refuses a write or an atomic executes nothing after it, so even the slices that may
+ * not be repeated can go again. A read can be refused halfway, when later slices have overtaken it.
+ */
+static void cq_clear_slices_behind(const struct verbs_lane *lane, uint32_t refused)
+{
+	const struct ledger *ledger = &lane->lane.ledger;
+
+	if (lane->blames_oldest || ledger_at(ledger, refused)->kind == SLICE_READ)
+		return;
+	for (uint32_t number = refused + 1; number != ledger->posted; number++)
+		ledger_at(ledger, number)->flags |= SLICE_UNTOUCHED;
 }
 
 /*
@@ -111,11 +142,16 @@ static COLD void cq_slices_failed(struct verbs_lane *lane, enum wr_kind kind, ui
 
 		while (end != failed && !needs_trailing_read(lane, ledger_at(ledger, end)))
 			end++;
+		/* With QUIRK_FALSE_READ_SUCCESS, a read that fails the QP reports no error. */
+		lane->wr_failed |=
+			end != failed && ledger_at(ledger, failed - 1)->kind == SLICE_READ;
 		cq_advance_ledger(lane, end);
 	}
 	lane->stuck = true;
 	if (kind == WR_SLICE)
 		cq_blame_slice(lane, ledger_at(ledger, failed), status);
+	if (kind == WR_SLICE && status == IBV_WC_REM_ACCESS_ERR)
+		cq_clear_slices_behind(lane, number);
 	cq_qp_error(lane, status);
 }
 

@@ -23,6 +23,8 @@ static void hotplug_qp_event(struct ibv_async_event *event)
 
 	if (lane && type == IBV_EVENT_QP_LAST_WQE_REACHED)
 		store_release(&lane->last_wqe, true);
+	else if (lane && type != IBV_EVENT_QP_ACCESS_ERR)
+		store_release(&lane->fatal, true);
 	ibv_ack_async_event(event);
 	if (lost)
 		verbs_lane_lost(lane, fail(-ECONNRESET, "a lane's queue pair failed: %s",

@@ -65,6 +65,7 @@ void verbs_stop(struct lane *generic)
 
 	if (lane->stopped)
 		return;
+	lane->found_failed = qp_has_failed(lane->qp);
 	qp_stop(lane->qp);
 	lane->stopped = true;
 	lane->stopped_at = clock_now();
@@ -125,6 +126,15 @@ static bool verbs_lane_end_qp(struct verbs_lane *lane)
 	return true;
 }
 
+/*
+ * A QP that has failed for no other reason has refused a slice of the peer. The event for that may
+ * never come (QUIRK_NO_ACCESS_EVENT), or may be lost when the QP is destroyed.
+ */
+static bool verbs_lane_refused_the_peer(const struct verbs_lane *lane)
+{
+	return lane->found_failed && !lane->wr_failed && !load_acquire(&lane->fatal);
+}
+
 bool verbs_detach(struct lane *generic)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);
@@ -134,6 +144,7 @@ bool verbs_detach(struct lane *generic)
 	ASSERT(lane->stopped || !lane->attached);
 	if (!verbs_lane_receives_drained(lane) || !verbs_lane_end_qp(lane))
 		return false;
+	generic->broken_by_op |= verbs_lane_refused_the_peer(lane);
 	if (*slot == lane)
 		*slot = NULL;
 	list_remove(&lane->starved);

@@ -71,6 +71,8 @@ struct verbs_lane {
 	uint32_t polled; /* like ledger.done, but failed WRs advance it too */
 	bool stuck;      /* after an error, ledger.done goes no further */
 	bool probing, attached, stopped;
+	bool wr_failed;      /* one of its own WRs has made the QP fail */
+	bool found_failed;   /* the QP had failed before it was stopped */
 	struct list starved; /* in the worker device's list */
 
 	struct buffer bounce; /* the ring of BOUNCE_SIZE, and then the lane's own receive buffers */
@@ -86,6 +88,7 @@ struct verbs_lane {
 
 	/* ---- Between the two threads ---- */
 	_Atomic bool last_wqe; /* the control thread has seen IBV_EVENT_QP_LAST_WQE_REACHED */
+	_Atomic bool fatal;    /* it has seen the QP fail, and not by refusing a key */
 	struct mail to_worker, to_control;
 	enum ibv_wc_status probe_status; /* travels with `to_control` */
 

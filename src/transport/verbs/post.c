@@ -362,15 +362,16 @@ static NOINLINE void post_unusual(struct verbs_lane *lane, struct group *group)
 }
 
 /*
- * With QUIRK_BLAMES_OLDEST, a group ends where the rkey changes. An access error is then blamed
- * only on a slice whose ticket really is stale.
+ * With QUIRK_BLAMES_OLDEST, a group ends where the rkey or the region changes. An error is then
+ * blamed only on a slice whose ticket really is stale, or whose registration really is bad.
  */
 static NOINLINE struct slice *post_end_of_key(const struct verbs_lane *lane, struct slice *slice,
 					      const struct slice *end)
 {
 	const uint32_t rkey = slice_rkey(lane, slice);
+	const struct haul_region *region = slice->region;
 
-	while (++slice != end && slice_rkey(lane, slice) == rkey)
+	while (++slice != end && slice_rkey(lane, slice) == rkey && slice->region == region)
 		;
 	return slice;
 }

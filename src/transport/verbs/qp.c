@@ -50,6 +50,14 @@ void qp_stop(struct ibv_qp *qp)
 	(void)ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
+bool qp_has_failed(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+
+	return !ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_ERR;
+}
+
 /* `attr` has the path. This adds the timers, which are the same however the path was found. */
 static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr)
 {

@@ -21,6 +21,7 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp);
 
 /* Moves a QP to the error state. Unlike a reset, this leaves the CQ alone, so any thread may. */
 void qp_stop(struct ibv_qp *qp);
+bool qp_has_failed(struct ibv_qp *qp);
 
 /* As in struct transport_ops. */
 void verbs_settings(struct lane *generic, struct config *settings);

@@ -47,19 +47,21 @@ enum quirk {
 	QUIRK_DROPS_COMPLETIONS = 1 << 10,
 	/* A QP that uses an SRQ never raises IBV_EVENT_QP_LAST_WQE_REACHED. */
 	QUIRK_NO_LAST_WQE_EVENT = 1 << 11,
+	/* A QP that refuses a request of its peer fails without IBV_EVENT_QP_ACCESS_ERR. */
+	QUIRK_NO_ACCESS_EVENT = 1 << 12,
 	/* Removal raises no IBV_EVENT_DEVICE_FATAL, and waits for every context to close. */
-	QUIRK_NO_FATAL_EVENT = 1 << 12,
+	QUIRK_NO_FATAL_EVENT = 1 << 13,
 	/* The attributes claim memory windows, but only the kernel can allocate one. */
-	QUIRK_CLAIMS_WINDOWS = 1 << 13,
+	QUIRK_CLAIMS_WINDOWS = 1 << 14,
 	/* A memory window covers at most 2 GiB, and no attribute says so. */
-	QUIRK_WINDOW_LIMIT = 1 << 14,
+	QUIRK_WINDOW_LIMIT = 1 << 15,
 	/* A bind of length 0, which unbinds a window, still needs an MR. */
-	QUIRK_UNBIND_NEEDS_MR = 1 << 15,
+	QUIRK_UNBIND_NEEDS_MR = 1 << 16,
 	/*
 	 * An atomic can succeed without its result being written. The answer to a repeated write or
 	 * send is a plain ACK for the latest request, and is taken for the answer to that atomic.
 	 */
-	QUIRK_LOSES_ATOMIC_RESULT = 1 << 16
+	QUIRK_LOSES_ATOMIC_RESULT = 1 << 17
 };
 
 /* The set of enum quirk for a device with this ibv_device_attr.vendor_id. */

@@ -34,6 +34,8 @@ const char *refusal_reason(int error)
 	case -EFAULT:
 		return "the local buffer or the share is not accessible; if it is a mapped file, "
 		       "its disk may be full";
+	case -ECONNRESET:
+		return "the device completed the atomic, but lost its result";
 	default:
 		return "the peer could not carry out the op";
 	}

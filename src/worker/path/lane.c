@@ -42,7 +42,8 @@ void worker_lane_tell(struct worker_lane *lane, enum lane_news news)
 	mailbox_post(&lane->worker->mail.box, &lane->to_worker, news);
 }
 
-void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why)
+static void worker_lane_give_up(struct worker_lane *lane, int error, enum lane_fault fault,
+				const char *why)
 {
 	struct channel *channel = lane->channel;
 
@@ -50,7 +51,7 @@ void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char
 		return;
 	worker_lane_move(lane, WORKER_LANE_FAILED);
 	lane->report.error = error;
-	lane->report.path = path;
+	lane->report.fault = fault;
 	text_format(lane->report.why, sizeof(lane->report.why), "%s", why);
 	timer_stop(&lane->stall_check);
 	list_remove(&lane->unflushed);
@@ -61,6 +62,13 @@ void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char
 		text_format(channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
 	lane->report.needed = scheduler_awaits_lane(channel);
 	channel_lanes_changed(channel);
+}
+
+void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why)
+{
+	const enum lane_fault fault = error ? LANE_FAULT_OP : LANE_FAULT_UNKNOWN;
+
+	worker_lane_give_up(lane, error, path ? LANE_FAULT_RAIL : fault, why);
 }
 
 void worker_lane_close_gate(struct worker_lane *lane)
@@ -116,7 +124,10 @@ static void worker_lane_on_received(struct lane *io, const uint8_t *bundle, uint
 
 static void worker_lane_on_failed(struct lane *io, int error, bool path, const char *why)
 {
-	worker_lane_fail(io->worker_data, error, path, why);
+	if (path || error == -EPROTO || error == -EFAULT)
+		worker_lane_fail(io->worker_data, error, path, why);
+	else
+		worker_lane_give_up(io->worker_data, error, LANE_FAULT_UNKNOWN, why);
 }
 
 /* ---- In use ---- */
@@ -310,6 +321,8 @@ static void worker_lane_leave_channel(struct worker_lane *lane)
 	struct rail_counters *counters = &channel->peer->counters->rails[lane->rail];
 
 	if (lane->io) {
+		if (lane->io->broken_by_op)
+			lane->report.fault = LANE_FAULT_OP;
 		count(&counters->errors, lane->report.error || ledger_count(&lane->io->ledger));
 		lane->worker->events->lane_lost(lane);
 		ASSERT(!ledger_count(&lane->io->ledger));

@@ -30,10 +30,17 @@ enum worker_lane_state {
 	WORKER_LANE_GONE      /* It touches no memory any more, and holds no op. */
 };
 
+/* What one end of a lane has seen of why the lane ended. control/blame.c weighs both ends. */
+enum lane_fault {
+	LANE_FAULT_UNKNOWN, /* nothing, or only that the other end has gone */
+	LANE_FAULT_RAIL,    /* the other end did not answer */
+	LANE_FAULT_OP       /* one op or frame, of either end, which says nothing of the rail */
+};
+
 /* How a lane ended. The worker writes this, and the control thread reads it after NEWS_GONE. */
 struct lane_report {
-	int error;     /* 0 if the lane was told to stop */
-	bool path;     /* the rail is to blame */
+	int error; /* 0 if the lane was told to stop */
+	enum lane_fault fault;
 	bool used;     /* something was posted to it */
 	bool fruitful; /* it completed a slice, or carried more than a bare acknowledgement */
 	bool needed;   /* something was waiting for it, so the worker will ask for another */
@@ -108,7 +115,10 @@ static inline bool worker_lane_opens(const struct worker_lane *lane, const struc
 
 void worker_lanes_flush(struct haul_worker *worker);
 
-/* Takes a lane out of use. It is stopped later in the turn. `path` blames its rail. */
+/*
+ * Takes a lane out of use. It is stopped later in the turn. `path` suspects its rail. Without that,
+ * an error is the fault of an op or a frame.
+ */
 void worker_lane_fail(struct worker_lane *lane, int error, bool path, const char *why);
 
 /* Stops all posts to the lane's remote engine, until that confirms that its end is destroyed. */

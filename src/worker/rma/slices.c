@@ -122,12 +122,13 @@ static void slice_lost(struct worker_lane *lane, const struct slice *slice, bool
 	struct op *op = slice->op;
 	const bool once =
 		slice->kind == SLICE_WRITE ? op->flags & HAUL_ONCE : slice->kind != SLICE_READ;
+	const bool in_doubt = posted && !(slice->flags & SLICE_UNTOUCHED);
 
-	if (once && (posted || slice->length != op->single.length))
+	if (once && (in_doubt || slice->length != op->single.length))
 		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
 			 lane->report.why);
 	count(&lane->io->counters->replays, posted && !op->status);
-	op->maybe_applied -= !posted;
+	op->maybe_applied -= !in_doubt;
 	slice_rewind(slice);
 }
 
