@@ -31,6 +31,8 @@ libhaul_sources += \
 	src/transport/verbs/rdma_core.h \
 	src/transport/verbs/registration.c \
 	src/transport/verbs/registration.h \
+	src/transport/verbs/reserve.c \
+	src/transport/verbs/reserve.h \
 	src/transport/verbs/transport.c \
 	src/transport/verbs/transport.h \
 	src/transport/verbs/window.c \

@@ -122,30 +122,38 @@ static int cm_accept(struct verbs_lane *lane)
 	return rdma_accept(lane->id, &param) ? fail_errno("rdma_cm cannot accept") : 0;
 }
 
-/* In constant time, so that a stranger learns nothing of the token. */
-static bool cm_admits(const struct verbs_lane *lane, const uint8_t request[REQUEST_SIZE])
+/* The token is compared in constant time, so that a stranger learns nothing of it. */
+static struct verbs_lane *cm_find_requested(struct verbs *verbs, const struct cm_event *event)
 {
-	return get64(request) == lane->lane.spec.id &&
-	       CRYPTO_memcmp(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE) == 0;
+	struct index_entry *entry =
+		event->has_request ? index_find(&verbs->accepting, get64(event->request)) : NULL;
+
+	if (!entry)
+		return NULL;
+	struct verbs_lane *lane = container_of(entry, struct verbs_lane, accepting);
+
+	if (CRYPTO_memcmp(event->request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE) !=
+	    0)
+		return NULL;
+	return cm_is_on_port(lane, event->id) ? lane : NULL;
 }
 
 static void cm_request_event(struct verbs *verbs, const struct cm_event *event)
 {
-	list_for_each (lane, &verbs->accepting, struct verbs_lane, accepting) {
-		if (!event->has_request || !cm_admits(lane, event->request) ||
-		    !cm_is_on_port(lane, event->id))
-			continue;
-		list_remove(&lane->accepting);
-		lane->id = event->id;
-		lane->id->context = lane;
-		const int error = lane->stage == VERBS_LANE_CONNECTING ? cm_accept(lane) : 0;
+	struct verbs_lane *lane = cm_find_requested(verbs, event);
 
-		if (error)
-			verbs_lane_lost(lane, error);
+	if (!lane) {
+		(void)rdma_reject(event->id, NULL, 0);
+		(void)rdma_destroy_id(event->id);
 		return;
 	}
-	(void)rdma_reject(event->id, NULL, 0);
-	(void)rdma_destroy_id(event->id);
+	index_remove(&verbs->accepting, &lane->accepting);
+	lane->id = event->id;
+	lane->id->context = lane;
+	const int error = lane->stage == VERBS_LANE_CONNECTING ? cm_accept(lane) : 0;
+
+	if (error)
+		verbs_lane_lost(lane, error);
 }
 
 static int cm_fail_event(const struct cm_event *event)
@@ -280,7 +288,7 @@ int cm_prepare(struct verbs_lane *lane)
 	if (error || lane->lane.spec.dials || (error = cm_listen(verbs, lane->port)))
 		return error;
 	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->bringup.listener));
-	list_append(&verbs->accepting, &lane->accepting);
+	index_add(&verbs->accepting, &lane->accepting, lane->lane.spec.id);
 	return 0;
 }
 
@@ -317,7 +325,7 @@ static bool cm_defer_destroy(struct verbs_lane *lane)
 
 void cm_forget(struct verbs_lane *lane)
 {
-	list_remove(&lane->accepting);
+	index_remove(&verbs_of_lane(lane)->accepting, &lane->accepting);
 	if (lane->id && !cm_defer_destroy(lane))
 		(void)rdma_destroy_id(lane->id);
 	lane->id = NULL;

@@ -1,7 +1,7 @@
 /* Polls a worker's CQs, and turns completions into progress of ledgers. On that worker. */
 #include "transport/verbs/complete.h"
 
-#include "transport/verbs/lane.h"
+#include "transport/verbs/reserve.h"
 
 #define POLL_BATCH 32
 
@@ -12,13 +12,6 @@ static struct verbs_lane *cq_find_lane(const struct worker_device *worker_device
 	return lane && lane->tag == tag ? lane : NULL;
 }
 
-static void cq_fail_lane(struct verbs_lane *lane, int error, bool path, const char *why)
-{
-	lane->depth = 0;
-	if (lane->attached && !lane->stopped)
-		lane->lane.user->failed(&lane->lane, error, path, why);
-}
-
 static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
 {
 	const bool path = status == IBV_WC_RETRY_EXC_ERR;
@@ -26,7 +19,7 @@ static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
 
 	lane->wr_failed |= status != IBV_WC_WR_FLUSH_ERR;
 	text_format(why, sizeof(why), "a lane's queue pair failed: %s", ibv_wc_status_str(status));
-	cq_fail_lane(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
+	verbs_lane_fail(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
 }
 
 /* Frees a slice's part of the ring. False if it has a result there that may not be copied out. */
@@ -159,7 +152,7 @@ static void cq_release_wrs(struct verbs_lane *lane, uint32_t wrs)
 {
 	ASSERT(wrs <= lane->held);
 	lane->held -= wrs;
-	lane->worker_device->room += wrs;
+	lane->worker_device->room += (int32_t)wrs;
 	count(&lane->lane.counters->completions, 1);
 }
 
@@ -199,24 +192,22 @@ static void cq_bundles_completed(struct verbs_lane *lane, const struct ibv_wc *w
 }
 
 /* Only the QP's number says whose fault a bad frame is. */
-static COLD void cq_refuse_frame(const struct worker_device *worker_device, const struct ibv_wc *wc)
+static COLD void cq_refuse_frame(struct worker_device *worker_device, const struct ibv_wc *wc)
 {
-	for (uint32_t slot = 0; slot < TAG_SLOTS; slot++) {
-		struct verbs_lane *lane = worker_device->lanes[slot];
+	struct index_entry *entry = index_find(&worker_device->lanes_by_qp, wc->qp_num);
 
-		if (!lane || lane->local.qp_num != wc->qp_num)
-			continue;
-		if (wc->status != IBV_WC_SUCCESS)
-			cq_qp_error(lane, wc->status);
-		else
-			cq_fail_lane(lane, -EPROTO, false,
-				     "the peer sent a frame for another lane");
+	if (!entry)
 		return;
-	}
+	struct verbs_lane *lane = container_of(entry, struct verbs_lane, by_qp);
+
+	if (wc->status != IBV_WC_SUCCESS)
+		cq_qp_error(lane, wc->status);
+	else
+		verbs_lane_fail(lane, -EPROTO, false, "the peer sent a frame for another lane");
 }
 
-static inline void cq_deliver_frame(const struct worker_device *worker_device,
-				    const struct ibv_wc *wc, const uint8_t *frame)
+static inline void cq_deliver_frame(struct worker_device *worker_device, const struct ibv_wc *wc,
+				    const uint8_t *frame)
 {
 	struct verbs_lane *lane = NULL;
 
@@ -253,7 +244,7 @@ static NOINLINE void cq_own_receive_completed(struct verbs_lane *lane, const str
 		lane->stopped ? 0 : worker_device_post_receive(lane->worker_device, lane, index);
 
 	if (unlikely(error))
-		cq_fail_lane(lane, error, false, "the device refused a lane's receive");
+		verbs_lane_fail(lane, error, false, "the device refused a lane's receive");
 }
 
 static NOINLINE void cq_dispatch(struct worker_device *worker_device, const struct ibv_wc *wc)
@@ -334,29 +325,14 @@ static inline unsigned cq_poll(struct worker_device *worker_device)
 static COLD void cq_forget_destroyed(struct worker_device *worker_device)
 {
 	worker_device->destroyed = 0;
-	worker_device->room += worker_device->room_due;
+	worker_device->room += (int32_t)worker_device->room_due;
 	worker_device->receive_room += worker_device->receive_room_due;
 	worker_device->room_due = 0;
 	worker_device->receive_room_due = 0;
 	worker_device->binder.stale = false;
-	ASSERT((uint64_t)worker_device->room + worker_device->receive_room +
+	ASSERT((uint64_t)reserve_left(worker_device) + worker_device->receive_room +
 		       worker_device->adapter->limits.bind_depth <=
 	       worker_device->adapter->limits.cq_depth);
-}
-
-static COLD unsigned cq_wake_starved(struct worker_device *worker_device)
-{
-	struct list batch;
-	unsigned count = 0;
-
-	list_take(&batch, &worker_device->starved);
-	for (; !list_empty(&batch); count++) {
-		struct verbs_lane *lane = list_first(&batch, struct verbs_lane, starved);
-
-		list_remove(&lane->starved);
-		lane->lane.user->writable(&lane->lane);
-	}
-	return count;
 }
 
 static ALWAYS_INLINE unsigned worker_device_poll(struct worker_device *worker_device)
@@ -382,8 +358,8 @@ static ALWAYS_INLINE unsigned worker_device_poll(struct worker_device *worker_de
 		if (unlikely(binder_is_busy(&worker_device->binder)))
 			binder_check_deadline(&worker_device->binder);
 	}
-	if (unlikely(!list_empty(&worker_device->starved)) && (count || destroyed))
-		count += cq_wake_starved(worker_device);
+	if (unlikely(!list_empty(&worker_device->starved)))
+		reserve_serve(worker_device);
 	return count;
 }
 
@@ -404,11 +380,11 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 	return count;
 }
 
-/* Binds take microseconds, and their deadline needs a worker that is awake. */
+/* The deadlines of binds and of starved lanes are short, and need a worker that is awake. */
 static bool worker_device_arm(struct worker_device *worker_device)
 {
 	if (worker_device->peeked || worker_device->room_due ||
-	    binder_is_busy(&worker_device->binder))
+	    !list_empty(&worker_device->starved) || binder_is_busy(&worker_device->binder))
 		return false;
 	if (!worker_device->armed)
 		worker_device->armed = ibv_req_notify_cq(worker_device->cq, 0) == 0;

@@ -18,7 +18,7 @@ static const uint32_t stage_moves[] = {
 
 static void verbs_lane_free(struct verbs_lane *lane)
 {
-	ASSERT(!lane->qp && list_empty(&lane->starved) && list_empty(&lane->accepting));
+	ASSERT(!lane->qp && list_empty(&lane->starved) && list_empty(&lane->accepting.node));
 	buffer_close(&lane->bounce);
 	ledger_fini(&lane->lane.ledger);
 	chain_fini(&lane->chain);
@@ -45,6 +45,7 @@ int verbs_attach(struct lane *generic)
 
 	ASSERT(!lane->attached);
 	verbs_lane_enlist(lane);
+	index_add(&worker_device->lanes_by_qp, &lane->by_qp, lane->local.qp_num);
 	lane->attached = true;
 	if (receives > worker_device->receive_room)
 		return fail(-ENOBUFS,
@@ -72,7 +73,7 @@ void verbs_stop(struct lane *generic)
 	lane->depth = 0;
 	lane->bundles.closed = lane->bundles.posted;
 	lane->held -= unposted;
-	lane->worker_device->room += unposted;
+	lane->worker_device->room += (int32_t)unposted;
 	list_remove(&lane->starved);
 }
 
@@ -148,10 +149,18 @@ bool verbs_detach(struct lane *generic)
 	if (*slot == lane)
 		*slot = NULL;
 	list_remove(&lane->starved);
+	index_remove(&worker_device->lanes_by_qp, &lane->by_qp);
 	worker_device->room_due += lane->held + lane->probing;
 	worker_device->destroyed++;
 	worker_device->receive_room_due += lane->receives;
 	return true;
+}
+
+void verbs_lane_fail(struct verbs_lane *lane, int error, bool path, const char *why)
+{
+	lane->depth = 0;
+	if (lane->attached && !lane->stopped)
+		lane->lane.user->failed(&lane->lane, error, path, why);
 }
 
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status)
@@ -170,8 +179,7 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 		return;
 	}
 	verbs_lane_enlist(lane);
-	if (verbs_post_probe(lane))
-		verbs_lane_probed(lane, IBV_WC_GENERAL_ERR);
+	verbs_post_probe(lane);
 }
 
 /* ---- On the control thread ---- */
@@ -232,16 +240,26 @@ static void verbs_lane_control_mail(struct mail *mail, uint32_t bits)
 
 static int verbs_lane_take_tag(struct verbs_lane *lane)
 {
-	uint16_t *generations = lane->worker_device->generations;
+	struct worker_device *worker_device = lane->worker_device;
 
-	for (uint32_t slot = 0; slot < TAG_SLOTS; slot++) {
-		if (generations[slot] % 2 == 0) {
-			lane->tag = (uint32_t)++generations[slot] << TAG_SLOT_BITS | slot;
-			return 0;
-		}
-	}
-	return fail(-EUSERS, "a worker has at most %u lanes on a device; use more workers",
-		    TAG_SLOTS);
+	if (!worker_device->free_slot_count && worker_device->slots_used == TAG_SLOTS)
+		return fail(-EUSERS, "a worker has at most %u lanes on a device; use more workers",
+			    TAG_SLOTS);
+	const uint32_t slot = worker_device->free_slot_count
+				      ? worker_device->free_slots[--worker_device->free_slot_count]
+				      : worker_device->slots_used++;
+
+	lane->tag = (uint32_t)++worker_device->generations[slot] << TAG_SLOT_BITS | slot;
+	return 0;
+}
+
+static void verbs_lane_return_tag(const struct verbs_lane *lane)
+{
+	struct worker_device *worker_device = lane->worker_device;
+	const uint32_t slot = tag_slot(lane->tag);
+
+	worker_device->generations[slot]++;
+	worker_device->free_slots[worker_device->free_slot_count++] = (uint16_t)slot;
 }
 
 int verbs_lane_create_qp(struct verbs_lane *lane)
@@ -295,7 +313,8 @@ struct verbs_lane *verbs_lane_new(struct worker_device *worker_device, const str
 	lane->false_read_success = adapter->quirks & QUIRK_FALSE_READ_SUCCESS;
 	lane->blames_oldest = adapter->quirks & QUIRK_BLAMES_OLDEST;
 	list_init(&lane->starved);
-	list_init(&lane->accepting);
+	list_init(&lane->by_qp.node);
+	list_init(&lane->accepting.node);
 	mail_init(&lane->to_worker, verbs_lane_worker_mail);
 	mail_init(&lane->to_control, verbs_lane_control_mail);
 	adapter->lanes++;
@@ -361,7 +380,7 @@ void verbs_lane_release(struct verbs_lane *lane)
 	ASSERT(adapter->lanes > 0);
 	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
 	if (lane->tag)
-		worker_device->generations[tag_slot(lane->tag)]++;
+		verbs_lane_return_tag(lane);
 	if (!lane->qp) {
 		verbs_lane_forget(lane);
 	} else if (lane->attached) {

@@ -73,7 +73,9 @@ struct verbs_lane {
 	bool probing, attached, stopped;
 	bool wr_failed;      /* one of its own WRs has made the QP fail */
 	bool found_failed;   /* the QP had failed before it was stopped */
+	bool has_turn;       /* at the front of `starved` */
 	struct list starved; /* in the worker device's list */
+	struct index_entry by_qp;
 
 	struct buffer bounce; /* the ring of BOUNCE_SIZE, and then the lane's own receive buffers */
 	uint32_t bounce_head, bounce_tail;
@@ -98,7 +100,7 @@ struct verbs_lane {
 	enum verbs_lane_stage stage;
 	bool direct; /* it connects without rdma_cm */
 	struct rdma_cm_id *id;
-	struct list accepting;         /* in the transport's list */
+	struct index_entry accepting;  /* in the transport's index */
 	struct connecting *connecting; /* while the connector thread has the QP */
 	struct job destroy_job;        /* for a QP that its worker has only reset */
 	struct ibv_qp_attr attr;       /* read back from the connected QP */
@@ -165,6 +167,9 @@ int verbs_attach(struct lane *generic);
 void verbs_stop(struct lane *generic);
 bool verbs_drained(struct lane *generic);
 bool verbs_detach(struct lane *generic);
+
+/* Posts no more on the lane, and tells its worker. */
+void verbs_lane_fail(struct verbs_lane *lane, int error, bool path, const char *why);
 
 /* Sends the result of LANE_PROBE to the control thread. */
 void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);

@@ -9,6 +9,7 @@
 
 #include "memory/region.h"
 #include "transport/verbs/chain.h"
+#include "transport/verbs/reserve.h"
 
 /* A chain ends here: its doorbell is cheap beside the bytes, and the lane's window keeps moving. */
 #define SIGNAL_BYTES (64 * KIB)
@@ -16,28 +17,26 @@
 #define LONG_BUNDLE (BOUNCE_SIZE / 16)                   /* is signaled, for the same reason */
 #define UNUSUAL (SLICE_UNREGISTERED | SLICE_DEVICE_MEMORY | SLICE_CONTINUED)
 
-/*
- * How many more WRs the lane may have. It may use at most half of the CQ entries that are free, so
- * that a few stalled lanes cannot take them all.
- */
+/* How many more WRs the lane may have. It may use half of the CQ's `room`, and then the reserve. */
 static inline uint32_t post_room(struct verbs_lane *lane, uint32_t least)
 {
-	struct worker_device *worker_device = lane->worker_device;
 	const int32_t in_queue = (int32_t)(lane->depth - lane->held);
-	const int32_t in_cq = (int32_t)(worker_device->room - lane->held + 1) >> 1;
+	const int32_t in_cq = (lane->worker_device->room - (int32_t)lane->held + 1) >> 1;
 
 	if (likely(MIN(in_queue, in_cq) >= (int32_t)least))
 		return (uint32_t)MIN(in_queue, in_cq);
-	if (in_queue >= (int32_t)least)
-		list_enlist(&worker_device->starved, &lane->starved);
-	return 0;
+	if (in_queue < (int32_t)least)
+		return 0;
+	const uint32_t share = reserve_share(lane, least);
+
+	return MIN(share, (uint32_t)in_queue);
 }
 
 static inline void post_claim(struct verbs_lane *lane, uint32_t wrs)
 {
-	ASSERT(wrs <= lane->worker_device->room && lane->held + wrs <= lane->depth);
+	ASSERT(wrs <= reserve_left(lane->worker_device) && lane->held + wrs <= lane->depth);
 	lane->held += wrs;
-	lane->worker_device->room -= wrs;
+	lane->worker_device->room -= (int32_t)wrs;
 }
 
 /*
@@ -437,9 +436,8 @@ void verbs_flush(struct lane *generic)
 		advanced = lane->chain.length;
 		post_ring_doorbell(lane);
 		if (unlikely(lane->post_error)) {
-			lane->depth = 0;
-			generic->user->failed(generic, lane->post_error, false,
-					      "the device refused a lane's post");
+			verbs_lane_fail(lane, lane->post_error, false,
+					"the device refused a lane's post");
 			return;
 		}
 	} while (unlikely(ledger_has_unposted(&generic->ledger) ||
@@ -448,14 +446,15 @@ void verbs_flush(struct lane *generic)
 }
 
 /* Before the lane is attached, so outside its ledger. */
-int verbs_post_probe(struct verbs_lane *lane)
+void verbs_post_probe(struct verbs_lane *lane)
 {
 	ASSERT(!lane->probing);
-	if (lane->worker_device->room == 0)
-		return ENOBUFS;
+	if (!reserve_share(lane, 1))
+		return;
 	lane->worker_device->room--;
 	lane->probing = true;
 	chain_begin(lane);
 	post_dummy_read(lane, WR_PROBE, 0);
-	return chain_end(lane);
+	if (chain_end(lane))
+		verbs_lane_probed(lane, IBV_WC_GENERAL_ERR);
 }

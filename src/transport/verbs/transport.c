@@ -70,6 +70,7 @@ static void verbs_close(struct transport *transport)
 	poller_remove(verbs->host->control, &verbs->mail_watch);
 	poller_fini(&verbs->mail_poller);
 	mailbox_fini(&verbs->mailbox);
+	index_fini(&verbs->accepting);
 	pthread_mutex_destroy(&verbs->lock);
 	free(verbs);
 }
@@ -82,7 +83,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	verbs->mail_watch = (struct watch){ verbs->mail_poller.fd, verbs_mail_ready };
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
-	list_init(&verbs->accepting);
+	index_init(&verbs->accepting);
 	job_thread_init(&verbs->job_thread, "haul-devices");
 	job_thread_init(&verbs->connector, "haul-connect");
 	mailbox_init(&verbs->mailbox, &verbs->mail_poller);

@@ -17,6 +17,7 @@
  */
 #pragma once
 
+#include "base/index.h"
 #include "base/job.h"
 #include "lane/transport.h"
 
@@ -52,7 +53,7 @@ struct verbs {
 
 	struct rdma_event_channel *cm; /* NULL until a lane needs rdma_cm */
 	struct watch cm_watch;
-	struct list accepting; /* lanes that wait for a connection request */
+	struct index accepting; /* lanes that wait for a connection request, by id */
 
 	/* ---- Each is its worker's ---- */
 	struct verbs_worker workers[];

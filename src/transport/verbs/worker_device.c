@@ -83,6 +83,7 @@ static void worker_device_free(struct worker_device *worker_device)
 		(void)ibv_dealloc_pd(worker_device->pd);
 	if (worker_device->td)
 		(void)ibv_dealloc_td(worker_device->td);
+	index_fini(&worker_device->lanes_by_qp);
 	free(worker_device);
 }
 
@@ -117,7 +118,11 @@ static void worker_device_init(struct worker_device *worker_device, struct adapt
 	worker_device->adapter = adapter;
 	worker_device->worker = worker;
 	worker_device->receive_room = adapter->srq ? limits->receive_depth : limits->cq_depth / 2;
-	worker_device->room = limits->cq_depth - worker_device->receive_room - limits->bind_depth;
+	const uint32_t sends = limits->cq_depth - worker_device->receive_room - limits->bind_depth;
+
+	worker_device->reserve = sends / 2;
+	worker_device->room = (int32_t)(sends - worker_device->reserve);
+	index_init(&worker_device->lanes_by_qp);
 	list_init(&worker_device->node);
 	list_init(&worker_device->starved);
 	list_init(&worker_device->binder.free);

@@ -7,14 +7,15 @@
 
 /*
  * A CQ that overflows is lost with all of its QPs, and after an error even unsignaled WRs complete.
- * So every WR reserves an entry before it is posted. The entries are divided among sends (`room`),
- * receives (`receive_room`) and binds (the limit bind_depth).
+ * So every WR reserves an entry before it is posted. The entries are divided among sends (`room`
+ * and `reserve`), receives (`receive_room`) and binds (the limit bind_depth).
  */
 struct worker_device {
 	/* ---- The worker's. Other threads read `cq`, which is fixed, to create QPs ---- */
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *cq_ex; /* the same CQ, if it can be polled with ibv_start_poll() */
-	uint32_t room;           /* entries that no send has reserved */
+	int32_t room;            /* free entries for sends, less `reserve` */
+	uint32_t reserve;        /* see reserve.c */
 	uint32_t room_due;       /* entries of destroyed QPs, free once the CQ has been empty */
 	uint32_t receive_room;   /* these two are the same for lanes' own receives, with no SRQ */
 	uint32_t receive_room_due;
@@ -24,7 +25,8 @@ struct worker_device {
 	bool armed, peeked;
 	struct ibv_wc peek;  /* a completion that arm() found, and that the next poll() handles */
 	struct list node;    /* in the verbs_worker's list, from the first lane or window */
-	struct list starved; /* lanes that wait for `room` */
+	struct list starved; /* lanes that have no entry, and wait for one */
+	uint64_t starved_since; /* when the first of those began to wait at the front */
 	struct binder binder;
 
 	/* ---- Fixed once it is open ---- */
@@ -42,9 +44,12 @@ struct worker_device {
 
 	/* ---- The worker's ---- */
 	struct verbs_lane *lanes[TAG_SLOTS];
+	struct index lanes_by_qp; /* those that are attached */
 
 	/* ---- The control thread's ---- */
-	uint16_t generations[TAG_SLOTS]; /* odd while the slot is taken */
+	uint16_t generations[TAG_SLOTS];      /* odd while the slot is taken */
+	uint16_t free_slots[TAG_SLOTS];       /* a stack of those that have been given back */
+	uint32_t free_slot_count, slots_used; /* no slot from `slots_used` on has ever been taken */
 };
 
 static inline struct verbs_worker *verbs_worker_of(const struct worker_device *worker_device)
