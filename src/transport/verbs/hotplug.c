@@ -233,6 +233,7 @@ uint64_t verbs_tick(struct transport *transport, uint64_t now)
 	if (now >= verbs->next_scan) {
 		verbs->next_scan = now + SCAN_PERIOD;
 		hotplug_scan(verbs);
+		windows_ask_to_trim(verbs);
 	}
 	return verbs->next_scan;
 }

@@ -92,8 +92,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 
 		mailbox_init(&worker->mailbox, host->workers[i]);
 		list_init(&worker->worker_devices);
-		list_init(&worker->windows);
-		list_init(&worker->failed_windows);
+		windows_init(worker);
 	}
 }
 

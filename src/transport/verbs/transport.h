@@ -27,6 +27,8 @@ struct verbs_worker {
 	struct list worker_devices; /* those that the worker polls */
 	struct list windows;        /* all of them. A window may outlive its worker device */
 	struct list failed_windows; /* those whose bind failed, until done() has been called */
+	struct mail trim;
+	_Atomic bool may_trim; /* a pool may have more windows than it always keeps */
 };
 
 struct verbs {

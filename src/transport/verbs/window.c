@@ -2,6 +2,9 @@
  * A worker's type 1 memory windows. They are bound through a loopback QP, so they outlive any lane
  * and never wait for a peer. A window whose bind goes wrong is deallocated, which closes it
  * whatever state it was left in.
+ *
+ * A window comes back to the pool only when no peer will present any of its old keys. So it is as
+ * safe to deallocate a free window, whose index the device may then reuse, as to bind it again.
  */
 #include "transport/verbs/window.h"
 
@@ -10,6 +13,7 @@
 
 /* A key has 8 bits to change, so even one grant at a time should go round many windows. */
 #define WINDOW_BATCH 32
+#define TRIM_BATCH 8        /* in one turn, since each is a command to the device */
 #define BINDER_RETRY SECOND /* after a QP could not be had. Grants use registrations meanwhile */
 
 struct verbs_window {
@@ -36,8 +40,11 @@ static void window_free(struct verbs_window *window)
 
 static bool window_deallocate(struct verbs_window *window)
 {
-	if (window->worker_device && !verb_destroyed(ibv_dealloc_mw(window->mw)))
+	if (!window->worker_device)
+		return true;
+	if (!verb_destroyed(ibv_dealloc_mw(window->mw)))
 		return false;
+	window->worker_device->binder.count--;
 	window->worker_device = NULL;
 	return true;
 }
@@ -204,6 +211,8 @@ static bool window_allocate(struct worker_device *worker_device)
 	window->worker_device = worker_device;
 	list_append(&window->worker->windows, &window->all);
 	list_append(&worker_device->binder.free, &window->node);
+	worker_device->binder.idle++;
+	worker_device->binder.count++;
 	return true;
 }
 
@@ -216,10 +225,18 @@ static COLD struct worker_device *binder_fill_pool(struct adapter *adapter, unsi
 	    (!worker_device->binder.qp && !binder_open(worker_device)))
 		return NULL;
 	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
-	if (list_empty(&worker_device->binder.free))
+	struct binder *binder = &worker_device->binder;
+
+	if (list_empty(&binder->free))
 		for (unsigned i = 0; i < WINDOW_BATCH && window_allocate(worker_device); i++)
 			continue;
-	return list_empty(&worker_device->binder.free) ? NULL : worker_device;
+	if (binder->count > WINDOW_BATCH)
+		store_relaxed(&verbs_worker_of(worker_device)->may_trim, true);
+	if (!binder->ready && binder->idle) {
+		binder->idle--;
+		binder->ready++;
+	}
+	return binder->ready ? worker_device : NULL;
 }
 
 struct window *verbs_window_take(struct device *device, unsigned worker)
@@ -227,14 +244,14 @@ struct window *verbs_window_take(struct device *device, unsigned worker)
 	struct worker_device *worker_device =
 		load_acquire(&adapter_of(device)->worker_devices[worker]);
 
-	if (unlikely(!worker_device || !worker_device->binder.qp ||
-		     list_empty(&worker_device->binder.free)) &&
+	if (unlikely(!worker_device || !worker_device->binder.qp || !worker_device->binder.ready) &&
 	    !(worker_device = binder_fill_pool(adapter_of(device), worker)))
 		return NULL;
 	struct verbs_window *window =
 		list_first(&worker_device->binder.free, struct verbs_window, node);
 
 	list_unlink(&window->node);
+	worker_device->binder.ready--;
 	return &window->window;
 }
 
@@ -271,8 +288,66 @@ void verbs_window_return(struct window *generic)
 {
 	struct verbs_window *window = window_of(generic);
 
-	if (likely(window->worker_device))
-		list_append(&window->worker_device->binder.free, &window->node);
-	else
+	if (unlikely(!window->worker_device)) {
 		window_free(window);
+		return;
+	}
+	window->worker_device->binder.ready++;
+	list_append(&window->worker_device->binder.free, &window->node);
+}
+
+/* ---- Trimming. A worker whose pools are small is left to sleep. ---- */
+
+/* Deallocates a few idle windows. Returns whether there are more to deallocate. */
+static bool binder_trim(struct binder *binder)
+{
+	for (unsigned i = 0; binder->idle > WINDOW_BATCH; i++) {
+		struct verbs_window *window = list_first(&binder->free, struct verbs_window, node);
+
+		if (i == TRIM_BATCH)
+			return true;
+		if (!window_deallocate(window))
+			break;
+		list_unlink(&window->node);
+		window_free(window);
+		binder->idle--;
+	}
+	return false;
+}
+
+static void windows_trim(struct mail *mail, uint32_t bits)
+{
+	struct verbs_worker *worker = container_of(mail, struct verbs_worker, trim);
+	bool large = false;
+
+	(void)bits;
+	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node) {
+		if (binder_trim(&worker_device->binder)) {
+			mailbox_post(&worker->mailbox, mail, 0);
+			return;
+		}
+	}
+	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node) {
+		struct binder *binder = &worker_device->binder;
+
+		binder->idle += binder->ready;
+		binder->ready = 0;
+		large |= binder->count > WINDOW_BATCH;
+	}
+	store_relaxed(&worker->may_trim, large);
+}
+
+void windows_ask_to_trim(struct verbs *verbs)
+{
+	for (struct verbs_worker *worker = verbs->workers;
+	     worker < verbs->workers + verbs->config->workers; worker++)
+		if (load_relaxed(&worker->may_trim))
+			mailbox_post(&worker->mailbox, &worker->trim, 0);
+}
+
+void windows_init(struct verbs_worker *worker)
+{
+	list_init(&worker->windows);
+	list_init(&worker->failed_windows);
+	mail_init(&worker->trim, windows_trim);
 }

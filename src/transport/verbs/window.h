@@ -8,8 +8,11 @@ struct worker_device;
 
 /* A worker device's pool of windows, and the loopback QP that their binds are posted to. */
 struct binder {
-	struct ibv_qp *qp;   /* NULL until it is needed, and after an error */
-	struct list free;    /* least recently used first */
+	struct ibv_qp *qp; /* NULL until it is needed, and after an error */
+	struct list free;  /* least recently used first */
+	/* How many are free: those that have not been needed since the last trim, and the rest. */
+	uint32_t idle, ready;
+	uint32_t count;      /* of all its windows, free or not */
 	struct list waiting; /* for the next poll, and for room in the QP */
 	struct list posted;
 	uint32_t busy; /* how many windows wait or are posted */
@@ -44,5 +47,9 @@ void verbs_window_return(struct window *generic);
 /* Deallocates the windows whose bind failed, and calls their done(). Returns how many it tried. */
 unsigned windows_finish(struct verbs_worker *worker);
 
-/* For when the transport closes. */
+/* On the control thread, at intervals. Has the workers give back the windows that stayed idle. */
+void windows_ask_to_trim(struct verbs *verbs);
+
+/* For when the transport opens and closes. */
+void windows_init(struct verbs_worker *worker);
 void windows_free(struct verbs_worker *worker);
