@@ -116,7 +116,7 @@ void queue_reap_one(struct haul_queue *queue, const void *user, struct haul_resu
 
 /* ---- result.c ---- */
 
-/* Turns what has been delivered into results, without waiting. Returns how many. */
+/* Turns what has been delivered into results, without waiting. Returns how many, up to INT_MAX. */
 unsigned queue_take(struct haul_queue *queue, struct haul_result *results, unsigned max);
 void queue_take_op(struct haul_queue *queue, struct op *op, struct haul_result *result);
 

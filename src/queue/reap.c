@@ -117,8 +117,7 @@ bool queue_reap_next(struct haul_queue *queue, struct haul_result *result, bool 
 int queue_reap(struct haul_queue *queue, struct haul_result *results, unsigned max, int timeout_ms)
 {
 	struct queue_shared *shared = &queue->shared;
-	const unsigned count =
-		queue_collect(queue, results, MIN(max, (unsigned)INT_MAX), timeout_ms);
+	const unsigned count = queue_collect(queue, results, max, timeout_ms);
 
 	if (!count && unlikely(load_acquire(&shared->shut)) && !shared->taken &&
 	    mpsc_is_empty(&shared->results))

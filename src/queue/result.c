@@ -174,7 +174,7 @@ static inline struct haul_result *queue_take_ops(struct haul_queue *queue, struc
 
 unsigned queue_take(struct haul_queue *queue, struct haul_result *results, unsigned max)
 {
-	const struct haul_result *const end = results + max;
+	const struct haul_result *const end = results + MIN(max, (unsigned)INT_MAX);
 	struct handoff *next = queue->shared.taken;
 	struct haul_result *result = results;
 	uint64_t now = 0;

@@ -251,7 +251,7 @@ static NOINLINE void cq_dispatch(struct worker_device *worker_device, const stru
 {
 	const enum wr_kind kind = (enum wr_kind)(wc->wr_id >> WR_KIND_SHIFT);
 	const uint32_t tag = (uint32_t)(wc->wr_id >> TAG_SHIFT) & TAG_MASK;
-	struct verbs_lane *lane = cq_find_lane(worker_device, tag);
+	struct verbs_lane *lane = tag ? cq_find_lane(worker_device, tag) : NULL;
 
 	if ((kind == WR_SLICE || kind == WR_TRAILER) && lane) {
 		cq_slices_completed(lane, kind, wc);
@@ -363,9 +363,9 @@ static ALWAYS_INLINE unsigned worker_device_poll(struct worker_device *worker_de
 	return count;
 }
 
-unsigned verbs_poll(struct transport *transport, unsigned index)
+/* Not inlined, or gcc would work out the worker's address again for each of its fields. */
+static NOINLINE unsigned verbs_worker_poll(struct verbs_worker *worker)
 {
-	struct verbs_worker *worker = &verbs_of(transport)->workers[index];
 	unsigned count = 0;
 
 	if (unlikely(mailbox_has_mail(&worker->mailbox))) {
@@ -378,6 +378,11 @@ unsigned verbs_poll(struct transport *transport, unsigned index)
 	if (unlikely(!list_empty(&worker->failed_windows)))
 		count += windows_finish(worker);
 	return count;
+}
+
+unsigned verbs_poll(struct transport *transport, unsigned index)
+{
+	return verbs_worker_poll(&verbs_of(transport)->workers[index]);
 }
 
 /* The deadlines of binds and of starved lanes are short, and need a worker that is awake. */
