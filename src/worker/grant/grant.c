@@ -100,13 +100,22 @@ static void grant_end_telling(struct grant *grant)
 	grant_recycle(grant);
 }
 
+/* Until a closed session has settled, another worker's lane may still accept a window's key. */
+static bool grant_is_out_of_reach(const struct grant *grant)
+{
+	const struct session_snapshot *snapshot = &grant->channel->peer->snapshot;
+
+	return !grant->window_count || snapshot->state != HAUL_PEER_CLOSED || snapshot->settled ||
+	       grant->worker->closing;
+}
+
 static NOINLINE void grant_tell_holder(struct grant *grant)
 {
-	if (grant->channel->closed) {
+	if (grant->channel->closed && grant_is_out_of_reach(grant)) {
 		grant_end_telling(grant);
 		return;
 	}
-	struct op *op = op_alloc(grant->worker);
+	struct op *op = grant->channel->closed ? NULL : op_alloc(grant->worker);
 
 	if (!op) {
 		grant_retry_after(grant, SLOW_RETRY);
@@ -119,7 +128,7 @@ static NOINLINE void grant_tell_holder(struct grant *grant)
 
 void grant_told(struct op *op)
 {
-	if (op->status && !op->grant->channel->closed)
+	if (op->status)
 		grant_retry_after(op->grant, SLOW_RETRY);
 	else
 		grant_end_telling(op->grant);
@@ -216,7 +225,7 @@ void grant_close(struct grant *grant, bool early)
 void grants_close_on(struct channel *channel)
 {
 	list_for_each (grant, &channel->grants, struct grant, node)
-		grant_close(grant, false);
+		grant_close(grant, true);
 }
 
 static void grant_timer_expired(struct timer *timer)

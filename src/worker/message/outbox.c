@@ -79,9 +79,13 @@ static ALWAYS_INLINE void outbox_number(struct channel *channel, struct op *op)
 	if (class != CLASS_NONE) {
 		out->spent[class]++;
 	} else if (op->message->kind != HAUL_GOT_MESSAGE) {
-		/* Without this promise, the caller must ask before it reuses the loans' windows. */
+		/*
+		 * Without this promise, the caller must ask before it reuses the loans' windows.
+		 * Another worker may just have lost a write on one, and closed the gate.
+		 */
 		if (op->message->public.count && op->queue &&
 		    message_end_loans(op->message, channel) &&
+		    remote_engine_gate_is_open(channel->remote) &&
 		    channel->features & FEATURE_LOANS_ENDED)
 			outgoing->header.flags |= FRAME_LOANS_ENDED;
 		/* A call's credit goes back with its reply. From here, the window bounds it. */
