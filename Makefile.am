@@ -60,6 +60,7 @@ include tests/fault/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/guest/Makefile.inc
 include tests/release/Makefile.inc
+include tests/spin/Makefile.inc
 
 libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
 
