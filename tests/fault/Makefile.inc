@@ -2,14 +2,14 @@
 check_PROGRAMS += tests/fault/sim
 TESTS += tests/fault/sim
 tests_fault_sim_SOURCES = tests/fault/sim.h tests/fault/actor.c tests/fault/buffers.c \
-	tests/fault/check.c tests/fault/client.c tests/fault/faults.c tests/fault/main.c \
-	tests/fault/node.c tests/fault/relay.c tests/fault/round.c tests/fault/server.c \
-	tests/fault/support.c tests/fault/wrap.c
+	tests/fault/check.c tests/fault/client.c tests/fault/faults.c tests/fault/letters.c \
+	tests/fault/main.c tests/fault/node.c tests/fault/peers.c tests/fault/relay.c \
+	tests/fault/round.c tests/fault/server.c tests/fault/support.c tests/fault/wrap.c
 tests_fault_sim_CPPFLAGS = $(AM_CPPFLAGS) $(IBVERBS_CFLAGS)
 tests_fault_sim_LDADD = tests/nic/libnic.la src/libhaul-internal.la
 tests_fault_sim_LDFLAGS = $(AM_LDFLAGS) -no-install \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc \
-	-Wl,--wrap=clock_gettime,--wrap=connect,--wrap=pthread_create
+	-Wl,--wrap=clock_gettime,--wrap=connect,--wrap=pthread_create,--wrap=ibv_reg_mr_iova2
 
 dist_noinst_SCRIPTS += tests/fault/mutants
 

@@ -60,6 +60,31 @@ static void make_trouble(struct actor *actor, struct task *task)
 		task->op.flags |= HAUL_FAIL_FAST;
 }
 
+static void fenced_cancel(struct actor *actor, struct task *fence, const struct haul_result *result)
+{
+	struct task *task = fence->cancelled;
+
+	if (!result->status && task->stamp == fence->stamp && task->on_result && task->on_fenced &&
+	    !task->was_fenced) {
+		task->was_fenced = true;
+		task->on_fenced(task);
+	}
+	task_end(actor, fence);
+}
+
+/* At once, without waiting for the result of the op that was cancelled. */
+static void fence_cancel(struct actor *actor, struct task *task)
+{
+	struct task *fence = task_new(actor);
+
+	if (!fence)
+		return;
+	fence->stamp = task->stamp;
+	fence->cancelled = task;
+	fence->op = (struct haul_op){ .kind = HAUL_OP_FENCE, .peer = task->op.peer };
+	task_submit(actor, fence, fenced_cancel);
+}
+
 static void cancel_if_due(struct actor *actor, struct task *task)
 {
 	if (!task->cancel_at || task->cancel_at > actor->now)
@@ -68,6 +93,15 @@ static void cancel_if_due(struct actor *actor, struct task *task)
 	if (haul_cancel(actor->queue, task) != 1)
 		breach(1, "haul_cancel() does not know an op that has had no result");
 	actor->cancels++;
+	if (task->on_fenced)
+		fence_cancel(actor, task);
+}
+
+static void give_up(struct actor *actor)
+{
+	for (struct task *task = actor->tasks; task < actor->tasks + TASKS; task++)
+		if (task->on_result && task->on_fenced)
+			task->cancel_at = actor->now;
 }
 
 void tasks_submit(struct actor *actor, struct task *const *tasks, unsigned count)
@@ -137,6 +171,7 @@ static void take_result(struct actor *actor, const struct haul_result *result)
 	if (result->status)
 		note_failure(actor, task, result);
 	check_barrier(task, result);
+	peer_check_result(actor, task, result);
 	on_result(actor, task, result);
 }
 
@@ -150,7 +185,7 @@ static void tend(struct actor *actor, struct task *task, bool drained)
 		       (uintmax_t)task->stamp, task->op.kind, SLACK_MS);
 	if (task->on_result) {
 		cancel_if_due(actor, task);
-	} else if (on_wake && task->wake_at <= actor->now) {
+	} else if (on_wake && (task->wake_at <= actor->now || !actor->node->running)) {
 		task->on_wake = NULL;
 		on_wake(actor, task);
 	}
@@ -170,7 +205,7 @@ static int turn(struct actor *actor)
 		if (results[i].kind < HAUL_GOT_MESSAGE)
 			take_result(actor, &results[i]);
 		else
-			server_receive(actor, &results[i]);
+			peer_heard(actor, &results[i]);
 	}
 	if (actor->now != actor->tended) {
 		actor->tended = actor->now;
@@ -188,8 +223,17 @@ static int open_queue(struct actor *actor)
 					      .peer_depth = TASKS,
 					      .flags = HAUL_QUEUE_ON_WORKER,
 					      .worker = actor->id % actor->node->workers };
+	struct haul_queue *queue;
+	int error = haul_queue_open(actor->node->engine, &attr, &queue);
 
-	return haul_queue_open(actor->node->engine, &attr, &actor->queue);
+	if (error)
+		return error;
+	error = haul_subscribe(queue, HAUL_TOPIC_PEERS);
+	if (error)
+		haul_queue_close(queue, NULL, NULL);
+	else
+		actor->queue = queue;
+	return error;
 }
 
 static void take_last(void *actor, const struct haul_result *result)
@@ -211,8 +255,13 @@ void actor_open(struct actor *actor)
 	must(open_queue(actor));
 	buffers_open(&actor->buffers, actor->node->engine);
 	memset(actor->heard, 0, sizeof(actor->heard));
-	if (!actor->node->serves)
+	memset(actor->acquaintances, 0, sizeof(actor->acquaintances));
+	if (!actor->node->serves) {
+		actor->desk = haul_alloc(actor->node->engine, DESK_WORDS * WORD);
+		if (!actor->desk)
+			die("haul_alloc: %s", haul_last_error());
 		return;
+	}
 	must(haul_subscribe(actor->queue, METHOD));
 	must(haul_subscribe(actor->queue, HAUL_TOPIC_NOTICES));
 }
@@ -229,6 +278,8 @@ void *actor_run(void *arg)
 			client_work(actor);
 		if (actor->requeues && atomic_exchange(&actor->requeues, false))
 			requeue(actor);
+		if (actor->gives_up && atomic_exchange(&actor->gives_up, false))
+			give_up(actor);
 	}
 	return NULL;
 }

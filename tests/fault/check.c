@@ -136,6 +136,16 @@ void slot_inspect(struct slot *slot, struct span span)
 	slot_observed(slot, span, words);
 }
 
+/* For the result of a write that was inspected after its fence. */
+void slot_check_fenced(const struct slot *slot, struct span span, uint64_t stamp,
+		       enum haul_outcome outcome)
+{
+	for (uint32_t at = span.first; at < span.first + span.count; at++)
+		if (outcome == HAUL_APPLIED && slot->known[at] != (stamp | at))
+			breach(4, "cancelled write %#jx has landed after a fence",
+			       (uintmax_t)stamp);
+}
+
 /* ---- Messages ---- */
 
 void message_delivered(uint64_t stamp)
@@ -171,6 +181,24 @@ void counter_stepped(struct counter *counter, uint64_t old)
 		breach(3, "an atomic found %#jx, which it cannot have, or another did too",
 		       (uintmax_t)old);
 	atomic_fetch_add_explicit(&counter->applied, 1, memory_order_relaxed);
+}
+
+void tally_observed(struct tally *tally, uint64_t value)
+{
+	if (value < tally->least || value > tally->most)
+		breach(4,
+		       "a tally is at %ju, not from %ju to %ju: an atomic has landed after a fence "
+		       "or a later op, or its result was wrong",
+		       (uintmax_t)value, (uintmax_t)tally->least, (uintmax_t)tally->most);
+	tally->least = tally->most = value;
+}
+
+void tally_inspect(struct tally *tally)
+{
+	uint64_t value;
+
+	peek(&value, tally->word, 1);
+	tally_observed(tally, value);
 }
 
 void counter_audit(const struct counter *counter)

@@ -7,13 +7,9 @@
 #define WINDOW 32 /* tasks at a time */
 #define SMALL_WORDS 32
 #define EAGER_WORDS 512
-#define DAWDLE_ODDS 200
-#define DAWDLE_MS 30
-#define GRANT_MS 4
-#define TEND_MS 10
 
 /* Mostly small, and sometimes enough for several slices, a registration or a pull. */
-static uint32_t some_words(struct dice *dice, uint32_t least)
+uint32_t some_words(struct dice *dice, uint32_t least)
 {
 	const uint32_t most = one_in(dice, 32)  ? SLOT_WORDS
 			      : one_in(dice, 8) ? EAGER_WORDS
@@ -22,14 +18,17 @@ static uint32_t some_words(struct dice *dice, uint32_t least)
 	return least + roll(dice, most - least + 1);
 }
 
-static void aim(struct actor *actor, struct task *task, enum haul_kind kind, result_fn *on_result)
+void task_aim(struct actor *actor, struct task *task, enum haul_kind kind, result_fn *on_result)
 {
-	task->op = (struct haul_op){ .kind = kind,
-				     .peer = actor->node->peers[task->contact->server->index] };
+	const uint16_t dial = actor->node->dials[task->contact->server->index];
+
+	fate_of(task->stamp)->dial = dial;
+	task->evicted_in = world.dials[dial].evicted_in;
+	task->op = (struct haul_op){ .kind = kind, .peer = world.dials[dial].peer };
 	task->on_result = on_result;
 }
 
-static void record(const struct task *task, const struct haul_result *result)
+void task_record(const struct task *task, const struct haul_result *result)
 {
 	struct fate *fate = fate_of(task->stamp);
 
@@ -56,7 +55,7 @@ static bool begin_lookup(struct actor *actor, struct task *task)
 	if (task->contact->looking[task->area])
 		return false;
 	task->contact->looking[task->area] = true;
-	aim(actor, task, HAUL_OP_LOOKUP, looked_up);
+	task_aim(actor, task, HAUL_OP_LOOKUP, looked_up);
 	task->op.name = area_names[task->area];
 	task->op.ticket_out = &task->ticket;
 	return true;
@@ -75,12 +74,22 @@ static void end_use_of_ticket(struct actor *actor, struct task *task, int status
 
 static void written(struct actor *actor, struct task *task, const struct haul_result *result)
 {
-	record(task, result);
+	task_record(task, result);
 	pattern_check(task->buffers[0]->words, task->stamp, task->span, "the source of write");
-	slot_written(task->slot, task->span, task->stamp, result->outcome);
+	if (task->was_fenced)
+		slot_check_fenced(task->slot, task->span, task->stamp, result->outcome);
+	else
+		slot_written(task->slot, task->span, task->stamp, result->outcome);
 	if (!result->status && task->op.flags & (HAUL_VISIBLE | HAUL_NOTICE))
 		slot_inspect(task->slot, task->span);
 	end_use_of_ticket(actor, task, result->status);
+}
+
+/* What a cancelled write has done by now is all that it will ever do. */
+static void write_fenced(struct task *task)
+{
+	slot_written(task->slot, task->span, task->stamp, HAUL_UNKNOWN);
+	slot_inspect(task->slot, task->span);
 }
 
 static void was_read(struct actor *actor, struct task *task, const struct haul_result *result)
@@ -126,7 +135,7 @@ static void transfer(struct actor *actor, struct task *task, bool writes)
 	struct dice *dice = &actor->dice;
 	struct haul_op *op = &task->op;
 
-	aim(actor, task, writes ? HAUL_OP_WRITE : HAUL_OP_READ, writes ? written : was_read);
+	task_aim(actor, task, writes ? HAUL_OP_WRITE : HAUL_OP_READ, writes ? written : was_read);
 	op->ticket = &task->contact->tickets[AREA_POOL];
 	op->offset = task->slot->offset + task->span.first * WORD;
 	op->buf = task_buffer(actor, task, task->span.count);
@@ -134,6 +143,7 @@ static void transfer(struct actor *actor, struct task *task, bool writes)
 	if (writes) {
 		pattern_fill(op->buf, task->stamp, task->span);
 		op->flags = world.hidden ? HAUL_VISIBLE : 0;
+		task->on_fenced = write_fenced;
 	}
 	if (task->plain)
 		return;
@@ -181,7 +191,7 @@ static bool begin_transfer(struct actor *actor, struct task *task)
 	else if (slot->doubt_count)
 		task->span = slot->doubted;
 	if (slot->doubt_count && one_in(dice, 3))
-		aim(actor, task, HAUL_OP_FENCE, fenced);
+		task_aim(actor, task, HAUL_OP_FENCE, fenced);
 	else
 		transfer(actor, task, !audits && slot->doubt_count < DOUBTS_MAX && task->writes);
 	return true;
@@ -199,7 +209,7 @@ static bool begin_trespass(struct actor *actor, struct task *task)
 	task->area = one_in(&actor->dice, 2) ? AREA_POOL : AREA_CPU_COUNTER;
 	if (!task->contact->has_ticket[task->area])
 		return false;
-	aim(actor, task, HAUL_OP_WRITE, trespassed);
+	task_aim(actor, task, HAUL_OP_WRITE, trespassed);
 	task->op.ticket = &task->contact->tickets[task->area];
 	task->op.offset = task->area == AREA_POOL ? POOL_WORDS * WORD - 1 : 0;
 	task->op.buf = task_buffer(actor, task, 1);
@@ -222,6 +232,54 @@ static void stepped(struct actor *actor, struct task *task, const struct haul_re
 	end_use_of_ticket(actor, task, result->status);
 }
 
+static void tallied(struct actor *actor, struct task *task, const struct haul_result *result)
+{
+	struct tally *tally = &task->contact->tallies[task->area];
+
+	if (!result->status) {
+		tally_observed(tally, result->value + task->was_fenced);
+		tally->least = tally->most = result->value + 1;
+	} else if (result->outcome != HAUL_NOT_APPLIED && !task->was_fenced) {
+		tally->most++;
+	}
+	tally->busy = false;
+	end_use_of_ticket(actor, task, result->status);
+}
+
+static void atomic_fenced(struct task *task)
+{
+	task->contact->tallies[task->area].most++;
+	tally_inspect(&task->contact->tallies[task->area]);
+}
+
+static void tally_fenced(struct actor *actor, struct task *task, const struct haul_result *result)
+{
+	if (!result->status)
+		tally_inspect(&task->contact->tallies[task->area]);
+	task->contact->tallies[task->area].busy = false;
+	task_end(actor, task);
+}
+
+/* An atomic that is in doubt is followed by a fence or another atomic, so that a late one shows. */
+static bool begin_tally(struct actor *actor, struct task *task)
+{
+	struct tally *tally = &task->contact->tallies[task->area];
+
+	if (tally->busy || tally->retired)
+		return false;
+	tally->busy = true;
+	if (tally->least != tally->most && one_in(&actor->dice, 3)) {
+		task_aim(actor, task, HAUL_OP_FENCE, tally_fenced);
+		return true;
+	}
+	task_aim(actor, task, HAUL_OP_FAA, tallied);
+	task->op.ticket = &task->contact->tickets[task->area];
+	task->op.offset = (1 + actor->id) * WORD;
+	task->op.operand = 1;
+	task->on_fenced = atomic_fenced;
+	return true;
+}
+
 static bool begin_atomic(struct actor *actor, struct task *task)
 {
 	struct dice *dice = &actor->dice;
@@ -231,7 +289,9 @@ static bool begin_atomic(struct actor *actor, struct task *task)
 	task->area = on_model() && one_in(dice, 2) ? AREA_NIC_COUNTER : AREA_CPU_COUNTER;
 	if (!task->contact->has_ticket[task->area])
 		return begin_lookup(actor, task);
-	aim(actor, task, swaps ? HAUL_OP_CAS : HAUL_OP_FAA, stepped);
+	if (one_in(dice, 2) && begin_tally(actor, task))
+		return true;
+	task_aim(actor, task, swaps ? HAUL_OP_CAS : HAUL_OP_FAA, stepped);
 	op->ticket = &task->contact->tickets[task->area];
 	op->compare = task->contact->guesses[task->area];
 	op->operand = swaps ? op->compare + 1 : 1;
@@ -243,145 +303,6 @@ static bool begin_atomic(struct actor *actor, struct task *task)
 	return true;
 }
 
-/* ---- Messages ---- */
-
-static struct letter *compose(struct actor *actor, struct task *task, uint64_t *words,
-			      uint32_t count)
-{
-	struct letter *letter = (struct letter *)words;
-
-	*letter = (struct letter){ .stamp = task->stamp };
-	if (!world.calm && one_in(&actor->dice, DAWDLE_ODDS))
-		letter->dawdle_ms = 1 + roll(&actor->dice, DAWDLE_MS);
-	pattern_fill(words + LETTER_WORDS, task->stamp,
-		     (struct span){ LETTER_WORDS, count - LETTER_WORDS });
-	task->op.buf = words;
-	task->op.len = count * WORD;
-	task->op.method = METHOD;
-	task->op.credit_class = roll(&actor->dice, HAUL_CLASSES);
-	return letter;
-}
-
-static void sent(struct actor *actor, struct task *task, const struct haul_result *result)
-{
-	record(task, result);
-	task_end(actor, task);
-}
-
-static bool begin_send(struct actor *actor, struct task *task)
-{
-	const uint32_t count = some_words(&actor->dice, LETTER_WORDS);
-	uint64_t *block =
-		one_in(&actor->dice, 8) ? haul_alloc(actor->node->engine, count * WORD) : NULL;
-
-	aim(actor, task, HAUL_OP_SEND, sent);
-	task->op.flags = block ? HAUL_FREE : 0;
-	compose(actor, task, block ? block : task_buffer(actor, task, count), count);
-	return true;
-}
-
-/* A server replies only once it has used the loan. */
-static void called(struct actor *actor, struct task *task, const struct haul_result *result)
-{
-	const struct haul_op *op = &task->op;
-
-	record(task, result);
-	fate_of(task->stamp)->revoked = true;
-	if (!result->status && result->value != op->reply_len)
-		breach(3, "a reply has %ju bytes, not %ju", (uintmax_t)result->value,
-		       (uintmax_t)op->reply_len);
-	if (!result->status) {
-		pattern_check(op->reply_buf, task->stamp,
-			      (struct span){ 0, (uint32_t)(op->reply_len / WORD) }, "the reply to");
-		pattern_check(task->loan.buf, task->stamp, task->span, "the loan of");
-		task->contact->answered |= world.calm;
-	}
-	task_end(actor, task);
-}
-
-static uint64_t *shared_buffer(struct actor *actor, struct task *task)
-{
-	task->span.count = some_words(&actor->dice, 1);
-	uint64_t *words = task_buffer(actor, task, task->span.count);
-
-	task->buffers[task->buffer_count - 1]->shared = true;
-	return words;
-}
-
-static bool begin_call(struct actor *actor, struct task *task)
-{
-	struct dice *dice = &actor->dice;
-	struct haul_op *op = &task->op;
-	const uint32_t count = some_words(dice, LETTER_WORDS);
-
-	aim(actor, task, HAUL_OP_CALL, called);
-	struct letter *letter = compose(actor, task, task_buffer(actor, task, count), count);
-
-	letter->reply_words = some_words(dice, 1);
-	op->reply_buf = task_buffer(actor, task, letter->reply_words);
-	op->reply_len = letter->reply_words * WORD;
-	if (one_in(dice, 2))
-		return true;
-	task->loan.buf = shared_buffer(actor, task);
-	task->loan.len = task->span.count * WORD;
-	task->loan.rights = one_in(dice, 2) ? HAUL_READ : HAUL_WRITE;
-	if (task->loan.rights == HAUL_READ)
-		pattern_fill(task->loan.buf, task->stamp, task->span);
-	op->loans = &task->loan;
-	op->count = 1;
-	return true;
-}
-
-/* ---- Grants: made, sent to the server, and revoked while that may still be using them ---- */
-
-static void revoke_grant(struct actor *actor, struct task *task);
-
-static void revoked(struct actor *actor, struct task *task, const struct haul_result *result)
-{
-	if (result->status) {
-		task_sleep(actor, task, 1, revoke_grant);
-		return;
-	}
-	fate_of(task->stamp)->revoked = true;
-	task->suspect = true;
-	task_end(actor, task);
-}
-
-static void revoke_grant(struct actor *actor, struct task *task)
-{
-	task->op = (struct haul_op){ .kind = HAUL_OP_REVOKE, .ticket = &task->ticket };
-	task_submit(actor, task, revoked);
-}
-
-static void offered(struct actor *actor, struct task *task, const struct haul_result *result)
-{
-	record(task, result);
-	task_sleep(actor, task, roll(&actor->dice, GRANT_MS), revoke_grant);
-}
-
-static void granted(struct actor *actor, struct task *task, const struct haul_result *result)
-{
-	if (result->status) {
-		task_end(actor, task);
-		return;
-	}
-	task->op = (struct haul_op){ .kind = HAUL_OP_SEND, .peer = task->op.peer };
-	compose(actor, task, task_buffer(actor, task, LETTER_WORDS), LETTER_WORDS)->grant =
-		task->ticket;
-	task_submit(actor, task, offered);
-}
-
-static bool begin_grant(struct actor *actor, struct task *task)
-{
-	aim(actor, task, HAUL_OP_GRANT, granted);
-	task->op.buf = shared_buffer(actor, task);
-	task->op.len = task->span.count * WORD;
-	task->op.rights = HAUL_WRITE;
-	task->op.ticket_out = &task->ticket;
-	task->op.expiry_ms = one_in(&actor->dice, 4) ? 1 + roll(&actor->dice, GRANT_MS) : 0;
-	return true;
-}
-
 /* ---- Choosing ---- */
 
 static bool begin_any(struct actor *actor, struct task *task)
@@ -389,12 +310,14 @@ static bool begin_any(struct actor *actor, struct task *task)
 	static const struct {
 		uint32_t per_mille;
 		bool (*begin)(struct actor *actor, struct task *task);
-	} mix[] = { { 690, begin_transfer }, { 120, begin_send }, { 100, begin_atomic },
-		    { 80, begin_call },      { 5, begin_lookup }, { 3, begin_trespass },
-		    { 2, begin_grant } };
+	} mix[] = { { 689, begin_transfer }, { 120, begin_send },    { 100, begin_atomic },
+		    { 80, begin_call },      { 5, begin_lookup },    { 3, begin_trespass },
+		    { 2, begin_grant },      { 1, begin_hasty_call } };
 	uint32_t draw = roll(&actor->dice, 1000);
 	size_t choice = 0;
 
+	if (world.hasty && begin_hasty_call(actor, task))
+		return true;
 	while (draw >= mix[choice].per_mille)
 		draw -= mix[choice++].per_mille;
 	return mix[choice].begin(actor, task);
@@ -468,28 +391,4 @@ void client_work(struct actor *actor)
 		;
 	if (world.calm)
 		actor->recovered = has_recovered(actor);
-}
-
-/* Dials each server, and again whenever its session is closed. */
-void client_tend(struct actor *actor)
-{
-	static _Thread_local int64_t last;
-	struct node *node = actor->node;
-
-	if (actor->now - last < TEND_MS)
-		return;
-	last = actor->now;
-	if (atomic_exchange(&node->parting, false))
-		haul_peer_close(node->engine, node->peers[roll(&actor->dice, SERVERS)]);
-	for (unsigned server = 0; server < SERVERS; server++) {
-		struct haul_peer_info info;
-		haul_peer peer = node->peers[server];
-
-		if (!haul_peer_describe(node->engine, peer, &info, sizeof(info)) &&
-		    info.state != HAUL_PEER_CLOSED)
-			continue;
-		haul_peer_close(node->engine, peer);
-		if (!haul_connect(node->engine, relay_address(server), &peer))
-			node->peers[server] = peer;
-	}
 }

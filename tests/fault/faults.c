@@ -150,7 +150,47 @@ static void cut_sockets(struct dice dice, bool begins)
 	harm_some(HARM_CUT, dice, begins);
 }
 
+/* For long enough that sessions time out, in the rounds where session_timeout is short. */
+static void partition(struct dice dice, bool begins)
+{
+	(void)dice;
+	relay_harm(HARM_CUT, begins ? UINT32_MAX : 0);
+}
+
+/* ---- Lanes of both kinds ---- */
+
+/* No error is reported, and the control connections still work. */
+static void silence_lanes(struct dice dice, bool begins)
+{
+	const uint32_t mask = one_in(&dice, 2) ? UINT32_MAX : (uint32_t)dice_next(&dice);
+
+	relay_harm(HARM_HOLD_LANE, begins ? mask : 0);
+	for (unsigned rail = 0; rail < RAILS; rail++) {
+		links[rail].hold = begins && mask >> rail & 1;
+		set_link(rail);
+	}
+}
+
+/* A client cancels and fences its writes and atomics, which may land when the silence ends. */
+static void give_up(struct dice dice, bool begins)
+{
+	const struct node *client = &world.nodes[roll(&dice, CLIENTS)];
+
+	silence_lanes(dice, begins);
+	if (!begins)
+		return;
+	sleep_ms(2);
+	for (unsigned i = 0; i < ACTORS; i++)
+		client->actors[i]->gives_up = true;
+}
+
 /* ---- Engines ---- */
+
+static void reply_early(struct dice dice, bool begins)
+{
+	(void)dice;
+	world.hasty = begins;
+}
 
 /* An engine allocates little while all is well, so it may lose a session too. */
 static void starve(struct dice dice, bool begins)
@@ -205,7 +245,8 @@ static void restart(struct dice dice, bool begins)
 enum trait {
 	MODEL = 1 << 0,   /* needs it */
 	HINDERS = 1 << 1, /* may fail or block the simulation's own calls to set things up */
-	SETS_UP = 1 << 2  /* makes such calls. One at a time, and not for a pool that is mappable */
+	SETS_UP = 1 << 2, /* makes such calls. One at a time, and not for a pool that is mappable */
+	LASTS = 1 << 3    /* is never brief */
 };
 
 static struct fault {
@@ -237,6 +278,10 @@ static struct fault {
 	FAULT(hold_sockets, 5, 400, 0),
 	FAULT(swallow_sockets, 1, 10, 0),
 	FAULT(cut_sockets, 4, 10, 0),
+	FAULT(partition, 3, 260, LASTS),
+	FAULT(silence_lanes, 3, 400, 0),
+	FAULT(give_up, 4, 30, LASTS),
+	FAULT(reply_early, 3, 100, LASTS),
 	FAULT(starve, 8, 400, HINDERS),
 	FAULT(freeze, 4, 400, HINDERS),
 	FAULT(part, 4, 1, 0),
@@ -274,16 +319,18 @@ static uint32_t weight_of(const struct fault *fault)
 {
 	if ((fault->traits & MODEL && !on_model()) || (fault->traits & SETS_UP && world.mappable))
 		return 0;
-	return fault->weight;
+	return !world.only_fault || !strcmp(fault->name, world.only_fault) ? fault->weight : 0;
 }
 
-static void inject(struct dice *dice)
+static const struct fault *inject(struct dice *dice)
 {
 	struct fault *fault = faults;
 	uint32_t total = 0;
 
 	for (size_t i = 0; i < COUNT_OF(faults); i++)
 		total += weight_of(&faults[i]);
+	if (!total)
+		die("this round has no fault called %s", world.only_fault);
 	for (uint32_t draw = roll(dice, total); draw >= weight_of(fault); fault++)
 		draw -= weight_of(fault);
 	turn(fault, false);
@@ -295,13 +342,17 @@ static void inject(struct dice *dice)
 	/* Most are brief, and some outlast a time-out. */
 	const uint32_t duration = 1 + roll(dice, fault->longest_ms);
 
-	fault->until = now_ms() + (one_in(dice, 4) ? duration : duration / 8);
+	if (fault->traits & LASTS)
+		fault->until = now_ms() + (fault->longest_ms + duration) / 2;
+	else
+		fault->until = now_ms() + (one_in(dice, 4) ? duration : duration / 8);
+	return fault;
 }
 
 /* Faults come in bursts, with lulls in which the ops get going again. */
 static void pause_between(struct dice *dice)
 {
-	const bool lull = one_in(dice, 3);
+	const bool lull = one_in(dice, 3) || world.only_fault;
 	const uint32_t longest = world.patient ? PATIENT_LULL_MS : LULL_MS;
 	const int64_t until = now_ms() + (lull ? longest : roll(dice, BURST_MS));
 	const uint64_t enough = world_ops() + LULL_OPS;
@@ -314,7 +365,11 @@ void faults_run(struct dice *dice)
 {
 	for (unsigned i = 0; i < FAULTS_PER_ROUND; i++) {
 		pause_between(dice);
-		inject(dice);
+		const struct fault *fault = inject(dice);
+
+		/* Or the next would only prolong this one. */
+		for (; world.only_fault && fault->active; sleep_ms(1))
+			mend(0, now_ms());
 	}
 	pause_between(dice);
 	mend(0, INT64_MAX);

@@ -15,8 +15,10 @@
 
 static const char usage[] =
 	"Usage: sim [--seed N] [--rounds N] [--ops N] [--faults N] [--model] [--verbose]\n"
+	"           [--only FAULT] [--options SETTINGS]\n"
 	"Runs until it has done at least that many rounds (8), ops and faults. The seed of the\n"
-	"first round is 1, or with --seed 0 the time. --model skips those on only TCP or shm.\n";
+	"first round is 1, or with --seed 0 the time. --model skips those on only TCP or shm.\n"
+	"--only injects one kind of fault. --options overrides the settings that a round picks.\n";
 
 static struct {
 	uint64_t seed, rounds, ops, faults;
@@ -46,6 +48,8 @@ static void parse(int argc, char **argv)
 		{ "rounds", required_argument, NULL, 'r' },
 		{ "ops", required_argument, NULL, 'o' },
 		{ "faults", required_argument, NULL, 'f' },
+		{ "only", required_argument, NULL, '1' },
+		{ "options", required_argument, NULL, 'O' },
 		{ "model", no_argument, NULL, 'm' },
 		{ "verbose", no_argument, NULL, 'v' },
 		{ NULL, 0, NULL, 0 },
@@ -61,6 +65,10 @@ static void parse(int argc, char **argv)
 			goal.ops = number(optarg);
 		else if (option == 'f')
 			goal.faults = number(optarg);
+		else if (option == '1')
+			world.only_fault = optarg;
+		else if (option == 'O')
+			world.more_options = optarg;
 		goal.model_only |= option == 'm';
 		world.verbose |= option == 'v';
 	}
@@ -103,7 +111,7 @@ static bool collect(void)
 	if (WIFSIGNALED(status))
 		printf("FAIL: %s\n", WTERMSIG(status) == SIGALRM ? "a round has hung"
 								 : strsignal(WTERMSIG(status)));
-	printf("For the same faults again: --seed %ju --rounds 1 --verbose\n",
+	printf("For the same faults again, add: --seed %ju --rounds 1 --verbose\n",
 	       (uintmax_t)job->seed);
 	exit(EXIT_FAILURE);
 }

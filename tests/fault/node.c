@@ -39,7 +39,7 @@ static void check_guards(struct node *server)
 {
 	for (enum area area = AREA_CPU_COUNTER; area < AREAS; area++) {
 		counter_audit(&server->counters[area]);
-		*server->counters[area].word = 0;
+		memset(server->counters[area].word, 0, COUNTER_WORDS * WORD);
 	}
 	for (size_t i = 0; i < MEMORY_WORDS; i += i == GUARD_WORDS - 1 ? POOL_WORDS + 1 : 1)
 		if (server->memory[i])
@@ -103,12 +103,15 @@ static void open_for_business(struct node *server)
 	char address[HAUL_ADDRESS_MAX];
 	struct haul_share *share;
 
+	server->life++;
 	pool_expose(server);
 	must(haul_expose(server->engine, area_names[AREA_CPU_COUNTER],
-			 server->counters[AREA_CPU_COUNTER].word, WORD, HAUL_ATOMIC, &share));
+			 server->counters[AREA_CPU_COUNTER].word, COUNTER_WORDS * WORD, HAUL_ATOMIC,
+			 &share));
 	/* Not every profile has atomics, and then lookups of this one fail. */
 	if (haul_expose(server->engine, area_names[AREA_NIC_COUNTER],
-			server->counters[AREA_NIC_COUNTER].word, WORD, HAUL_ATOMIC_NIC, &share) &&
+			server->counters[AREA_NIC_COUNTER].word, COUNTER_WORDS * WORD,
+			HAUL_ATOMIC_NIC, &share) &&
 	    world.verbose)
 		fprintf(stderr, "no atomics in the NIC: %s\n", haul_last_error());
 	must(haul_listen(server->engine, "127.0.0.1:0"));
@@ -116,7 +119,7 @@ static void open_for_business(struct node *server)
 	relay_aim(server->index, address);
 }
 
-/* A restarted client's ops are not ordered after the writes that it left in doubt. */
+/* A restarted client's ops are not ordered after the writes and atomics that it left in doubt. */
 static void meet_servers(struct actor *actor)
 {
 	for (unsigned server = 0; server < SERVERS; server++) {
@@ -131,7 +134,13 @@ static void meet_servers(struct actor *actor)
 			slot->offset = first * WORD;
 			slot->retired = slot->doubt_count;
 		}
-		actor->node->peers[server] = 0;
+		for (enum area area = AREA_CPU_COUNTER; area < AREAS; area++) {
+			struct tally *tally = &contact->tallies[area];
+
+			tally->word = contact->server->counters[area].word + 1 + actor->id;
+			tally->retired = tally->least != tally->most;
+		}
+		actor->node->dials[server] = 0;
 	}
 }
 

@@ -14,11 +14,13 @@
 #define DELAY_MS 15
 #define TURN_MS 2
 #define MASK_BITS 32
+#define LANE_GREETING "haul\5" /* a JOIN record: see docs/wire-format.md */
 
 /* One direction of a connection. Flows 2n and 2n + 1 are the two of one. */
 struct flow {
 	int from, to;
 	bool open, ended, swallows;
+	bool greeted, is_lane;
 	uint32_t bit;
 	int64_t since; /* its oldest byte came */
 	size_t held, sent;
@@ -104,6 +106,16 @@ static void take(struct flow *flow, int64_t now)
 		flow->ended = true;
 }
 
+/* The dialler sends first, and its first record comes whole. */
+static void classify(struct flow pair[2])
+{
+	if (pair[0].greeted || !pair[0].held)
+		return;
+	pair[0].greeted = true;
+	pair[0].is_lane = pair[1].is_lane =
+		!memcmp(pair[0].bytes, LANE_GREETING, strlen(LANE_GREETING));
+}
+
 /* Returns whether the connection is over. */
 static bool give(struct flow *flow, int64_t now)
 {
@@ -111,6 +123,7 @@ static bool give(struct flow *flow, int64_t now)
 	if (relay.harms[HARM_CUT] & flow->bit)
 		return true;
 	if (relay.harms[HARM_HOLD] & flow->bit ||
+	    (relay.harms[HARM_HOLD_LANE] & flow->bit && flow->is_lane) ||
 	    (relay.harms[HARM_DELAY] & flow->bit && now - flow->since < DELAY_MS))
 		return false;
 	if (flow->held && !flow->swallows) {
@@ -145,8 +158,10 @@ static void turn(void)
 		struct flow *flow = &relay.flows[i];
 		struct flow *pair = &relay.flows[i & ~(size_t)1];
 
-		if (flow->open && fds[SERVERS + i].revents)
+		if (flow->open && fds[SERVERS + i].revents) {
 			take(flow, now);
+			classify(pair);
+		}
 		if (flow->open &&
 		    (give(flow, now) || (flow->swallows && pair[0].ended && pair[1].ended)))
 			close_pair(pair);

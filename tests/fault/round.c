@@ -48,6 +48,13 @@ static void plan(struct dice *dice)
 	add_option(dice, "windows", "yes", "no");
 	add_option(dice, "srq", "yes", "no");
 	add_option(dice, "fast_paths", "yes", "no");
+	add_option(dice, "inbound_memory", "auto", "1M");
+	if (world.more_options) {
+		const size_t length = strlen(world.options);
+
+		snprintf(world.options + length, sizeof(world.options) - length, " %s",
+			 world.more_options);
+	}
 }
 
 static void await_recovery(void)
@@ -70,12 +77,14 @@ static void await_recovery(void)
 	}
 }
 
-static void inspect_slots(struct actor *client)
+static void inspect_servers(struct actor *client)
 {
-	for (size_t server = 0; server < SERVERS; server++)
+	for (struct contact *at = client->contacts; at < client->contacts + SERVERS; at++) {
 		for (size_t i = 0; i < SLOTS; i++)
-			slot_inspect(&client->contacts[server].slots[i],
-				     (struct span){ 0, SLOT_WORDS });
+			slot_inspect(&at->slots[i], (struct span){ 0, SLOT_WORDS });
+		for (enum area area = AREA_CPU_COUNTER; area < AREAS; area++)
+			tally_inspect(&at->tallies[area]);
+	}
 }
 
 static void visit_clients(void (*visit)(struct actor *client))
@@ -120,6 +129,8 @@ void round_run(struct totals *totals)
 	if (nic_reset(world.profile))
 		die("the NIC model is still in use");
 	nic_seed(world.seed);
+	/* Or a window that is reused too soon would show only once its key had gone round. */
+	nic_fix_window_keys();
 	faults_prepare();
 	relay_start();
 	for (unsigned i = 0; i < NODES; i++)
@@ -132,7 +143,7 @@ void round_run(struct totals *totals)
 
 	for (unsigned i = 0; i < CLIENTS; i++)
 		node_stop(&world.nodes[i]);
-	visit_clients(inspect_slots);
+	visit_clients(inspect_servers);
 	for (unsigned i = 0; i < SERVERS; i++)
 		node_stop(server_at(i));
 	relay_stop();

@@ -84,9 +84,32 @@ static void used_loan(struct actor *actor, struct task *task, const struct haul_
 	task_end(actor, task);
 }
 
+static void wrote_hastily(struct actor *actor, struct task *task, const struct haul_result *result)
+{
+	check_reach(task, result);
+	task_end(actor, task);
+}
+
+/* The write has to wait for its buffer to be registered, so the reply overtakes it. */
+static void write_hastily(struct actor *actor, const struct task *call)
+{
+	struct task *task = task_new(actor);
+
+	if (!task)
+		return;
+	task->stamp = call->stamp;
+	task->ticket = call->request->tickets[0];
+	task->buffers[task->buffer_count++] = buffer_take(&actor->buffers, IN_PLAIN, DESK_WORDS);
+	reach(actor, task, call->request->peer, wrote_hastily);
+}
+
 static void serve(struct actor *actor, struct task *task)
 {
-	if (!task->request->count) {
+	const struct letter *letter = task->request->data;
+
+	if (letter->hasty)
+		write_hastily(actor, task);
+	if (letter->hasty || !task->request->count) {
 		reply(actor, task);
 		return;
 	}
@@ -163,20 +186,4 @@ void server_receive(struct actor *actor, const struct haul_result *result)
 	}
 	if (!task || !call)
 		must(haul_release(message));
-}
-
-/* Evicts the oldest peer, when asked to. */
-void server_tend(struct actor *actor)
-{
-	haul_peer peer = 0;
-
-	if (!actor->node->parting || !atomic_exchange(&actor->node->parting, false) ||
-	    haul_peer_next(actor->node->engine, &peer))
-		return;
-	struct task *task = task_new(actor);
-
-	if (task) {
-		task->op = (struct haul_op){ .kind = HAUL_OP_EVICT, .peer = peer };
-		task_submit(actor, task, end);
-	}
 }

@@ -1,7 +1,7 @@
 /*
  * The fault simulation. A round has clients and servers, each an engine with a thread for each of
  * its queues: an actor. Clients submit random ops, servers answer, and the main thread injects
- * faults. The checker (check.c, buffers.c) knows only what the public API has said.
+ * faults. The checker (check.c, buffers.c, peers.c) knows only what the public API has said.
  *
  * A round's seed fixes its plan, its faults and each actor's dice, but not how threads interleave.
  */
@@ -32,6 +32,9 @@
 #define SERIALS (1U << 20) /* tasks of an actor, in a round */
 #define BATCH_MAX 8
 #define METHOD 7
+#define DIALS 4096       /* in a round */
+#define ACQUAINTANCES 64 /* the latest, of an actor */
+#define DESK_WORDS 1024  /* too many for a write to go without a registration */
 
 #define STOP_TIME_MS 20
 #define TIMEOUT_MS 400
@@ -72,6 +75,21 @@ struct fate {
 	bool posted;               /* it was a message or a notice, and has its result */
 	_Atomic bool revoked;      /* what it lent or granted is the client's again */
 	_Atomic uint8_t delivered; /* times */
+	_Atomic uint16_t dial;
+};
+
+/* One haul_connect() of a client. Dial 0 stands for none. */
+struct dial {
+	haul_peer peer;
+	_Atomic uint32_t evicted_in; /* the life of the server that has evicted it, or 0 */
+};
+
+/* What one queue has said of a peer. */
+struct acquaintance {
+	haul_peer peer;
+	bool closed;
+	uint16_t dial; /* at a server, once a message has shown it */
+	void *gift;    /* a block that is granted to the peer, and never revoked */
 };
 
 struct span {
@@ -97,6 +115,14 @@ struct counter {
 	_Atomic uint8_t *seen; /* by old value */
 };
 
+/* Like a counter, but for one atomic of one actor at a time. Each counter is followed by these. */
+struct tally {
+	const uint64_t *word;
+	uint64_t least, most;
+	bool busy, retired; /* as for a slot */
+};
+
+#define COUNTER_WORDS (1 + CLIENT_ACTORS)
 #define COUNTER_MAX ((size_t)CLIENT_ACTORS * SERIALS)
 
 /* ---- buffers.c: promises 2 and 5, for local memory ---- */
@@ -153,7 +179,8 @@ enum area {
 struct letter {
 	uint64_t stamp;
 	uint32_t reply_words;
-	uint32_t dawdle_ms;
+	uint16_t dawdle_ms;
+	bool hasty;
 	struct haul_ticket grant; /* or zeros */
 };
 
@@ -181,6 +208,14 @@ struct task {
 	struct task *barrier;
 	uint64_t barrier_stamp;
 
+	/* If set, a fence follows a cancel. Called if the fence succeeds before the result. */
+	void (*on_fenced)(struct task *task);
+	bool was_fenced;
+	struct task *cancelled; /* of such a fence, which has the stamp of that task */
+
+	uint32_t evicted_in; /* of its dial, before it was submitted */
+	uint16_t dial;       /* of an eviction */
+
 	struct contact *contact;
 	struct slot *slot;
 	struct span span;
@@ -200,6 +235,7 @@ struct contact {
 	bool has_ticket[AREAS], looking[AREAS];
 	bool answered; /* a call, since the faults ended */
 	uint64_t guesses[AREAS];
+	struct tally tallies[AREAS];
 	struct slot slots[SLOTS];
 };
 
@@ -216,10 +252,15 @@ struct actor {
 	_Atomic uint64_t ops, failures, doubts, cancels;
 	_Atomic bool recovered;
 	_Atomic bool requeues; /* asks a client to close its queue, and go on with another */
+	_Atomic bool gives_up; /* asks a client to cancel its writes and atomics */
 	char last_failure[2 * HAUL_TEXT_MAX];
+	struct acquaintance acquaintances[ACQUAINTANCES]; /* a ring */
+	uint32_t acquaintance_count;
 
 	/* A client's. */
 	struct contact contacts[SERVERS];
+	uint64_t *desk; /* what its hasty calls lend */
+	bool desk_is_lent;
 	struct fate fates[SERIALS];
 
 	/* A server's: the last message of each client actor and class. */
@@ -227,6 +268,8 @@ struct actor {
 		haul_peer peer;
 		uint64_t stamp;
 	} heard[CLIENT_ACTORS][HAUL_CLASSES];
+	bool watching;
+	uint64_t watched[POOL_WORDS]; /* its pool, when an eviction succeeded */
 };
 
 void actor_open(struct actor *actor);
@@ -245,12 +288,27 @@ void task_end(struct actor *actor, struct task *task);
 void tasks_submit(struct actor *actor, struct task *const *tasks, unsigned count);
 void task_submit(struct actor *actor, struct task *task, result_fn *on_result);
 
-/* ---- client.c and server.c ---- */
+/* ---- client.c, letters.c and server.c ---- */
 
+uint32_t some_words(struct dice *dice, uint32_t least);
+void task_aim(struct actor *actor, struct task *task, enum haul_kind kind, result_fn *on_result);
+void task_record(const struct task *task, const struct haul_result *result);
+bool begin_send(struct actor *actor, struct task *task);
+bool begin_call(struct actor *actor, struct task *task);
+bool begin_hasty_call(struct actor *actor, struct task *task);
+bool begin_grant(struct actor *actor, struct task *task);
 void client_work(struct actor *actor);
+void server_receive(struct actor *actor, const struct haul_result *result);
+
+/* ---- peers.c: how sessions begin and end ---- */
+
 void client_tend(struct actor *actor);
 void server_tend(struct actor *actor);
-void server_receive(struct actor *actor, const struct haul_result *result);
+
+/* Takes a message, call, notice or peer event. */
+void peer_heard(struct actor *actor, const struct haul_result *result);
+void peer_check_result(struct actor *actor, const struct task *task,
+		       const struct haul_result *result);
 
 /* ---- check.c: promises 3 and 4, messages and atomics ---- */
 
@@ -268,9 +326,13 @@ void peek(uint64_t *to, const uint64_t *from, size_t count);
 void slot_written(struct slot *slot, struct span span, uint64_t stamp, enum haul_outcome outcome);
 void slot_observed(struct slot *slot, struct span span, const uint64_t *words);
 void slot_inspect(struct slot *slot, struct span span);
+void slot_check_fenced(const struct slot *slot, struct span span, uint64_t stamp,
+		       enum haul_outcome outcome);
 void message_delivered(uint64_t stamp);
 void messages_audit(struct actor *client);
 void counter_stepped(struct counter *counter, uint64_t old);
+void tally_observed(struct tally *tally, uint64_t value);
+void tally_inspect(struct tally *tally);
 void counter_audit(const struct counter *counter);
 
 /* ---- node.c ---- */
@@ -286,9 +348,10 @@ struct node {
 	_Atomic uint32_t refusal_odds; /* of an allocation; 0 for never */
 
 	/* A client's. */
-	_Atomic haul_peer peers[SERVERS];
+	_Atomic uint16_t dials[SERVERS];
 
 	/* A server's. Its memory outlasts a restart. */
+	_Atomic uint32_t life; /* how many times it has started */
 	uint64_t *memory, *pool, *snapshot;
 	struct haul_share *pool_share;
 	struct counter counters[AREAS];
@@ -317,13 +380,17 @@ struct world {
 	uint64_t seed; /* the round's */
 	enum fabric fabric;
 	const char *profile;
-	char options[512];
-	bool hidden;   /* the model is slow to show writes to the CPU */
-	bool mappable; /* pools are, so they cannot outlast their shares */
-	bool patient;  /* ops are wanted, so a slow machine gets longer between faults */
+	char options[1024];
+	const char *only_fault, *more_options; /* from the command line, or NULL */
+	bool hidden;                           /* the model is slow to show writes to the CPU */
+	bool mappable;                         /* pools are, so they cannot outlast their shares */
+	bool patient; /* ops are wanted, so a slow machine gets longer between faults */
 	bool verbose;
-	_Atomic bool calm; /* the faults are over */
+	_Atomic bool calm;  /* the faults are over */
+	_Atomic bool hasty; /* clients make many hasty calls, and servers are slow to register */
 	_Atomic uint64_t refusals;
+	_Atomic uint32_t dial_count;
+	struct dial dials[DIALS];
 	struct node nodes[NODES]; /* clients first */
 };
 
@@ -351,7 +418,7 @@ static inline struct node *server_at(unsigned index)
 }
 
 #define FAULTS_PER_ROUND 40
-#define FAULT_KINDS 21
+#define FAULT_KINDS 25
 
 /* Shared by the rounds' processes. */
 struct totals {
@@ -376,7 +443,8 @@ void faults_print(_Atomic uint64_t counts[FAULT_KINDS]);
 enum harm {
 	HARM_DELAY,
 	HARM_HOLD,
-	HARM_SWALLOW, /* for good: a stream cannot go on after a gap */
+	HARM_HOLD_LANE, /* spares control connections */
+	HARM_SWALLOW,   /* for good: a stream cannot go on after a gap */
 	HARM_CUT,
 	HARMS
 };

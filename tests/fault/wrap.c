@@ -1,7 +1,9 @@
 /*
  * The linker sends the library's calls here (--wrap), so that one engine of the process can run
- * out of memory or freeze. Every loop of an engine reads the clock, which is where it freezes.
+ * out of memory, be slow or freeze. Every loop of an engine reads the clock, which is where it
+ * freezes.
  */
+#include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <time.h>
 
@@ -56,6 +58,14 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *now)
 	while (this_node && atomic_load_explicit(&this_node->frozen, memory_order_relaxed))
 		sleep_ms(1);
 	return __real_clock_gettime(clock, now);
+}
+
+WRAP(struct ibv_mr *, ibv_reg_mr_iova2, struct ibv_pd *pd, void *base, size_t length, uint64_t iova,
+     unsigned access)
+{
+	if (world.hasty && this_node && this_node->serves)
+		sleep_ms(1);
+	return __real_ibv_reg_mr_iova2(pd, base, length, iova, access);
 }
 
 /* A server tells its clients where it listens, but their only way to it is the relay. */

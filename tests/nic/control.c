@@ -187,6 +187,7 @@ int nic_reset(const char *name)
 	model.profile = profile;
 	model.memlock = UINT64_MAX;
 	model.spoilt = NULL;
+	model.fixed_keys = false;
 	memset(model.rails, 0, sizeof(model.rails));
 	for (unsigned int i = 0; i < DEVICES; i++)
 		reset_device(i);
@@ -327,6 +328,13 @@ void nic_spoil(const void *byte)
 	EXCLUSIVE();
 
 	model.spoilt = byte;
+}
+
+void nic_fix_window_keys(void)
+{
+	EXCLUSIVE();
+
+	model.fixed_keys = true;
 }
 
 int nic_break_qp(uint32_t qp_num)

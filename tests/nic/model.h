@@ -276,6 +276,7 @@ struct model {
 	struct rail rails[DEVICES / 2];
 	uint64_t memlock, pinned;
 	uint64_t cm_ids, cm_channels;
+	bool fixed_keys;
 	LIST_HEAD(, context) contexts;
 	LIST_HEAD(, qp) qps;
 	struct qp *qp_table[MAX_QPS];

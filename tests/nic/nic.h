@@ -119,6 +119,9 @@ void nic_seed(uint64_t seed);
  */
 void nic_spoil(const void *byte);
 
+/* Until the next reset, a bind keeps its window's key, as if the 8 bits had just gone round. */
+void nic_fix_window_keys(void);
+
 /* Moves a QP to ERR and raises QP_FATAL. Returns 0 or -ENOENT. Numbers are unique over devices. */
 int nic_break_qp(uint32_t qp_num);
 

@@ -195,7 +195,7 @@ static int bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bi
 	if (!error) {
 		struct wqe *wqe = wqe_at(qp, qp->built++);
 
-		wqe->rkey = mw->rkey = ibv_inc_rkey(mw->rkey);
+		wqe->rkey = mw->rkey = model.fixed_keys ? mw->rkey : ibv_inc_rkey(mw->rkey);
 		wqe->remote_addr = info->addr;
 		wqe->mw_length = info->length;
 		wqe->mw_access = info->mw_access_flags;
