@@ -41,10 +41,22 @@ void follower_disengage(struct follower *follower)
 	struct session *session = follower->session;
 
 	pthread_mutex_lock(follower_lock(follower));
-	if (follower->engaged && --session->engaged == 0 && session->awaited)
+	const bool last = follower->engaged && --session->engaged == 0;
+	struct remote_engine *gate = last && session->holds_gate ? session->snapshot.remote : NULL;
+
+	if (last && session->awaited)
 		mailbox_post(&session->shared->control, &session->to_control, SESSION_DESERTED);
 	follower->engaged = false;
 	pthread_mutex_unlock(follower_lock(follower));
+	if (gate)
+		gate_release(session->shared, gate);
+}
+
+void followers_hold_gate(struct session *session)
+{
+	session->holds_gate = session->engaged && session->snapshot.remote;
+	if (session->holds_gate)
+		remote_engine_close_gate(session->snapshot.remote);
 }
 
 void followers_tell(struct session *session)

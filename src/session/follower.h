@@ -31,8 +31,14 @@ void follower_leave_gate(struct follower *follower);
 
 /* ---- On any thread ---- */
 
-/* The caller holds the table's lock. */
+/* For these two, the caller holds the table's lock. */
 void followers_tell(struct session *session);
+
+/*
+ * Closing a session abandons its writes, before its workers know. So this closes the gate until
+ * every follower has disengaged.
+ */
+void followers_hold_gate(struct session *session);
 
 /*
  * For a closed session: whether no follower is engaged. After false, the control thread gets

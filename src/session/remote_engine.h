@@ -20,7 +20,8 @@ struct hold {
 struct remote_engine {
 	/*
 	 * The gate. Nothing is posted to this engine while an abandoned write may still take effect
-	 * there. This counts those that are on a live lane, and the lost lanes that await a fence.
+	 * there. This counts those that are on a live lane, the sessions that are being closed, and
+	 * the lost lanes that await a fence.
 	 */
 	_Atomic uint32_t fences;
 	uint64_t instance;

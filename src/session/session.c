@@ -304,6 +304,7 @@ static void session_close_locked(struct session *session, const char *reason)
 	session->snapshot.error = -ECANCELED;
 	text_format(session->snapshot.reason, sizeof(session->snapshot.reason), "%s", reason);
 	session->trace->barred = true;
+	followers_hold_gate(session);
 	session_changed(session);
 	mailbox_post(&session->shared->control, &session->to_control, SESSION_CLOSED_HERE);
 }

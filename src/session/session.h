@@ -80,6 +80,7 @@ struct session {
 	struct list followers;
 	uint32_t engaged; /* how many of those are */
 	bool awaited;     /* the control thread waits for that to be 0 */
+	bool holds_gate;  /* until then */
 	struct session_snapshot snapshot;
 	char address[HAUL_ADDRESS_MAX];   /* for error messages */
 	struct peer_counters *counters[]; /* by worker */

@@ -223,6 +223,7 @@ void fake_open(const char *options)
 								.state = RAIL_DOWN } } };
 	require(fake.snapshot.remote);
 	succeeds(session_new(&fake.engine->shared, false, &fake.session));
+	mailbox_seal(&fake.engine->shared.control, &fake.session->to_control);
 	session_publish(fake.session, &fake.snapshot);
 }
 

@@ -146,6 +146,22 @@ START_TEST(no_op_or_fence_passes_a_write_or_atomic_in_its_stop_time)
 }
 END_TEST
 
+/* The gate is all that holds back the ops of another session, on a worker that runs sooner. */
+START_TEST(closing_a_session_closes_the_gate_before_its_worker_has_noticed)
+{
+	fake_open("");
+	fake_lane_open();
+	submit(transfers[_i ? 0 : 2]);
+	succeeds(haul_peer_close(fake.engine, fake.session->id));
+	require(!fake_gate_is_open());
+	run_for(DRAIN_TIME);
+	if (_i) /* the write needs a fence */
+		fake_confirm_fence();
+	require(fake_gate_is_open());
+	fake_close();
+}
+END_TEST
+
 START_TEST(a_fence_succeeds_once_a_cancelled_write_has_finished)
 {
 	fake_open("");
@@ -395,6 +411,8 @@ void op_states_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_cancel_starts_the_stop_time_at_once, 0, each);
 	tcase_add_loop_test(tests, a_slice_that_comes_back_within_the_stop_time_succeeds, 0, each);
 	tcase_add_loop_test(tests, no_op_or_fence_passes_a_write_or_atomic_in_its_stop_time, 0, 4);
+	tcase_add_loop_test(tests, closing_a_session_closes_the_gate_before_its_worker_has_noticed,
+			    0, 2);
 	tcase_add_test(tests, a_fence_succeeds_once_a_cancelled_write_has_finished);
 	tcase_add_test(tests, an_abandoned_op_posts_no_more_slices);
 	tcase_add_test(tests, an_atomic_in_a_frame_gets_the_stop_time_and_then_a_fence);
