@@ -42,6 +42,7 @@ static const struct channel_events channel_events = {
 	.frames_received = inbox_receive,
 	.memory_granted = delivery_memory_granted,
 	.retry_deferred = defer_retry,
+	.peer_changed = delivery_peer_changed,
 	.lane_lost = worker_on_lane_lost,
 	.closing = outbox_close,
 	.closed = worker_on_channel_closed,

@@ -1,5 +1,5 @@
 /* inbound_memory bounds what all peers together can make an engine hold. */
-#include "harness.h"
+#include "far.h"
 
 #define LIMIT (2 * MIB)
 #define SENDERS 4
@@ -137,4 +137,50 @@ TEST(each_class_may_have_one_message_that_is_longer_than_inbound_memory, ANYWHER
 	ok(haul_release(held[0]));
 	check(next_of(&target, HAUL_GOT_MESSAGE).peer != target.peer);
 	applied(next(&initiator));
+}
+
+/* Its first message is held, so the second is granted room only once the sender has stopped. */
+static struct far *strand_a_sender(void)
+{
+	pair_open("inbound_memory=1M keepalive=50ms peer_timeout=500ms session_timeout=600s");
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	struct far *sender = far_sender(target.address);
+	struct haul_message *first = next_of(&target, HAUL_GOT_MESSAGE).message;
+
+	eventually(sender->page->ops == 2); /* the first, and the empty one */
+	far_freeze(sender);
+	ok(haul_release(first));
+	return sender;
+}
+
+static void check_a_healthy_sender_is_served(void)
+{
+	submit(&initiator, OP(SEND, .method = METHOD_SINK, .timeout_ms = HAUL_FOREVER,
+			      .buf = buffer, .len = MIB + 1));
+	struct haul_message *message = next_of(&target, HAUL_GOT_MESSAGE).message;
+
+	check_int(message->len, ==, MIB + 1);
+	ok(haul_release(message));
+	applied(next(&initiator));
+}
+
+TEST(a_dead_sender_gives_its_inbound_memory_back, STREAM | PROCESSES)
+{
+	far_kill(strand_a_sender());
+	check_a_healthy_sender_is_served();
+}
+
+TEST(a_frozen_sender_gives_its_inbound_memory_back_and_loses_nothing, STREAM | PROCESSES)
+{
+	struct far *sender = strand_a_sender();
+
+	check_a_healthy_sender_is_served();
+	far_thaw(sender);
+	for (size_t i = 0; i < 2; i++) {
+		struct haul_message *message = next_of(&target, HAUL_GOT_MESSAGE).message;
+
+		check_int(message->len, ==, i ? 0 : MIB);
+		ok(haul_release(message));
+	}
+	eventually(sender->page->ops == 3);
 }

@@ -139,6 +139,59 @@ START_TEST(a_long_message_that_cannot_be_fetched_lets_the_next_one_through)
 }
 END_TEST
 
+static void peer_becomes(enum haul_peer_state state)
+{
+	fake.snapshot.state = state;
+	session_publish(fake.session, &fake.snapshot);
+	run_for(0);
+}
+
+static uint64_t payload_bytes(void)
+{
+	return fake.session->shared->inbound.payload_bytes;
+}
+
+START_TEST(a_released_payload_is_freed_though_the_answer_is_unacknowledged)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	peer_sends_long(lane, HAUL_FOREVER);
+	fake_complete(lane, 1);
+	succeeds(haul_release(take_message(FAKE_BUFFER)));
+	run_for(0);
+	ck_assert_uint_eq(payload_bytes(), 0);
+	fake_close();
+}
+END_TEST
+
+/* With `_i`, the peer is back before its fetches have ended, and they succeed after all. */
+START_TEST(a_peer_that_is_down_holds_no_payload_and_loses_no_message)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	peer_sends_long(lane, HAUL_FOREVER);
+	peer_sends_long(lane, HAUL_FOREVER);
+	peer_sends_short(lane, FRAME_SEND);
+	peer_becomes(HAUL_PEER_DOWN);
+	if (!_i) {
+		fake_break(lane);
+		ck_assert_uint_eq(payload_bytes(), 0);
+	}
+	peer_becomes(HAUL_PEER_UP);
+	if (_i)
+		fake_complete(lane, 2);
+	else
+		lane = fake_lane_open();
+	fake_complete(lane, 2);
+	succeeds(haul_release(take_message(FAKE_BUFFER)));
+	succeeds(haul_release(take_message(FAKE_BUFFER)));
+	succeeds(haul_release(take_message(sizeof("short"))));
+	fake_close();
+}
+END_TEST
+
 static bool subscribes_after_a_miss;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -259,6 +312,8 @@ void message_states_tests(TCase *tests)
 	tcase_add_test(tests, a_short_message_waits_behind_a_long_one);
 	tcase_add_test(tests, a_long_message_waits_for_the_memory_of_the_one_before);
 	tcase_add_test(tests, a_long_message_that_cannot_be_fetched_lets_the_next_one_through);
+	tcase_add_test(tests, a_released_payload_is_freed_though_the_answer_is_unacknowledged);
+	tcase_add_loop_test(tests, a_peer_that_is_down_holds_no_payload_and_loses_no_message, 0, 2);
 	tcase_add_test(tests, a_message_that_was_refused_is_not_delivered_to_a_new_subscriber);
 	tcase_add_test(tests, a_long_message_that_was_pushed_needs_no_fetch);
 	tcase_add_loop_test(tests, a_long_message_is_fetched_unless_all_of_its_own_parts_came, 0,

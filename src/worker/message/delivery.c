@@ -36,6 +36,8 @@ static void delivery_advance(struct channel *channel, unsigned class)
 	uint64_t *used = &channel->in.fetched_bytes[class];
 
 	list_for_each (message, list, struct message, undelivered) {
+		if (!channel->peer->up || message->recalled)
+			break;
 		if (message->state != MESSAGE_AWAIT_MEMORY)
 			continue;
 		if ((*used && !range_fits(*used, message->public.len, limit)) ||
@@ -67,13 +69,35 @@ void delivery_enqueue(struct message *message, bool is_long)
 	delivery_advance(message->origin.channel, class);
 }
 
+static void delivery_give_room(struct message *message)
+{
+	struct channel *channel = message->origin.channel;
+	const unsigned class = message->public.credit_class;
+
+	rendezvous_free_block(message);
+	message->has_block = false;
+	channel->in.fetched_bytes[class] -= message->public.len;
+	inbound_give_payload(&channel->worker->shared->inbound, &channel->in.accounts[class],
+			     message->public.len);
+}
+
+static void delivery_start_over(struct message *message)
+{
+	delivery_give_room(message);
+	message_move(message, MESSAGE_AWAIT_MEMORY);
+}
+
 void delivery_fetched(struct op *op)
 {
 	struct message *message = op->message;
 	struct channel *channel = message->origin.channel;
 	const unsigned class = message->public.credit_class;
+	const bool recalled = message->recalled;
 
-	if (!op->status && !channel->closed) {
+	message->recalled = false;
+	if (recalled && !channel->closed) {
+		delivery_start_over(message);
+	} else if (!op->status && !channel->closed) {
 		message_move(message, MESSAGE_READY);
 	} else {
 		if (op->status == -ENOMEM)
@@ -88,15 +112,32 @@ void delivery_fetched(struct op *op)
 
 void delivery_free_block(struct message *message)
 {
-	struct channel *channel = message->origin.channel;
-	const unsigned class = message->public.credit_class;
+	delivery_give_room(message);
+	delivery_advance(message->origin.channel, message->public.credit_class);
+}
 
-	rendezvous_free_block(message);
-	message->has_block = false;
-	channel->in.fetched_bytes[class] -= message->public.len;
-	inbound_give_payload(&channel->worker->shared->inbound, &channel->in.accounts[class],
-			     message->public.len);
-	delivery_advance(channel, class);
+/* Whole payloads go too, or they could keep the room that an earlier message then needs. */
+static void delivery_recall(struct channel *channel, unsigned class)
+{
+	inbound_stop_waiting(&channel->worker->shared->inbound, &channel->in.accounts[class]);
+	list_for_each (message, &channel->in.undelivered[class], struct message, undelivered) {
+		if (message->state == MESSAGE_FETCHING) {
+			message->recalled = true;
+			op_fail(message->op, -EHOSTUNREACH, "the peer is down");
+		} else if (message->has_block) {
+			delivery_start_over(message);
+		}
+	}
+}
+
+void delivery_peer_changed(struct channel *channel)
+{
+	for (unsigned class = 0; class < HAUL_CLASSES; class ++) {
+		if (channel->peer->up)
+			delivery_advance(channel, class);
+		else
+			delivery_recall(channel, class);
+	}
 }
 
 void delivery_close(struct channel *channel)

@@ -44,5 +44,11 @@ void delivery_fetched(struct op *op);
 /* Frees the payload of a long message, which may make room to fetch another. */
 void delivery_free_block(struct message *message);
 
+/*
+ * A sender that is down may never return, so it keeps no room for payloads that are undelivered.
+ * They are fetched again when it is up.
+ */
+void delivery_peer_changed(struct channel *channel);
+
 /* For a closed channel: delivers the messages that are whole, and drops the others. */
 void delivery_close(struct channel *channel);

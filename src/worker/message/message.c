@@ -23,8 +23,10 @@ bool message_may_move(enum message_state from, enum message_state to)
 				     STATE(MESSAGE_RELEASED),
 		[MESSAGE_AWAIT_MEMORY] =
 			STATE(MESSAGE_FETCHING) | STATE(MESSAGE_READY) | STATE(MESSAGE_RELEASED),
-		[MESSAGE_FETCHING] = STATE(MESSAGE_READY) | STATE(MESSAGE_RELEASED),
-		[MESSAGE_READY] = STATE(MESSAGE_HELD) | STATE(MESSAGE_RELEASED),
+		[MESSAGE_FETCHING] = STATE(MESSAGE_AWAIT_MEMORY) | STATE(MESSAGE_READY) |
+				     STATE(MESSAGE_RELEASED),
+		[MESSAGE_READY] =
+			STATE(MESSAGE_AWAIT_MEMORY) | STATE(MESSAGE_HELD) | STATE(MESSAGE_RELEASED),
 		[MESSAGE_HELD] = STATE(MESSAGE_RELEASED),
 		[MESSAGE_RELEASED] = STATE(MESSAGE_SPARE),
 	};
@@ -141,8 +143,6 @@ static inline void message_free(struct message *message)
 	struct channel *channel = message->origin.channel;
 
 	ASSERT(list_empty(&message->undelivered));
-	if (unlikely(message->has_block))
-		delivery_free_block(message);
 	message_return_credit(message);
 	message_move(message, MESSAGE_SPARE);
 	message_recycle(message);
@@ -152,6 +152,8 @@ static inline void message_free(struct message *message)
 void message_release(struct message *message)
 {
 	message_move(message, MESSAGE_RELEASED);
+	if (unlikely(message->has_block))
+		delivery_free_block(message);
 	if (!message->answering)
 		message_free(message);
 }

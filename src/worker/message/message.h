@@ -28,6 +28,7 @@ struct message {
 	bool answering;           /* `op` is sending the engine's answer */
 	bool has_block;           /* its length counts against message_memory and inbound_memory */
 	bool block_in_arena;
+	bool recalled; /* its sender went down during the fetch, so it will start over */
 	uint8_t class; /* CLASS_NONE once its credit has been returned */
 	uint8_t pool;
 	uint32_t charge; /* against inbound_memory, apart from its `block` */

@@ -118,6 +118,8 @@ struct channel_events {
 	void (*memory_granted)(struct mail *mail, uint32_t classes);
 	void (*retry_deferred)(struct timer *timer);
 
+	/* The peer's snapshot has changed, and its session goes on. */
+	void (*peer_changed)(struct channel *channel);
 	/* A lane is detached, so whatever it still holds is lost. */
 	void (*lane_lost)(struct worker_lane *lane);
 	/* The channel is about to close, and its lanes still work. Then, it has closed. */

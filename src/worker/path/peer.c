@@ -161,8 +161,10 @@ static void worker_peer_renew(struct worker_peer *peer)
 				if (op->queue)
 					op_fail_unless_it_may_wait(op, snapshot);
 	}
-	list_for_each (channel, &peer->channels, struct channel, node)
+	list_for_each (channel, &peer->channels, struct channel, node) {
 		channel_lanes_changed(channel);
+		worker->events->peer_changed(channel);
+	}
 }
 
 static void worker_peer_refresh(struct worker_peer *peer)
