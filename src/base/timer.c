@@ -94,8 +94,7 @@ void timers_expire(struct timers *timers, uint64_t now)
 
 	list_init(&due);
 	while ((timers->horizon = timers_next(timers)) <= now) {
-		const bool in_heap = timers_first_of(&timers->heap) == timers->horizon;
-		struct timer *timer = timer_of(in_heap ? timers->heap.next : timers->sorted.next);
+		struct timer *timer = timers_first(timers);
 
 		timer_stop(timer);
 		list_append(&due, &timer->node);

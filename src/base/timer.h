@@ -88,6 +88,14 @@ static inline bool timers_may_be_due(const struct timers *timers, uint64_t now)
 	return timers->horizon <= now;
 }
 
+/* The timer that expires first. One must be running. */
+static inline struct timer *timers_first(const struct timers *timers)
+{
+	const bool in_heap = timers_first_of(&timers->heap) <= timers_first_of(&timers->sorted);
+
+	return timer_of(in_heap ? timers->heap.next : timers->sorted.next);
+}
+
 /* When the first timer expires, or NEVER. */
 static inline uint64_t timers_next(const struct timers *timers)
 {

@@ -6,12 +6,17 @@ void inbound_init(struct inbound *inbound, uint64_t limit)
 	*inbound = (struct inbound){ .frame_limit = limit / 4,
 				     .payload_limit = limit - limit / 4,
 				     .lock = PTHREAD_MUTEX_INITIALIZER };
-	list_init(&inbound->waiting);
+	timers_init(&inbound->holders);
+	timers_init(&inbound->newcomers);
+	for (size_t class = 0; class < HAUL_CLASSES; class ++)
+		list_init(&inbound->overdrafts[class].line);
 }
 
 void inbound_fini(struct inbound *inbound)
 {
-	ASSERT(list_empty(&inbound->waiting) && !inbound->payload_bytes && !inbound->frame_bytes);
+	ASSERT(timers_next(&inbound->holders) == NEVER &&
+	       timers_next(&inbound->newcomers) == NEVER);
+	ASSERT(!inbound->payload_bytes && !inbound->frame_bytes);
 	pthread_mutex_destroy(&inbound->lock);
 }
 
@@ -69,7 +74,24 @@ void inbound_account_init(struct inbound_account *account, unsigned class, struc
 			  struct mail *mail)
 {
 	*account = (struct inbound_account){ .class = (uint8_t) class, .box = box, .mail = mail };
-	list_init(&account->waiting);
+	timer_init(&account->need, NULL);
+	list_init(&account->in_line);
+}
+
+static void inbound_leave_line(struct inbound_account *account)
+{
+	timer_stop(&account->need);
+	list_remove(&account->in_line);
+}
+
+static void inbound_join_line(struct inbound *inbound, struct inbound_account *account)
+{
+	if (account->held) {
+		timer_set(&inbound->holders, &account->need, account->held + 2 * account->wanted);
+	} else {
+		timer_set(&inbound->newcomers, &account->need, account->wanted);
+		list_append(&inbound->overdrafts[account->class].line, &account->in_line);
+	}
 }
 
 /* Gives an account what it wants, if there is room. */
@@ -79,13 +101,16 @@ static bool inbound_grant(struct inbound *inbound, struct inbound_account *accou
 	const uint64_t limit = inbound->payload_limit;
 	const uint64_t used = inbound->payload_bytes;
 
-	if (account->wanted <=
-	    (account->held ? inbound_growth(limit - limit / 4, used, account->held) : limit - used))
+	if (account->wanted <= (account->held
+					? inbound_growth(limit - limit / 4, used, account->held)
+					: limit - used)) {
 		inbound->payload_bytes += account->wanted;
-	else if (!account->held && !overdraft->account)
-		*overdraft = (struct overdraft){ account, account->wanted };
-	else
+	} else if (!account->held && !overdraft->account) {
+		overdraft->account = account;
+		overdraft->bytes = account->wanted;
+	} else {
 		return false;
+	}
 	account->held += account->wanted;
 	return true;
 }
@@ -96,15 +121,32 @@ bool inbound_take_payload(struct inbound *inbound, struct inbound_account *accou
 	if (!account->wanted) {
 		account->wanted = bytes;
 		if (!inbound_grant(inbound, account))
-			list_append(&inbound->waiting, &account->waiting);
+			inbound_join_line(inbound, account);
 	}
 	ASSERT(account->wanted == bytes);
-	const bool granted = list_empty(&account->waiting);
+	const bool granted = !timer_is_running(&account->need);
 
 	if (granted)
 		account->wanted = 0;
 	pthread_mutex_unlock(&inbound->lock);
 	return granted;
+}
+
+static bool inbound_serve(struct inbound *inbound, struct inbound_account *account)
+{
+	if (!inbound_grant(inbound, account))
+		return false;
+	inbound_leave_line(account);
+	mailbox_post(account->box, account->mail, 1U << account->class);
+	return true;
+}
+
+static void inbound_serve_least_needy(struct inbound *inbound, struct timers *waiting)
+{
+	while (timers_next(waiting) != NEVER &&
+	       inbound_serve(inbound,
+			     container_of(timers_first(waiting), struct inbound_account, need)))
+		;
 }
 
 /* Those that wait get the room now, or a worker that frees it would always take it back. */
@@ -118,12 +160,14 @@ static void inbound_give_locked(struct inbound *inbound, struct inbound_account 
 		overdraft->account = NULL;
 	else
 		inbound->payload_bytes -= bytes;
-	list_for_each (next, &inbound->waiting, struct inbound_account, waiting) {
-		if (inbound_grant(inbound, next)) {
-			list_remove(&next->waiting);
-			mailbox_post(next->box, next->mail, 1U << next->class);
-		}
-	}
+	if (timer_is_running(&account->need))
+		inbound_join_line(inbound, account); /* it needs less now */
+	while (!list_empty(&overdraft->line) &&
+	       inbound_serve(inbound,
+			     list_first(&overdraft->line, struct inbound_account, in_line)))
+		;
+	inbound_serve_least_needy(inbound, &inbound->newcomers);
+	inbound_serve_least_needy(inbound, &inbound->holders);
 }
 
 void inbound_give_payload(struct inbound *inbound, struct inbound_account *account, uint64_t bytes)
@@ -136,9 +180,9 @@ void inbound_give_payload(struct inbound *inbound, struct inbound_account *accou
 void inbound_stop_waiting(struct inbound *inbound, struct inbound_account *account)
 {
 	pthread_mutex_lock(&inbound->lock);
-	if (account->wanted && list_empty(&account->waiting))
+	if (account->wanted && !timer_is_running(&account->need))
 		inbound_give_locked(inbound, account, account->wanted);
-	list_remove(&account->waiting);
+	inbound_leave_line(account);
 	account->wanted = 0;
 	pthread_mutex_unlock(&inbound->lock);
 }

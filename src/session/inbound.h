@@ -13,15 +13,17 @@
 #pragma once
 
 #include "base/mailbox.h"
+#include "base/timer.h"
 #include "haul.h"
 
 #define INBOUND_CLASSES (HAUL_CLASSES + 1) /* the last is for notices */
 
 /* One sender's long payloads. It waits for room for one at a time. */
 struct inbound_account {
-	struct list waiting;
-	uint64_t held;   /* includes `wanted` once that is granted */
-	uint64_t wanted; /* 0 unless it waits, or has been granted room that it has not taken */
+	struct timer need;   /* runs while it waits; `when` is the free room that would end that */
+	struct list in_line; /* for its class's overdraft, while it waits and holds nothing */
+	uint64_t held;       /* includes `wanted` once that is granted */
+	uint64_t wanted;     /* 0 unless it waits, or has been granted room that it has not taken */
 	uint8_t class;
 	struct mailbox *box; /* gets `mail`, with the bit of the class, when room is granted */
 	struct mail *mail;
@@ -33,12 +35,15 @@ struct inbound {
 
 	pthread_mutex_t lock; /* for the rest, and for the accounts */
 	uint64_t payload_bytes;
-	struct list waiting; /* accounts, oldest first */
+	/* Waiting accounts that hold something, and nothing. As timers, the least needy is first.
+	 */
+	struct timers holders, newcomers;
 
 	/* Each class may have one payload outside the budget, so that any size gets its turn. */
 	struct overdraft {
 		const struct inbound_account *account;
 		uint64_t bytes;
+		struct list line; /* oldest first */
 	} overdrafts[HAUL_CLASSES];
 };
 

@@ -14,6 +14,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/fixture.c \
 	tests/unit/fixture.h \
 	tests/unit/golden.c \
+	tests/unit/inbound.c \
 	tests/unit/index.c \
 	tests/unit/keys.c \
 	tests/unit/lane_states.c \
