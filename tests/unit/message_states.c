@@ -304,6 +304,39 @@ START_TEST(a_pushed_reply_ends_its_call_before_the_answer_goes)
 }
 END_TEST
 
+START_TEST(no_message_is_kept_spare_while_senders_wait_for_memory)
+{
+	static const uint8_t large[1024];
+	const struct frame_header header = { .type = FRAME_SEND,
+					     .class = 1,
+					     .subject = frame_subject(FAKE_METHOD, HAUL_FOREVER) };
+
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+	struct inbound *inbound = &fake.session->shared->inbound;
+
+	peer_sends_short(lane, FRAME_SEND);
+	peer_sends_short(lane, FRAME_SEND);
+	struct haul_message *held = take_message(sizeof("short"));
+
+	succeeds(haul_release(take_message(sizeof("short"))));
+	run_for(0);
+	inbound->frame_bytes += inbound->frame_limit;
+	fake_send(lane, header, large, sizeof(large));
+	inbound->frame_bytes -= inbound->frame_limit;
+	succeeds(haul_release(held));
+	run_for(0);
+	require(!inbound->frame_bytes);
+
+	run_for(SECOND);
+	peer_sends_short(lane, FRAME_SEND);
+	succeeds(haul_release(take_message(sizeof("short"))));
+	run_for(0);
+	require(inbound->frame_bytes);
+	fake_close();
+}
+END_TEST
+
 void message_states_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_message_keeps_its_credit_until_it_is_released);
@@ -319,4 +352,5 @@ void message_states_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_long_message_is_fetched_unless_all_of_its_own_parts_came, 0,
 			    2);
 	tcase_add_loop_test(tests, a_pushed_reply_ends_its_call_before_the_answer_goes, 0, 2);
+	tcase_add_test(tests, no_message_is_kept_spare_while_senders_wait_for_memory);
 }

@@ -69,6 +69,7 @@ struct haul_worker {
 	struct list spare_grants;
 	uint32_t spare_grant_room; /* how many more it may keep */
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
+	struct timer pooling; /* runs while the message pools are paused */
 	uint64_t last_call;
 	struct op_counters counters; /* of ops that never had a peer */
 	struct poller poller;

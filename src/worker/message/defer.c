@@ -5,8 +5,7 @@
 #include "worker/message/outgoing.h"
 #include "worker/message/push.h"
 
-/* Memory is freed without a word to those who wait for it, so they look again, less and less often.
- */
+/* Nothing tells those who wait that memory was freed. They look again, less and less often. */
 #define RETRY_FIRST (100 * MICROSECOND)
 #define RETRY_LAST (100 * MILLISECOND)
 
@@ -50,6 +49,7 @@ int defer_frame(struct channel *channel, unsigned class)
 {
 	struct inbox *in = &channel->in;
 
+	messages_pause_pooling(channel->worker);
 	if (!(channel->features & FEATURE_DEFER))
 		return -ENOMEM;
 	in->deferred[class] = in->received + 1;

@@ -13,6 +13,7 @@ enum {
 };
 
 #define SMALL_BODY 384 /* for tickets and payload */
+#define POOLING_PAUSE SECOND
 
 bool message_may_move(enum message_state from, enum message_state to)
 {
@@ -37,18 +38,6 @@ bool message_may_move(enum message_state from, enum message_state to)
 static uint32_t message_bytes(uint32_t body)
 {
 	return (uint32_t)MESSAGE_BYTES_MAX - BUNDLE_MAX + body;
-}
-
-/* Spare messages stay in inbound_memory, so all pools together keep only a small part of it. */
-void messages_init(struct haul_worker *worker)
-{
-	const struct engine_shared *shared = worker->shared;
-	const uint64_t bytes = shared->inbound.frame_limit / 16 / shared->config.workers;
-	const uint64_t small = bytes / message_bytes(SMALL_BODY);
-	const uint64_t large = bytes / message_bytes(BUNDLE_MAX);
-
-	worker->message_pools[POOL_SMALL].room = (uint32_t)MIN(small, POOL_MAX);
-	worker->message_pools[POOL_LARGE].room = (uint32_t)MIN(large, POOL_MAX);
 }
 
 /* The engine's own messages never wait for memory. They last only until they are answered. */
@@ -84,6 +73,36 @@ static void message_destroy(struct message *message)
 	list_remove(&message->node);
 	inbound_give_frame(&message->origin.worker->shared->inbound, message->charge);
 	free(message);
+}
+
+/* Spare messages stay in inbound_memory, so all pools together keep only a small part of it. */
+static void messages_start_pooling(struct timer *timer)
+{
+	struct haul_worker *worker = container_of(timer, struct haul_worker, pooling);
+	const struct engine_shared *shared = worker->shared;
+	const uint64_t bytes = shared->inbound.frame_limit / 16 / shared->config.workers;
+	const uint64_t small = bytes / message_bytes(SMALL_BODY);
+	const uint64_t large = bytes / message_bytes(BUNDLE_MAX);
+
+	worker->message_pools[POOL_SMALL].room = (uint32_t)MIN(small, POOL_MAX);
+	worker->message_pools[POOL_LARGE].room = (uint32_t)MIN(large, POOL_MAX);
+}
+
+void messages_init(struct haul_worker *worker)
+{
+	timer_init(&worker->pooling, messages_start_pooling);
+	messages_start_pooling(&worker->pooling);
+}
+
+void messages_pause_pooling(struct haul_worker *worker)
+{
+	for (struct pool *pool = worker->message_pools; pool < worker->message_pools + POOL_NONE;
+	     pool++) {
+		for (struct handoff *spare; (spare = pool_take(pool));)
+			message_destroy(container_of(spare, struct message, handoff));
+		pool->room = 0;
+	}
+	timer_set(&worker->timers, &worker->pooling, worker->now + POOLING_PAUSE);
 }
 
 static inline void message_recycle(struct message *message)

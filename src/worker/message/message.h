@@ -104,6 +104,9 @@ void message_returned(struct message *message);
 void message_replied(struct op *reply);
 void message_answered(struct op *answer);
 
+/* Memory is short. A spare message goes to any sender, whatever its share, so keep none for now. */
+void messages_pause_pooling(struct haul_worker *worker);
+
 /* Before the worker runs, and once it has stopped. */
 void messages_init(struct haul_worker *worker);
 void messages_free(struct haul_worker *worker);
