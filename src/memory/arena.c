@@ -190,6 +190,8 @@ static inline void arena_give_small(struct arena *arena, void *block, size_t siz
 	struct cache *cache = cache_get(arena->caches);
 
 	arena_count_used(arena, cache, -(uint64_t)size);
+	if (likely(cache))
+		cache_note_free(cache, size);
 	if (likely(cache) || thread_prepare())
 		dallocx(block, arena_flags(arena, cache));
 	else

@@ -11,6 +11,8 @@
 
 #include "base/thread.h"
 
+#define REVIEW_BYTES (8 * MIB)
+
 struct caches {
 	pthread_mutex_t lock;
 	struct list all;
@@ -158,6 +160,20 @@ void cache_flush(struct cache *cache)
 		return;
 	cache_destroy_tcache(cache);
 	cache_make_tcache(cache);
+}
+
+void cache_review(struct cache *cache)
+{
+	const uint64_t used = caches_used(cache->owner);
+
+	if (used + REVIEW_BYTES / 2 < cache->reviewed) {
+		cache_destroy_tcache(cache);
+		cache->flags = MALLOCX_TCACHE_NONE;
+	} else if (cache->flags == MALLOCX_TCACHE_NONE) {
+		cache_make_tcache(cache);
+	}
+	cache->reviewed = used;
+	cache->until_review = REVIEW_BYTES;
 }
 
 void caches_count(struct caches *caches, uint64_t more)

@@ -9,8 +9,10 @@ struct caches;
 
 struct cache {
 	struct caches *owner;
-	int flags;    /* for mallocx() and dallocx() */
-	counter used; /* bytes that this thread allocated, less those that it freed */
+	int flags;            /* for mallocx() and dallocx() */
+	counter used;         /* bytes that this thread allocated, less those that it freed */
+	int64_t until_review; /* bytes to free before cache_review() */
+	uint64_t reviewed;    /* the bytes that all threads had in use at the last review */
 	unsigned tcache;
 	struct cache *next; /* of the thread's */
 	struct list node;   /* among the owner's */
@@ -34,6 +36,18 @@ void caches_count(struct caches *caches, uint64_t more);
 
 struct cache *cache_find(struct caches *caches);
 void cache_flush(struct cache *cache);
+
+/*
+ * One cached block keeps its whole chunk, and only its own thread can flush it. So a thread does
+ * without a tcache while the arena is being emptied.
+ */
+COLD void cache_review(struct cache *cache);
+
+static inline void cache_note_free(struct cache *cache, size_t size)
+{
+	if (unlikely((cache->until_review -= (int64_t)size) < 0))
+		cache_review(cache);
+}
 
 /* The calling thread's cache, or NULL if it cannot have one. A thread with a cache is prepared. */
 static inline struct cache *cache_get(struct caches *caches)

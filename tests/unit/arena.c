@@ -194,6 +194,22 @@ START_TEST(chunks_that_stay_empty_are_given_back)
 }
 END_TEST
 
+/* The last blocks to be freed lie in every chunk, and the thread then does nothing more. */
+START_TEST(no_thread_s_cache_keeps_the_chunks_of_an_emptied_arena)
+{
+	static void *blocks[64 * KIB];
+	const size_t stride = 4099; /* odd, so it visits each block once */
+
+	memory = open_memory("chunk_size=4M");
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		blocks[i] = allocate(KIB);
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		succeeds(arena_free(memory, blocks[i * stride % COUNT_OF(blocks)]));
+	while (counters_now().arena_mapped > 4 * MIB)
+		usleep(1000);
+}
+END_TEST
+
 START_TEST(empty_chunks_make_way_unless_they_were_listed_or_reserved)
 {
 	struct haul_chunk_info listed;
@@ -328,5 +344,6 @@ void arena_tests(TCase *tests)
 	tcase_add_test(tests, an_exiting_thread_gives_back_its_cache);
 	tcase_add_test(tests, threads_may_exit_while_their_engine_closes);
 	tcase_add_test(tests, chunks_that_stay_empty_are_given_back);
+	tcase_add_test(tests, no_thread_s_cache_keeps_the_chunks_of_an_emptied_arena);
 	tcase_add_test(tests, empty_chunks_make_way_unless_they_were_listed_or_reserved);
 }
