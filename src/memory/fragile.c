@@ -2,9 +2,12 @@
 #include "memory/fragile.h"
 
 #include <linux/futex.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "memory/mapping.h"
 
 /* A sandbox may refuse the system call itself, and then only the CPU can copy. */
 static bool fragile_finish_copy(ssize_t copied, void *to, const void *from, size_t length)
@@ -32,6 +35,14 @@ bool copy_from_fragile(void *to, const void *from, size_t length)
 
 	return fragile_finish_copy(process_vm_writev(gettid(), &local, 1, &remote, 1, 0), to, from,
 				   length);
+}
+
+bool fragile_prepare_source(const void *from, size_t length)
+{
+	const size_t before = (uintptr_t)from % page_size();
+
+	return !madvise((char *)from - before, before + length, MADV_POPULATE_READ) ||
+	       errno != EFAULT;
 }
 
 /* The kernel does no 64-bit atomic for a process, but this one atomically adds 0 to 32 bits. */

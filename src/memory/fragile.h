@@ -11,5 +11,8 @@
 bool copy_to_fragile(void *to, const void *from, size_t length);
 bool copy_from_fragile(void *to, const void *from, size_t length);
 
+/* Brings in a range's pages. From Linux 5.14, returns false if reading it would fault. */
+bool fragile_prepare_source(const void *from, size_t length);
+
 /* Gives an aligned word a writable page, without changing the word. Returns false if it cannot. */
 bool fragile_prepare_word(void *word);

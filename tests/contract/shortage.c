@@ -116,6 +116,7 @@ TEST(a_fault_in_a_registered_file_fails_the_op_whose_buffer_it_is, STREAM)
 		applied(run(&initiator, OP(READ, .buf = file, .len = length)));
 		check(holds(file, length, i));
 	}
+	check_int(lanes_lost(&initiator), ==, 0);
 }
 
 TEST(haul_s_threads_block_all_signals_but_those_of_faults, TCP)

@@ -47,13 +47,16 @@ static uint8_t *output_append_header(struct output *out, uint32_t header, uint32
 	return output_append(out, header);
 }
 
-/* Returns false if the payload is one to be copied, and its memory faults. */
+/* Returns false if its memory faults. A write is tried first, as it cannot be refused halfway. */
 static bool output_append_payload(struct stream *stream, struct reference payload, bool fragile)
 {
 	struct output *out = &stream->out;
 
 	if (payload.length > stream->pipe->copied_max) {
 		ASSERT(out->references_used < STREAM_REFERENCES);
+		if (unlikely(fragile) && !payload.share &&
+		    !fragile_prepare_source(payload.bytes, payload.length))
+			return false;
 		payload.at = out->used;
 		out->references[out->references_used++] = payload;
 		out->fragile |= fragile;
