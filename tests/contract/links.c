@@ -94,11 +94,11 @@ TEST(messages_arrive_once_and_in_order_as_lanes_break, LINKS | NATIVE)
 	open_and_warm("");
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	link_flake(100);
-	for (unsigned i = 0; i < SENDS; i++) {
+	for (unsigned i = 0; i < SENDS; i++)
 		fill(buffer + i * SIZE, SIZE, i);
+	for (unsigned i = 0; i < SENDS; i++)
 		submit(&initiator, OP(SEND, .user = TAG(i), .method = METHOD_SINK,
 				      .buf = buffer + i * SIZE, .len = SIZE + (i % 16 == 0)));
-	}
 	for (unsigned i = 0; i < SENDS; i++) {
 		struct haul_message *message = next_of(&target, HAUL_GOT_MESSAGE).message;
 
