@@ -457,15 +457,11 @@ TEST(a_new_engine_inherits_nothing_from_an_old_one_s_arena, TCP | THREADS)
 	}
 }
 
-#ifdef __SANITIZE_THREAD__
-#define fork _Fork /* jemalloc's fork handler takes more locks than ThreadSanitizer can follow */
-#endif
-
 /* Forks and execs, and returns how many descriptors the new program had. */
 static int descriptors_after_exec(void)
 {
 	int status;
-	const pid_t child = fork();
+	const pid_t child = fork_with_engine();
 
 	if (!child) {
 		execl("/bin/sh", "sh", "-c", "set -- /proc/self/fd/*; exit $#", NULL);
