@@ -4,10 +4,12 @@
  */
 #pragma once
 
+#include <sanitizer/lsan_interface.h>
 #include <unistd.h>
 
 #include "api/engine.h"
 #include "fuzz.h"
+#include "memory/share.h"
 #include "worker/loop.h"
 #include "worker/message/message.h"
 
@@ -116,6 +118,8 @@ static void rig_open(void)
 	require(haul_subscribe(rig.queue, HAUL_TOPIC_NOTICES) == 0);
 	require(haul_expose(rig.engine, "x", calloc(1, sizeof(uint64_t)), sizeof(uint64_t),
 			    HAUL_ATOMIC, &share) == 0);
+	/* The engine stays open, and the leak checker does not search the tables that it maps. */
+	__lsan_ignore_object(share->exposure);
 }
 
 static void rig_poll(void)

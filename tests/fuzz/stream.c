@@ -113,8 +113,8 @@ static void check_slice(const struct slice *slice)
 	if (slice->error && range)
 		require(slice->flags & SLICE_UNTOUCHED);
 	if (!slice->error && (reads || range))
-		require(!memcmp(reads ? slice->buf : range + slice->offset, pattern + slice->offset,
-				slice->length));
+		require(!memcmp(reads ? (const uint8_t *)slice->buf : range + slice->offset,
+				pattern + slice->offset, slice->length));
 }
 
 static void completed(struct lane *lane)
