@@ -16,6 +16,7 @@ TEST(a_reply_to_a_caller_that_has_gone_ends_with_the_call_s_deadline, LINKS)
 
 	link_hold();
 	failed(run(&target, OP(REPLY, .request = request)), -ETIMEDOUT);
+	link_drain();
 }
 
 TEST(credits_that_are_lost_with_their_lane_are_returned_again, LINKS | NATIVE)
