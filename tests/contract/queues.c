@@ -291,6 +291,19 @@ TEST(closing_the_engine_wakes_those_who_wait, THREADS)
 	haul_queue_close(watched, NULL, NULL);
 }
 
+/* The first write needs a helper thread, to register its buffer. That has gone by the second. */
+TEST(an_op_that_is_submitted_after_the_engine_has_closed_fails, ANYWHERE)
+{
+	const struct haul_op write = OP(WRITE, .buf = map(MIB), .len = MIB);
+
+	pair_open("");
+	applied(run(&initiator, write));
+	haul_engine_close(initiator.engine);
+	initiator.engine = NULL;
+	not_applied(run(&initiator, write), -ECANCELED);
+	unmap(write.buf, MIB);
+}
+
 TEST(bursts_and_pauses_around_the_sleep_threshold, THREADS)
 {
 	enum {

@@ -5,7 +5,7 @@
 
 struct op_job {
 	struct job job;
-	struct job_thread *thread;
+	struct job_thread *thread; /* NULL once the job has ended. The op keeps this for reuse. */
 	struct op *op;
 	int (*run)(struct op *op);
 	struct job_error error;
@@ -33,13 +33,19 @@ static void op_job_run(struct job *base)
 	job_error_keep(&job->error, job->run(job->op));
 }
 
+static void op_job_end(struct op_job *job)
+{
+	job->thread = NULL;
+	op_drop_pending(job->op);
+}
+
 static void op_job_done(struct mail *mail, uint32_t bits)
 {
 	struct op_job *job = container_of(mail, struct op_job, job.done);
 
 	(void)bits;
 	job_error_report(&job->error, job->op);
-	op_drop_pending(job->op);
+	op_job_end(job);
 }
 
 void op_job_start(struct op *op, struct job_thread *thread, int (*run)(struct op *op))
@@ -61,6 +67,8 @@ void op_job_start(struct op *op, struct job_thread *thread, int (*run)(struct op
 
 void op_job_withdraw(struct op *op)
 {
-	if (op->job && job_thread_withdraw(op->job->thread, &op->job->job))
-		op_drop_pending(op);
+	struct op_job *job = op->job;
+
+	if (job && job->thread && job_thread_withdraw(job->thread, &job->job))
+		op_job_end(job);
 }
