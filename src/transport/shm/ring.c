@@ -8,6 +8,7 @@
 #include "transport/shm/copy.h"
 
 #define STAMP_NUMBER_SHIFT 32
+#define PREFETCHED_MAX KIB
 #define SLOT_BYTES sizeof(((struct ring_slot *)NULL)->bytes)
 
 /*
@@ -34,6 +35,18 @@ ssize_t ring_room(struct ring_writer *writer)
 	return (ssize_t)(ring_free_slots(writer) * SLOT_BYTES);
 }
 
+/*
+ * A long part goes by the CPU's string copy, which the compiler picks since a slot bounds the size.
+ * That need not read the lines that it overwrites, so fetching them first would only slow it.
+ */
+static void ring_copy(uint8_t *to, const char *from, size_t length)
+{
+	if (length > PREFETCHED_MAX)
+		memcpy(to, from, length);
+	else
+		copy_to_shared(to, from, length);
+}
+
 size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigned count,
 		  bool fragile)
 {
@@ -50,7 +63,7 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, unsigne
 			const char *from = (const char *)parts->iov_base + taken;
 
 			if (likely(!fragile))
-				copy_to_shared(slot->bytes + length, from, step);
+				ring_copy(slot->bytes + length, from, step);
 			else if (!copy_from_fragile(slot->bytes + length, from, step))
 				return total;
 			length += step;
