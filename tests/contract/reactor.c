@@ -90,17 +90,31 @@ TEST(a_reactor_does_nothing_until_it_is_driven, THREADS)
 	check(holds(pool, 64, 1));
 }
 
-TEST(a_cancel_loses_to_a_reply_that_has_arrived, SHM | THREADS)
+/* Makes a call to a target that is a reactor too, and leaves the reply unread. */
+static void call_and_reply(struct haul_worker *worker)
 {
 	struct haul_result call, result;
+
+	submit(&initiator, OP(CALL, .method = METHOD_ECHO, .user = TAG(1)));
+	eventually((haul_worker_poll(worker, 16), haul_reap(target.queue, &call, 1, 0)));
+	submit(&target, OP(REPLY, .request = call.message));
+	check_int(haul_reap(target.queue, &result, 1, 0), ==, 0); /* this posts the reply */
+}
+
+TEST(a_cancel_loses_to_a_reply_that_has_arrived, SHM | THREADS)
+{
+	struct haul_result result;
 
 	target_open("reactor=yes");
 	ok(haul_subscribe(target.queue, METHOD_ECHO));
 	struct haul_worker *worker = open_reactor(target.address);
-	submit(&initiator, OP(CALL, .method = METHOD_ECHO, .user = TAG(1)));
-	eventually((haul_worker_poll(worker, 16), haul_reap(target.queue, &call, 1, 0)));
-	submit(&target, OP(REPLY, .request = call.message));
-	check_int(haul_reap(target.queue, &result, 1, 0), ==, 0); /* this sends the reply */
+
+	/* A new lane receives before it may send, so a first reply need not leave at once. */
+	call_and_reply(worker);
+	eventually((haul_worker_poll(worker, 16), haul_reap(target.queue, &result, 1, 0)));
+	applied(next(&initiator));
+
+	call_and_reply(worker);
 	check_int(haul_cancel(initiator.queue, TAG(1)), ==, 1);
 	applied(next(&initiator));
 }
