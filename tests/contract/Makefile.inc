@@ -9,7 +9,8 @@ contract_harness = \
 	tests/contract/far.h \
 	tests/contract/far.c \
 	tests/contract/relay.h \
-	tests/contract/relay.c
+	tests/contract/relay.c \
+	tests/tsan.c
 
 contract_tests = \
 	tests/contract/access.c \

@@ -146,7 +146,7 @@ static const struct {
 
 pid_t fork_idler(void)
 {
-	const pid_t child = fork_with_engine();
+	const pid_t child = fork();
 
 	check(child >= 0);
 	if (child)

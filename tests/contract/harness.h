@@ -163,9 +163,6 @@ const char *temporary_file(const char *content);
 unsigned open_descriptors(void);
 size_t resident_bytes(void);
 
-/* fork(), in a process that has an engine open. The child may only make system calls. */
-pid_t fork_with_engine(void);
-
 /* Runs `body` on `count` threads, with their indexes, and waits for all. */
 void in_threads(unsigned count, void (*body)(unsigned index));
 

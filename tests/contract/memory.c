@@ -461,7 +461,7 @@ TEST(a_new_engine_inherits_nothing_from_an_old_one_s_arena, TCP | THREADS)
 static int descriptors_after_exec(void)
 {
 	int status;
-	const pid_t child = fork_with_engine();
+	const pid_t child = fork();
 
 	if (!child) {
 		execl("/bin/sh", "sh", "-c", "set -- /proc/self/fd/*; exit $#", NULL);

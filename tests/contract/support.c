@@ -200,14 +200,3 @@ void in_threads(unsigned count, void (*body)(unsigned index))
 	for (unsigned i = 0; i < count; i++)
 		pthread_join(tasks[i].thread, NULL);
 }
-
-/* jemalloc locks all of its arenas to fork. ThreadSanitizer can follow the locks of only one. */
-#ifdef __SANITIZE_THREAD__
-__attribute__((visibility("default"))) const char *malloc_conf = "narenas:1";
-#define fork _Fork
-#endif
-
-pid_t fork_with_engine(void)
-{
-	return fork();
-}

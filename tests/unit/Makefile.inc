@@ -3,6 +3,7 @@ check_PROGRAMS += tests/unit/unit
 TESTS += tests/unit/unit
 
 tests_unit_unit_SOURCES = \
+	tests/tsan.c \
 	tests/unit/abi.c \
 	tests/unit/address.c \
 	tests/unit/arena.c \
