@@ -3,18 +3,6 @@
 
 #define TIMEOUT_S 120
 
-/*
- * ThreadSanitizer does not see jemalloc's atomics, and loses track of the locks that jemalloc
- * initialises again in a forked child.
- */
-// NOLINTBEGIN(bugprone-reserved-identifier)
-__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
-const char *__tsan_default_suppressions(void)
-{
-	return "mutex:libjemalloc.so\nrace:libjemalloc.so\n";
-}
-// NOLINTEND(bugprone-reserved-identifier)
-
 int main(void)
 {
 	static const struct {
