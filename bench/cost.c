@@ -11,6 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "util.h"
 
@@ -21,6 +24,10 @@
 #define TICKETS_MAX 2
 #define REGIONS_MAX 4
 #define METHOD 1
+
+#define NS_PER_READING 1000    /* more than a turn of a worker takes, outside callgrind */
+#define NS_PER_TICK (1L << 22) /* of CLOCK_MONOTONIC_COARSE */
+#define NS_PER_SECOND 1000000000
 
 /* The layout of a pool: a slot for each op of a batch, then the loans, then the replies. */
 #define POOL (4 * MIB)
@@ -86,6 +93,33 @@ struct run {
 	struct haul_loan loans[BATCH];
 	struct haul_segment segments[BATCH];
 };
+
+static _Thread_local struct timespec steady; /* 0 while the thread has the real clock */
+
+/*
+ * Replaces libc's. Under callgrind, delays of microseconds pass within one round, and how many do
+ * depends on the machine. So while the count runs, the clock advances by the same step each time
+ * that it is read.
+ */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+	if (!steady.tv_sec || (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE))
+		return (int)syscall(SYS_clock_gettime, clock, time);
+	*time = steady;
+	if (clock == CLOCK_MONOTONIC_COARSE)
+		time->tv_nsec &= -NS_PER_TICK;
+	else if ((steady.tv_nsec += NS_PER_READING) == NS_PER_SECOND)
+		steady = (struct timespec){ .tv_sec = steady.tv_sec + 1 };
+	return 0;
+}
+
+static void make_clock_steady(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	steady.tv_sec = now.tv_sec + 1;
+}
 
 static _Noreturn void refuse(const char *word)
 {
@@ -377,6 +411,8 @@ int main(int argc, char **argv)
 		build_op(&run, i);
 	if (run.submission == SUBMIT_VECTOR)
 		gather_segments(&run);
+	run_round(&run, true); /* opens the lanes */
+	make_clock_steady();
 	for (unsigned i = 0; i < WARM_ROUNDS; i++)
 		run_round(&run, true);
 	measured(&run, rounds);

@@ -32,7 +32,7 @@ LIMITS = {
     "call": ("batch call", 1400),
     "lend": ("batch lend", 2800),
     "lone-call": ("lone call", 5000),
-    "lone-lend": ("lone lend", 10_000),
+    "lone-lend": ("lone lend", 8500),
 }
 # Everything that can be a part of a mixture.
 PARTS = {
