@@ -7,8 +7,8 @@
 
 static void counters_add_worker(struct haul_worker *worker, struct haul_counters *sum)
 {
-	counters_add_ops(sum, &worker->counters);
-	sessions_counters(worker->shared, worker->index, sum);
+	counters_add_ops(sum, &worker->counters.ops);
+	counters_add_rail(sum, &worker->counters.rails, false);
 }
 
 int haul_worker_counters(struct haul_worker *worker, struct haul_counters *counters, size_t size)

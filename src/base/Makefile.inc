@@ -8,6 +8,7 @@ libhaul_sources += \
 	src/base/config_keys.c \
 	src/base/config_keys.h \
 	src/base/config_values.c \
+	src/base/counters.c \
 	src/base/counters.h \
 	src/base/error.c \
 	src/base/error.h \

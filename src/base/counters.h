@@ -20,18 +20,39 @@ struct op_counters {
 	counter latency[HAUL_LATENCY_BUCKETS];
 };
 
+/* A worker counts everything twice, here and for its peer, so that no reader sums the peers. */
+struct worker_counters {
+	struct op_counters ops;
+	struct rail_counters rails; /* its `ops` and `errors` are not kept */
+};
+
 static inline void count(counter *total, uint64_t more)
 {
+#ifdef __x86_64__ /* gcc would use three instructions */
+	__asm__("addq %1, %0" : "+m"(*(uint64_t *)total) : "er"(more));
+#else
 	store_relaxed(total, load_relaxed(total) + more);
+#endif
+}
+
+static inline void count_twice(counter *part, counter *total, uint64_t more)
+{
+	count(part, more);
+	count(total, more);
 }
 
 /* A worker reads the clock once a turn, so an op may have started after its `end`. */
-static inline void count_latency(struct op_counters *counters, uint64_t start, uint64_t end,
-				 uint64_t ops)
+static inline void count_latency(struct op_counters *part, struct op_counters *total,
+				 uint64_t start, uint64_t end, uint64_t ops)
 {
 	const uint64_t ns = MAX(start, end) - start;
-	const unsigned bucket = 63 - (unsigned)__builtin_clzll(ns / (LATENCY_FIRST_NS / 2) | 1);
+	const unsigned bits = 63 - (unsigned)__builtin_clzll(ns / (LATENCY_FIRST_NS / 2) | 1);
+	const unsigned bucket = MIN(bits, HAUL_LATENCY_BUCKETS - 1U);
 
-	count(&counters->latency[MIN(bucket, HAUL_LATENCY_BUCKETS - 1U)], ops);
-	count(&counters->latency_ns, ns * ops);
+	count_twice(&part->latency[bucket], &total->latency[bucket], ops);
+	count_twice(&part->latency_ns, &total->latency_ns, ns * ops);
 }
+
+/* These add to `sum`. A rail's `ops` and `errors` count only if it is reported `alone`. */
+void counters_add_ops(struct haul_counters *sum, struct op_counters *ops);
+void counters_add_rail(struct haul_counters *sum, struct rail_counters *rail, bool alone);

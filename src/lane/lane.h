@@ -87,9 +87,13 @@ struct lane {
 
 	/* The worker sets these before attach(). */
 	const struct lane_user *user;
-	struct rail_counters *counters; /* the transport counts wrs, doorbells and completions */
+	struct rail_counters *counters, *totals; /* see count_on_lane() */
 	void *worker_data;
 
 	void *control_data;
 	struct lane_spec spec;
 };
+
+/* Counts for the lane's rail and its worker. A transport counts wrs, doorbells and completions. */
+#define count_on_lane(lane, name, more)                                                            \
+	count_twice(&(lane)->counters->name, &(lane)->totals->name, more)

@@ -1,8 +1,9 @@
 /*
  * Finds and cancels a queue's ops. On the queue's thread.
  *
- * A queue that never cancels should not pay for it. So the first cancel makes an index of the slots
- * by user pointer, and only from then on does a submit add to it. A slot stays in the index after
+ * A queue that never cancels should not pay for it. So it makes an index of its slots by user
+ * pointer at its first cancel, and only from then on does a submit add to it. It also does so when
+ * it first has more than UNINDEXED_MAX ops, which bounds that work. A slot stays in the index after
  * its op is reaped, until it is used again.
  */
 #include "queue/queue.h"
@@ -20,13 +21,23 @@ void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned
 		queue_index_op(queue, op_of(batch));
 }
 
+/* The slots of each block are first used in order, so those that never were come last. */
 static void queue_each_op(struct haul_queue *queue,
 			  void (*visit)(struct haul_queue *queue, struct op *op))
 {
 	for (struct slots *slots = queue->slots; slots; slots = slots->next)
-		for (struct op *op = slots->ops; op < slots->ops + slots->count; op++)
+		for (struct op *op = slots->ops; op < slots->ops + slots->count && op->submitted;
+		     op++)
 			if (op->room)
 				visit(queue, op);
+}
+
+void queue_start_index(struct haul_queue *queue)
+{
+	if (!queue->indexed)
+		queue_each_op(queue, queue_index_op);
+	queue->indexed = true;
+	queue->kept_spare = 0;
 }
 
 /* The worker's half of this is ops_take_cancels(). */
@@ -51,9 +62,7 @@ int queue_cancel(struct haul_queue *queue, const void *user)
 {
 	int count = 0;
 
-	if (!queue->cancels)
-		queue_each_op(queue, queue_index_op);
-	queue->cancels = true;
+	queue_start_index(queue);
 	list_for_each (op, index_bucket(&queue->by_user, (uintptr_t)user), struct op,
 		       by_user.node) {
 		if (op->room && op->by_user.key == (uintptr_t)user) {

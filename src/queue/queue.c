@@ -40,6 +40,7 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;
 	queue->depth = depth;
+	queue->kept_spare = depth - MIN(depth, UNINDEXED_MAX);
 	queue->peer_depth = peer_depth ? peer_depth : depth - depth / 4;
 	queue->shares_depth = !peer_depth;
 	queue->peer_mask = worker->peer_mask;

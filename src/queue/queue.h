@@ -8,6 +8,8 @@
 #include "queue/lease.h"
 #include "worker/core/op.h"
 
+#define UNINDEXED_MAX 4096U /* see cancel.c */
+
 struct slots {
 	struct slots *next;
 	size_t count;
@@ -21,6 +23,7 @@ struct haul_queue {
 
 	struct handoff *spare; /* unused slots, as a stack */
 	size_t spare_count, slot_count;
+	size_t kept_spare; /* so many must be left, unless it is `indexed` first */
 	uint32_t depth, peer_depth, peer_mask;
 	uint32_t roomless;    /* how many of the ops in slots take no room */
 	uint32_t turned_away; /* how many others have failed for lack of it */
@@ -29,7 +32,7 @@ struct haul_queue {
 	bool shares_depth;       /* see queue/room.c */
 	bool pollable;           /* the application has asked for the descriptor */
 	bool was_armed; /* so the descriptor has a write to read before it is armed again */
-	bool cancels;   /* so it keeps `by_user` */
+	bool indexed;   /* it keeps `by_user` */
 	uint64_t default_timeout;
 	struct detail *details; /* the reasons of the results that the last reap returned */
 	struct spin spin;
@@ -90,7 +93,8 @@ void queue_free_slots(struct haul_queue *queue);
 int queue_cancel(struct haul_queue *queue, const void *user);
 void queue_cancel_all(struct haul_queue *queue);
 
-/* Call this for each batch that is loaded, if the queue `cancels`. */
+/* Once a queue is `indexed`, each batch that is loaded must be added. */
+void queue_start_index(struct haul_queue *queue);
 void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned count);
 
 /* Call this before reusing the slot of a cancelled op. */

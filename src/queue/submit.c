@@ -15,12 +15,12 @@ static ALWAYS_INLINE void queue_hand_over(struct haul_queue *queue, const struct
 
 	if (some_may_not_fit)
 		queue_turn_away(queue, first, count);
-	if (unlikely(queue->cancels))
+	if (unlikely(queue->indexed))
 		queue_index_batch(queue, first, count);
 	worker_submit(queue->worker, first, last, now);
 }
 
-/* For a batch that may not fit. */
+/* For a batch that may not fit, or that makes the queue deep. */
 static NOINLINE int queue_submit_tight(struct haul_queue *queue, const struct haul_op *ops,
 				       unsigned count)
 {
@@ -30,6 +30,8 @@ static NOINLINE int queue_submit_tight(struct haul_queue *queue, const struct ha
 		return optional;
 	if (count > queue->spare_count && queue_grow(queue, count + EXTRA_SLOTS))
 		return fail(-ENOMEM, "out of memory for ops beyond the queue's depth");
+	if (queue->slot_count - queue->spare_count + count > UNINDEXED_MAX)
+		queue_start_index(queue);
 	queue_hand_over(queue, ops, count, optional > 0);
 	return 0;
 }
@@ -37,7 +39,8 @@ static NOINLINE int queue_submit_tight(struct haul_queue *queue, const struct ha
 int queue_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count)
 {
 	ASSERT(count);
-	if (unlikely(queue_used(queue) + count > queue->peer_depth || count > queue->spare_count))
+	if (unlikely(queue_used(queue) + count > queue->peer_depth ||
+		     count + queue->kept_spare > queue->spare_count))
 		return queue_submit_tight(queue, ops, count);
 	queue_hand_over(queue, ops, count, false);
 	return 0;

@@ -18,11 +18,9 @@ int sessions_init(struct sessions *sessions, const struct config *config)
 		.by_index = calloc(size, sizeof(struct session *)),
 		.free_indexes = calloc(size, sizeof(uint16_t)),
 		.mask = size - 1,
-		.departed = calloc(config->workers, sizeof(struct haul_counters)),
 	};
-	list_init(&sessions->all);
 	history_init(&sessions->history, (uint32_t)config->max_peers);
-	if (!sessions->by_index || !sessions->free_indexes || !sessions->departed) {
+	if (!sessions->by_index || !sessions->free_indexes) {
 		sessions_fini(sessions);
 		return fail(-ENOMEM, "out of memory for the table of peers");
 	}
@@ -36,7 +34,6 @@ void sessions_fini(struct sessions *sessions)
 	history_fini(&sessions->history);
 	free(sessions->by_index);
 	free(sessions->free_indexes);
-	free(sessions->departed);
 	pthread_mutex_destroy(&sessions->lock);
 }
 
@@ -61,7 +58,6 @@ static int sessions_enter(struct sessions *sessions, struct session *session, ui
 	sessions->by_index[index] = session;
 	sessions->serial++;
 	sessions->count++;
-	list_append(&sessions->all, &session->node);
 	history_add(&sessions->history, session->trace, session, session->id);
 	return 0;
 }
@@ -205,42 +201,6 @@ struct session *session_get(struct session *session)
 	return session;
 }
 
-static void counters_add_rail(struct haul_counters *sum, struct rail_counters *rail, bool alone)
-{
-	if (alone) {
-		sum->ops += load_relaxed(&rail->ops);
-		sum->errors += load_relaxed(&rail->errors);
-	}
-	sum->replays += load_relaxed(&rail->replays);
-	sum->bytes += load_relaxed(&rail->bytes);
-	sum->wrs += load_relaxed(&rail->wrs);
-	sum->doorbells += load_relaxed(&rail->doorbells);
-	sum->completions += load_relaxed(&rail->completions);
-}
-
-void counters_add_ops(struct haul_counters *sum, struct op_counters *ops)
-{
-	sum->errors += load_relaxed(&ops->errors);
-	sum->timeouts += load_relaxed(&ops->timeouts);
-	sum->op_registrations += load_relaxed(&ops->op_registrations);
-	sum->latency_ns += load_relaxed(&ops->latency_ns);
-	for (size_t bucket = 0; bucket < HAUL_LATENCY_BUCKETS; bucket++) {
-		const uint64_t ops_there = load_relaxed(&ops->latency[bucket]);
-
-		sum->latency[bucket] += ops_there;
-		sum->ops += ops_there;
-	}
-}
-
-static void counters_add_peer(struct haul_counters *sum, struct peer_counters *counters)
-{
-	if (!counters)
-		return;
-	counters_add_ops(sum, &counters->ops);
-	for (size_t rail = 0; rail < RAILS_MAX; rail++)
-		counters_add_rail(sum, &counters->rails[rail], false);
-}
-
 void session_put(struct session *session)
 {
 	struct engine_shared *shared = session->shared;
@@ -248,15 +208,12 @@ void session_put(struct session *session)
 	if (atomic_fetch_sub(&session->refs, 1) > 1)
 		return;
 	pthread_mutex_lock(&shared->sessions.lock);
-	list_remove(&session->node);
 	/* Unless it has closed the session itself, the dialler will try to resume it. */
 	history_retire(&shared->sessions.history, session->trace,
 		       session->snapshot.error != -ECONNRESET);
-	for (size_t worker = 0; worker < shared->config.workers; worker++) {
-		counters_add_peer(&shared->sessions.departed[worker], session->counters[worker]);
-		free(session->counters[worker]);
-	}
 	pthread_mutex_unlock(&shared->sessions.lock);
+	for (size_t worker = 0; worker < shared->config.workers; worker++)
+		free(session->counters[worker]);
 	remote_engine_put(session->snapshot.remote);
 	free(session);
 }
@@ -401,6 +358,15 @@ enum haul_transport snapshot_transport(const struct session_snapshot *snapshot)
 	return best;
 }
 
+static void counters_add_peer(struct haul_counters *sum, struct peer_counters *counters)
+{
+	if (!counters)
+		return;
+	counters_add_ops(sum, &counters->ops);
+	for (size_t rail = 0; rail < RAILS_MAX; rail++)
+		counters_add_rail(sum, &counters->rails[rail], false);
+}
+
 void session_counters(struct session *session, unsigned rail, struct haul_counters *sum)
 {
 	pthread_mutex_lock(&session->shared->sessions.lock);
@@ -413,18 +379,4 @@ void session_counters(struct session *session, unsigned rail, struct haul_counte
 			counters_add_rail(sum, &counters->rails[rail], true);
 	}
 	pthread_mutex_unlock(&session->shared->sessions.lock);
-}
-
-void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum)
-{
-	/* Every field of the struct is a 64-bit total. */
-	const uint64_t *departed = (const uint64_t *)&shared->sessions.departed[worker];
-	uint64_t *totals = (uint64_t *)sum;
-
-	pthread_mutex_lock(&shared->sessions.lock);
-	for (size_t i = 0; i < sizeof(*sum) / sizeof(*totals); i++)
-		totals[i] += departed[i];
-	list_for_each (session, &shared->sessions.all, struct session, node)
-		counters_add_peer(sum, session->counters[worker]);
-	pthread_mutex_unlock(&shared->sessions.lock);
 }

@@ -75,7 +75,6 @@ struct session {
 	void *control_data;
 
 	/* Under the table's lock. */
-	struct list node;
 	struct trace *trace;
 	struct list followers;
 	uint32_t engaged; /* how many of those are */
@@ -94,9 +93,7 @@ struct sessions {
 	uint16_t *free_indexes; /* a ring, which starts at `serial` */
 	uint32_t mask, count;
 	uint64_t serial;
-	struct list all; /* including closed ones that are still in use */
 	struct history history;
-	struct haul_counters *departed; /* for each worker, the sum over freed sessions */
 };
 
 int sessions_init(struct sessions *sessions, const struct config *config);
@@ -162,7 +159,5 @@ struct peer_counters *session_peer_counters(struct session *session, unsigned wo
 /* The best transport that has a rail up. */
 enum haul_transport snapshot_transport(const struct session_snapshot *snapshot);
 
-/* These add to `sum`. A rail of RAILS_MAX means all rails, and the counters of ops too. */
+/* Adds to `sum`. A rail of RAILS_MAX means all rails, and the counters of ops too. */
 void session_counters(struct session *session, unsigned rail, struct haul_counters *sum);
-void sessions_counters(struct engine_shared *shared, unsigned worker, struct haul_counters *sum);
-void counters_add_ops(struct haul_counters *sum, struct op_counters *ops);

@@ -57,5 +57,7 @@ libhaul_sources += \
 	src/worker/rma/keys.h \
 	src/worker/rma/slices.c \
 	src/worker/rma/slices.h \
+	src/worker/rma/stale.c \
+	src/worker/rma/stale.h \
 	src/worker/rma/transfer.c \
 	src/worker/rma/transfer.h

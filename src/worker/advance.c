@@ -103,12 +103,13 @@ static COLD void op_handle_events(struct op *op)
 static void op_count_result(const struct op *op)
 {
 	struct worker_peer *peer = op_peer(op);
-	struct op_counters *counters = peer ? &peer->counters->ops : &op->worker->counters;
+	struct op_counters *part = peer ? &peer->counters->ops : &op->worker->peerless;
+	struct op_counters *total = &op->worker->counters.ops;
 
-	count_latency(counters, op->submitted, op->worker->now, 1);
+	count_latency(part, total, op->submitted, op->worker->now, 1);
 	if (unlikely(op->status)) {
-		count(&counters->errors, 1);
-		count(&counters->timeouts, op->status == -ETIMEDOUT);
+		count_twice(&part->errors, &total->errors, 1);
+		count_twice(&part->timeouts, &total->timeouts, op->status == -ETIMEDOUT);
 	}
 }
 

@@ -16,6 +16,7 @@
 #include "worker/message/outbox.h"
 #include "worker/path/scheduler.h"
 #include "worker/rma/slices.h"
+#include "worker/rma/stale.h"
 #include "worker/rma/transfer.h"
 
 #define STOPPING_POLL MILLISECOND /* a lane that is draining may give no event */
@@ -33,6 +34,7 @@ static void worker_on_channel_closed(struct channel *channel)
 {
 	delivery_close(channel);
 	grants_close_on(channel);
+	stale_tickets_forget(channel);
 }
 
 static const struct channel_events channel_events = {
@@ -339,6 +341,7 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 	timers_init(&worker->timers);
 	index_init(&worker->calls);
 	index_init(&worker->grant_slots);
+	index_init(&worker->stale_tickets);
 	worker->shared = shared;
 	worker->index = index;
 	worker->numa_node = -1;
@@ -367,6 +370,7 @@ void worker_free(struct haul_worker *worker)
 	poller_fini(&worker->poller);
 	index_fini(&worker->calls);
 	index_fini(&worker->grant_slots);
+	index_fini(&worker->stale_tickets);
 	free(worker->peers);
 	free(worker);
 }

@@ -45,7 +45,7 @@ static uint8_t pattern[SHARE_SIZE + UINT16_MAX];
 
 static struct {
 	struct stream stream;
-	struct rail_counters counters;
+	struct rail_counters counters, totals;
 	uint8_t *ranges[TARGETS]; /* NULL once revoked */
 	struct ticket tickets[TARGETS];
 	uint8_t pipe[PIPE_SIZE];
@@ -291,6 +291,7 @@ static void begin(void)
 	require(!stream_connect(&run.stream, &endpoint));
 	run.stream.lane.user = &user;
 	run.stream.lane.counters = &run.counters;
+	run.stream.lane.totals = &run.totals;
 	for (enum target target = 0; target < TARGETS; target++)
 		open_target(target);
 }

@@ -15,6 +15,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/fixture.c \
 	tests/unit/fixture.h \
 	tests/unit/golden.c \
+	tests/unit/growth.c \
 	tests/unit/inbound.c \
 	tests/unit/index.c \
 	tests/unit/keys.c \

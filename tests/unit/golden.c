@@ -271,8 +271,8 @@ static struct bundle golden_bundle(uint64_t features, uint8_t ack_error)
 	static const struct transport_ops ops = { .open_bundle = golden_open_bundle,
 						  .close_bundle = golden_close_bundle };
 	static struct haul_worker worker;
-	static struct rail_counters counters;
-	static struct lane io = { .ops = &ops, .counters = &counters };
+	static struct rail_counters counters, totals;
+	static struct lane io = { .ops = &ops, .counters = &counters, .totals = &totals };
 	static struct worker_lane lane = { .io = &io,
 					   .state = WORKER_LANE_LIVE,
 					   .worker = &worker };

@@ -16,6 +16,7 @@ int main(void)
 		{ "exposed", exposed_tests },
 		{ "features", features_tests },
 		{ "golden", golden_tests },
+		{ "growth", growth_tests },
 		{ "inbound", inbound_tests },
 		{ "keys", keys_tests },
 		{ "lane_states", lane_states_tests },

@@ -14,6 +14,7 @@ void config_tests(TCase *tests);
 void exposed_tests(TCase *tests);
 void features_tests(TCase *tests);
 void golden_tests(TCase *tests);
+void growth_tests(TCase *tests);
 void inbound_tests(TCase *tests);
 void keys_tests(TCase *tests);
 void lane_states_tests(TCase *tests);

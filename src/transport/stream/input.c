@@ -156,7 +156,7 @@ static void stream_got_data(struct stream *stream, uint32_t length)
 
 static void stream_got_done(struct stream *stream, uint32_t requests)
 {
-	count(&stream->lane.counters->completions, 1);
+	count_on_lane(&stream->lane, completions, 1);
 	for (; requests; requests--) {
 		const struct slice *slice = stream_oldest(stream);
 
@@ -181,7 +181,7 @@ static void stream_got_refused(struct stream *stream, uint32_t refusal)
 		stream_violated(stream, "it refused a request and gave no reason");
 		return;
 	}
-	count(&stream->lane.counters->completions, 1);
+	count_on_lane(&stream->lane, completions, 1);
 	slice->error = (int16_t)error;
 	if (refusal & REFUSED_UNTOUCHED && !stream->in.has_data)
 		slice->flags |= SLICE_UNTOUCHED;

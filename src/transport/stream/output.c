@@ -103,7 +103,7 @@ void stream_close_bundle(struct lane *lane, uint32_t length)
 {
 	packet_put(output_append(&stream_of(lane)->out, PACKET_PREFIX + length), PACKET_BUNDLE,
 		   length);
-	count(&lane->counters->wrs, 1);
+	count_on_lane(lane, wrs, 1);
 }
 
 static void output_append_requests(struct stream *stream)
@@ -143,7 +143,7 @@ static void output_append_requests(struct stream *stream)
 		}
 		slice->scratch = out->references_gone + out->references_used;
 		ledger->posted++;
-		count(&stream->lane.counters->wrs, 1);
+		count_on_lane(&stream->lane, wrs, 1);
 	}
 }
 
@@ -336,7 +336,7 @@ static size_t output_write_once(struct stream *stream)
 		stream_broke(stream, (int)written);
 	if (written <= 0)
 		return 0;
-	count(&stream->lane.counters->doorbells, 1);
+	count_on_lane(&stream->lane, doorbells, 1);
 	output_advance(&stream->out, (size_t)written);
 	return (size_t)written;
 }

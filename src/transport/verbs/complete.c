@@ -153,7 +153,7 @@ static void cq_release_wrs(struct verbs_lane *lane, uint32_t wrs)
 	ASSERT(wrs <= lane->held);
 	lane->held -= wrs;
 	lane->worker_device->room += (int32_t)wrs;
-	count(&lane->lane.counters->completions, 1);
+	count_on_lane(&lane->lane, completions, 1);
 }
 
 static void cq_slices_completed(struct verbs_lane *lane, enum wr_kind kind, const struct ibv_wc *wc)

@@ -46,11 +46,9 @@ static inline void post_claim(struct verbs_lane *lane, uint32_t wrs)
  */
 static inline void post_ring_doorbell(struct verbs_lane *lane)
 {
-	struct rail_counters *counters = lane->lane.counters;
-
 	if (likely(lane->chain.length)) {
-		count(&counters->wrs, lane->chain.length);
-		count(&counters->doorbells, 1);
+		count_on_lane(&lane->lane, wrs, lane->chain.length);
+		count_on_lane(&lane->lane, doorbells, 1);
 	}
 	const int error = chain_end(lane);
 

@@ -71,9 +71,10 @@ struct haul_worker {
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
 	struct timer pooling; /* runs while the message pools are paused */
 	uint64_t last_call;
-	struct op_counters counters; /* of ops that never had a peer */
+	struct worker_counters counters;
+	struct op_counters peerless; /* stands in for the peer of an op that has none; never read */
 	struct poller poller;
-	struct index calls, grant_slots;
+	struct index calls, grant_slots, stale_tickets;
 };
 
 #define POOL_MAX 1024

@@ -346,7 +346,7 @@ static inline void grant_get_keys(struct grant *grant, const struct loan *loan)
 	} else if (!grant->share->region && !shared->config.op_registration) {
 		op_fail(grant->op, -EPERM, refusal_reason(-EPERM));
 	} else {
-		count(&peer->counters->ops.op_registrations, 1);
+		worker_peer_count_registrations(peer, 1);
 		grant_start_job(grant, &shared->registrar, grant_register_job);
 	}
 }

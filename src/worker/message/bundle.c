@@ -41,7 +41,7 @@ void bundle_close(struct bundle *bundle)
 	memcpy(receipt.freed, in->freed, sizeof(receipt.freed));
 	receipt_swap(&receipt);
 	memcpy(first + FRAME_HEADER, &receipt, sizeof(receipt));
-	count(&lane->io->counters->bytes, bundle->bytes);
+	count_on_lane(lane->io, bytes, bundle->bytes);
 	bundle->bytes = 0;
 	worker_lane_posted(lane);
 	ack_sent(channel);

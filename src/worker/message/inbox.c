@@ -232,7 +232,7 @@ static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct resu
 	if (unlikely(!frame_makes_sense(frame)))
 		return inbox_fail(lane, -EPROTO, malformed);
 	if (type == FRAME_PART) {
-		count(&lane->io->counters->bytes, frame->length);
+		count_on_lane(lane->io, bytes, frame->length);
 		push_receive(results->channel, frame);
 	}
 	if (type == FRAME_PART || type == FRAME_ACK)

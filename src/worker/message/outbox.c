@@ -125,7 +125,7 @@ static NOINLINE void outbox_count_unusual(struct worker_lane *lane, struct op *o
 	struct outgoing *outgoing = &op->outgoing;
 
 	if (outgoing->posted)
-		count(&lane->io->counters->replays, 1);
+		count_on_lane(lane->io, replays, 1);
 	else
 		op->maybe_applied += outgoing_has_effect(outgoing);
 	if (outgoing_is_atomic(outgoing)) {

@@ -88,6 +88,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 	list_init(&channel->ops);
 	list_init(&channel->lanes);
 	list_init(&channel->grants);
+	list_init(&channel->stale_tickets);
 	inbox_init(&channel->in, peer->worker);
 	list_append(&peer->channels, &channel->node);
 	return channel;
@@ -97,6 +98,7 @@ void channel_free(struct channel *channel)
 {
 	ASSERT(channel->closed && list_empty(&channel->ops));
 	ASSERT(list_empty(&channel->lanes) && list_empty(&channel->grants));
+	ASSERT(list_empty(&channel->stale_tickets));
 	timer_stop(&channel->timer);
 	list_remove(&channel->node);
 	timer_stop(&channel->out.probe);

@@ -88,7 +88,8 @@ struct channel {
 	struct timer timer; /* for the earliest deadline among the others */
 	struct schedule schedule;
 	struct list lanes;
-	struct list grants; /* open ones that grant ops made; a loan belongs to its op */
+	struct list grants;        /* open ones that grant ops made; a loan belongs to its op */
+	struct list stale_tickets; /* see rma/stale.h */
 	struct list node;
 	enum haul_transport transport; /* the best among its live lanes */
 	uint16_t remote_worker;

@@ -222,6 +222,7 @@ static void worker_lane_attach(struct worker_lane *lane)
 	io->user = &user;
 	io->worker_data = lane;
 	io->counters = &lane->channel->peer->counters->rails[lane->rail];
+	io->totals = &lane->worker->counters.rails;
 	lane->io = io;
 	lane->max_slice = MIN(io->max_slice, lane->worker->shared->config.slice_size);
 	lane->needs_care = io->device ? SLICE_UNREGISTERED : SLICE_DEVICE_MEMORY;

@@ -83,3 +83,9 @@ COLD void worker_peer_await_gate(struct worker_peer *peer);
 
 /* Catches up with every session, and wakes every op that waits for one. */
 void worker_peers_refresh(struct haul_worker *worker);
+
+static inline void worker_peer_count_registrations(struct worker_peer *peer, uint64_t more)
+{
+	count_twice(&peer->counters->ops.op_registrations,
+		    &peer->worker->counters.ops.op_registrations, more);
+}

@@ -8,6 +8,7 @@ void results_stage(struct channel *channel, struct op *first, struct op *last, u
 	ASSERT(channel->refs > count && worker->op_count >= count);
 	channel->refs -= count;
 	worker->op_count -= count;
-	count_latency(&channel->peer->counters->ops, first->submitted, worker->now, count);
+	count_latency(&channel->peer->counters->ops, &worker->counters.ops, first->submitted,
+		      worker->now, count);
 	queue_stage(first->queue, &first->handoff, &last->handoff);
 }

@@ -71,7 +71,7 @@ void keys_release(struct op *op)
 	if (!registered)
 		return;
 	ASSERT(op->job); /* so the next call cannot fail */
-	count(&op->channel->peer->counters->ops.op_registrations, registered);
+	worker_peer_count_registrations(op->channel->peer, registered);
 	op_job_start(op, &op->worker->shared->revoker, keys_deregister_job);
 }
 

@@ -7,6 +7,7 @@
 #include "worker/path/results.h"
 #include "worker/path/scheduler.h"
 #include "worker/rma/keys.h"
+#include "worker/rma/stale.h"
 #include "worker/rma/transfer.h"
 
 static void slice_rewind(const struct slice *slice)
@@ -39,11 +40,10 @@ static inline bool op_shed_hold(struct op *op)
 void slices_done(struct worker_lane *lane)
 {
 	struct ledger *ledger = &lane->io->ledger;
-	struct rail_counters *counters = lane->io->counters;
 	struct results results = { .channel = lane->channel };
 	uint64_t bytes = 0;
 
-	count(&counters->ops, ledger->done - ledger->head);
+	count(&lane->io->counters->ops, ledger->done - ledger->head);
 	while (ledger->head != ledger->done) {
 		const uint32_t stretch =
 			ledger_stretch(ledger, ledger->head, ledger->done - ledger->head);
@@ -71,7 +71,7 @@ void slices_done(struct worker_lane *lane)
 	}
 	ASSERT(lane->backlog >= bytes);
 	lane->backlog -= bytes;
-	count(&counters->bytes, bytes);
+	count_on_lane(lane->io, bytes, bytes);
 	results_flush(&results);
 }
 
@@ -127,18 +127,9 @@ static void slice_lost(struct worker_lane *lane, const struct slice *slice, bool
 	if (once && (in_doubt || slice->length != op->single.length))
 		op_failf(op, -ECONNRESET, "its lane was lost, and it may not be replayed: %s",
 			 lane->report.why);
-	count(&lane->io->counters->replays, posted && !op->status);
+	count_on_lane(lane->io, replays, posted && !op->status);
 	op->maybe_applied -= !in_doubt;
 	slice_rewind(slice);
-}
-
-/* On verbs a stale key breaks the lane. A replay of any of these ops would break another. */
-static void slices_fail_same_ticket(const struct op *refused)
-{
-	list_for_each (op, &refused->channel->ops, struct op, member)
-		if (op_is_transferring(op) &&
-		    !memcmp(&op->rma.ticket, &refused->rma.ticket, sizeof(op->rma.ticket)))
-			op_fail(op, -ESTALE, refusal_reason(-ESTALE));
 }
 
 void slices_lost(struct worker_lane *lane)
@@ -156,7 +147,7 @@ void slices_lost(struct worker_lane *lane)
 			slice_lost(lane, slice, true);
 		}
 		if (slice->error == -ESTALE)
-			slices_fail_same_ticket(slice->op);
+			stale_ticket_refused(slice->op);
 		op_drop_pending(slice->op);
 	}
 	for (; ledger_has_unposted(ledger); ledger->head = ledger->done = ++ledger->posted) {

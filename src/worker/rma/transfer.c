@@ -8,6 +8,7 @@
 #include "worker/path/scheduler.h"
 #include "worker/rma/atomic.h"
 #include "worker/rma/keys.h"
+#include "worker/rma/stale.h"
 
 void transfer_resume(struct op *op)
 {
@@ -166,6 +167,8 @@ static COLD enum post_result transfer_post_anywhere(struct op *op, const struct 
 enum post_result transfer_post(struct op *op)
 {
 	ASSERT(op->state == OP_POSTING && !op->status && list_empty(&op->wait));
+	if (unlikely(!list_empty(&op->channel->stale_tickets)) && stale_ticket_fails(op))
+		return POST_TAKEN;
 	struct worker_lane *lane = scheduler_slice_lane(op->channel);
 
 	if (!lane)
