@@ -28,6 +28,19 @@ void index_fini(struct index *index)
 		free(index->buckets);
 }
 
+bool index_reserve(struct index *index, uint32_t count)
+{
+	const size_t size = round_up_to_power_of_2(count);
+	struct list *buckets = malloc(size * sizeof(*buckets));
+
+	ASSERT(!index->count && index->buckets == index->own && size > 1);
+	if (!buckets)
+		return false;
+	index_use(index, buckets, size);
+	index->least = 0;
+	return true;
+}
+
 COLD void index_resize(struct index *index)
 {
 	const size_t old_size = (size_t)1 << (64 - index->shift);

@@ -26,6 +26,9 @@ void index_init(struct index *index);
 void index_fini(struct index *index);
 void index_resize(struct index *index);
 
+/* For a new index: it will not resize until it has more entries. False if memory is short. */
+bool index_reserve(struct index *index, uint32_t count);
+
 /* The list of all entries with this key, and of a few others. */
 static inline struct list *index_bucket(const struct index *index, uint64_t key)
 {

@@ -3,15 +3,14 @@
  *
  * A queue that never cancels should not pay for it. So it makes an index of its slots by user
  * pointer at its first cancel, and only from then on does a submit add to it. It also does so when
- * it first has more than UNINDEXED_MAX ops, which bounds that work. A slot stays in the index after
- * its op is reaped, until it is used again.
+ * it first has more than UNINDEXED_MAX ops, which bounds that work.
  */
 #include "queue/queue.h"
 #include "session/follower.h"
 
 static void queue_index_op(struct haul_queue *queue, struct op *op)
 {
-	index_remove(&queue->by_user, &op->by_user);
+	store_relaxed(&op->needs_cleanup, true); /* to leave the index when it is reaped */
 	index_add(&queue->by_user, &op->by_user, (uintptr_t)op->user);
 }
 
@@ -21,7 +20,7 @@ void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned
 		queue_index_op(queue, op_of(batch));
 }
 
-/* The slots of each block are first used in order, so those that never were come last. */
+/* A block's slots are first used in order. One that never was has no time of submission. */
 static void queue_each_op(struct haul_queue *queue,
 			  void (*visit)(struct haul_queue *queue, struct op *op))
 {
@@ -65,7 +64,7 @@ int queue_cancel(struct haul_queue *queue, const void *user)
 	queue_start_index(queue);
 	list_for_each (op, index_bucket(&queue->by_user, (uintptr_t)user), struct op,
 		       by_user.node) {
-		if (op->room && op->by_user.key == (uintptr_t)user) {
+		if (op->by_user.key == (uintptr_t)user) {
 			queue_cancel_op(queue, op);
 			count++;
 		}

@@ -53,7 +53,8 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	shared->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (shared->fd < 0)
 		error = fail_errno("cannot create a queue's descriptor");
-	else if (!queue->used_by_peer || !queue->asked_by_peer)
+	else if (!queue->used_by_peer || !queue->asked_by_peer ||
+		 (depth > UNINDEXED_MAX && !index_reserve(&queue->by_user, depth)))
 		error = fail(-ENOMEM, "out of memory for a queue");
 	else
 		error = queue_grow(queue, depth);

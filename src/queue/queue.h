@@ -23,7 +23,7 @@ struct haul_queue {
 
 	struct handoff *spare; /* unused slots, as a stack */
 	size_t spare_count, slot_count;
-	size_t kept_spare; /* so many must be left, unless it is `indexed` first */
+	size_t kept_spare; /* a submit that would leave fewer spare slots starts the index */
 	uint32_t depth, peer_depth, peer_mask;
 	uint32_t roomless;    /* how many of the ops in slots take no room */
 	uint32_t turned_away; /* how many others have failed for lack of it */
@@ -93,8 +93,10 @@ void queue_free_slots(struct haul_queue *queue);
 int queue_cancel(struct haul_queue *queue, const void *user);
 void queue_cancel_all(struct haul_queue *queue);
 
-/* Once a queue is `indexed`, each batch that is loaded must be added. */
+/* Makes the queue `indexed`, unless it is already. */
 void queue_start_index(struct haul_queue *queue);
+
+/* Call this for each batch that is loaded, if the queue is `indexed`. */
 void queue_index_batch(struct haul_queue *queue, struct handoff *batch, unsigned count);
 
 /* Call this before reusing the slot of a cancelled op. */

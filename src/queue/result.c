@@ -52,6 +52,7 @@ static NOINLINE void queue_clean_up(struct haul_queue *queue, struct op *op,
 		queue_report_failure(queue, op, result);
 	if (load_relaxed(&op->cancelled))
 		queue_forget_cancel(queue, op);
+	index_remove(&queue->by_user, &op->by_user);
 }
 
 #define RESULT_IN_OP offsetof(struct haul_result, message)

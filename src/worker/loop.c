@@ -34,7 +34,7 @@ static void worker_on_channel_closed(struct channel *channel)
 {
 	delivery_close(channel);
 	grants_close_on(channel);
-	stale_tickets_forget(channel);
+	stale_tickets_forget(channel, NEVER);
 }
 
 static const struct channel_events channel_events = {

@@ -84,6 +84,80 @@ START_TEST(a_cancel_finds_ops_from_before_and_after_a_queue_became_deep)
 }
 END_TEST
 
+START_TEST(a_queue_s_index_has_only_its_live_ops_and_is_never_resized)
+{
+	struct haul_queue *queue = open_deep_queue(DEEP - 1000);
+	const struct list *buckets = queue->by_user.buckets;
+	struct haul_result result;
+
+	require(queue->by_user.most >= 2 * DEEP);
+	for (unsigned i = 0; i < DEEP - 1000; i++) {
+		ck_assert_int_eq(haul_cancel(queue, fake.buffer + i), 1);
+		ck_assert_int_eq(haul_reap(queue, &result, 1, -1), 1);
+	}
+	require(!queue->by_user.count && queue->by_user.buckets == buckets);
+	haul_queue_close(queue, NULL, NULL);
+	fake_close();
+}
+END_TEST
+
+static struct fake_lane *refuse_first_slice(struct fake_lane *lane)
+{
+	ledger_at(&lane->io.ledger, lane->io.ledger.done)->error = -ESTALE;
+	fake_break(lane);
+	return fake_lane_open();
+}
+
+START_TEST(a_long_call_does_not_keep_refused_tickets)
+{
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+	struct haul_ticket stale = fake.ticket;
+
+	submit((struct haul_op){ .kind = HAUL_OP_CALL, .timeout_ms = HAUL_FOREVER });
+	for (unsigned i = 0; i < 3; i++) {
+		stale.bytes[offsetof(struct ticket, share)]++;
+		run_for(MILLISECOND);
+		submit((struct haul_op){ .kind = HAUL_OP_READ, .ticket = &stale, .len = 8 });
+		lane = refuse_first_slice(lane);
+		ck_assert_int_eq(result_after(0).status, -ESTALE);
+		ck_assert_uint_eq(fake.queue->worker->stale_tickets.count, 1);
+	}
+	fake_close();
+}
+END_TEST
+
+/* The simulated clock stands still, so all of these count as submitted before the refusal. */
+START_TEST(ops_with_a_refused_ticket_are_not_posted_and_fail_a_few_at_a_time)
+{
+	struct haul_queue *queue = open_deep_queue(0);
+	const struct haul_op read = { .kind = HAUL_OP_READ,
+				      .peer = fake.session->id,
+				      .ticket = &fake.ticket,
+				      .buf = fake.buffer,
+				      .len = 8 };
+	static struct haul_result results[DEEP];
+	struct fake_lane *lane = fake_lane_open();
+
+	lane->is_full = true;
+	for (unsigned i = 0; i < DEEP; i++)
+		succeeds(haul_submit(queue, &read, 1));
+	run_for(0);
+	lane->io.ledger.posted++;
+	ledger_at(&lane->io.ledger, 0)->error = -ESTALE;
+	lane->io.user->failed(&lane->io, -EIO, false, "refused");
+	for (int left = DEEP, count; left; left -= count) {
+		count = haul_reap(queue, results, DEEP, 0);
+		require(count < DEEP / 2);
+	}
+	lane = fake_lane_open();
+	submit(read);
+	require(result_after(0).status == -ESTALE && !lane->slices);
+	haul_queue_close(queue, NULL, NULL);
+	fake_close();
+}
+END_TEST
+
 /* The lane takes 8 slices, so the last 4 of these writes wait. Every other one is stale. */
 START_TEST(a_waiting_op_learns_in_its_turn_that_its_ticket_was_refused)
 {
@@ -122,5 +196,8 @@ void growth_tests(TCase *tests)
 	tcase_add_test(tests, a_first_cancel_does_not_read_slots_that_were_never_used);
 	tcase_add_test(tests, a_first_cancel_does_not_index_the_ops_of_a_deep_queue);
 	tcase_add_test(tests, a_cancel_finds_ops_from_before_and_after_a_queue_became_deep);
+	tcase_add_test(tests, a_queue_s_index_has_only_its_live_ops_and_is_never_resized);
+	tcase_add_test(tests, a_long_call_does_not_keep_refused_tickets);
+	tcase_add_test(tests, ops_with_a_refused_ticket_are_not_posted_and_fail_a_few_at_a_time);
 	tcase_add_test(tests, a_waiting_op_learns_in_its_turn_that_its_ticket_was_refused);
 }

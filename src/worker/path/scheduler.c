@@ -2,6 +2,7 @@
 #include "worker/path/scheduler.h"
 
 #define LARGE_SLICES_MAX 256 /* a longer transfer is huge */
+#define TURN_OPS_MAX 1024
 
 /* ---- Lanes ---- */
 
@@ -197,15 +198,19 @@ struct op *scheduler_choose_frame(struct channel *channel)
 
 /* ---- Turns ---- */
 
-/* The room in the channel's ledgers bounds its turn. */
+/* The room in the channel's ledgers bounds its turn, but ops that fail take none of that. */
 static void scheduler_post_slices(struct channel *channel)
 {
 	const uint64_t turn = channel->worker->shared->config.slice_size;
 	struct schedule *schedule = &channel->schedule;
 
-	while (schedule->busy_sizes) {
+	for (unsigned left = TURN_OPS_MAX; schedule->busy_sizes; left--) {
 		struct list *transfers = &schedule->transfers[schedule->size];
 
+		if (unlikely(!left)) {
+			scheduler_wake(channel);
+			return;
+		}
 		if (list_empty(transfers))
 			schedule->busy_sizes &= ~(1U << schedule->size);
 		if (list_empty(transfers) || schedule->turn_bytes >= turn) {

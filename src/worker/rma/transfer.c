@@ -202,7 +202,7 @@ unsigned transfers_start(struct haul_worker *worker, unsigned most)
 					   ? scheduler_slice_lane(channel)
 					   : NULL;
 
-	if (unlikely(!lane || worker->has_cancels))
+	if (unlikely(!lane || worker->has_cancels || !list_empty(&channel->stale_tickets)))
 		return 0;
 	struct ledger *ledger = &lane->io->ledger;
 	struct slice *const first = ledger_at(ledger, ledger->tail);
