@@ -159,11 +159,11 @@ int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_tran
 struct haul_rail_info {
 	uint32_t transport; /* enum haul_transport */
 	uint32_t up;
-	char name[HAUL_NAME_MAX];   /* "tcp", "shm", or "mlx5_0:1-mlx5_2:1", local port first */
+	char name[HAUL_NAME_MAX];   /* "shm", "tcp", "tcp:eth1-eth2" or "mlx5_0:1-mlx5_2:1" */
 	char reason[HAUL_TEXT_MAX]; /* why it is not up */
 };
 
-/* Describes one path to a peer. `rail` is an index. */
+/* Describes one path to a peer. `rail` is an index. A name has the local end first. */
 int haul_rail_describe(struct haul_engine *engine, haul_peer peer, unsigned rail,
 		       struct haul_rail_info *info, size_t size);
 

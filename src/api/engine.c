@@ -2,9 +2,9 @@
 #include "api/engine.h"
 
 #include <glob.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/thread.h"
 #include "queue/queue.h"
 #include "transport/transports.h"
@@ -37,6 +37,23 @@ static int cpu_next(const cpu_set_t *cpus, int cpu)
 	return cpu;
 }
 
+/* For a `cpu` of -1, the worker may use any of those that the configuration names. */
+static void engine_pin_worker(struct haul_worker *worker, int cpu)
+{
+	struct engine_shared *shared = worker->shared;
+	cpu_set_t cpus = shared->config.cpus;
+
+	if (cpu >= 0) {
+		CPU_ZERO(&cpus);
+		CPU_SET((size_t)cpu, &cpus);
+	}
+	if (CPU_COUNT(&cpus) &&
+	    (errno = pthread_setaffinity_np(worker->thread, sizeof(cpus), &cpus))) {
+		fail_errno("cannot pin the workers to CPUs");
+		log_refusal(&shared->log, REFUSED_PINNING);
+	}
+}
+
 /*
  * Unless the configuration names the CPUs, workers take those that follow the caller's own. So the
  * first worker avoids the caller's CPU, and engines in different processes choose different ones.
@@ -44,23 +61,31 @@ static int cpu_next(const cpu_set_t *cpus, int cpu)
 static int engine_start_workers(struct engine_shared *shared)
 {
 	const struct config *config = &shared->config;
+	const bool named = CPU_COUNT(&config->cpus);
 	cpu_set_t cpus = config->cpus;
-	int cpu = CPU_COUNT(&cpus) ? -1 : sched_getcpu();
-	const bool known =
-		CPU_COUNT(&cpus) || sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0;
-	const bool pin = known && (config->reactor ? CPU_COUNT(&config->cpus) > 0 : config->pin);
-	int error = 0;
+	int cpu = named ? -1 : sched_getcpu();
 
-	for (size_t i = 0; i < config->workers && !error; i++) {
+	if (!named)
+		process_cpus(&cpus);
+	const bool pin = CPU_COUNT(&cpus) && (config->reactor ? named : config->pin);
+
+	for (size_t i = 0; i < config->workers; i++) {
+		struct haul_worker *worker = shared->workers[i];
+
 		if (pin) {
 			cpu = cpu_next(&cpus, cpu);
-			shared->workers[i]->numa_node = cpu_numa_node(cpu);
+			worker->numa_node = cpu_numa_node(cpu);
 		}
-		worker_find_transports(shared->workers[i]);
-		if (!config->reactor)
-			error = worker_start(shared->workers[i], pin ? cpu : -1);
+		worker_find_transports(worker);
+		if (config->reactor)
+			continue;
+		const int error = worker_start(worker);
+
+		if (error)
+			return error;
+		engine_pin_worker(worker, pin ? cpu : -1);
 	}
-	return error;
+	return 0;
 }
 
 static int engine_open_transports(struct haul_engine *engine)
@@ -82,7 +107,7 @@ static int engine_open_transports(struct haul_engine *engine)
 static int engine_assemble(struct haul_engine *engine)
 {
 	struct engine_shared *shared = &engine->shared;
-	int error = 0;
+	int error = process_watch_forks();
 
 	while (!error && !shared->instance)
 		error = random_fill(&shared->instance, sizeof(shared->instance));
@@ -96,12 +121,12 @@ static int engine_assemble(struct haul_engine *engine)
 	engine->has_control = !error;
 	if (!error)
 		error = engine_open_transports(engine);
+	if (!error) /* first, so that the other threads may use the workers' CPUs too */
+		error = engine_start_workers(shared);
 	if (!error)
 		error = job_thread_start(&shared->registrar);
 	if (!error)
 		error = job_thread_start(&shared->revoker);
-	if (!error)
-		error = engine_start_workers(shared);
 	return error ? error : control_start(&engine->control);
 }
 

@@ -23,6 +23,8 @@ libhaul_sources += \
 	src/base/mailbox.h \
 	src/base/poller.c \
 	src/base/poller.h \
+	src/base/process.c \
+	src/base/process.h \
 	src/base/rcu.h \
 	src/base/spin.c \
 	src/base/spin.h \

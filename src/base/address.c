@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 
 #include "base/error.h"
@@ -55,6 +56,16 @@ int address_parse(const char *text, struct host_port *where)
 	return 0;
 }
 
+/* FNV-1a */
+uint64_t host_port_hash(const struct host_port *where)
+{
+	uint64_t hash = where->port;
+
+	for (const char *at = where->host; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
+	return hash;
+}
+
 static struct address address_from_sockaddr(const struct sockaddr *from)
 {
 	struct address address = { .length = from->sa_family == AF_INET ? sizeof(address.v4)
@@ -73,7 +84,7 @@ static bool address_is_ip(const struct sockaddr *address)
 static size_t address_add_once(struct address *found, size_t count, const struct address *address)
 {
 	for (size_t i = 0; i < count; i++)
-		if (!memcmp(&found[i].v6, &address->v6, address->length))
+		if (address_equal(&found[i], address))
 			return count;
 	found[count] = *address;
 	return count + 1;
@@ -141,6 +152,11 @@ void address_format(const struct address *address, char text[HAUL_ADDRESS_MAX])
 	else
 		text_format(text, HAUL_ADDRESS_MAX, "[%s]:%u",
 			    inet_ntop(AF_INET6, ip.bytes, host, sizeof(host)), port);
+}
+
+bool address_equal(const struct address *a, const struct address *b)
+{
+	return a->length == b->length && !memcmp(&a->local, &b->local, a->length);
 }
 
 bool address_is_loopback(const struct address *address)
@@ -259,4 +275,27 @@ size_t ip_list_host(struct host_ip *found, size_t max)
 	}
 	freeifaddrs(list);
 	return count;
+}
+
+int interface_read(const char *name, struct interface *interface)
+{
+	struct ifaddrs *list;
+
+	if (getifaddrs(&list))
+		return fail_errno("cannot list the network interfaces");
+	*interface = (struct interface){ 0 };
+	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+		const struct ip *best = &interface->address.ip;
+
+		if (!address_is_ip(entry->ifa_addr) || strcmp(entry->ifa_name, name) != 0)
+			continue;
+		const struct address address = address_from_sockaddr(entry->ifa_addr);
+		const struct ip ip = address_ip(&address);
+
+		if (!ip_is_link_local(&ip) && (ip_is_none(best) || ip_is_v4(&ip) > ip_is_v4(best)))
+			*interface = (struct interface){ { ip, ip_prefix_of(entry->ifa_netmask) },
+							 entry->ifa_flags & IFF_RUNNING };
+	}
+	freeifaddrs(list);
+	return 0;
 }

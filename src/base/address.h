@@ -8,6 +8,8 @@
 
 #include "base/util.h"
 
+#define ADDRESSES_MAX 16 /* that are kept for one name or engine */
+
 struct address {
 	socklen_t length;
 	union {
@@ -28,6 +30,8 @@ struct host_port {
 	uint16_t port;
 };
 
+uint64_t host_port_hash(const struct host_port *where);
+
 /* Parses "HOST:PORT" or "[IPv6]:PORT", without resolving. */
 int address_parse(const char *text, struct host_port *where);
 
@@ -39,6 +43,7 @@ int address_resolve(const struct host_port *where, bool may_block, struct addres
 		    size_t max);
 
 void address_format(const struct address *address, char text[HAUL_ADDRESS_MAX]);
+bool address_equal(const struct address *a, const struct address *b);
 bool address_is_loopback(const struct address *address);
 bool address_is_wildcard(const struct address *address);
 uint16_t address_port(const struct address *address);
@@ -58,3 +63,11 @@ struct host_ip {
 
 /* This host's addresses, but for loopback and link-local ones. Returns how many it stored. */
 size_t ip_list_host(struct host_ip *found, size_t max);
+
+struct interface {
+	struct host_ip address; /* its first of IPv4, or else of IPv6, that is not link-local */
+	bool up;                /* it has an address and a link */
+};
+
+/* One that does not exist is not up. */
+int interface_read(const char *name, struct interface *interface);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/config_keys.h"
 #include "base/error.h"
+#include "base/process.h"
 
 #define INBOUND_MEMORY_AUTO_MIN (64 * MIB)
 #define AUTO_WORKERS_MAX 8
@@ -151,15 +152,16 @@ static int config_fit_to_cpus(struct config *config)
 {
 	cpu_set_t allowed;
 
-	/* This fails if the host has more CPUs than a cpu_set_t holds. Then any will do. */
-	if (sched_getaffinity(getpid(), sizeof(allowed), &allowed))
-		memset(&allowed, 0xff, sizeof(allowed));
+	process_cpus(&allowed);
 	for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-		if (CPU_ISSET(cpu, &config->cpus) && !CPU_ISSET(cpu, &allowed))
+		if (CPU_ISSET(cpu, &config->cpus) && !CPU_ISSET(cpu, &allowed) &&
+		    !process_may_use_cpu(cpu))
 			return fail(-EINVAL,
-				    "cpus has CPU %zu, on which this process may not run; see "
-				    "`taskset -cp %d`",
-				    cpu, (int)getpid());
+				    "cpus has CPU %zu, on which this process may not run; see its "
+				    "cgroup's cpuset.cpus.effective",
+				    cpu);
+	if (!CPU_COUNT(&allowed))
+		memset(&allowed, 0xff, sizeof(allowed));
 	if (config->workers == CONFIG_AUTO) {
 		const int half = CPU_COUNT(CPU_COUNT(&config->cpus) ? &config->cpus : &allowed) / 2;
 

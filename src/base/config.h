@@ -3,6 +3,7 @@
 
 #include <haul.h>
 #include <limits.h>
+#include <net/if.h>
 #include <sched.h>
 
 #include "base/util.h"
@@ -10,6 +11,7 @@
 /* A number that was given as "auto", for the engine or the device to choose. */
 #define CONFIG_AUTO UINT64_MAX
 #define WORKERS_MAX 256
+#define INTERFACES_MAX 8
 
 enum config_auth {
 	AUTH_AUTO,
@@ -29,6 +31,7 @@ struct config {
 	bool pin, reactor;
 	uint64_t spin;
 	uint32_t transports; /* a bit for each allowed enum haul_transport */
+	char tcp_interfaces[INTERFACES_MAX][IF_NAMESIZE]; /* those that are unused are empty */
 	enum config_auth auth;
 	char key_file[PATH_MAX];
 	enum haul_log_level log_level;

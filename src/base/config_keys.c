@@ -23,12 +23,18 @@ const struct setting settings[] = {
 	AUTO(workers, "1", "256",
 	     "The number of workers. auto is half of the allowed CPUs, at least 1 and at most 8."),
 	KEY(cpus, CPUS, "auto", "auto, or a list such as 0-3,8",
-	    "The CPUs that workers run on. auto is every CPU that the process may use."),
+	    "The CPUs that workers run on. auto is every CPU that any thread of the process may "
+	    "use."),
 	FLAG(pin, "yes", "Pin each worker thread to one CPU."),
 	FLAG(reactor, "no", "Start no worker threads: the application drives the workers."),
 	RANGE(spin, TIME, "50us", "0", "1h", "How long an idle worker polls before it sleeps."),
 	KEY(transports, TRANSPORTS, "shm,verbs,tcp", "auto, or a list of shm, verbs and tcp",
 	    "The transports that may carry data. auto is all of them."),
+	KEY(tcp_interfaces, INTERFACES, "auto",
+	    "auto, or a list of up to 8 names such as eth1,eth2",
+	    "The network interfaces over which TCP spreads its data, if the peer names its own "
+	    "too. "
+	    "auto uses only the address that was dialled."),
 	KEY(auth, CHOICE, "auto", "auto, key or none",
 	    "Whether peers authenticate with a key. auto is key if key_file is set. Listening on "
 	    "an address other than loopback needs key_file or auth=none.",
@@ -112,7 +118,8 @@ const struct setting settings[] = {
 	    "The path MTU in bytes. auto is the smaller MTU of the two ports.", .least = "256",
 	    .most = "4096", .words = "auto"),
 	AUTO(service_level, "0", "15", "The service level."),
-	AUTO(traffic_class, "0", "255", "The traffic class. On RoCE, this is the DSCP times four."),
+	AUTO(traffic_class, "0", "255",
+	     "The traffic class. On RoCE and TCP, this is the DSCP times four."),
 	AUTO(flow_label, "0", "1048575", "The flow label."),
 	AUTO(hop_limit, "0", "255", "The hop limit."),
 	AUTO(static_rate, "0", "63", "The rate limit, as a value of enum ibv_rate. 0 is no limit."),

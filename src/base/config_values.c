@@ -128,6 +128,26 @@ static bool setting_read_devices(char *text, struct config *config)
 	return true;
 }
 
+static bool setting_read_interfaces(char *text, struct config *config)
+{
+	char names[INTERFACES_MAX][IF_NAMESIZE] = { "" };
+	size_t count = 0;
+
+	for (char *rest = span_choice(span_of(text), "|auto") >= 0 ? NULL : text; rest; count++) {
+		const struct span name = span_of(strsep(&rest, ","));
+
+		if (count == INTERFACES_MAX || !name.length || name.length >= IF_NAMESIZE ||
+		    strcspn(name.at, BLANKS "=") < name.length)
+			return false;
+		memcpy(names[count], name.at, name.length);
+		for (size_t i = 0; i < count; i++)
+			if (!strcmp(names[i], names[count]))
+				return false;
+	}
+	memcpy(config->tcp_interfaces, names, sizeof(names));
+	return true;
+}
+
 static bool setting_read_value(const struct setting *setting, struct config *config, char *text)
 {
 	void *field = (char *)config + setting->offset;
@@ -143,6 +163,8 @@ static bool setting_read_value(const struct setting *setting, struct config *con
 		return setting_read_transports(text, field);
 	case SETTING_DEVICES:
 		return setting_read_devices(text, config);
+	case SETTING_INTERFACES:
+		return setting_read_interfaces(text, config);
 	case SETTING_PATH:
 		memcpy(field, text, strlen(text) + 1);
 		return true;

@@ -53,7 +53,7 @@ int job_thread_start(struct job_thread *job_thread)
 
 	pthread_mutex_lock(&job_thread->lock);
 	if (!job_thread->started)
-		error = thread_start(&job_thread->thread, job_thread->name, -1, job_thread_main,
+		error = thread_start(&job_thread->thread, job_thread->name, job_thread_main,
 				     job_thread);
 	job_thread->started = !error;
 	pthread_mutex_unlock(&job_thread->lock);

@@ -90,3 +90,9 @@ void log_line(struct log *log, enum haul_log_level level, const char *format, ..
 	}
 	pthread_mutex_unlock(&log->lock);
 }
+
+void log_refusal(struct log *log, enum refusal what)
+{
+	if (!(atomic_fetch_or(&log->refusals, 1U << what) & 1U << what))
+		log_line(log, HAUL_LOG_WARNING, "%s; going on without that", error_text());
+}

@@ -8,6 +8,14 @@
 
 struct config;
 
+/* What is only an optimisation, and so may be refused by a container or a seccomp filter. */
+enum refusal {
+	REFUSED_PINNING,
+	REFUSED_NUMA,
+	REFUSED_HUGE_PAGES,
+	REFUSED_PIDFD
+};
+
 struct log {
 	haul_log_fn *hook;
 	void *arg;
@@ -15,6 +23,7 @@ struct log {
 	pthread_mutex_t lock;
 	uint64_t window_start;
 	uint32_t lines, dropped;
+	_Atomic uint32_t refusals; /* a bit for each that has been logged */
 };
 
 void log_init(struct log *log, const struct config *config);
@@ -22,3 +31,6 @@ void log_fini(struct log *log);
 
 /* Control characters, which a peer may have chosen, are escaped. */
 void log_line(struct log *log, enum haul_log_level level, const char *format, ...) PRINTF(3, 4);
+
+/* Logs error_text() as a warning, the first time that an engine is refused this. */
+void log_refusal(struct log *log, enum refusal what);

@@ -2,7 +2,6 @@
 #include "base/thread.h"
 
 #include <jemalloc/jemalloc.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -10,11 +9,13 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/rcu.h"
 
 #define SET_UP_ROOM (16 * MIB) /* twice what jemalloc may map for a thread */
 
 struct launch {
+	const char *name;
 	void *(*run)(void *);
 	void *arg;
 	sem_t done;
@@ -58,7 +59,12 @@ static void *thread_main(void *arg)
 	void *(*const run)(void *) = launch->run;
 	void *const run_arg = launch->arg;
 	const bool prepared = thread_set_up();
+	cpu_set_t cpus;
 
+	/* It has inherited the CPUs of its creator, which may be pinned. */
+	process_cpus(&cpus);
+	(void)sched_setaffinity(0, sizeof(cpus), &cpus);
+	pthread_setname_np(pthread_self(), launch->name);
 	launch->prepared = prepared;
 	sem_post(&launch->done);
 	return prepared ? run(run_arg) : NULL;
@@ -76,27 +82,16 @@ static void thread_block_signals(sigset_t *before)
 	pthread_sigmask(SIG_SETMASK, &blocked, before);
 }
 
-int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *), void *arg)
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
 {
-	struct launch launch = { .run = run, .arg = arg };
-	pthread_attr_t attr;
+	struct launch launch = { .name = name, .run = run, .arg = arg };
 	sigset_t before;
-	cpu_set_t cpus;
-
-	/* Unpinned means the process's CPUs, not those of a pinned worker that starts it. */
-	CPU_ZERO(&cpus);
-	if (cpu >= 0)
-		CPU_SET((size_t)cpu, &cpus);
-	pthread_attr_init(&attr);
-	if (cpu >= 0 || sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0)
-		pthread_attr_setaffinity_np(&attr, sizeof(cpus), &cpus);
 
 	sem_init(&launch.done, 0, 0);
 	thread_block_signals(&before);
-	const int error = pthread_create(thread, &attr, thread_main, &launch);
+	const int error = pthread_create(thread, NULL, thread_main, &launch);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	pthread_attr_destroy(&attr);
 	if (!error)
 		TEMP_FAILURE_RETRY(sem_wait(&launch.done));
 	sem_destroy(&launch.done);
@@ -108,7 +103,6 @@ int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void
 		pthread_join(*thread, NULL);
 		return fail(-ENOMEM, "no memory to set up the thread %s", name);
 	}
-	pthread_setname_np(*thread, name);
 	return 0;
 }
 

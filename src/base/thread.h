@@ -14,9 +14,9 @@ bool thread_prepare(void);
 
 /*
  * Starts a named thread, and waits until it is prepared. It takes none of the application's
- * signals, other than those that its own faults raise. `cpu` may be -1.
+ * signals, other than those that its own faults raise. It may run on any of the process's CPUs.
  */
-int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *), void *arg);
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 
 /* From the kernel's generator. */
 int random_fill(void *bytes, size_t size);

@@ -15,6 +15,10 @@ libhaul_sources += \
 	src/control/fence.h \
 	src/control/handshake.c \
 	src/control/handshake.h \
+	src/control/interfaces.c \
+	src/control/interfaces.h \
+	src/control/join.c \
+	src/control/join.h \
 	src/control/keys.c \
 	src/control/keys.h \
 	src/control/lane.c \
@@ -33,4 +37,6 @@ libhaul_sources += \
 	src/control/record.c \
 	src/control/record.h \
 	src/control/remotes.c \
+	src/control/resolver.c \
+	src/control/resolver.h \
 	src/control/remotes.h

@@ -3,6 +3,9 @@
  *
  * The application may use libcrypto too. So this file never configures it or cleans it up, keeps
  * none of its objects between calls, and leaves its error queue unchanged.
+ *
+ * libcrypto frees its state during exit(), when the control thread may still be running. A handler
+ * that is registered later runs earlier, so ours can first end all use of it.
  */
 #include "control/auth.h"
 
@@ -12,9 +15,32 @@
 #include <openssl/evp.h>
 
 #include "base/error.h"
+#include "base/process.h"
 
-int auth_prove(const struct key *key, const char *label, const void *transcript, size_t size,
-	       uint8_t proof[PROOF_SIZE])
+/* Both are used only after process_enter_library(). */
+static bool watches_exit, exiting;
+
+static void auth_on_exit(void)
+{
+	process_enter_library();
+	exiting = true;
+	process_leave_library();
+}
+
+int auth_init(void)
+{
+	process_enter_library();
+	if (!watches_exit)
+		watches_exit = OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL) &&
+			       atexit(auth_on_exit) == 0;
+	const bool ready = watches_exit;
+
+	process_leave_library();
+	return ready ? 0 : fail(-EIO, "libcrypto cannot start");
+}
+
+static int auth_compute(const struct key *key, const char *label, const void *transcript,
+			size_t size, uint8_t proof[PROOF_SIZE])
 {
 	char digest[] = OSSL_DIGEST_NAME_SHA2_256;
 	const OSSL_PARAM params[] = {
@@ -41,6 +67,17 @@ int auth_prove(const struct key *key, const char *label, const void *transcript,
 	EVP_MAC_free(hmac);
 	ERR_pop_to_mark();
 	return done ? 0 : -EIO;
+}
+
+int auth_prove(const struct key *key, const char *label, const void *transcript, size_t size,
+	       uint8_t proof[PROOF_SIZE])
+{
+	process_enter_library();
+	const int error = exiting ? fail(-ESHUTDOWN, "the process is exiting")
+				  : auth_compute(key, label, transcript, size, proof);
+
+	process_leave_library();
+	return error;
 }
 
 bool auth_equal(const void *a, const void *b, size_t size)

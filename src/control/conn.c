@@ -127,7 +127,19 @@ static void conn_ready(struct watch *watch, uint32_t events)
 		conn->user->received(conn, &record);
 }
 
-int conn_adopt(struct poller *poller, int fd, const struct address *remote, struct conn **out)
+static void conn_set_traffic_class(const struct config *config, int fd, int family)
+{
+	const int class = (int)config->traffic_class;
+
+	if (config->traffic_class == CONFIG_AUTO)
+		return;
+	(void)setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
+	if (family == AF_INET6)
+		(void)setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
+}
+
+int conn_adopt(const struct transport_host *host, int fd, const struct address *remote,
+	       struct conn **out)
 {
 	struct conn *conn = calloc(1, sizeof(*conn));
 
@@ -136,11 +148,13 @@ int conn_adopt(struct poller *poller, int fd, const struct address *remote, stru
 		return fail(-ENOMEM, "out of memory for a connection");
 	}
 	conn->watch = (struct watch){ fd, conn_ready };
-	conn->poller = poller;
+	conn->poller = host->control;
 	conn->remote = *remote;
-	if (remote->any.sa_family != AF_UNIX)
+	if (remote->any.sa_family != AF_UNIX) {
 		(void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-	const int error = poller_add(poller, &conn->watch, EPOLLIN);
+		conn_set_traffic_class(host->config, fd, remote->any.sa_family);
+	}
+	const int error = poller_add(conn->poller, &conn->watch, EPOLLIN);
 
 	if (error)
 		conn_close(conn);
@@ -149,7 +163,20 @@ int conn_adopt(struct poller *poller, int fd, const struct address *remote, stru
 	return error;
 }
 
-int conn_dial(struct poller *poller, const struct address *remote, struct conn **conn)
+/* Before Linux 5.7 only root may name the interface. The routing table then has to get it right. */
+static int conn_bind(int fd, const struct source *from)
+{
+	const struct address local = address_from_ip(&from->ip, 0);
+
+	if (from->interface)
+		(void)setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, from->interface,
+				 (socklen_t)strlen(from->interface));
+	(void)setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
+	return bind(fd, &local.any, local.length);
+}
+
+int conn_dial(const struct transport_host *host, const struct source *from,
+	      const struct address *remote, struct conn **conn)
 {
 	const int fd = socket(remote->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	char name[HAUL_ADDRESS_MAX];
@@ -164,12 +191,13 @@ int conn_dial(struct poller *poller, const struct address *remote, struct conn *
 	 */
 	(void)setsockopt(fd, IPPROTO_IP, IP_LOCAL_PORT_RANGE, &(uint32_t){ ANY_LOCAL_PORT },
 			 sizeof(uint32_t));
-	if (connect(fd, &remote->any, remote->length) && errno != EINPROGRESS) {
+	if ((from && conn_bind(fd, from)) ||
+	    (connect(fd, &remote->any, remote->length) && errno != EINPROGRESS)) {
 		error = fail_errno("cannot connect to %s", name);
 		close(fd);
 		return error;
 	}
-	error = conn_adopt(poller, fd, remote, conn);
+	error = conn_adopt(host, fd, remote, conn);
 	if (error)
 		return error;
 	(*conn)->connecting = true;

@@ -31,12 +31,20 @@ struct conn {
 	uint8_t in[RECORD_HEADER + RECORD_MAX]; /* during received(), the raw record */
 };
 
+/* Where a connection is to leave this host. */
+struct source {
+	struct ip ip;
+	const char *interface; /* NULL for the one that the routing table gives */
+};
+
 /*
  * These make a connection, whose `user` and `owner` the caller must then set. conn_adopt() takes
- * over `fd`, and closes it after an error.
+ * over `fd`, and closes it after an error. `from` may be NULL.
  */
-int conn_adopt(struct poller *poller, int fd, const struct address *remote, struct conn **conn);
-int conn_dial(struct poller *poller, const struct address *remote, struct conn **conn);
+int conn_adopt(const struct transport_host *host, int fd, const struct address *remote,
+	       struct conn **conn);
+int conn_dial(const struct transport_host *host, const struct source *from,
+	      const struct address *remote, struct conn **conn);
 
 /*
  * Sends or queues a record. A failure is reported later, through failed(). `conn` may be NULL, as

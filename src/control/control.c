@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "control/fence.h"
 #include "control/handshake.h"
+#include "control/interfaces.h"
 #include "control/lane.h"
 #include "control/listener.h"
 #include "control/peer.h"
@@ -95,6 +96,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 	};
 	for (size_t i = 0; i < config->workers; i++)
 		control->host.workers[i] = &shared->workers[i]->poller;
+	control->interface_news.fd = -1;
 	control->features = FEATURES_KNOWN;
 	control->now = clock_now();
 	timers_init(&control->timers);
@@ -112,13 +114,15 @@ int control_init(struct control *control, struct engine_shared *shared)
 			    ? keys_load(&control->keys, config->key_file)
 			    : 0;
 
+	if (!error && control->keys.count)
+		error = auth_init();
 	if (!error)
 		error = poller_init(&control->poller);
 	if (error) {
 		keys_wipe(&control->keys);
 		return error;
 	}
-	job_thread_init(&control->resolver, "haul-resolver");
+	resolver_init(&control->resolver, &shared->control);
 	mailbox_init(&shared->control, &control->poller);
 	return 0;
 }
@@ -126,8 +130,10 @@ int control_init(struct control *control, struct engine_shared *shared)
 int control_start(struct control *control)
 {
 	control_read_ports(control);
-	const int error = thread_start(&control->thread, "haul-control", -1, control_run, control);
+	int error = interfaces_open(control, control_peers_ports_changed);
 
+	if (!error)
+		error = thread_start(&control->thread, "haul-control", control_run, control);
 	control->started = !error;
 	return error;
 }
@@ -202,7 +208,7 @@ void control_stop(struct control *control)
 		control_call(control, control_stop_running, NULL);
 		pthread_join(control->thread, NULL);
 	}
-	job_thread_fini(&control->resolver);
+	resolver_stop(&control->resolver);
 	mailbox_deliver(&control->shared->control);
 	/* The first pass destroys the last lanes. That sets their peers' timers for the second. */
 	timers_expire(&control->timers, NEVER - 1);
@@ -215,6 +221,8 @@ void control_stop(struct control *control)
 void control_fini(struct control *control)
 {
 	keys_wipe(&control->keys);
+	resolver_fini(&control->resolver);
+	interfaces_close(control);
 	index_fini(&control->remotes);
 	index_fini(&control->lanes);
 	mailbox_fini(&control->shared->control);

@@ -14,13 +14,14 @@
  *
  * The thread never waits for the network or for another engine. It does block on local work, such
  * as the device commands that create a queue pair, and fences and keepalives wait meanwhile. So
- * work that can take long, such as resolving a name, goes to a job thread.
+ * work that can take long, such as resolving a name, goes to another thread.
  */
 #pragma once
 
 #include "base/index.h"
 #include "base/timer.h"
 #include "control/record.h"
+#include "control/resolver.h"
 #include "session/engine_shared.h"
 
 #define SILENCES 256
@@ -43,7 +44,10 @@ struct control {
 	struct host identity;
 	struct ports ports;
 	char no_ports[HAUL_TEXT_MAX]; /* the reason, if `ports` is empty */
-	struct job_thread resolver;
+	struct ports interfaces;      /* for TCP rails */
+	struct watch interface_news;
+	void (*interfaces_changed)(struct control *control);
+	struct resolver resolver;
 	struct list listeners, peers;
 	struct index remotes;   /* by instance */
 	struct index lanes;     /* by id; those that the peer knows of */

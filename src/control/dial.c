@@ -1,10 +1,12 @@
 /*
- * Connects a dialler to its peer, and reconnects it. On the control thread, except for
- * dial_resolve_name(), which runs on the resolver thread.
+ * Connects a dialler to its peer, and reconnects it. On the control thread.
  *
  * The attempts come in rounds, with a back-off between them. A round resolves the name that the
  * application gave, and tries each of its addresses. Then it tries the "places": the other
  * addresses at which the listener said, in its last INTRO, that it can be reached.
+ *
+ * An address that does not answer soon is raced by the next, as in RFC 8305. Only the first socket
+ * to connect gets a handshake, so a race makes one session. If that fails, the losers go again.
  *
  * Thousands of sessions may wait for one dead server. So a session whose last round went unanswered
  * leaves out its next, if another session has tried the same destination since, with no answer.
@@ -18,6 +20,8 @@
 
 /* A connection that lasts less than this counts as a failure, so the back-off keeps growing. */
 #define STEADY SECOND
+
+#define HEAD_START (200 * MILLISECOND) /* of one address over the next */
 
 /* Sessions that have left out a round look again at multiples of this, to share their wake-ups. */
 #define LOOK_GRAIN (50 * MILLISECOND)
@@ -33,14 +37,10 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 
 /* ---- Sharing what was found ---- */
 
-/* A hash (FNV-1a) of what a round tries: the name, and the places of its last engine. */
+/* A hash of what a round tries: the name, and the places of its last engine. */
 static uint64_t dial_destination(const struct control_peer *peer)
 {
-	uint64_t hash = peer->theirs.instance ^ peer->dial.where.port;
-
-	for (const char *at = peer->dial.where.host; *at; at++)
-		hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
-	return hash;
+	return host_port_hash(&peer->dial.where) ^ peer->theirs.instance;
 }
 
 /* Destinations that share an entry displace each other, which only costs more attempts. */
@@ -93,117 +93,218 @@ static uint32_t dial_own_addresses(const struct dial *dial)
 	return (uint32_t)MAX(dial->found_count, 0);
 }
 
-/*
- * Gets the address with index `at`. Returns false for a place that is also one of the name's
- * addresses, so that it is not tried twice.
- */
-static bool dial_candidate(const struct control_peer *peer, uint32_t at, struct address *address)
+static uint32_t dial_address_count(const struct control_peer *peer)
+{
+	return dial_own_addresses(&peer->dial) + peer->theirs.place_count;
+}
+
+static struct address dial_address(const struct control_peer *peer, uint32_t at)
+{
+	const uint32_t own = dial_own_addresses(&peer->dial);
+
+	if (at < own)
+		return peer->dial.found[at];
+	const struct place *place = &peer->theirs.places[at - own];
+
+	return address_from_ip(&place->ip, place->port);
+}
+
+static bool dial_is_repeated(const struct control_peer *peer, uint32_t at)
+{
+	const struct address address = dial_address(peer, at);
+
+	for (uint32_t i = 0; i < MIN(at, dial_own_addresses(&peer->dial)); i++)
+		if (address_equal(&peer->dial.found[i], &address))
+			return true;
+	return false;
+}
+
+/* In a race the two families take turns, because one of them is often broken as a whole. */
+static uint32_t dial_choose(const struct control_peer *peer)
 {
 	const struct dial *dial = &peer->dial;
+	const uint32_t count = dial_address_count(peer);
+	uint32_t chosen = count;
 
-	if (at < dial_own_addresses(dial)) {
-		*address = dial->found[at];
-		return true;
+	for (uint32_t i = 0; i < count; i++) {
+		const uint32_t at = (dial->first + i) % count;
+
+		if (!(dial->untried >> at & 1))
+			continue;
+		if (!dial->racing || dial_address(peer, at).any.sa_family !=
+					     dial_address(peer, dial->at).any.sa_family)
+			return at;
+		if (chosen == count)
+			chosen = at;
 	}
-	const struct place *place = &peer->theirs.places[at - dial_own_addresses(dial)];
+	return chosen;
+}
 
-	*address = address_from_ip(&place->ip, place->port);
-	for (uint32_t i = 0; i < dial_own_addresses(dial); i++) {
-		const struct ip ip = address_ip(&dial->found[i]);
+/* A place may lead to an unrelated host, so a failure there is not reported as the peer's. */
+static void dial_attempt_failed(struct dial *dial, uint32_t at, int error, bool refused)
+{
+	if (at < dial_own_addresses(dial))
+		dial_note_failure(dial, error, refused);
+}
 
-		if (!memcmp(&ip, &place->ip, sizeof(ip)) &&
-		    address_port(&dial->found[i]) == place->port)
-			return false;
+/* Takes a socket out of the race, and returns its index. */
+static uint32_t dial_withdraw(struct dial *dial, const struct conn *racer)
+{
+	uint32_t at = 0;
+
+	while (dial->racers[at] != racer)
+		at++;
+	dial->racers[at] = NULL;
+	dial->racing &= ~(1U << at);
+	return at;
+}
+
+static void dial_end_race(struct dial *dial)
+{
+	timer_stop(&dial->timer);
+	while (dial->racing) {
+		struct conn *racer = dial->racers[__builtin_ctz(dial->racing)];
+
+		dial_withdraw(dial, racer);
+		conn_close(racer);
 	}
+}
+
+static void dial_try_next(struct control_peer *peer);
+
+static void dial_racer_won(struct conn *conn)
+{
+	struct control_peer *peer = conn->owner;
+	struct dial *dial = &peer->dial;
+
+	dial->at = dial_withdraw(dial, conn);
+	dial->untried |= dial->racing;
+	dial_end_race(dial);
+	const bool own = dial->at < dial_own_addresses(dial);
+	const int error = handshake_dial(peer, conn, own ? 0 : peer->theirs.instance);
+
+	if (error)
+		dial_failed(peer, error, false);
+}
+
+static void dial_racer_failed(struct conn *conn, int error)
+{
+	struct control_peer *peer = conn->owner;
+
+	dial_attempt_failed(&peer->dial, dial_withdraw(&peer->dial, conn), error, false);
+	conn_close(conn);
+	dial_try_next(peer);
+}
+
+static bool dial_add_racer(struct control_peer *peer)
+{
+	static const struct conn_user user = { .failed = dial_racer_failed,
+					       .connected = dial_racer_won };
+	struct dial *dial = &peer->dial;
+	const uint32_t at = dial_choose(peer);
+	const struct address address = dial_address(peer, at);
+	const int error = conn_dial(&peer->control->host, NULL, &address, &dial->racers[at]);
+
+	dial->untried &= ~(1U << at);
+	if (error) {
+		dial_attempt_failed(dial, at, error, false);
+		return false;
+	}
+	dial->racers[at]->user = &user;
+	dial->racers[at]->owner = peer;
+	dial->racing |= 1U << at;
+	dial->at = at;
 	return true;
 }
 
-/* Starts a handshake at the next address. If none is left, the round has failed. */
+/* Starts to connect to the next address. If none is left or racing, the round has failed. */
 static void dial_try_next(struct control_peer *peer)
 {
+	struct control *control = peer->control;
 	struct dial *dial = &peer->dial;
-	struct address address;
-	const uint32_t count = dial_own_addresses(dial) + peer->theirs.place_count;
 
 	ASSERT(peer->snapshot.state == HAUL_PEER_CONNECTING ||
 	       peer->snapshot.state == HAUL_PEER_DOWN);
-	ASSERT(!dial->handshake && !dial->resolving && !timer_is_running(&dial->timer));
-	while (dial->tried < count) {
-		dial->at = (dial->first + dial->tried++) % count;
-		const bool own = dial->at < dial_own_addresses(dial);
-
-		if (!dial_candidate(peer, dial->at, &address))
-			continue;
-		const int error = handshake_dial(peer, &address, own ? 0 : peer->theirs.instance);
-
-		if (!error)
-			return;
-		if (own)
-			dial_note_failure(dial, error, false);
+	ASSERT(!dial->handshake && list_empty(&dial->question.node));
+	/* An INTRO that ended a handshake may have had fewer places. */
+	dial->untried &= (uint32_t)((UINT64_C(1) << dial_address_count(peer)) - 1);
+	while (dial->untried && !dial_add_racer(peer))
+		;
+	if (dial->racing) {
+		timer_set(&control->timers, &dial->timer,
+			  control->now + (dial->untried ? HEAD_START
+							: control->shared->config.connect_timeout));
+		return;
 	}
 	dial->first = 0;
 	if (!dial->answered) {
-		dial->silent_at = peer->control->now;
+		dial->silent_at = control->now;
 		*dial_silence(peer) = (struct silence){ dial_destination(peer), dial->silent_at };
 	}
 	control_peer_down(peer, dial->error, dial->refused, dial->cause);
 	dial_pause_after(peer, dial->failures + 1);
 }
 
-/* A place may lead to an unrelated host, so a failure there is not reported as the peer's. */
 void dial_failed(struct control_peer *peer, int error, bool refused)
 {
-	if (peer->dial.at < dial_own_addresses(&peer->dial))
-		dial_note_failure(&peer->dial, error, refused);
+	dial_attempt_failed(&peer->dial, peer->dial.at, error, refused);
 	dial_try_next(peer);
 }
 
-static void dial_resolve(struct dial *dial, bool may_block)
+static void dial_give_up_race(struct dial *dial)
 {
-	dial->found_count =
-		address_resolve(&dial->where, may_block, dial->found, COUNT_OF(dial->found));
-	if (dial->found_count < 0 && (may_block || dial->found_count != -EWOULDBLOCK))
-		dial_note_failure(dial, dial->found_count, false);
+	const uint32_t at = (uint32_t)__builtin_ctz(dial->racing);
+	char name[HAUL_ADDRESS_MAX];
+
+	address_format(&dial->racers[at]->remote, name);
+	fail(-ETIMEDOUT, "%s did not answer within connect_timeout", name);
+	dial_attempt_failed(dial, at, -ETIMEDOUT, false);
+	dial_end_race(dial);
 }
 
-static void dial_resolve_name(struct job *job)
+static void dial_resolved(struct question *question, const struct address *found, int count)
 {
-	dial_resolve(container_of(job, struct dial, resolve), true);
-}
+	struct control_peer *peer = container_of(question, struct control_peer, dial.question);
+	struct dial *dial = &peer->dial;
 
-static void dial_resolved(struct mail *mail, uint32_t bits)
-{
-	struct control_peer *peer = container_of(mail, struct control_peer, dial.resolve.done);
-
-	(void)bits;
-	peer->dial.resolving = false;
-	if (peer->snapshot.state == HAUL_PEER_CLOSED)
-		control_peer_wind_down_soon(peer);
+	dial->found_count = count;
+	if (count < 0)
+		dial_note_failure(dial, count, false);
 	else
-		dial_try_next(peer);
+		memcpy(dial->found, found, (size_t)count * sizeof(*found));
+	dial->untried = 0;
+	for (uint32_t at = 0; at < dial_address_count(peer); at++)
+		dial->untried |= (uint32_t)!dial_is_repeated(peer, at) << at;
+	dial_try_next(peer);
 }
 
-static void dial_start_round(struct timer *timer)
+static void dial_start_round(struct control_peer *peer)
+{
+	struct dial *dial = &peer->dial;
+	struct address found[ADDRESSES_MAX];
+
+	dial->answered = false;
+	dial->error = 0;
+	int count = address_resolve(&dial->where, false, found, COUNT_OF(found));
+
+	if (count == -EWOULDBLOCK)
+		count = resolver_ask(&peer->control->resolver, &dial->where, &dial->question);
+	if (count)
+		dial_resolved(&dial->question, found, count);
+}
+
+static void dial_expire(struct timer *timer)
 {
 	struct control_peer *peer = container_of(timer, struct control_peer, dial.timer);
 	struct dial *dial = &peer->dial;
 
-	ASSERT(!dial->handshake && !dial->resolving);
-	if (dial_leave_out_round(peer))
-		return;
-	dial->answered = false;
-	dial->tried = 0;
-	dial->error = 0;
-	dial_resolve(dial, false);
-	if (!dial->error && dial->found_count < 0) {
-		const int error = job_thread_add(&peer->control->resolver, &dial->resolve);
-
-		dial->resolving = !error;
-		if (!error)
-			return;
-		dial_note_failure(dial, error, false);
+	if (dial->racing) {
+		if (!dial->untried)
+			dial_give_up_race(dial);
+		dial_try_next(peer);
+	} else if (!dial_leave_out_round(peer)) {
+		dial_start_round(peer);
 	}
-	dial_try_next(peer);
 }
 
 void dial_again(struct control_peer *peer, bool elsewhere)
@@ -221,21 +322,17 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 
 	ASSERT(peer->snapshot.dialled && peer->snapshot.state == HAUL_PEER_CONNECTING);
 	dial->where = *where;
-	timer_init(&dial->timer, dial_start_round);
-	mail_init(&dial->resolve.done, dial_resolved);
-	list_init(&dial->resolve.node);
-	dial->resolve.reply_to = &peer->control->shared->control;
-	dial->resolve.run = dial_resolve_name;
+	timer_init(&dial->timer, dial_expire);
+	list_init(&dial->question.node);
+	dial->question.answered = dial_resolved;
 	dial_pause_after(peer, 0);
 }
 
 void dial_abandon(struct control_peer *peer)
 {
 	ASSERT(peer->snapshot.state == HAUL_PEER_CLOSED);
-	timer_stop(&peer->dial.timer);
+	list_remove(&peer->dial.question.node);
+	dial_end_race(&peer->dial);
 	if (peer->dial.handshake)
 		handshake_end(peer->dial.handshake);
-	if (peer->dial.resolving &&
-	    job_thread_withdraw(&peer->control->resolver, &peer->dial.resolve))
-		peer->dial.resolving = false;
 }

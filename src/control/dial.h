@@ -1,17 +1,14 @@
 /* How the side that called haul_connect() reaches its peer. On the control thread. */
 #pragma once
 
-#include "base/job.h"
 #include "base/timer.h"
-#include "control/record.h"
+#include "control/conn.h"
+#include "control/resolver.h"
 
 struct control_peer;
 struct handshake;
 
-/*
- * A dialler's attempts to connect. At most one of `timer`, `resolving` and `handshake` is active at
- * a time. The resolver thread writes to this struct while `resolving` is set.
- */
+/* A dialler's attempts to connect. It is pausing, resolving, racing, or in a handshake. */
 struct dial {
 	struct host_port where;
 	struct address found[ADDRESSES_MAX]; /* what `where` resolves to */
@@ -20,15 +17,16 @@ struct dial {
 	/* An index counts through found[], and then through the listener's places. */
 	uint32_t first;    /* the index at which this round began */
 	uint32_t at;       /* the index of the latest attempt */
-	uint32_t tried;    /* how many addresses this round has tried */
+	uint32_t untried;  /* a bit for each index that this round has yet to try */
 	uint32_t failures; /* failed rounds and short-lived connections, in a row */
 
 	bool answered;      /* an engine has sent a record in this round */
 	uint64_t silent_at; /* its last round that was unanswered or left out; 0 if answered */
 
-	struct timer timer; /* starts the next round */
-	bool resolving;
-	struct job resolve;
+	struct timer timer; /* starts the next round, or during a race the next attempt */
+	struct question question;
+	uint32_t racing; /* a bit for each index that has a socket in `racers` */
+	struct conn *racers[2 * ADDRESSES_MAX];
 	struct handshake *handshake;
 
 	/* What to report if this round fails. */
@@ -52,8 +50,5 @@ void dial_answered(struct control_peer *peer);
 /* Moves on to the next address after a failed handshake. The reason is in error_text(). */
 void dial_failed(struct control_peer *peer, int error, bool refused);
 
-/*
- * Stops connecting, because the peer is closed. A name lookup that has begun cannot be stopped. In
- * that case `resolving` stays set, and the peer must not be freed until it is clear.
- */
+/* Stops connecting, because the peer is closed. */
 void dial_abandon(struct control_peer *peer);

@@ -15,7 +15,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
-#include "control/lane.h"
+#include "control/join.h"
 #include "control/peer.h"
 #include "control/places.h"
 
@@ -144,6 +144,12 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 			   .ports = control->ports },
 	};
 
+	if (handshake->features & FEATURE_INTERFACES) {
+		const struct address local = conn_local_address(handshake->conn);
+
+		record.intro.interfaces = control->interfaces;
+		record.intro.tcp_port = address_port(&local);
+	}
 	if (!handshake->peer)
 		record.intro.place_count =
 			places_list(control, handshake->conn, record.intro.places);
@@ -287,7 +293,7 @@ static void handshake_received(struct conn *conn, const struct record *record)
 	if (record->type == RECORD_JOIN && !handshake->transcript_length) {
 		handshake->conn = NULL;
 		handshake_end(handshake);
-		control_lane_join(control, conn, &record->lane);
+		join_accept(control, conn, &record->lane);
 		return;
 	}
 	const int error = handshake_take(handshake, record);
@@ -362,19 +368,15 @@ void handshake_accept(struct control *control, struct conn *conn)
 		       fail(-EUSERS, "more than max_handshakes are under way"));
 }
 
-int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only)
+int handshake_dial(struct control_peer *peer, struct conn *conn, uint64_t only)
 {
-	struct conn *conn;
-	int error = conn_dial(&peer->control->poller, address, &conn);
-
-	if (error)
-		return error;
 	struct handshake *handshake = handshake_begin(peer->control, conn, peer);
 
 	if (!handshake)
 		return fail(-ENOMEM, "out of memory for a handshake");
 	handshake->only = only;
-	error = handshake_send_hello(handshake);
+	const int error = handshake_send_hello(handshake);
+
 	if (error)
 		handshake_end(handshake);
 	return error;

@@ -11,10 +11,11 @@ struct handshake;
 void handshake_accept(struct control *control, struct conn *conn);
 
 /*
- * Connects to an address. Unless `only` is 0, the engine there must have that instance id. If this
- * returns 0, the handshake later calls control_peer_up(), control_peer_close() or dial_failed().
+ * Takes over a socket that has connected. Unless `only` is 0, the engine there must have that
+ * instance id. If this returns 0, the handshake later calls control_peer_up(), control_peer_close()
+ * or dial_failed().
  */
-int handshake_dial(struct control_peer *peer, const struct address *address, uint64_t only);
+int handshake_dial(struct control_peer *peer, struct conn *conn, uint64_t only);
 
 /* Closes the handshake's connection and frees it, without telling its peer. */
 void handshake_end(struct handshake *handshake);

@@ -65,7 +65,8 @@ struct control_lane {
 	/* These are used only before CONNECTING. */
 	struct endpoint theirs;
 	struct conn *joining; /* a stream's socket, while this end connects it */
-	int socket;           /* a stream's socket until the transport takes it, or -1 */
+	uint32_t join_tries;
+	int socket; /* a stream's socket until the transport takes it, or -1 */
 
 	/* This and the worker's report decide whether the rail is blamed when the lane ends. */
 	struct {
@@ -98,8 +99,8 @@ void control_lane_ask(struct control_lane *lane);
 /* Handles a record from the peer, if it is about a lane, and ignores it otherwise. */
 void control_lanes_receive(struct control_peer *peer, const struct record *record);
 
-/* Takes a connection that began with JOIN. It becomes the socket of its lane, or is closed. */
-void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join);
+/* Has the transport connect the lane. It takes over `socket`, even if it fails. */
+void control_lane_connect(struct control_lane *lane);
 
 /* ---- lane.c ---- */
 

@@ -9,15 +9,13 @@
  *   connect                                 connect
  *   attach             <- LANE_ATTACHED ->  attach
  *
- * A stream lane (tcp or shm) needs a socket before it can connect. The session's dialler opens that
- * socket, whichever end asked, and sends JOIN on it with the lane's token.
+ * A stream lane (tcp or shm) needs a socket before it can connect: see control/join.h.
  */
 #include "base/error.h"
 #include "base/thread.h"
-#include "control/auth.h"
+#include "control/join.h"
 #include "control/lane.h"
 #include "control/peer.h"
-#include "control/places.h"
 #include "control/remotes.h"
 
 #define LANES_MAX 4096 /* with one peer */
@@ -67,8 +65,7 @@ static void control_lane_on_lost(struct transport_host *host, struct lane *io, c
 	control_lane_lost(io->control_data, why);
 }
 
-/* The transport takes over the socket, even if it fails. */
-static void control_lane_connect(struct control_lane *lane)
+void control_lane_connect(struct control_lane *lane)
 {
 	const int socket = lane->socket;
 
@@ -83,41 +80,6 @@ static void control_lane_connect(struct control_lane *lane)
 		control_lane_on_opened(&lane->peer->control->host, lane->io, error);
 }
 
-static void control_lane_joined(struct conn *conn)
-{
-	struct control_lane *lane = conn->owner;
-
-	lane->joining = NULL;
-	lane->socket = conn_release(conn);
-	control_lane_connect(lane);
-}
-
-static void control_lane_join_failed(struct conn *conn, int error)
-{
-	(void)error;
-	control_lane_fail(conn->owner);
-}
-
-static void control_lane_dial_socket(struct control_lane *lane)
-{
-	static const struct conn_user user = { .failed = control_lane_join_failed,
-					       .connected = control_lane_joined };
-	struct control_peer *peer = lane->peer;
-	const struct address address = lane->worker_lane->transport == HAUL_TRANSPORT_SHM
-					       ? place_for_shm(peer->theirs.instance)
-					       : peer->conn->remote;
-	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
-
-	if (conn_dial(&peer->control->poller, &address, &lane->joining)) {
-		control_lane_fail(lane);
-		return;
-	}
-	lane->joining->user = &user;
-	lane->joining->owner = lane;
-	memcpy(join.lane.token, lane->spec.token, TOKEN_SIZE);
-	conn_send(lane->joining, &join);
-}
-
 static void control_lane_both_made(struct control_lane *lane, const struct endpoint *theirs)
 {
 	lane->theirs = *theirs;
@@ -127,32 +89,7 @@ static void control_lane_both_made(struct control_lane *lane, const struct endpo
 	}
 	control_lane_set_state(lane, CONTROL_LANE_JOINING);
 	if (lane->spec.dials)
-		control_lane_dial_socket(lane);
-}
-
-/* JOIN comes on a socket of its own, so it may overtake LANE_MADE. */
-static bool control_lane_admits(const struct control_lane *lane, const struct conn *conn,
-				const struct lane_record *join)
-{
-	const bool local = conn->remote.any.sa_family == AF_UNIX;
-
-	return (lane->state == CONTROL_LANE_REQUESTED || lane->state == CONTROL_LANE_JOINING) &&
-	       !lane->spec.dials && lane->socket < 0 &&
-	       lane->worker_lane->transport == (local ? HAUL_TRANSPORT_SHM : HAUL_TRANSPORT_TCP) &&
-	       auth_equal(lane->spec.token, join->token, TOKEN_SIZE);
-}
-
-void control_lane_join(struct control *control, struct conn *conn, const struct lane_record *join)
-{
-	control_lanes_with_id (lane, control, join->id) {
-		if (!control_lane_admits(lane, conn, join))
-			continue;
-		lane->socket = conn_release(conn);
-		if (lane->state == CONTROL_LANE_JOINING)
-			control_lane_connect(lane);
-		return;
-	}
-	conn_close(conn);
+		join_dial(lane);
 }
 
 /* ---- Creating ---- */
@@ -306,6 +243,7 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 		lane = control_lane_find(peer, record->lane.id);
 		if (lane && lane->far_end == FAR_END_OPENING) {
 			lane->far_end = FAR_END_ATTACHED;
+			join_confirmed(lane);
 			control_lane_go_if_both_attached(lane);
 		}
 		break;

@@ -22,7 +22,7 @@ static void listener_accept(struct watch *watch, uint32_t events)
 	if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
 		return;
 	if (!(fd < 0 ? fail_errno("cannot accept a connection")
-		     : conn_adopt(&control->poller, fd, &remote, &conn))) {
+		     : conn_adopt(&control->host, fd, &remote, &conn))) {
 		handshake_accept(control, conn);
 		return;
 	}
@@ -71,8 +71,22 @@ static void listener_close(struct listener *listener)
 	free(listener);
 }
 
+static struct listener *listener_find(struct control *control, const struct address *address)
+{
+	list_for_each (listener, &control->listeners, struct listener, node)
+		if (address_equal(&listener->address, address))
+			return listener;
+	return NULL;
+}
+
 static int listener_add(struct control *control, struct address *address)
 {
+	struct listener *same = listener_find(control, address);
+
+	if (same && same->implied) {
+		same->implied = false;
+		return 0;
+	}
 	const int fd = listener_open_socket(address);
 
 	if (fd < 0)
@@ -118,6 +132,27 @@ static void listener_set_port(struct address *address, uint16_t port)
 		address->v6.sin6_port = htons(port);
 }
 
+/* An engine that listens at one address of the network needs its TCP rails' addresses too. */
+static void listener_add_interfaces(struct control *control, const struct address *given)
+{
+	const struct ports *interfaces = &control->interfaces;
+
+	if (address_is_wildcard(given) || address_is_loopback(given))
+		return;
+	for (const struct port *port = interfaces->all; port < interfaces->all + interfaces->count;
+	     port++) {
+		struct address address = address_from_ip(&port->ip, address_port(given));
+
+		if (ip_is_none(&port->ip) || listener_find(control, &address))
+			continue;
+		if (listener_add(control, &address))
+			log_line(&control->shared->log, HAUL_LOG_WARNING, "tcp_interfaces: %s",
+				 error_text());
+		else
+			listener_find(control, &address)->implied = true;
+	}
+}
+
 /* A name or a wildcard may stand for both IPv4 and IPv6. It is enough that the host has one. */
 static int listener_add_each(struct control *control, struct address *addresses, size_t count)
 {
@@ -153,6 +188,9 @@ int listeners_add(struct control *control, struct address *addresses, size_t cou
 		log_line(&control->shared->log, HAUL_LOG_WARNING, "%s", error_text());
 	if (!error)
 		error = listener_add_each(control, addresses, count);
+	for (size_t i = 0; i < count && !error; i++)
+		if (listener_find(control, &addresses[i]))
+			listener_add_interfaces(control, &addresses[i]);
 	while (error && control->listeners.prev != last)
 		listener_close(container_of(control->listeners.prev, struct listener, node));
 	return error;

@@ -8,6 +8,7 @@ struct listener {
 	struct watch watch;
 	struct control *control;
 	struct address address;
+	bool implied;       /* by `tcp_interfaces`, so the application may still ask for it */
 	struct timer timer; /* ends a pause in accepting */
 };
 

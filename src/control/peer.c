@@ -130,6 +130,16 @@ static void control_peer_update_rails(struct control_peer *peer, bool afresh)
 	control_lanes_stop(peer, rails_update(peer, afresh));
 }
 
+static void control_peer_send_ports(struct control_peer *peer)
+{
+	const struct control *control = peer->control;
+
+	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+	if (control->interfaces.count && peer->snapshot.features & FEATURE_INTERFACES)
+		conn_send(peer->conn, &(struct record){ .type = RECORD_INTERFACES,
+							.ports = control->interfaces });
+}
+
 static void control_peer_received(struct conn *conn, const struct record *record)
 {
 	struct control_peer *peer = conn->owner;
@@ -140,8 +150,9 @@ static void control_peer_received(struct conn *conn, const struct record *record
 		control_peer_close(peer, farewell->error, farewell->why);
 	} else if (record->type == RECORD_FAREWELL) {
 		control_peer_lose(peer, farewell->error, farewell->why, false);
-	} else if (record->type == RECORD_PORTS) {
-		peer->theirs.ports = record->ports;
+	} else if (record->type == RECORD_PORTS || record->type == RECORD_INTERFACES) {
+		*(record->type == RECORD_PORTS ? &peer->theirs.ports : &peer->theirs.interfaces) =
+			record->ports;
 		control_peer_update_rails(peer, false);
 	} else {
 		fences_heard_from(peer, record->type == RECORD_LANE_GONE && record->lane.ask);
@@ -211,7 +222,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	if (control_remote_of(remote)->exited) /* during this handshake */
 		conn_end_input(conn);
 	/* This side's ports may have changed since it sent its INTRO. */
-	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+	control_peer_send_ports(peer);
 	log_line(&control->shared->log, HAUL_LOG_INFO, "peer %s is up%s, by %s", peer->address,
 		 restarted ? " after a restart" : "",
 		 haul_transport_name(snapshot_transport(snapshot)));
@@ -226,17 +237,22 @@ static bool control_peer_has_another_way(const struct control_peer *peer)
 	       (peer->theirs.place_count > 1 || peer->dial.found_count > 1);
 }
 
-/* Whether the control connection uses the address of a local RDMA port that is down. */
+static bool ports_have_down(const struct ports *ports, const struct ip *ip)
+{
+	for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
+		if (!port->up && !memcmp(&port->ip, ip, sizeof(*ip)))
+			return true;
+	return false;
+}
+
+/* Whether the control connection uses the address of a local port or interface that is down. */
 static bool control_peer_port_is_down(const struct control_peer *peer)
 {
 	const struct address local = conn_local_address(peer->conn);
 	const struct ip ip = address_ip(&local);
-	const struct ports *ports = &peer->control->ports;
 
-	for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
-		if (!port->up && !memcmp(&port->ip, &ip, sizeof(ip)))
-			return true;
-	return false;
+	return ports_have_down(&peer->control->ports, &ip) ||
+	       ports_have_down(&peer->control->interfaces, &ip);
 }
 
 void control_peers_ports_changed(struct control *control)
@@ -248,8 +264,7 @@ void control_peers_ports_changed(struct control *control)
 					  "the port of its control connection is down", true);
 		if (!peer->conn)
 			continue;
-		conn_send(peer->conn,
-			  &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+		control_peer_send_ports(peer);
 		control_peer_update_rails(peer, false);
 	}
 }
@@ -283,7 +298,7 @@ static void control_peer_keep_alive(struct control_peer *peer)
 /*
  * A closed peer ends in two steps. It settles when its last lane is gone, and every worker has
  * finished with it. The application then gets HAUL_GOT_PEER_CLOSED, which nothing can follow. When
- * its handle is stale too, and no name lookup is running, it is freed.
+ * its handle is stale too, it is freed.
  */
 static void control_peer_wind_down(struct control_peer *peer)
 {
@@ -297,9 +312,10 @@ static void control_peer_wind_down(struct control_peer *peer)
 		session_publish(peer->session, &peer->snapshot);
 		control_peer_announce(peer, HAUL_GOT_PEER_CLOSED);
 	}
-	if (!peer->released || peer->dial.resolving)
+	if (!peer->released)
 		return;
-	ASSERT(!peer->conn && list_empty(&peer->lanes) && !peer->dial.handshake);
+	ASSERT(!peer->conn && list_empty(&peer->lanes) && !peer->dial.handshake &&
+	       !peer->dial.racing);
 	ASSERT(!timer_is_running(&peer->timer) && !timer_is_running(&peer->rails_timer));
 	ASSERT(!peer->snapshot.dialled || !timer_is_running(&peer->dial.timer));
 	control_peer_set_remote(peer, NULL);

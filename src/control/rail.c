@@ -9,7 +9,7 @@
 
 #define PAUSE (10 * MILLISECOND)
 
-static const struct port no_port; /* stands for both ports of a tcp or shm rail */
+static const struct port no_port; /* stands for both ports of a rail that has none */
 
 /* ---- Transports ---- */
 
@@ -106,6 +106,8 @@ void rail_name(const struct control_peer *peer, unsigned index, char *text, size
 	if (transport == HAUL_TRANSPORT_VERBS)
 		text_format(text, size, "%s:%u-%s:%u", rail->local.device, rail->local.number,
 			    rail->remote.device, rail->remote.number);
+	else if (rail->local.number)
+		text_format(text, size, "tcp:%s-%s", rail->local.device, rail->remote.device);
 	else
 		text_format(text, size, "%s", haul_transport_name(transport));
 }
@@ -127,6 +129,18 @@ static void rail_publish(struct control_peer *peer)
 	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s%s",
 		    *why ? "no rail is up: " : "", why);
 	session_publish(peer->session, &peer->snapshot);
+}
+
+/* The ports that a transport's rails may join: this side's, and the peer's. */
+struct rail_ends {
+	const struct ports *ours, *theirs;
+};
+
+static struct rail_ends rail_ends(const struct control_peer *peer, enum haul_transport transport)
+{
+	if (transport == HAUL_TRANSPORT_VERBS)
+		return (struct rail_ends){ &peer->control->ports, &peer->theirs.ports };
+	return (struct rail_ends){ &peer->control->interfaces, &peer->theirs.interfaces };
 }
 
 static bool rail_same_port(const struct port *a, const struct port *b)
@@ -165,28 +179,31 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 	if (index < RAILS_MAX) {
 		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
 		list_init(&peer->rails[index].held);
-		snapshot->rails[index] = (struct rail_snapshot){ .transport = transport,
-								 .state = RAIL_DOWN,
-								 .numa_node = -1 };
+		snapshot->rails[index] =
+			(struct rail_snapshot){ .transport = transport,
+						.state = RAIL_DOWN,
+						.standby = transport == HAUL_TRANSPORT_TCP &&
+							   !local->number,
+						.numa_node = -1 };
 	}
 	return index;
 }
 
 /* Finds or adds a rail for each pair of ports. Returns `wanted` with their bits added. */
-static uint32_t rail_want_pairs(struct control_peer *peer, uint32_t wanted)
+static uint32_t rail_want_pairs(struct control_peer *peer, enum haul_transport transport,
+				uint32_t wanted)
 {
 	const bool dialled = peer->snapshot.dialled;
-	const struct ports *ours = &peer->control->ports;
-	const struct ports *theirs = &peer->theirs.ports;
+	const struct rail_ends ends = rail_ends(peer, transport);
 	struct pair pairs[PORTS_MAX];
-	const size_t count =
-		dialled ? ports_pair(ours, theirs, pairs) : ports_pair(theirs, ours, pairs);
+	const size_t count = dialled ? ports_pair(ends.ours, ends.theirs, pairs)
+				     : ports_pair(ends.theirs, ends.ours, pairs);
 
 	for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
 		const struct port *local = dialled ? pair->dialler : pair->listener;
 		const struct port *remote = dialled ? pair->listener : pair->dialler;
 
-		wanted |= 1U << rail_place(peer, HAUL_TRANSPORT_VERBS, local, remote, wanted);
+		wanted |= 1U << rail_place(peer, transport, local, remote, wanted);
 	}
 	return wanted;
 }
@@ -200,10 +217,10 @@ static uint32_t rail_want_all(struct control_peer *peer)
 	     transport++) {
 		if (transport_obstacle(peer->control, &peer->theirs, transport))
 			continue;
-		if (transport == HAUL_TRANSPORT_VERBS)
-			wanted = rail_want_pairs(peer, wanted);
-		else
+		if (transport != HAUL_TRANSPORT_VERBS)
 			wanted |= 1U << rail_place(peer, transport, &no_port, &no_port, wanted);
+		if (transport != HAUL_TRANSPORT_SHM)
+			wanted = rail_want_pairs(peer, transport, wanted);
 	}
 	return wanted;
 }
@@ -233,9 +250,10 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 	const char *absence = wanted ? NULL : "the two sides no longer have it in common";
 	bool replaced = false;
 
-	if (snapshot->transport == HAUL_TRANSPORT_VERBS) {
-		const bool here = rail_renew_port(&rail->local, &peer->control->ports, &replaced);
-		const bool there = rail_renew_port(&rail->remote, &peer->theirs.ports, &replaced);
+	if (rail->local.number) {
+		const struct rail_ends ends = rail_ends(peer, snapshot->transport);
+		const bool here = rail_renew_port(&rail->local, ends.ours, &replaced);
+		const bool there = rail_renew_port(&rail->remote, ends.theirs, &replaced);
 
 		snapshot->numa_node = rail->local.numa_node;
 		snapshot->remote_slot = rail->remote.slot;
@@ -288,11 +306,13 @@ static const struct port *rail_port_named(const struct ports *ports, const struc
 int rail_find(struct control_peer *peer, const struct lane_record *request)
 {
 	const enum haul_transport transport = request->transport;
-	const bool verbs = transport == HAUL_TRANSPORT_VERBS;
+	const struct rail_ends ends = rail_ends(peer, transport);
+	const bool has_ports = transport == HAUL_TRANSPORT_VERBS ||
+			       (transport == HAUL_TRANSPORT_TCP && request->to_port.number);
 	const struct port *local =
-		verbs ? rail_port_named(&peer->control->ports, &request->to_port) : &no_port;
+		has_ports ? rail_port_named(ends.ours, &request->to_port) : &no_port;
 	const struct port *remote =
-		verbs ? rail_port_named(&peer->theirs.ports, &request->from_port) : &no_port;
+		has_ports ? rail_port_named(ends.theirs, &request->from_port) : &no_port;
 
 	if (!transport || transport >= TRANSPORTS ||
 	    transport_obstacle(peer->control, &peer->theirs, transport))

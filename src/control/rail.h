@@ -1,6 +1,7 @@
 /*
- * A rail is one path to a peer: shared memory, TCP, or a pair of RDMA ports. What the workers need
- * to know of it is in the session's snapshot, at the same index. On the control thread.
+ * A rail is one path to a peer: shared memory, TCP at the dialled address, or a pair of RDMA ports
+ * or network interfaces. What the workers need to know of it is in the session's snapshot, at the
+ * same index. On the control thread.
  */
 #pragma once
 
@@ -10,10 +11,11 @@ struct control_lane;
 struct control_peer;
 
 struct rail {
-	struct port local, remote; /* only for verbs */
-	bool present;              /* both sides allow it, and its ports exist and are up */
-	bool proved;               /* a lane on it has been live */
-	uint32_t failures;         /* since it last carried traffic */
+	struct port local,
+		remote;    /* their `number` is 0 for shm, and for TCP at the dialled address */
+	bool present;      /* both sides allow it, and its ports exist and are up */
+	bool proved;       /* a lane on it has been live */
+	uint32_t failures; /* since it last carried traffic */
 	uint32_t lane_count;
 	uint64_t retry_at;          /* when its back-off ends */
 	char reason[HAUL_TEXT_MAX]; /* why it is not up, or is suspected; the first failure is kept

@@ -75,6 +75,13 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 		wire_bytes(wire, &place->ip, sizeof(place->ip));
 		wire_u16(wire, &place->port);
 	}
+	if (wire->decoding ? wire->at != wire->end : intro->interfaces.count) {
+		struct wire interfaces = wire_begin(wire);
+
+		record_wire_ports(&interfaces, &intro->interfaces);
+		wire_u16(&interfaces, &intro->tcp_port);
+		wire_end(wire, &interfaces);
+	}
 	wire->bad |= !intro->instance || !intro->workers || !intro->credits;
 }
 
@@ -142,6 +149,7 @@ static void record_wire_body(struct wire *wire, struct record *record)
 		record_wire_farewell(wire, &record->farewell);
 		break;
 	case RECORD_PORTS:
+	case RECORD_INTERFACES:
 		record_wire_ports(wire, &record->ports);
 		break;
 	case RECORD_JOIN:

@@ -8,7 +8,6 @@
 #define RECORD_HEADER 8
 #define RECORD_MAX 4096
 #define NONCE_SIZE 32
-#define ADDRESSES_MAX 16
 
 /* After the handshake, a record of an unknown type is ignored. */
 enum record_type {
@@ -22,7 +21,8 @@ enum record_type {
 	RECORD_LANE, /* asks for a lane */
 	RECORD_LANE_MADE,
 	RECORD_LANE_ATTACHED,
-	RECORD_LANE_GONE /* both asks for a fence and confirms one */
+	RECORD_LANE_GONE, /* both asks for a fence and confirms one */
+	RECORD_INTERFACES /* as RECORD_PORTS */
 };
 
 /* Sent before authentication. The listener's HELLO has only the version and key that it chose. */
@@ -40,6 +40,11 @@ struct host {
 	uint64_t network; /* namespace */
 	uint32_t user;
 };
+
+static inline bool hosts_share_a_network(const struct host *a, const struct host *b)
+{
+	return *a->boot_id && !strcmp(a->boot_id, b->boot_id) && a->network == b->network;
+}
 
 struct ports {
 	uint8_t count;
@@ -63,6 +68,9 @@ struct intro {
 	struct ports ports;
 	uint8_t place_count; /* from the listener: the addresses at which it listens */
 	struct place places[ADDRESSES_MAX];
+	/* With FEATURE_INTERFACES, and only from an end that has some. */
+	struct ports interfaces;
+	uint16_t tcp_port; /* from the listener: where it listens on those */
 };
 
 struct farewell {

@@ -57,11 +57,15 @@ int remotes_watch_process(struct remote_engine *engine, int socket)
 	if (remote->process.fd >= 0)
 		return 0;
 	remote->process.fd = remotes_open_pidfd(socket);
-	/* Where the kernel or a sandbox gives no pidfd, the sockets and keepalives must do. */
-	if (remote->process.fd < 0)
-		return errno == ENOSYS || errno == ENOPROTOOPT || errno == EPERM
-			       ? 0
-			       : fail_errno("cannot watch the peer's process");
+	if (remote->process.fd < 0) {
+		const int error = fail_errno("cannot watch a peer's process");
+
+		if (error == -ESRCH || error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+			return error;
+		/* The kernel or a sandbox gives no pidfd, so the sockets and keepalives must do. */
+		log_refusal(&remote->control->shared->log, REFUSED_PIDFD);
+		return 0;
+	}
 	const int error = poller_add(&remote->control->poller, &remote->process, EPOLLIN);
 
 	if (error)

@@ -22,7 +22,7 @@
 #define ENDPOINT_MAX 256
 #define TOKEN_SIZE 16
 
-/* An RDMA port, as engines describe theirs to each other. */
+/* An RDMA port or a network interface, as engines describe theirs to each other. */
 struct port {
 	char device[64];
 	uint8_t number;
@@ -46,7 +46,7 @@ struct lane_spec {
 	uint64_t session;          /* as in a ticket's holder */
 	uint16_t worker;
 	bool dials;                /* this end makes the connection, and the other accepts it */
-	struct port local, remote; /* verbs only */
+	struct port local, remote; /* their `number` is 0 if the rail has no ports */
 };
 
 /* Where the worker may write a bundle. */

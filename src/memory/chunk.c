@@ -31,8 +31,7 @@ static int chunk_place(struct memory *memory, void *base, size_t length)
 	if (error == -EINVAL && chosen)
 		return error;
 	if (error)
-		log_line(memory->log, chosen ? HAUL_LOG_WARNING : HAUL_LOG_INFO, "%s",
-			 error_text());
+		log_refusal(memory->log, REFUSED_NUMA);
 	return 0;
 }
 
@@ -45,6 +44,10 @@ static void *chunk_map_pages(const struct memory *memory, size_t length, size_t 
 
 	if (base)
 		return base;
+	if (huge && errno == EFAULT) {
+		fail(-EFAULT, "the process's cgroup refuses the host's reserved huge pages");
+		log_refusal(memory->log, REFUSED_HUGE_PAGES);
+	}
 	base = map_aligned(whole, MAX(alignment, HUGE_PAGE), -1);
 	if (base && length < whole)
 		(void)mprotect(base + length, whole - length, PROT_NONE);

@@ -108,7 +108,7 @@ static void exposed_release(struct memory *memory)
 		list_append(&unused, node);
 	}
 	if (!list_empty(&exposed->closed) && !exposed->started)
-		exposed->started = !thread_start(&exposed->thread, "haul-releaser", -1,
+		exposed->started = !thread_start(&exposed->thread, "haul-releaser",
 						 exposed_thread_main, memory);
 	pthread_mutex_unlock(&exposed->lock);
 	list_for_each (entry, &unused, struct exposed_region, node)

@@ -12,7 +12,7 @@
 /* A sandbox may refuse the system call itself, and then only the CPU can copy. */
 static bool fragile_finish_copy(ssize_t copied, void *to, const void *from, size_t length)
 {
-	if (copied >= 0 || (errno != ENOSYS && errno != EPERM))
+	if (copied >= 0 || errno == EFAULT || errno == ENOMEM)
 		return copied == (ssize_t)length;
 	memcpy(to, from, length);
 	return true;

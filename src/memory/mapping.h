@@ -20,7 +20,10 @@ static inline size_t page_size(void)
 /* Whole pages of a file, or of private memory for an `fd` of -1. NULL, with errno, on failure. */
 void *map_aligned(size_t length, size_t alignment, int fd);
 
-/* From the reserved huge pages, by preference of a `node` that is not -1. NULL if they run out. */
+/*
+ * From the reserved huge pages, by preference of a `node` that is not -1. NULL if they run out,
+ * with errno EFAULT if the host has them and a cgroup refuses them.
+ */
 void *map_huge(size_t length, int node);
 
 /* Zeros that cost only the pages that get touched. NULL, with errno, on failure. */

@@ -41,7 +41,7 @@ void trimmer_start(struct memory *memory)
 
 	if (!trimmer->started && load_relaxed(&memory->chunks.mapped) > memory->chunk_size)
 		trimmer->started =
-			!thread_start(&trimmer->thread, "haul-trimmer", -1, trimmer_main, memory);
+			!thread_start(&trimmer->thread, "haul-trimmer", trimmer_main, memory);
 }
 
 void trimmer_init(struct trimmer *trimmer)

@@ -347,15 +347,20 @@ struct peer_counters *session_peer_counters(struct session *session, unsigned wo
 	return counters;
 }
 
+uint8_t snapshot_rank(const struct session_snapshot *snapshot)
+{
+	uint8_t best = 0;
+
+	for (const struct rail_snapshot *rail = snapshot->rails;
+	     rail < snapshot->rails + snapshot->rail_count; rail++)
+		if (rail->state == RAIL_UP && (!best || rail_rank(rail) < best))
+			best = rail_rank(rail);
+	return best;
+}
+
 enum haul_transport snapshot_transport(const struct session_snapshot *snapshot)
 {
-	enum haul_transport best = HAUL_TRANSPORT_NONE;
-
-	for (uint32_t i = 0; i < snapshot->rail_count; i++)
-		if (snapshot->rails[i].state == RAIL_UP &&
-		    (!best || snapshot->rails[i].transport < best))
-			best = snapshot->rails[i].transport;
-	return best;
+	return snapshot_rank(snapshot) / 2;
 }
 
 static void counters_add_peer(struct haul_counters *sum, struct peer_counters *counters)

@@ -17,7 +17,8 @@ enum feature {
 	FEATURE_PUSH = 1 << 1,        /* a long payload may be sent ahead of its frame */
 	FEATURE_LOANS_ENDED = 1 << 2, /* a reply may have FRAME_LOANS_ENDED */
 	FEATURE_DEFER = 1 << 3,       /* a frame that is refused with -EBUSY is sent again */
-	FEATURES_KNOWN = FEATURE_BUNDLES | FEATURE_PUSH | FEATURE_LOANS_ENDED | FEATURE_DEFER
+	FEATURE_INTERFACES = 1 << 4,  /* a TCP lane may be between two named interfaces */
+	FEATURES_KNOWN = (1 << 5) - 1
 };
 
 enum rail_state {
@@ -29,10 +30,17 @@ enum rail_state {
 struct rail_snapshot {
 	enum haul_transport transport;
 	enum rail_state state;
+	bool standby; /* it is used only while no other rail of its transport is up */
 	int numa_node;
 	uint8_t remote_slot; /* the slot and epoch of the device at its other end */
 	uint32_t remote_epoch;
 };
+
+/* A channel uses only the lanes of the lowest rank that it has. No rail has rank 0. */
+static inline uint8_t rail_rank(const struct rail_snapshot *rail)
+{
+	return (uint8_t)(2 * rail->transport + rail->standby);
+}
 
 struct session_snapshot {
 	enum haul_peer_state state;
@@ -156,7 +164,8 @@ static inline void session_close_reaped(struct session *session)
 
 struct peer_counters *session_peer_counters(struct session *session, unsigned worker);
 
-/* The best transport that has a rail up. */
+/* Of the best rail that is up. They are 0 and HAUL_TRANSPORT_NONE if none is. */
+uint8_t snapshot_rank(const struct session_snapshot *snapshot);
 enum haul_transport snapshot_transport(const struct session_snapshot *snapshot);
 
 /* Adds to `sum`. A rail of RAILS_MAX means all rails, and the counters of ops too. */

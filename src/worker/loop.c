@@ -291,12 +291,12 @@ void worker_find_transports(struct haul_worker *worker)
 			*next++ = worker->shared->transports[i];
 }
 
-int worker_start(struct haul_worker *worker, int cpu)
+int worker_start(struct haul_worker *worker)
 {
 	char name[16];
 
 	text_format(name, sizeof(name), "haul-worker%u", worker->index);
-	const int error = thread_start(&worker->thread, name, cpu, worker_run, worker);
+	const int error = thread_start(&worker->thread, name, worker_run, worker);
 
 	worker->threaded = !error;
 	return error;

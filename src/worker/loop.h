@@ -10,7 +10,7 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 
 /* Once the engine has opened them, and before the worker runs. */
 void worker_find_transports(struct haul_worker *worker);
-int worker_start(struct haul_worker *worker, int cpu);
+int worker_start(struct haul_worker *worker);
 
 /* Ends all of a worker's ops, and returns when that is done. Its sessions must be closed. */
 void worker_stop(struct haul_worker *worker);

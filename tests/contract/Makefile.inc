@@ -29,8 +29,10 @@ contract_tests = \
 	tests/contract/memory.c \
 	tests/contract/messages.c \
 	tests/contract/neighbours.c \
+	tests/contract/networks.c \
 	tests/contract/ordering.c \
 	tests/contract/peers.c \
+	tests/contract/process.c \
 	tests/contract/queues.c \
 	tests/contract/rails.c \
 	tests/contract/reactor.c \

@@ -33,14 +33,14 @@ struct flow {
 };
 
 static struct {
-	char address[HAUL_ADDRESS_MAX], destination[HAUL_ADDRESS_MAX];
+	char address[HAUL_ADDRESS_MAX], destination[HAUL_ADDRESS_MAX], other[HAUL_ADDRESS_MAX];
 	int listener;
 	pthread_t thread;
 	struct flow flows[FLOWS_MAX];
 	_Atomic bool running, spare_control, drop, cut, holds_write, abandoned;
 	_Atomic enum hold hold;
 	_Atomic size_t limit;
-	_Atomic unsigned accepted, packets, turns;
+	_Atomic unsigned accepted, diverted, packets, turns;
 } relay;
 
 static void pop(struct flow *flow)
@@ -70,8 +70,9 @@ static void accept_connection(void)
 
 	if (near < 0)
 		return;
+	const char *to = relay.accepted % (relay.diverted + 1) ? relay.other : relay.destination;
 	const bool spared = !relay.accepted++ && relay.spare_control;
-	const int far = relay.cut ? -1 : connected_socket(relay.destination);
+	const int far = relay.cut ? -1 : connected_socket(to);
 	if (far < 0) {
 		close(near);
 		return;
@@ -214,6 +215,12 @@ void relay_stop(void)
 		return;
 	pthread_join(relay.thread, NULL);
 	close(relay.listener);
+}
+
+void relay_divert(const char *other, unsigned count)
+{
+	snprintf(relay.other, sizeof(relay.other), "%s", other);
+	relay.diverted = count;
 }
 
 void relay_spare_control(void)

@@ -7,6 +7,9 @@
 const char *relay_start(const char *address);
 void relay_stop(void);
 
+/* Acts as a balancer: after each connection to `address`, so many go to another. */
+void relay_divert(const char *other, unsigned count);
+
 /* Keeps faults from the first connection, which is a session's control connection. */
 void relay_spare_control(void);
 

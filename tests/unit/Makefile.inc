@@ -27,6 +27,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/message_states.c \
 	tests/unit/op_states.c \
 	tests/unit/peer.c \
+	tests/unit/process.c \
 	tests/unit/quirks.c \
 	tests/unit/rails.c \
 	tests/unit/region.c \

@@ -26,6 +26,7 @@ int main(void)
 		{ "message_states", message_states_tests },
 		{ "op_states", op_states_tests },
 		{ "peer", peer_tests },
+		{ "process", process_tests },
 		{ "quirks", quirks_tests },
 		{ "rails", rails_tests },
 		{ "region", region_tests },

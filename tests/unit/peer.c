@@ -48,7 +48,7 @@ static struct control_peer *accept_silent_peer(struct control *control, int *far
 	int pair[2];
 
 	succeeds(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair));
-	succeeds(conn_adopt(&control->poller, pair[0],
+	succeeds(conn_adopt(&control->host, pair[0],
 			    &(struct address){ .local.sun_family = AF_UNIX }, &conn));
 	succeeds(control_peer_for_intro(control, &intro, &peer));
 	succeeds(control_peer_up(peer, conn, &intro, peer->snapshot.wire_id, 0, ""));
@@ -260,7 +260,7 @@ static unsigned attempts_under_way(struct control *control)
 	unsigned count = 0;
 
 	list_for_each (peer, &control->peers, struct control_peer, node)
-		count += !!peer->dial.handshake;
+		count += peer->dial.racing || peer->dial.handshake;
 	return count;
 }
 

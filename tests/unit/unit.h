@@ -24,6 +24,7 @@ void mailbox_tests(TCase *tests);
 void message_states_tests(TCase *tests);
 void op_states_tests(TCase *tests);
 void peer_tests(TCase *tests);
+void process_tests(TCase *tests);
 void quirks_tests(TCase *tests);
 void rails_tests(TCase *tests);
 void region_tests(TCase *tests);

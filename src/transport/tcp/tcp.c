@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "base/tsan.h"
@@ -39,6 +40,7 @@ struct tcp {
 
 struct tcp_lane {
 	struct tcp_worker *worker;
+	const struct config *config;
 	struct poller *poller;
 	struct watch watch;
 	struct list ready;
@@ -259,6 +261,7 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 	if (!lane)
 		return fail(-ENOMEM, "no memory for a TCP lane");
 	lane->worker = &tcp->workers[spec->worker];
+	lane->config = tcp->host->config;
 	lane->poller = tcp->host->workers[spec->worker];
 	lane->watch = (struct watch){ -1, tcp_ready };
 	list_init(&lane->ready);
@@ -270,6 +273,16 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 	else
 		*created = &lane->stream.lane;
 	return error;
+}
+
+/* A firewall forgets a connection that stays idle, and then drops its packets without a word. */
+static void tcp_keep_alive(int socket, const struct config *config)
+{
+	const int idle = (int)MAX(MIN(config->peer_timeout / 2 / SECOND, (uint64_t)INT16_MAX), 1);
+
+	(void)setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
+	(void)setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &idle, sizeof(idle));
+	(void)setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 }
 
 static int tcp_connect(struct lane *generic, const struct endpoint *remote, int socket)
@@ -284,6 +297,7 @@ static int tcp_connect(struct lane *generic, const struct endpoint *remote, int 
 	    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof(yes)) ||
 	    setsockopt(socket, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive)))
 		return fail_errno("cannot set up a lane's TCP socket");
+	tcp_keep_alive(socket, lane->config);
 	const int error = stream_connect(&lane->stream, remote);
 
 	return error ? error : 1;

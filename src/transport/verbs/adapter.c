@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 
+#include "base/process.h"
 #include "transport/verbs/worker_device.h"
 
 #define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
@@ -233,8 +234,10 @@ static void adapter_release(struct job *job)
 
 	adapter_close(adapter);
 	/* librdmacm closes its own context on a device only when it next lists them. */
+	process_enter_library();
 	struct ibv_context **contexts = adapter->cm_was_used ? rdma_get_devices(NULL) : NULL;
 
+	process_leave_library();
 	if (contexts)
 		rdma_free_devices(contexts);
 }

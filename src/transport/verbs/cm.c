@@ -6,6 +6,7 @@
 
 #include <openssl/crypto.h>
 #include <rdma/rdma_cma.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "transport/verbs/qp.h"
@@ -243,8 +244,14 @@ static void cm_ready(struct watch *watch, uint32_t events)
 
 static int cm_open_channel(struct verbs *verbs)
 {
+	static _Atomic pid_t owner; /* of librdmacm's devices and locks, which a child inherits */
+	pid_t first = 0;
+
 	if (verbs->cm)
 		return 0;
+	if (!atomic_compare_exchange_strong(&owner, &first, getpid()) && first != getpid())
+		return fail(-EPERM,
+			    "rdma_cm cannot be used after fork(), as the parent has used it");
 	verbs->cm = rdma_create_event_channel();
 	if (!verbs->cm)
 		return fail_errno("cannot open rdma_cm (is the rdma_ucm module loaded?)");

@@ -165,7 +165,7 @@ static int hotplug_add_new(struct verbs *verbs, struct ibv_device **devices, boo
 
 int hotplug_open(struct verbs *verbs)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_device **devices = verbs_list_devices();
 	int error = 0;
 
 	if (devices) {
@@ -206,7 +206,7 @@ static void hotplug_forget(struct adapter *adapter)
 
 static void hotplug_scan(struct verbs *verbs)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_device **devices = verbs_list_devices();
 
 	if (!devices)
 		return;

@@ -1,7 +1,18 @@
-/* Puts rdma-core's event descriptors in a poller. Any thread. */
+/* Lists rdma-core's devices, and puts its event descriptors in a poller. Any thread. */
 #include "transport/verbs/rdma_core.h"
 
 #include <fcntl.h>
+
+#include "base/process.h"
+
+struct ibv_device **verbs_list_devices(void)
+{
+	process_enter_library();
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	process_leave_library();
+	return devices;
+}
 
 int verbs_watch(struct poller *poller, struct watch *watch)
 {

@@ -30,3 +30,6 @@ static inline bool verb_destroyed(int result)
 
 /* Adds one of rdma-core's event descriptors to a poller, and makes it non-blocking. */
 int verbs_watch(struct poller *poller, struct watch *watch);
+
+/* ibv_get_device_list(), whose lock a forked child must not inherit. */
+struct ibv_device **verbs_list_devices(void);

@@ -151,11 +151,11 @@ void channel_set_message_lane(struct channel *channel, struct worker_lane *lane)
 
 void channel_lanes_changed(struct channel *channel)
 {
-	channel->transport = HAUL_TRANSPORT_NONE;
+	channel->rank = 0;
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
 		if (lane->state == WORKER_LANE_LIVE &&
-		    (!channel->transport || lane->transport < channel->transport))
-			channel->transport = lane->transport;
+		    (!channel->rank || lane->rank < channel->rank))
+			channel->rank = lane->rank;
 	channel->slice_lane = NULL;
 	channel->replan = true;
 	if (channel->message_lane && !channel_uses(channel, channel->message_lane)) {
@@ -171,7 +171,7 @@ void channel_lanes_changed(struct channel *channel)
 void channel_plan(struct channel *channel)
 {
 	const struct session_snapshot *snapshot = &channel->peer->snapshot;
-	const enum haul_transport best = snapshot_transport(snapshot);
+	const uint8_t best = snapshot_rank(snapshot);
 	uint32_t lanes[RAILS_MAX] = { 0 };
 
 	channel->replan = false;
@@ -184,13 +184,13 @@ void channel_plan(struct channel *channel)
 		const bool bonded = rail->state == RAIL_UP && rail->transport != HAUL_TRANSPORT_SHM;
 		const uint64_t wanted = bonded ? channel->worker->shared->config.lanes_per_rail : 1;
 
-		if (rail->state == RAIL_DOWN || (best && rail->transport > best))
+		if (rail->state == RAIL_DOWN || (best && rail_rank(rail) > best))
 			continue;
 		for (; lanes[i] < wanted; lanes[i]++)
 			if (!worker_lane_request(channel, i))
 				channel->replan = true;
 	}
 	/* Memory was short. With no live lane, no event would make the channel try again. */
-	if (channel->replan && !channel->transport)
+	if (channel->replan && !channel->rank)
 		scheduler_wake(channel);
 }

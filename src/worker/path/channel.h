@@ -91,7 +91,7 @@ struct channel {
 	struct list grants;        /* open ones that grant ops made; a loan belongs to its op */
 	struct list stale_tickets; /* see rma/stale.h */
 	struct list node;
-	enum haul_transport transport; /* the best among its live lanes */
+	uint8_t rank; /* the best among its live lanes, or 0 */
 	uint16_t remote_worker;
 	uint32_t credits;
 	uint32_t telling;            /* how many of its grants are in GRANT_TELLING */
@@ -187,7 +187,7 @@ void channel_plan(struct channel *channel);
 /* Whether a lane is one of those that the channel posts to now. */
 static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)
 {
-	return lane->state == WORKER_LANE_LIVE && lane->transport == channel->transport;
+	return lane->state == WORKER_LANE_LIVE && lane->rank == channel->rank;
 }
 
 /* NULL for an op that has no peer. */

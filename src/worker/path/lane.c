@@ -272,6 +272,7 @@ struct worker_lane *worker_lane_new(struct session *session,
 	lane->worker = session->shared->workers[worker];
 	lane->remote_worker = (uint16_t)remote_worker;
 	lane->rail = (uint8_t)rail;
+	lane->rank = rail_rank(&snapshot->rails[rail]);
 	lane->transport = snapshot->rails[rail].transport;
 	mail_init(&lane->to_worker, worker_lane_on_news);
 	mail_init(&lane->to_control, session->shared->lane_news);

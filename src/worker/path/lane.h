@@ -76,7 +76,7 @@ struct worker_lane {
 	uint64_t wire_id;
 	struct haul_worker *worker;
 	uint16_t remote_worker;
-	uint8_t rail;
+	uint8_t rail, rank;
 	enum haul_transport transport;
 
 	struct mail to_worker, to_control;
