@@ -516,7 +516,9 @@ struct haul_port_info {
 	uint32_t max_reads;
 	uint64_t max_message;
 	uint64_t max_mr_size;
-	uint64_t features; /* enum haul_port_features */
+	uint64_t features;   /* enum haul_port_features */
+	uint32_t speed_mbps; /* 0 if unknown */
+	uint32_t links;      /* more than 1 for a bond */
 };
 
 /* Describes the host's RDMA port with this index, whether or not haul uses it. */

@@ -249,6 +249,9 @@ static int peers_read_setting(struct control_peer *peer, struct request *request
 	list_for_each (lane, &peer->lanes, struct control_lane, in_peer) {
 		if (lane->worker_lane->rail != request->index || lane->state != CONTROL_LANE_LIVE)
 			continue;
+		settings.lanes_per_rail =
+			auto_or(settings.lanes_per_rail,
+				MAX(peer->snapshot.rails[request->index].lanes, 1U));
 		if (lane->io->ops->settings)
 			lane->io->ops->settings(lane->io, &settings);
 		return config_number(&settings, request->text, request->data);

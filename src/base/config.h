@@ -12,6 +12,7 @@
 #define CONFIG_AUTO UINT64_MAX
 #define WORKERS_MAX 256
 #define INTERFACES_MAX 8
+#define LANES_PER_RAIL_MAX 8
 
 enum config_auth {
 	AUTH_AUTO,
@@ -41,13 +42,14 @@ struct config {
 	uint64_t timeout, stop_time, keepalive, peer_timeout, session_timeout, lane_timeout;
 	uint64_t connect_timeout, max_peers, max_handshakes;
 
-	uint64_t lanes_per_rail, lane_depth, lane_bytes, slice_size;
+	uint64_t lanes_per_rail; /* may be auto */
+	uint64_t lane_depth, lane_bytes, slice_size;
 	uint64_t credits, message_memory, max_message;
 	uint64_t inbound_memory;
 
 	uint64_t arena_limit, chunk_size;
 	uint64_t numa_node; /* may be auto */
-	bool huge_pages, op_registration, odp;
+	bool huge_pages, fork_arena, op_registration, odp, relaxed_ordering;
 
 	char devices[1024]; /* "NAME[:PORT],...", or empty for all */
 	enum config_bringup bringup;
@@ -63,6 +65,11 @@ int config_load(struct config *config, const struct haul_config *given);
 
 /* Reads a numeric key from a config by its name. */
 int config_number(const struct config *config, const char *key, uint64_t *value);
+
+static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
+{
+	return setting == CONFIG_AUTO ? otherwise : setting;
+}
 
 static inline bool config_allows(const struct config *config, enum haul_transport transport)
 {

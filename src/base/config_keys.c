@@ -18,6 +18,7 @@
 #define FLAG(field, initial, help) KEY(field, FLAG, initial, "yes or no", help)
 
 _Static_assert(WORKERS_MAX == 256, "the range of `workers` says so");
+_Static_assert(LANES_PER_RAIL_MAX == 8, "the range of `lanes_per_rail` says so");
 
 const struct setting settings[] = {
 	AUTO(workers, "1", "256",
@@ -64,9 +65,9 @@ const struct setting settings[] = {
 	RANGE(max_handshakes, COUNT, "1024", "1", "65536",
 	      "The maximum number of incoming handshakes in progress."),
 
-	RANGE(lanes_per_rail, COUNT, "1", "1", "8",
-	      "How many lanes a worker opens on each verbs or TCP rail. Use several for a bonded "
-	      "NIC."),
+	AUTO(lanes_per_rail, "1", "8",
+	     "How many lanes a worker opens on each verbs or TCP rail. auto is 1, or as many as a "
+	     "bonded RDMA port has links."),
 	RANGE(lane_depth, COUNT, "256", "8", "4096",
 	      "The maximum number of slices in flight on a lane."),
 	RANGE(lane_bytes, SIZE, "2M", "4K", "1T",
@@ -96,23 +97,31 @@ const struct setting settings[] = {
 	     "are all on the same one."),
 	FLAG(huge_pages, "yes",
 	     "Use reserved huge pages if there are any, and otherwise transparent huge pages."),
+	FLAG(fork_arena, "yes",
+	     "Give a forked child a copy of the arena. With RDMA devices, fork() copies all of it "
+	     "at once."),
 	FLAG(op_registration, "yes",
 	     "Register a buffer for a single op if it is outside the arena, regions and "
 	     "exposures."),
 	FLAG(odp, "no", "Register with on-demand paging, if the device supports it."),
+	FLAG(relaxed_ordering, "yes",
+	     "Let PCIe reorder a device's accesses to data, which is faster on some hosts. Every "
+	     "promise still holds."),
 
 	KEY(devices, DEVICES, "auto", "auto, or a list of NAME or NAME:PORT",
-	    "The RDMA devices and ports to use. auto is all of them."),
+	    "The RDMA devices and ports to use. auto is all of them, or the best 8 devices."),
 	KEY(bringup, CHOICE, "auto", "auto, cm or direct",
 	    "How queue pairs connect: through rdma_cm, or directly. "
 	    "auto connects directly where rdma_cm cannot be used, or has failed.",
 	    .words = "auto|cm|direct"),
 	FLAG(fast_paths, "yes",
-	     "Use ibv_wr_* posting, extended CQs and thread domains, if the device supports them."),
+	     "Use ibv_wr_* posting, extended CQs, thread domains and enhanced connection "
+	     "establishment (ECE), if the device supports them."),
 	FLAG(windows, "yes", "Use memory windows for grants, if the device supports them."),
 	FLAG(srq, "yes",
 	     "Share a receive queue among a worker's lanes, if the device supports it."),
-	AUTO(gid_index, "0", "255", "The index in the GID table. auto finds the RoCE v2 entry."),
+	AUTO(gid_index, "0", "255",
+	     "The index in the GID table. auto finds a RoCE v2 entry of this network namespace."),
 	AUTO(pkey_index, "0", "65535", "The index in the P_Key table."),
 	KEY(mtu, MTU, "auto", "auto, 256, 512, 1024, 2048 or 4096",
 	    "The path MTU in bytes. auto is the smaller MTU of the two ports.", .least = "256",
@@ -125,7 +134,8 @@ const struct setting settings[] = {
 	AUTO(static_rate, "0", "63", "The rate limit, as a value of enum ibv_rate. 0 is no limit."),
 	AUTO(ack_timeout, "0", "31",
 	     "The NIC resends a packet that is not acknowledged within 4.096us * 2^ack_timeout. "
-	     "0 means never."),
+	     "0 means never. auto is the longest with which the NIC gives up within lane_timeout, "
+	     "from 14 to 20."),
 	AUTO(retry_count, "0", "7", "How many times the NIC resends a packet before it gives up."),
 	AUTO(rnr_retry, "0", "7",
 	     "How many times the NIC resends to a receiver that is not ready (RNR). 7 means "
@@ -137,7 +147,9 @@ const struct setting settings[] = {
 	AUTO(reads_in, "1", "255",
 	     "How many incoming reads and atomics a queue pair serves at a time."),
 	AUTO(cq_depth, "1", "2147483647", "The number of entries in a worker's completion queue."),
-	AUTO(receive_depth, "1", "2147483647", "The number of entries in a receive queue."),
+	AUTO(receive_depth, "1", "2147483647",
+	     "The number of entries in a receive queue. With auto, a shared one grows with the "
+	     "number of lanes."),
 	AUTO(max_sge, "1", "65535",
 	     "The maximum number of scatter/gather entries in a work request."),
 	RANGE_OR(inline_size, SIZE, "auto", "0", "64K",

@@ -39,4 +39,6 @@ libhaul_sources += \
 	src/control/remotes.c \
 	src/control/resolver.c \
 	src/control/resolver.h \
-	src/control/remotes.h
+	src/control/remotes.h \
+	src/control/transports.c \
+	src/control/transports.h

@@ -16,30 +16,12 @@
 #include "control/peer.h"
 #include "worker/core/worker.h"
 
-/* Runs the transports' periodic work, and returns when it is next due. */
-static uint64_t control_tick_transports(struct control *control)
-{
-	uint64_t next = NEVER;
-
-	for (size_t i = 0; i < TRANSPORTS; i++) {
-		struct transport *transport = control->shared->transports[i];
-
-		if (transport && transport->ops->tick) {
-			const uint64_t wanted = transport->ops->tick(transport, control->now);
-
-			next = MIN(next, wanted);
-		}
-	}
-	return next;
-}
-
 static void *control_run(void *arg)
 {
 	struct control *control = arg;
 
 	while (!control->stopping) {
-		const uint64_t tick_at = control_tick_transports(control);
-		const uint64_t wake_at = MIN(tick_at, timers_next(&control->timers));
+		const uint64_t wake_at = timers_next(&control->timers);
 
 		poller_wait(&control->poller, clock_timeout_ms(clock_now(), wake_at));
 		control->now = clock_now();
@@ -132,6 +114,12 @@ int control_start(struct control *control)
 	control_read_ports(control);
 	int error = interfaces_open(control, control_peers_ports_changed);
 
+	for (size_t i = 0; i < TRANSPORTS && !error; i++) {
+		struct transport *transport = control->shared->transports[i];
+
+		if (transport && transport->ops->start)
+			error = transport->ops->start(transport);
+	}
 	if (!error)
 		error = thread_start(&control->thread, "haul-control", control_run, control);
 	control->started = !error;

@@ -12,9 +12,8 @@
  * In a session, the "dialler" is the engine that called haul_connect(), and the "listener" is the
  * engine that accepted. Only the dialler reconnects.
  *
- * The thread never waits for the network or for another engine. It does block on local work, such
- * as the device commands that create a queue pair, and fences and keepalives wait meanwhile. So
- * work that can take long, such as resolving a name, goes to another thread.
+ * The thread never waits for the network, another engine or a device, because fences and keepalives
+ * would wait with it. Work that can take long, such as resolving a name, goes to another thread.
  */
 #pragma once
 
@@ -37,7 +36,8 @@ struct control {
 	struct poller poller;
 	pthread_t thread;
 	bool started, stopping;
-	uint64_t now; /* read once in each turn of the loop */
+	uint64_t now;        /* read once in each turn of the loop */
+	uint64_t created_at; /* when a device last finished creating a lane */
 	struct timers timers;
 	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
@@ -57,6 +57,16 @@ struct control {
 	uint16_t next_spread; /* spreads accepted sessions over the workers */
 	struct silence silences[SILENCES];
 };
+
+/* The engine's RDMA ports, as a peer with these features knows them. */
+static inline struct ports control_ports(const struct control *control, uint64_t features)
+{
+	struct ports ports = control->ports;
+
+	for (size_t i = 0; i < ports.count && !(features & FEATURE_ADDRESSES); i++)
+		ports.all[i].other_count = 0;
+	return ports;
+}
 
 /* These functions run on the application's threads. */
 

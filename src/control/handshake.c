@@ -141,7 +141,7 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 				   (uint32_t)MIN(config->keepalive / MILLISECOND, UINT32_MAX),
 			   .transports = config->transports,
 			   .host = control->identity,
-			   .ports = control->ports },
+			   .ports = control_ports(control, handshake->features) },
 	};
 
 	if (handshake->features & FEATURE_INTERFACES) {

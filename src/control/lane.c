@@ -13,8 +13,9 @@
 #define SETTLE_POLL (10 * MILLISECOND)
 
 static const uint32_t control_lane_moves[] = {
-	[CONTROL_LANE_NEW] = STATE(CONTROL_LANE_REQUESTED) | STATE(CONTROL_LANE_JOINING) |
-			     STATE(CONTROL_LANE_CONNECTING) | STATE(CONTROL_LANE_STOPPING),
+	[CONTROL_LANE_NEW] = STATE(CONTROL_LANE_CREATING) | STATE(CONTROL_LANE_STOPPING),
+	[CONTROL_LANE_CREATING] = STATE(CONTROL_LANE_REQUESTED) | STATE(CONTROL_LANE_JOINING) |
+				  STATE(CONTROL_LANE_CONNECTING) | STATE(CONTROL_LANE_STOPPING),
 	[CONTROL_LANE_REQUESTED] = STATE(CONTROL_LANE_JOINING) | STATE(CONTROL_LANE_CONNECTING) |
 				   STATE(CONTROL_LANE_STOPPING),
 	[CONTROL_LANE_JOINING] = STATE(CONTROL_LANE_CONNECTING) | STATE(CONTROL_LANE_STOPPING),
@@ -199,6 +200,29 @@ void control_lane_detached(struct control_lane *lane)
 
 /* ---- A new lane, and its timer ---- */
 
+void control_lane_renew_timer(struct control_lane *lane)
+{
+	struct control *control = lane->peer->control;
+
+	timer_set(&control->timers, &lane->timer,
+		  control->now + control->shared->config.connect_timeout);
+}
+
+/*
+ * When many peers connect at once, a lane waits its turn at this end's devices and at the peer's.
+ * That is no failure while the line moves. The peer watches its own line, so it need only be alive.
+ */
+static bool control_lane_waits_its_turn(const struct control_lane *lane)
+{
+	const struct control *control = lane->peer->control;
+	const uint64_t timeout = control->shared->config.connect_timeout;
+
+	if (lane->state == CONTROL_LANE_CREATING)
+		return control->now - control->created_at < timeout;
+	return lane->state == CONTROL_LANE_REQUESTED &&
+	       control->now - lane->peer->heard_at < timeout;
+}
+
 static void control_lane_expire(struct timer *timer)
 {
 	struct control_lane *lane = container_of(timer, struct control_lane, timer);
@@ -208,13 +232,16 @@ static void control_lane_expire(struct timer *timer)
 		return;
 	}
 	ASSERT(lane->state != CONTROL_LANE_LIVE && lane->state != CONTROL_LANE_STOPPING);
+	if (control_lane_waits_its_turn(lane)) {
+		control_lane_renew_timer(lane);
+		return;
+	}
 	fail(-ETIMEDOUT, "a lane did not open within connect_timeout");
 	control_lane_fail(lane);
 }
 
 struct control_lane *control_lane_new(struct control_peer *peer, struct worker_lane *worker_lane)
 {
-	struct control *control = peer->control;
 	struct rail *rail = &peer->rails[worker_lane->rail];
 	struct control_lane *lane = malloc(sizeof(*lane));
 	struct fence *fence = malloc(sizeof(*fence));
@@ -232,6 +259,8 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.worker_lane = worker_lane,
 		.spec = { .session = worker_lane->wire_id,
 			  .worker = (uint16_t)worker_lane->worker->index,
+			  .long_endpoint = peer->snapshot.features & FEATURE_LONG_ENDPOINT,
+			  .lore = &rail->lore,
 			  .local = rail->local,
 			  .remote = rail->remote },
 		.fence = fence,
@@ -245,7 +274,6 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 	peer->lane_count++;
 	rail->lane_count++;
 	timer_init(&lane->timer, control_lane_expire);
-	timer_set(&control->timers, &lane->timer,
-		  control->now + control->shared->config.connect_timeout);
+	control_lane_renew_timer(lane);
 	return lane;
 }

@@ -12,8 +12,10 @@
 #include "worker/path/lane.h"
 
 enum control_lane_state {
-	/* A worker or the peer has asked for the lane, and this end is being created. */
+	/* A worker or the peer has asked for the lane. */
 	CONTROL_LANE_NEW,
+	/* The transport is creating this end. */
+	CONTROL_LANE_CREATING,
 	/* This end has sent LANE, and waits for the peer to create the other end. */
 	CONTROL_LANE_REQUESTED,
 	/* Both ends of a stream lane exist, and this end waits for the socket between them. */
@@ -59,7 +61,7 @@ struct control_lane {
 	struct worker_lane *worker_lane;
 	struct lane *io; /* the transport's lane, or NULL if it could not be created */
 	struct lane_spec spec;
-	struct timer timer;  /* connect_timeout until LIVE; the next poll while DETACHED */
+	struct timer timer;  /* connect_timeout before LIVE; the next poll while DETACHED */
 	struct fence *fence; /* allocated in advance, because asking for a fence must not fail */
 
 	/* These are used only before CONNECTING. */
@@ -108,6 +110,9 @@ void control_lane_connect(struct control_lane *lane);
 struct control_lane *control_lane_new(struct control_peer *peer, struct worker_lane *worker_lane);
 struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id);
 void control_lane_set_state(struct control_lane *lane, enum control_lane_state state);
+
+/* Gives a lane that is opening connect_timeout from now. */
+void control_lane_renew_timer(struct control_lane *lane);
 
 void control_lane_stop(struct control_lane *lane);
 

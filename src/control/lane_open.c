@@ -80,9 +80,9 @@ void control_lane_connect(struct control_lane *lane)
 		control_lane_on_opened(&lane->peer->control->host, lane->io, error);
 }
 
-static void control_lane_both_made(struct control_lane *lane, const struct endpoint *theirs)
+static void control_lane_both_made(struct control_lane *lane)
 {
-	lane->theirs = *theirs;
+	control_lane_renew_timer(lane);
 	if (lane->worker_lane->transport == HAUL_TRANSPORT_VERBS || lane->socket >= 0) {
 		control_lane_connect(lane);
 		return;
@@ -93,22 +93,6 @@ static void control_lane_both_made(struct control_lane *lane, const struct endpo
 }
 
 /* ---- Creating ---- */
-
-/* Has the transport create this end. `asker` says whether this end asked for the lane. */
-static int control_lane_create(struct control_lane *lane, bool asker, struct endpoint *ours)
-{
-	const enum haul_transport kind = lane->worker_lane->transport;
-	struct transport *transport = lane->peer->control->shared->transports[kind];
-
-	if (lane->peer->lane_count > LANES_MAX)
-		return fail(-ENOSPC, "the peer has its limit of %d lanes", LANES_MAX);
-	lane->spec.dials = kind == HAUL_TRANSPORT_VERBS ? asker : lane->peer->snapshot.dialled;
-	const int error = transport->ops->create(transport, &lane->spec, &lane->io, ours);
-
-	if (!error)
-		lane->io->control_data = lane;
-	return error;
-}
 
 static struct port_name control_lane_port_name(const struct port *port)
 {
@@ -122,28 +106,74 @@ static void control_lane_make_known(struct control_lane *lane)
 	index_add(&lane->peer->control->lanes, &lane->by_id, lane->spec.id);
 }
 
-void control_lane_ask(struct control_lane *lane)
+/* Asks the peer for the other end, or answers it if it was the one that asked. */
+static void control_lane_made(struct control_lane *lane, const struct endpoint *ours)
 {
+	const bool asker = lane->far_end == FAR_END_UNAWARE;
 	struct record record = {
-		.type = RECORD_LANE,
-		.lane = { .transport = (uint8_t)lane->worker_lane->transport,
+		.type = asker ? RECORD_LANE : RECORD_LANE_MADE,
+		.lane = { .id = lane->spec.id,
+			  .transport = (uint8_t)lane->worker_lane->transport,
 			  .from_worker = lane->spec.worker,
 			  .to_worker = lane->worker_lane->remote_worker,
 			  .from_port = control_lane_port_name(&lane->spec.local),
-			  .to_port = control_lane_port_name(&lane->spec.remote) },
+			  .to_port = control_lane_port_name(&lane->spec.remote),
+			  .endpoint = *ours },
 	};
 
-	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
-	    random_fill(lane->spec.token, TOKEN_SIZE) ||
-	    control_lane_create(lane, true, &record.lane.endpoint)) {
+	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
+	conn_send(lane->peer->conn, &record);
+	if (!asker) {
+		control_lane_both_made(lane);
+		return;
+	}
+	control_lane_make_known(lane);
+	control_lane_set_state(lane, CONTROL_LANE_REQUESTED);
+	control_lane_renew_timer(lane);
+}
+
+static void control_lane_on_created(struct transport_host *host, struct lane *io,
+				    const struct endpoint *ours)
+{
+	struct control *control = container_of(host, struct control, host);
+
+	control->created_at = control->now;
+	if (!control_lane_is_ending(io->control_data))
+		control_lane_made(io->control_data, ours);
+}
+
+static void control_lane_create(struct control_lane *lane)
+{
+	const struct control_peer *peer = lane->peer;
+	const enum haul_transport kind = lane->worker_lane->transport;
+	struct transport *transport = peer->control->shared->transports[kind];
+	struct endpoint ours = { 0 };
+
+	control_lane_set_state(lane, CONTROL_LANE_CREATING);
+	lane->spec.dials = kind == HAUL_TRANSPORT_VERBS ? lane->far_end == FAR_END_UNAWARE
+							: peer->snapshot.dialled;
+	lane->spec.wary = rail_is_in_doubt(peer, lane->worker_lane->rail);
+	const int result =
+		peer->lane_count > LANES_MAX
+			? fail(-ENOSPC, "the peer has its limit of %d lanes", LANES_MAX)
+			: transport->ops->create(transport, &lane->spec, &lane->io, &ours);
+
+	if (result < 0) {
 		control_lane_fail(lane);
 		return;
 	}
-	record.lane.id = lane->spec.id;
-	memcpy(record.lane.token, lane->spec.token, TOKEN_SIZE);
-	conn_send(lane->peer->conn, &record);
-	control_lane_make_known(lane);
-	control_lane_set_state(lane, CONTROL_LANE_REQUESTED);
+	lane->io->control_data = lane;
+	if (result)
+		control_lane_made(lane, &ours);
+}
+
+void control_lane_ask(struct control_lane *lane)
+{
+	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
+	    random_fill(lane->spec.token, TOKEN_SIZE))
+		control_lane_fail(lane);
+	else
+		control_lane_create(lane);
 }
 
 /* A worker asks according to its own copy of the snapshot, which may be out of date. */
@@ -200,26 +230,22 @@ static struct control_lane *control_lane_for(struct control_peer *peer,
 
 static void control_lane_on_asked(struct control_peer *peer, const struct lane_record *request)
 {
-	struct record answer = { .type = RECORD_LANE_MADE, .lane.id = request->id };
 	struct control_lane *lane = control_lane_for(peer, request);
 
 	if (!lane) {
-		answer.type = RECORD_LANE_GONE;
-		answer.lane.path = true;
-		text_format(answer.lane.why, sizeof(answer.lane.why), "%s", error_text());
-		conn_send(peer->conn, &answer);
+		struct record refusal = { .type = RECORD_LANE_GONE,
+					  .lane = { .id = request->id, .path = true } };
+
+		text_format(refusal.lane.why, sizeof(refusal.lane.why), "%s", error_text());
+		conn_send(peer->conn, &refusal);
 		return;
 	}
+	lane->theirs = request->endpoint;
 	lane->spec.id = request->id;
 	control_lane_make_known(lane);
 	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
 	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
-	if (control_lane_create(lane, false, &answer.lane.endpoint)) {
-		control_lane_fail(lane);
-		return;
-	}
-	conn_send(peer->conn, &answer);
-	control_lane_both_made(lane, &request->endpoint);
+	control_lane_create(lane);
 }
 
 /* ---- Records from the peer, and news from the workers ---- */
@@ -236,8 +262,10 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 		break;
 	case RECORD_LANE_MADE:
 		lane = control_lane_find(peer, record->lane.id);
-		if (lane && lane->state == CONTROL_LANE_REQUESTED)
-			control_lane_both_made(lane, &record->lane.endpoint);
+		if (lane && lane->state == CONTROL_LANE_REQUESTED) {
+			lane->theirs = record->lane.endpoint;
+			control_lane_both_made(lane);
+		}
 		break;
 	case RECORD_LANE_ATTACHED:
 		lane = control_lane_find(peer, record->lane.id);
@@ -274,6 +302,7 @@ static void control_lane_on_news(struct mail *mail, uint32_t news)
 void control_lanes_init(struct control *control)
 {
 	control->shared->lane_news = control_lane_on_news;
+	control->host.created = control_lane_on_created;
 	control->host.opened = control_lane_on_opened;
 	control->host.lost = control_lane_on_lost;
 }

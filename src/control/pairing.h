@@ -1,4 +1,4 @@
-/* Decides which pairs of two engines' RDMA ports become rails. Any thread. */
+/* Decides which pairs of two engines' ports become rails. Any thread. */
 #pragma once
 
 #include "control/record.h"
@@ -7,6 +7,18 @@ struct pair {
 	const struct port *dialler, *listener;
 };
 
+/* Whether two ports have the same name. */
+static inline bool port_is(const struct port *a, const struct port *b)
+{
+	return a->number == b->number && !strcmp(a->device, b->device);
+}
+
 /* Returns how many pairs it stored, the best first. Both ends find the same ones. */
 size_t ports_pair(const struct ports *dialler, const struct ports *listener,
 		  struct pair pairs[PORTS_MAX]);
+
+/* Whether `b` is as likely to work with `a` as a partner that has failed was. */
+bool ports_may_pair(const struct port *a, const struct port *b, const struct port *instead_of);
+
+/* Leaves in each port's `ip` the address that a rail between the two uses. */
+void ports_meet(struct port *dialler, struct port *listener);

@@ -134,7 +134,9 @@ static void control_peer_send_ports(struct control_peer *peer)
 {
 	const struct control *control = peer->control;
 
-	conn_send(peer->conn, &(struct record){ .type = RECORD_PORTS, .ports = control->ports });
+	conn_send(peer->conn,
+		  &(struct record){ .type = RECORD_PORTS,
+				    .ports = control_ports(control, peer->snapshot.features) });
 	if (control->interfaces.count && peer->snapshot.features & FEATURE_INTERFACES)
 		conn_send(peer->conn, &(struct record){ .type = RECORD_INTERFACES,
 							.ports = control->interfaces });

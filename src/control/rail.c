@@ -8,93 +8,9 @@
 #include "control/peer.h"
 
 #define PAUSE (10 * MILLISECOND)
+#define TRIES_PER_PARTNER 2 /* one for each way of bringing a lane up */
 
 static const struct port no_port; /* stands for both ports of a rail that has none */
-
-/* ---- Transports ---- */
-
-const char *haul_transport_name(enum haul_transport transport)
-{
-	static const char *const names[TRANSPORTS] = { "none", "shm", "verbs", "tcp" };
-
-	return (unsigned)transport < TRANSPORTS ? names[transport] : names[HAUL_TRANSPORT_NONE];
-}
-
-static const char *rail_host_obstacle(const struct host *ours, const struct host *theirs)
-{
-	if (!*ours->boot_id || strcmp(ours->boot_id, theirs->boot_id) != 0)
-		return "the peer is on another host";
-	if (ours->network != theirs->network)
-		return "the peer is in another network namespace";
-	return ours->user == theirs->user ? NULL : "the peer runs as another user";
-}
-
-const char *transport_obstacle(const struct control *control, const struct intro *theirs,
-			       enum haul_transport transport)
-{
-	if (!config_allows(&control->shared->config, transport))
-		return "forbidden by this side's `transports`";
-	if (transport == HAUL_TRANSPORT_VERBS && !control->ports.count)
-		return control->no_ports;
-	if (!(theirs->transports & 1U << transport))
-		return "forbidden by the peer's `transports`";
-	if (transport == HAUL_TRANSPORT_VERBS && !theirs->ports.count)
-		return "the peer has no RDMA port that it can use; run `haul info` there";
-	return transport == HAUL_TRANSPORT_SHM
-		       ? rail_host_obstacle(&control->identity, &theirs->host)
-		       : NULL;
-}
-
-int transports_check(const struct control *control, const struct intro *theirs)
-{
-	const char *shm = transport_obstacle(control, theirs, HAUL_TRANSPORT_SHM);
-	const char *verbs = transport_obstacle(control, theirs, HAUL_TRANSPORT_VERBS);
-	const char *tcp = transport_obstacle(control, theirs, HAUL_TRANSPORT_TCP);
-
-	if (!shm || !verbs || !tcp)
-		return 0;
-	return fail(-EPROTONOSUPPORT, "no transport in common (tcp: %s; shm: %s; verbs: %s)", tcp,
-		    shm, verbs);
-}
-
-/* Says why no rail of a transport is up, or returns NULL if one is. */
-static const char *rail_trouble(const struct control_peer *peer, enum haul_transport transport)
-{
-	const char *trouble = "no RDMA port here is up and of the same kind as one of the peer's";
-
-	for (uint32_t i = peer->snapshot.rail_count; i--;) {
-		if (peer->snapshot.rails[i].transport != transport)
-			continue;
-		if (peer->snapshot.rails[i].state == RAIL_UP)
-			return NULL;
-		trouble = peer->rails[i].reason;
-	}
-	return trouble;
-}
-
-void transport_explain(const struct control_peer *peer, enum haul_transport transport,
-		       char text[HAUL_TEXT_MAX])
-{
-	static const char *const merits[TRANSPORTS] = {
-		[HAUL_TRANSPORT_SHM] = "the peer is on this host",
-		[HAUL_TRANSPORT_VERBS] = "both sides have RDMA ports, and shm cannot be used",
-		[HAUL_TRANSPORT_TCP] = "neither shm nor verbs can be used",
-	};
-	const enum haul_transport used = snapshot_transport(&peer->snapshot);
-	const char *why = peer->theirs.instance
-				  ? transport_obstacle(peer->control, &peer->theirs, transport)
-				  : "the peer has not answered yet";
-
-	if (!why)
-		why = peer->conn ? rail_trouble(peer, transport) : peer->snapshot.reason;
-	if (why)
-		text_format(text, HAUL_TEXT_MAX, "%s", why);
-	else if (used == transport)
-		text_format(text, HAUL_TEXT_MAX, "in use: %s", merits[transport]);
-	else
-		text_format(text, HAUL_TEXT_MAX, "passed over for %s, which is faster",
-			    haul_transport_name(used));
-}
 
 /* ---- The table of rails. A rail keeps its index, which also identifies its counters. ---- */
 
@@ -125,7 +41,7 @@ static void rail_publish(struct control_peer *peer)
 	for (int transport = TRANSPORTS; !snapshot_transport(&peer->snapshot) && --transport;)
 		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
 		    (!*why && transport == HAUL_TRANSPORT_SHM))
-			why = rail_trouble(peer, transport);
+			why = transport_trouble(peer, transport);
 	text_format(peer->snapshot.reason, sizeof(peer->snapshot.reason), "%s%s",
 		    *why ? "no rail is up: " : "", why);
 	session_publish(peer->session, &peer->snapshot);
@@ -133,34 +49,39 @@ static void rail_publish(struct control_peer *peer)
 
 /* The ports that a transport's rails may join: this side's, and the peer's. */
 struct rail_ends {
-	const struct ports *ours, *theirs;
+	struct ports ours;
+	const struct ports *theirs;
 };
 
 static struct rail_ends rail_ends(const struct control_peer *peer, enum haul_transport transport)
 {
 	if (transport == HAUL_TRANSPORT_VERBS)
-		return (struct rail_ends){ &peer->control->ports, &peer->theirs.ports };
-	return (struct rail_ends){ &peer->control->interfaces, &peer->theirs.interfaces };
-}
-
-static bool rail_same_port(const struct port *a, const struct port *b)
-{
-	return a->number == b->number && !strcmp(a->device, b->device);
+		return (struct rail_ends){ control_ports(peer->control, peer->snapshot.features),
+					   &peer->theirs.ports };
+	return (struct rail_ends){ peer->control->interfaces, &peer->theirs.interfaces };
 }
 
 /*
- * Returns an index that was never used, or else that of a rail which is absent, has no lanes and is
- * not in `wanted`. Returns RAILS_MAX if there is none.
+ * Returns an index that was never used, or else that of a rail which has no lanes and is not in
+ * `wanted`: one that is absent, or failing that, one that has never worked. RAILS_MAX if none.
  */
 static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 {
+	unsigned found = RAILS_MAX;
+
 	if (peer->snapshot.rail_count < RAILS_MAX)
 		return peer->snapshot.rail_count++;
-	for (unsigned index = 0; index < RAILS_MAX; index++)
-		if (!(wanted >> index & 1) && !peer->rails[index].present &&
-		    !peer->rails[index].lane_count)
+	for (unsigned index = 0; index < RAILS_MAX; index++) {
+		const struct rail *rail = &peer->rails[index];
+
+		if (wanted >> index & 1 || rail->lane_count)
+			continue;
+		if (!rail->present)
 			return index;
-	return RAILS_MAX;
+		if (rail->local.number && rail->failures && !rail->proved)
+			found = index;
+	}
+	return found;
 }
 
 /* Finds a rail, or adds it. Returns RAILS_MAX if the table is full. */
@@ -171,8 +92,8 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 
 	for (unsigned index = 0; index < snapshot->rail_count; index++)
 		if (snapshot->rails[index].transport == transport &&
-		    rail_same_port(&peer->rails[index].local, local) &&
-		    rail_same_port(&peer->rails[index].remote, remote))
+		    port_is(&peer->rails[index].local, local) &&
+		    port_is(&peer->rails[index].remote, remote))
 			return index;
 	const unsigned index = rail_free_index(peer, wanted);
 
@@ -196,8 +117,8 @@ static uint32_t rail_want_pairs(struct control_peer *peer, enum haul_transport t
 	const bool dialled = peer->snapshot.dialled;
 	const struct rail_ends ends = rail_ends(peer, transport);
 	struct pair pairs[PORTS_MAX];
-	const size_t count = dialled ? ports_pair(ends.ours, ends.theirs, pairs)
-				     : ports_pair(ends.theirs, ends.ours, pairs);
+	const size_t count = dialled ? ports_pair(&ends.ours, ends.theirs, pairs)
+				     : ports_pair(ends.theirs, &ends.ours, pairs);
 
 	for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
 		const struct port *local = dialled ? pair->dialler : pair->listener;
@@ -225,21 +146,21 @@ static uint32_t rail_want_all(struct control_peer *peer)
 	return wanted;
 }
 
-/*
- * Updates a rail's copy of a port, and returns whether the port exists and is up. Sets `replaced`
- * if the port has a new epoch or address.
- */
-static bool rail_renew_port(struct port *copy, const struct ports *ports, bool *replaced)
+/* Updates a rail's copy of a port, and returns whether the port exists and is up. */
+static bool rail_renew_port(struct port *copy, const struct ports *ports)
 {
 	for (const struct port *port = ports->all; port < ports->all + ports->count; port++) {
-		if (rail_same_port(port, copy)) {
-			*replaced |= port->epoch != copy->epoch ||
-				     memcmp(&port->ip, &copy->ip, sizeof(port->ip)) != 0;
+		if (port_is(port, copy)) {
 			*copy = *port;
 			return port->up;
 		}
 	}
 	return false;
+}
+
+static bool rail_port_was_replaced(const struct port *before, const struct port *now)
+{
+	return before->epoch != now->epoch || memcmp(&before->ip, &now->ip, sizeof(now->ip)) != 0;
 }
 
 /* Returns whether the rail's lanes must stop, because it is absent or has a different port. */
@@ -252,9 +173,17 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 
 	if (rail->local.number) {
 		const struct rail_ends ends = rail_ends(peer, snapshot->transport);
-		const bool here = rail_renew_port(&rail->local, ends.ours, &replaced);
-		const bool there = rail_renew_port(&rail->remote, ends.theirs, &replaced);
+		const struct port local = rail->local;
+		const struct port remote = rail->remote;
+		const bool here = rail_renew_port(&rail->local, &ends.ours);
+		const bool there = rail_renew_port(&rail->remote, ends.theirs);
 
+		if (peer->snapshot.dialled)
+			ports_meet(&rail->local, &rail->remote);
+		else
+			ports_meet(&rail->remote, &rail->local);
+		replaced = rail_port_was_replaced(&local, &rail->local) ||
+			   rail_port_was_replaced(&remote, &rail->remote);
 		snapshot->numa_node = rail->local.numa_node;
 		snapshot->remote_slot = rail->remote.slot;
 		snapshot->remote_epoch = rail->remote.epoch;
@@ -264,6 +193,9 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		else if (rail->proved && !afresh)
 			absence = NULL;
 	}
+	if (snapshot->transport != HAUL_TRANSPORT_SHM)
+		snapshot->lanes = (uint8_t)auto_or(peer->control->shared->config.lanes_per_rail,
+						   MIN(rail->local.links, LANES_PER_RAIL_MAX));
 	if (absence) {
 		snapshot->state = RAIL_DOWN;
 		text_format(rail->reason, sizeof(rail->reason), "%s", absence);
@@ -271,6 +203,7 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		/* A port that has just come up may not work yet, so no op waits for it. */
 		snapshot->state = afresh ? RAIL_UP : RAIL_RETRY;
 		rail->failures = 0;
+		rail->lore = (struct rail_lore){ 0 };
 		text_format(rail->reason, sizeof(rail->reason),
 			    "it has not been tried since its ports came up");
 	}
@@ -310,7 +243,7 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	const bool has_ports = transport == HAUL_TRANSPORT_VERBS ||
 			       (transport == HAUL_TRANSPORT_TCP && request->to_port.number);
 	const struct port *local =
-		has_ports ? rail_port_named(ends.ours, &request->to_port) : &no_port;
+		has_ports ? rail_port_named(&ends.ours, &request->to_port) : &no_port;
 	const struct port *remote =
 		has_ports ? rail_port_named(ends.theirs, &request->from_port) : &no_port;
 
@@ -331,6 +264,89 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	return (int)index;
 }
 
+/* ---- Looking for a partner that works ---- */
+
+/* Whether a rail that has worked has this port of the peer's, or else this one of ours. */
+static bool rails_have_proved(const struct control_peer *peer, enum haul_transport transport,
+			      const struct port *port, bool theirs)
+{
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
+		const struct rail *rail = &peer->rails[index];
+
+		if (peer->snapshot.rails[index].transport == transport && rail->present &&
+		    rail->proved && port_is(theirs ? &rail->remote : &rail->local, port))
+			return true;
+	}
+	return false;
+}
+
+/* The peer's next port that this rail's own might reach, and that has no working partner. */
+static const struct port *rail_next_partner(const struct control_peer *peer, unsigned index)
+{
+	const enum haul_transport transport = peer->snapshot.rails[index].transport;
+	const struct ports *theirs = rail_ends(peer, transport).theirs;
+	const struct rail *rail = &peer->rails[index];
+	size_t at = 0;
+
+	while (at < theirs->count && !port_is(&theirs->all[at], &rail->remote))
+		at++;
+	for (size_t step = 1; step < theirs->count; step++) {
+		const struct port *port = &theirs->all[(at + step) % theirs->count];
+
+		if (ports_may_pair(&rail->local, port, &rail->remote) &&
+		    !rails_have_proved(peer, transport, port, true))
+			return port;
+	}
+	return NULL;
+}
+
+static void rail_abandon(struct control_peer *peer, unsigned index)
+{
+	peer->rails[index].present = false;
+	control_lanes_stop(peer, 1U << index);
+}
+
+/*
+ * For a rail that is down, and has never carried a packet: its ports may be on different planes.
+ * If so, it hands its own port and its back-off on to another rail, and is no longer present.
+ */
+static void rail_change_partner(struct control_peer *peer, unsigned index)
+{
+	const enum haul_transport transport = peer->snapshot.rails[index].transport;
+	const struct rail *rail = &peer->rails[index];
+
+	if (rails_have_proved(peer, transport, &rail->local, false)) {
+		if (rails_have_proved(peer, transport, &rail->remote, true))
+			rail_abandon(peer, index);
+		return;
+	}
+	const struct port *partner = rail_next_partner(peer, index);
+	const unsigned next =
+		partner ? rail_place(peer, transport, &rail->local, partner, 1U << index)
+			: RAILS_MAX;
+
+	if (next == RAILS_MAX)
+		return;
+	rail_abandon(peer, index);
+	if (peer->rails[next].present)
+		return;
+	(void)rail_update(peer, next, true, false);
+	peer->rails[next].failures = rail->failures;
+	memcpy(peer->rails[next].reason, rail->reason, sizeof(rail->reason));
+}
+
+static void rail_retry(struct control_peer *peer, unsigned index)
+{
+	const struct rail *rail = &peer->rails[index];
+
+	if (rail->local.number && !rail->proved && !rail->lore.drops_jumbo &&
+	    rail->failures % TRIES_PER_PARTNER == 0)
+		rail_change_partner(peer, index);
+	if (rail->present)
+		peer->snapshot.rails[index].state = RAIL_RETRY;
+	rail_publish(peer);
+}
+
 /* ---- Failing and recovering ---- */
 
 static void rail_log(struct control_peer *peer, unsigned index, enum haul_log_level level,
@@ -343,6 +359,11 @@ static void rail_log(struct control_peer *peer, unsigned index, enum haul_log_le
 		 news, why);
 }
 
+bool rail_is_in_doubt(const struct control_peer *peer, unsigned index)
+{
+	return peer->rails[index].failures && peer->snapshot.rails[index].state != RAIL_UP;
+}
+
 void rail_opened(struct control_peer *peer, unsigned index)
 {
 	peer->rails[index].proved = true;
@@ -351,6 +372,9 @@ void rail_opened(struct control_peer *peer, unsigned index)
 	peer->snapshot.rails[index].state = RAIL_UP;
 	rail_log(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
 		 "is up", "");
+	if (peer->rails[index].lore.drops_jumbo)
+		rail_log(peer, index, HAUL_LOG_WARNING, "loses full-sized packets, ",
+			 "so it uses an MTU of 1024; check the MTU of each switch on the path");
 	rail_publish(peer);
 }
 
@@ -466,10 +490,8 @@ static void rails_expire(struct timer *timer)
 		if (rail->held_until && rail_is_due(peer, rail->held_until))
 			(rail->inquiring ? rail_confirm_suspicion : rail_release)(peer, index);
 		if (peer->snapshot.rails[index].state == RAIL_DOWN && rail->present &&
-		    rail_is_due(peer, rail->retry_at)) {
-			peer->snapshot.rails[index].state = RAIL_RETRY;
-			rail_publish(peer);
-		}
+		    rail_is_due(peer, rail->retry_at))
+			rail_retry(peer, index);
 	}
 }
 

@@ -5,40 +5,28 @@
  */
 #pragma once
 
-#include "control/control.h"
+#include "control/transports.h"
 
 struct control_lane;
 struct control_peer;
 
 struct rail {
-	struct port local,
-		remote;    /* their `number` is 0 for shm, and for TCP at the dialled address */
+	/* Their `number` is 0 for shm, and for TCP at the dialled address. */
+	struct port local, remote;
 	bool present;      /* both sides allow it, and its ports exist and are up */
 	bool proved;       /* a lane on it has been live */
 	uint32_t failures; /* since it last carried traffic */
 	uint32_t lane_count;
-	uint64_t retry_at;          /* when its back-off ends */
-	char reason[HAUL_TEXT_MAX]; /* why it is not up, or is suspected; the first failure is kept
-				     */
+	uint64_t retry_at; /* when its back-off ends */
+	struct rail_lore lore;
+	char reason[HAUL_TEXT_MAX]; /* why it is not up, or is suspected; the first is kept */
 
-	/* During a pause or an inquiry the rail keeps its state, but this side opens no lane on it.
-	 */
+	/* In a pause or an inquiry the rail keeps its state, but this side opens no lane on it. */
 	uint64_t held_until; /* 0 at other times */
 	struct list held;    /* the lanes that workers have asked for meanwhile */
 	bool inquiring;
 	uint64_t suspect; /* the id of the lane that the inquiry is about */
 };
-
-/* Says why this engine and the peer cannot use a transport, or returns NULL if they can. */
-const char *transport_obstacle(const struct control *control, const struct intro *theirs,
-			       enum haul_transport transport);
-
-/* Fails with -EPROTONOSUPPORT, and names every obstacle, if they can use no transport at all. */
-int transports_check(const struct control *control, const struct intro *theirs);
-
-/* Implements haul_peer_explain(). */
-void transport_explain(const struct control_peer *peer, enum haul_transport transport,
-		       char text[HAUL_TEXT_MAX]);
 
 void rails_init(struct control_peer *peer);
 
@@ -51,6 +39,9 @@ uint32_t rails_update(struct control_peer *peer, bool afresh);
 /* Returns the index of the rail on which the peer asks for a lane, or an error. */
 int rail_find(struct control_peer *peer, const struct lane_record *request);
 void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size);
+
+/* Whether it has failed, and no lane has opened on it since. */
+bool rail_is_in_doubt(const struct control_peer *peer, unsigned index);
 
 /* A lane has gone live on the rail, so the rail is up. */
 void rail_opened(struct control_peer *peer, unsigned index);

@@ -51,6 +51,12 @@ static void record_wire_ports(struct wire *outer, struct ports *ports)
 		wire_bool(&wire, &port->infiniband);
 		wire_bytes(&wire, &port->ip, sizeof(port->ip));
 		wire_u8(&wire, &port->prefix);
+		if (wire.decoding ? wire.at != wire.end : port->other_count)
+			record_wire_count(&wire, &port->other_count, PORT_OTHERS_MAX);
+		for (size_t i = 0; i < port->other_count; i++) {
+			wire_bytes(&wire, &port->others[i].ip, sizeof(port->ip));
+			wire_u8(&wire, &port->others[i].prefix);
+		}
 		wire_end(outer, &wire);
 	}
 }

@@ -41,9 +41,13 @@ struct device_ops {
 	/*
 	 * Binds a window, or unbinds it when `over` is NULL. done() follows exactly once, from the
 	 * transport's poll() and within the stop time. After an error the window opens nothing.
+	 * But a new window first waits for the device to allocate it, and -ENOSPC says that it
+	 * would not.
 	 */
 	void (*window_bind)(struct window *window, const struct registration *over, void *base,
 			    uint64_t length, uint32_t rights);
+	/* If a bind still waits for that, it gets -ENOSPC now. */
+	void (*window_withdraw)(struct window *window);
 	/* Gives back a window that opens nothing. */
 	void (*window_return)(struct window *window);
 };
@@ -56,6 +60,7 @@ struct device {
 	uint32_t epoch; /* above that of every device that came before it */
 	int numa_node;
 	uint64_t max_registration;
+	uint64_t iova_unit;  /* an iova must agree with its address modulo this, if it is not 0 */
 	uint64_t max_window; /* 0 if it has no windows */
 	bool atomics;
 	_Atomic bool removed;

@@ -5,8 +5,8 @@
  *
  * Its life, and the thread that makes each call (see struct transport_ops):
  *
- *   control:  create, connect ... opened()                                 settled, destroy
- *   worker:                        attach, [bundles, flush]..., stop, drained, detach
+ *   control:  create ... connect ... opened()                                    settled, destroy
+ *   worker:                            attach, [bundles, flush]..., stop, drained, detach
  *
  * A lane that never reached a worker goes straight to destroy. Neither end posts until both have
  * attached. The calls back are never made while a bundle is opened or closed.
@@ -21,6 +21,7 @@
 #define BOUNCE_MAX 4096 /* the longest SLICE_UNREGISTERED that a device takes */
 #define ENDPOINT_MAX 256
 #define TOKEN_SIZE 16
+#define PORT_OTHERS_MAX 3
 
 /* An RDMA port or a network interface, as engines describe theirs to each other. */
 struct port {
@@ -31,7 +32,19 @@ struct port {
 	bool up, infiniband;
 	struct ip ip;   /* none, if it has no address */
 	uint8_t prefix; /* of its subnet, of 128 bits; 0 if unknown */
-	int numa_node;  /* not sent */
+	/* Its further addresses. In a rail's copy of a port, `ip` is the one that the rail uses. */
+	uint8_t other_count;
+	struct host_ip others[PORT_OTHERS_MAX];
+	/* These are not sent. */
+	int numa_node;
+	uint8_t links; /* how many a bond has; otherwise 0 */
+};
+
+/* What earlier lanes have taught a transport about a rail. It starts as all false. */
+struct rail_lore {
+	bool prefers_direct; /* rdma_cm has failed on it */
+	bool direct_works;   /* so one failure of direct bring-up does not change that preference */
+	bool drops_jumbo;    /* it has carried a small packet, and lost a full-sized one */
 };
 
 /* What one end of a lane tells the other over the control connection. The transport's own bytes. */
@@ -45,7 +58,10 @@ struct lane_spec {
 	uint8_t token[TOKEN_SIZE]; /* admits one connection */
 	uint64_t session;          /* as in a ticket's holder */
 	uint16_t worker;
-	bool dials;                /* this end makes the connection, and the other accepts it */
+	bool dials;             /* this end makes the connection, and the other accepts it */
+	bool wary;              /* the rail has failed, so the lane must show that it works now */
+	bool long_endpoint;     /* the peer has that feature */
+	struct rail_lore *lore; /* for the control thread alone, until destroy() returns */
 	struct port local, remote; /* their `number` is 0 if the rail has no ports */
 };
 

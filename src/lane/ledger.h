@@ -25,7 +25,9 @@ enum slice_flags {
 	SLICE_UNREGISTERED = 1 << 1,  /* it has no region, so a device needs a copy */
 	SLICE_DEVICE_MEMORY = 1 << 2, /* the CPU must not touch it */
 	SLICE_CONTINUED = 1 << 3,     /* the next segment of its op continues it in the share */
-	SLICE_UNTOUCHED = 1 << 4      /* it failed, and certainly none of it landed */
+	SLICE_UNTOUCHED = 1 << 4,     /* it failed, and certainly none of it landed */
+	SLICE_READ_BACK = 1 << 5,     /* it is SLICE_VISIBLE, and its share is a dmabuf */
+	SLICE_CHOOSY = 1 << 6         /* so is its region: see memory/region.h */
 };
 
 struct slice_operands {

@@ -14,7 +14,7 @@
 
 struct memory;
 
-/* What a transport is given, and what it tells the control thread, from a handler or tick(). */
+/* What a transport is given, and what it tells the control thread, from a watch's handler. */
 struct transport_host {
 	const struct config *config; /* `workers` is a number by now */
 	struct log *log;
@@ -22,7 +22,9 @@ struct transport_host {
 	struct poller *control;
 	struct poller *workers[WORKERS_MAX];
 
-	/* The end of connect(). An error's words are in error_text(). May destroy the lane. */
+	void (*created)(struct transport_host *host, struct lane *lane,
+			const struct endpoint *local);
+	/* The end of connect(), or any failure before it. An error's words are in error_text(). */
 	void (*opened)(struct transport_host *host, struct lane *lane, int error);
 	/* An open lane is lost, by an event that its worker cannot see. */
 	void (*lost)(struct transport_host *host, struct lane *lane, const char *why);
@@ -39,15 +41,15 @@ struct transport_ops {
 	/* Before the engine's threads start, and after they and the memory have gone. */
 	int (*open)(struct transport_host *host, struct transport **transport);
 	void (*close)(struct transport *transport);
-	/* Optional. Ends its own work on the memory, once the engine's threads have stopped. */
+	/* Optional. These start and end its own threads, before and after the control thread. */
+	int (*start)(struct transport *transport);
 	void (*halt)(struct transport *transport);
 
-	/* ---- On the control thread ---- */
+	/* ---- On the control thread. None of these waits for a device. ---- */
 
 	/* Optional. The ports that haul may use, up or not. With none, error_text() says why. */
 	size_t (*ports)(struct transport *transport, struct port ports[PORTS_MAX]);
-	/* Optional. Periodic work. Returns when it next wants to be called. */
-	uint64_t (*tick)(struct transport *transport, uint64_t now);
+	/* Returns an error, 1 if it has filled in `local`, or 0 if created() will follow. */
 	int (*create)(struct transport *transport, const struct lane_spec *spec, struct lane **lane,
 		      struct endpoint *local);
 	/*

@@ -13,12 +13,14 @@
 
 /* The optional parts of the protocol. An end uses one only if the other has offered it too. */
 enum feature {
-	FEATURE_BUNDLES = 1 << 0,     /* several frames may travel as one */
-	FEATURE_PUSH = 1 << 1,        /* a long payload may be sent ahead of its frame */
-	FEATURE_LOANS_ENDED = 1 << 2, /* a reply may have FRAME_LOANS_ENDED */
-	FEATURE_DEFER = 1 << 3,       /* a frame that is refused with -EBUSY is sent again */
-	FEATURE_INTERFACES = 1 << 4,  /* a TCP lane may be between two named interfaces */
-	FEATURES_KNOWN = (1 << 5) - 1
+	FEATURE_BUNDLES = 1 << 0,       /* several frames may travel as one */
+	FEATURE_PUSH = 1 << 1,          /* a long payload may be sent ahead of its frame */
+	FEATURE_LOANS_ENDED = 1 << 2,   /* a reply may have FRAME_LOANS_ENDED */
+	FEATURE_DEFER = 1 << 3,         /* a frame that is refused with -EBUSY is sent again */
+	FEATURE_INTERFACES = 1 << 4,    /* a TCP lane may be between two named interfaces */
+	FEATURE_ADDRESSES = 1 << 5,     /* a port may have several */
+	FEATURE_LONG_ENDPOINT = 1 << 6, /* a verbs endpoint has more fields */
+	FEATURES_KNOWN = (1 << 7) - 1
 };
 
 enum rail_state {
@@ -30,7 +32,8 @@ enum rail_state {
 struct rail_snapshot {
 	enum haul_transport transport;
 	enum rail_state state;
-	bool standby; /* it is used only while no other rail of its transport is up */
+	bool standby;  /* it is used only while no other rail of its transport is up */
+	uint8_t lanes; /* how many a worker should have on it */
 	int numa_node;
 	uint8_t remote_slot; /* the slot and epoch of the device at its other end */
 	uint32_t remote_epoch;

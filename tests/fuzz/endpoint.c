@@ -12,7 +12,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!size || size - 1 > ENDPOINT_MAX)
 		return 0;
 	/* The first byte describes this end. */
-	struct verbs_lane lane = { .worker_device = &worker_device,
+	struct verbs_lane lane = { .lane.spec.long_endpoint = data[0] >> 7,
+				   .worker_device = &worker_device,
+				   .verbs = &verbs,
 				   .local = { .bringup = data[0] >> 1,
 					      .infiniband = data[0] & 1,
 					      .max_message = 1U << 30 } };

@@ -8,8 +8,8 @@
 /* The quirks whose workarounds have a cost. */
 static uint32_t costly_quirks(uint32_t vendor_id)
 {
-	return quirks_of_vendor(vendor_id) & (QUIRK_FALSE_READ_SUCCESS | QUIRK_BLAMES_OLDEST |
-					      QUIRK_SLOW_QP_DESTROY | QUIRK_CM_DIES_WITH_LINK);
+	return quirks_of(vendor_id, 0) & (QUIRK_FALSE_READ_SUCCESS | QUIRK_BLAMES_OLDEST |
+					  QUIRK_SLOW_QP_DESTROY | QUIRK_CM_DIES_WITH_LINK);
 }
 
 START_TEST(nvidia_pays_for_no_workaround)

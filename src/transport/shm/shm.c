@@ -360,7 +360,7 @@ static int shm_create(struct transport *transport, const struct lane_spec *spec,
 		shm_destroy(&lane->stream.lane);
 	else
 		*created = &lane->stream.lane;
-	return error;
+	return error ? error : 1;
 }
 
 static int shm_get_rings(struct shm_lane *lane)

@@ -272,7 +272,7 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 		tcp_destroy(&lane->stream.lane);
 	else
 		*created = &lane->stream.lane;
-	return error;
+	return error ? error : 1;
 }
 
 /* A firewall forgets a connection that stays idle, and then drops its packets without a word. */

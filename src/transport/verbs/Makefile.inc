@@ -9,10 +9,14 @@ libhaul_sources += \
 	src/transport/verbs/cm.h \
 	src/transport/verbs/complete.c \
 	src/transport/verbs/complete.h \
+	src/transport/verbs/device_thread.c \
+	src/transport/verbs/device_thread.h \
 	src/transport/verbs/direct.c \
 	src/transport/verbs/direct.h \
 	src/transport/verbs/endpoint.c \
 	src/transport/verbs/endpoint.h \
+	src/transport/verbs/gid.c \
+	src/transport/verbs/gid.h \
 	src/transport/verbs/hotplug.c \
 	src/transport/verbs/hotplug.h \
 	src/transport/verbs/lane.c \
@@ -23,6 +27,8 @@ libhaul_sources += \
 	src/transport/verbs/port.h \
 	src/transport/verbs/post.c \
 	src/transport/verbs/post.h \
+	src/transport/verbs/proxy.c \
+	src/transport/verbs/proxy.h \
 	src/transport/verbs/qp.c \
 	src/transport/verbs/qp.h \
 	src/transport/verbs/quirks.c \

@@ -1,19 +1,20 @@
-/* Opens and closes one device, on its own context. On the control thread or its job thread. */
+/* Opens and closes one device, on its own context. On the device thread or its job thread. */
 #include "transport/verbs/adapter.h"
 
 #include <fcntl.h>
 #include <rdma/rdma_cma.h>
-#include <stdio.h>
 
 #include "base/process.h"
 #include "transport/verbs/worker_device.h"
 
 #define ODP_NEEDED (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ)
 #define WINDOW_MAX (2 * GIB) /* for QUIRK_WINDOW_LIMIT */
+#define PAGE_MAX (2 * GIB)   /* for QUIRK_PAGES_FROM_ADDRESS */
 
 static const uint32_t adapter_moves[] = {
 	[ADAPTER_DECLINED] =
-		STATE(ADAPTER_DECLINED) | STATE(ADAPTER_JOINING) | STATE(ADAPTER_LEAVING),
+		STATE(ADAPTER_DECLINED) | STATE(ADAPTER_SPARE) | STATE(ADAPTER_LEAVING),
+	[ADAPTER_SPARE] = STATE(ADAPTER_DECLINED) | STATE(ADAPTER_JOINING) | STATE(ADAPTER_REMOVED),
 	[ADAPTER_JOINING] = STATE(ADAPTER_LIVE) | STATE(ADAPTER_REMOVED),
 	[ADAPTER_LIVE] = STATE(ADAPTER_REMOVED),
 	[ADAPTER_REMOVED] = STATE(ADAPTER_LEAVING),
@@ -27,23 +28,17 @@ static const struct device_ops device_ops = {
 	.deregister_memory = verbs_deregister_memory,
 	.window_take = verbs_window_take,
 	.window_bind = verbs_window_bind,
+	.window_withdraw = verbs_window_withdraw,
 	.window_return = verbs_window_return,
 };
 
 static int adapter_read_numa_node(const struct ibv_device *device)
 {
-	char text[PATH_MAX];
-	int node = -1;
+	char line[SYSFS_LINE_MAX];
 
-	text_format(text, sizeof(text), "%s/device/numa_node", device->ibdev_path);
-	FILE *file = fopen(text, "re");
-
-	if (!file)
-		return node;
-	if (fgets(text, sizeof(text), file))
-		node = (int)strtol(text, NULL, 10);
-	(void)fclose(file);
-	return node;
+	return sysfs_read(line, "%s/device/numa_node", device->ibdev_path)
+		       ? (int)strtol(line, NULL, 10)
+		       : -1;
 }
 
 struct adapter *adapter_find(struct verbs *verbs, const char *name)
@@ -83,7 +78,9 @@ static void adapter_learn_features(struct adapter *adapter)
 	const struct ibv_device_attr *attr = &adapter->attr.orig_attr;
 	const struct ibv_odp_caps *odp = &adapter->attr.odp_caps;
 
-	adapter->quirks = quirks_of_vendor(attr->vendor_id);
+	adapter->quirks = quirks_of(attr->vendor_id, attr->vendor_part_id);
+	if (adapter->quirks & QUIRK_PAGES_FROM_ADDRESS)
+		adapter->device.iova_unit = PAGE_MAX;
 	adapter->device.max_registration = attr->max_mr_size;
 	adapter->device.atomics = attr->atomic_cap != IBV_ATOMIC_NONE;
 	adapter->has_windows = adapter_probe_windows(adapter);
@@ -138,23 +135,6 @@ static int adapter_check_wanted(const struct adapter *adapter, const struct ibv_
 	return fail(-ENODEV, "%s is not among devices=%s", name, adapter->verbs->config->devices);
 }
 
-static int adapter_take_slot(struct adapter *adapter)
-{
-	uint32_t taken = 0;
-
-	list_for_each (other, &adapter->verbs->adapters, struct adapter, node)
-		if (other->state != ADAPTER_DECLINED && other->state != ADAPTER_GONE)
-			taken |= 1U << other->device.slot;
-	const unsigned slot = (unsigned)__builtin_ctz(~taken);
-
-	if (slot >= DEVICES_MAX)
-		return fail(-ENOSPC, "an engine uses at most %d devices; choose them with devices=",
-			    DEVICES_MAX);
-	adapter->device.slot = (uint8_t)slot;
-	adapter->device.epoch = ++adapter->verbs->epoch;
-	return 0;
-}
-
 static int adapter_open_dummy_buffers(struct adapter *adapter)
 {
 	const unsigned binds = adapter->device.max_window ? IBV_ACCESS_MW_BIND : 0;
@@ -168,7 +148,7 @@ static int adapter_open_dummy_buffers(struct adapter *adapter)
 
 	if (error)
 		return error;
-	return buffer_open(&adapter->dummy_source, adapter, DUMMY_READ_SIZE,
+	return buffer_open(&adapter->dummy_source, adapter, DUMMY_SOURCE_SIZE,
 			   IBV_ACCESS_REMOTE_READ | binds);
 }
 
@@ -178,9 +158,18 @@ int adapter_open(struct adapter *adapter, struct ibv_device *device)
 
 	adapter->unopened = error != 0;
 	if (error || (error = adapter_check_wanted(adapter, device)) ||
-	    (error = limits_settle(adapter)) || (error = ports_check_settings(adapter)) ||
-	    (error = adapter_take_slot(adapter)) || (error = adapter_open_dummy_buffers(adapter)) ||
-	    (error = limits_try(adapter)))
+	    (error = limits_settle(adapter)))
+		return error;
+	return ports_check_settings(adapter);
+}
+
+int adapter_enlist(struct adapter *adapter, unsigned slot)
+{
+	int error;
+
+	adapter->device.slot = (uint8_t)slot;
+	adapter->device.epoch = ++adapter->verbs->epoch;
+	if ((error = adapter_open_dummy_buffers(adapter)) || (error = limits_try(adapter)))
 		return error;
 	if (adapter->verbs->config->odp && !adapter->odp)
 		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING,
@@ -287,10 +276,10 @@ void adapter_remove(struct adapter *adapter, const char *why)
 {
 	struct verbs *verbs = adapter->verbs;
 
-	if (adapter->state != ADAPTER_LIVE)
+	if (adapter->state != ADAPTER_LIVE && adapter->state != ADAPTER_SPARE)
 		return;
 	log_line(verbs->host->log, HAUL_LOG_WARNING, "%s is gone: %s", adapter->device.name, why);
-	poller_remove(verbs->host->control, &adapter->events);
+	poller_remove(&verbs->poller, &adapter->events);
 	adapter_mark_removed(adapter, why);
 	ports_destroy_ids(adapter);
 	verbs_ports_changed(verbs);

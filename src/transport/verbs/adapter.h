@@ -1,4 +1,4 @@
-/* An RDMA device that the engine has seen. The functions are for the control thread. */
+/* An RDMA device that the engine has seen. The functions are for the device thread. */
 #pragma once
 
 #include "transport/verbs/limits.h"
@@ -12,9 +12,11 @@
  * work requests before it have taken effect, or that a new lane's path works.
  */
 #define DUMMY_READ_SIZE 8U
+#define DUMMY_SOURCE_SIZE 4096U /* a packet of the largest MTU */
 
 enum adapter_state {
 	ADAPTER_DECLINED,  /* haul does not use the device, for `reason` */
+	ADAPTER_SPARE,     /* it is open, and waits for a slot */
 	ADAPTER_JOINING,   /* the job thread is registering the engine's memory with it */
 	ADAPTER_LIVE,      /* lanes may be created on it */
 	ADAPTER_REMOVED,   /* waits for its lanes to be destroyed */
@@ -24,7 +26,7 @@ enum adapter_state {
 };
 
 struct adapter {
-	/* ---- Fixed from adapter_open() until it closes. Any thread may read them ---- */
+	/* ---- Fixed from adapter_enlist() until it closes. Any thread may read them ---- */
 	struct device device;
 	struct verbs *verbs;
 	struct ibv_context *context;
@@ -38,7 +40,7 @@ struct adapter {
 	struct buffer dummy_source; /* what the dummy READs of peers fetch */
 	struct buffer dummy_sink;   /* where our own land, with a cache line for each worker */
 
-	/* ---- The control thread's ---- */
+	/* ---- The device thread's ---- */
 	struct list node;
 	enum adapter_state state;
 	char reason[HAUL_TEXT_MAX];
@@ -50,7 +52,7 @@ struct adapter {
 	struct mail worker_device_closed;
 	struct job job;
 
-	/* ---- The job thread's while it has `job`, and otherwise the control thread's ---- */
+	/* ---- The job thread's while it has `job`, and otherwise the device thread's ---- */
 	char join_failure[HAUL_TEXT_MAX];
 	bool cm_was_used;
 
@@ -77,10 +79,11 @@ void adapter_free(struct adapter *adapter);
 struct adapter *adapter_find(struct verbs *verbs, const char *name);
 
 /*
- * Returns -ERANGE if the configuration asks for more than the device has. After any error, the
- * caller closes the adapter.
+ * The first learns what the device is like, and the second readies it for lanes. They return
+ * -ERANGE if the configuration asks for more than it has. After any error, the caller closes it.
  */
 int adapter_open(struct adapter *adapter, struct ibv_device *device);
+int adapter_enlist(struct adapter *adapter, unsigned slot);
 
 /* The worker devices must be closed already. Registrations lose their MRs, but stay allocated. */
 void adapter_close(struct adapter *adapter);
@@ -88,7 +91,7 @@ void adapter_close(struct adapter *adapter);
 /* A NULL reason keeps the last one. */
 void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason);
 
-/* Starts to remove an adapter, if it is live. The engine then stops its lanes. */
+/* Starts to remove an adapter, if it is spare or live. The engine then stops its lanes. */
 void adapter_remove(struct adapter *adapter, const char *why);
 
 /* Enters ADAPTER_REMOVED, and lets all threads know. The caller then calls adapter_advance(). */

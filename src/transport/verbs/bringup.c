@@ -1,11 +1,14 @@
 /*
- * Creates, connects and destroys lanes, on the control thread. The two ends agree on one of two
+ * Creates, connects and destroys lanes, on the device thread. The two ends agree on one of two
  * ways to connect: through rdma_cm (cm.c), or directly from their endpoints (direct.c).
  */
 #include "transport/verbs/bringup.h"
 
 #include "transport/verbs/cm.h"
 #include "transport/verbs/direct.h"
+
+/* A lane's time-out runs while it waits for the connector, and not while it waits to be made. */
+#define CONNECTING_MAX 32
 
 static bool port_is_up(const struct adapter *adapter, const struct port *port)
 {
@@ -14,21 +17,10 @@ static bool port_is_up(const struct adapter *adapter, const struct port *port)
 	       adapter->ports[port->number - 1].port.up;
 }
 
-void verbs_destroy(struct lane *generic)
+static int bringup_make(struct verbs_lane *lane)
 {
-	struct verbs_lane *lane = verbs_lane_of(generic);
-
-	verbs_lane_mark_failed(lane);
-	if (!direct_withdraw(lane))
-		return;
-	cm_forget(lane);
-	verbs_lane_release(lane);
-}
-
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **created,
-		 struct endpoint *local)
-{
-	struct adapter *adapter = adapter_find(verbs_of(transport), spec->local.device);
+	const struct lane_spec *spec = &lane->lane.spec;
+	struct adapter *adapter = adapter_find(lane->verbs, spec->local.device);
 	struct worker_device *worker_device;
 
 	if (!port_is_up(adapter, &spec->local))
@@ -38,32 +30,61 @@ int verbs_create(struct transport *transport, const struct lane_spec *spec, stru
 		return fail(-EPROTO, "the peer's device has no valid slot");
 	int error = worker_device_get(adapter, spec->worker, &worker_device);
 
-	if (error || (error = worker_device_open_srq(worker_device)))
+	if (error || (error = worker_device_stock_srq(worker_device)) ||
+	    (error = verbs_lane_create_qp(lane, worker_device)))
 		return error;
-	struct verbs_lane *lane = verbs_lane_new(worker_device, spec);
-
-	if (!lane)
-		return fail(-ENOMEM, "no memory for a lane");
-	if ((error = verbs_lane_create_qp(lane)) || (error = endpoint_make(lane, local))) {
-		verbs_destroy(&lane->lane);
-		return error;
-	}
-	*created = &lane->lane;
-	return 0;
+	return endpoint_make(lane, &lane->ours);
 }
 
-int verbs_connect(struct lane *generic, const struct endpoint *remote, int socket)
+bool bringup_make_next(struct verbs *verbs)
 {
-	struct verbs_lane *lane = verbs_lane_of(generic);
+	if (list_empty(&verbs->unmade) || verbs->connecting >= CONNECTING_MAX)
+		return false;
+	struct verbs_lane *lane = list_first(&verbs->unmade, struct verbs_lane, unmade);
 
-	(void)socket;
+	list_remove(&lane->unmade);
+	const int error = bringup_make(lane);
+
+	if (error)
+		verbs_lane_lost(lane, error);
+	else
+		verbs_lane_tell(lane, VERBS_CREATED);
+	return true;
+}
+
+static int bringup_connect(struct verbs_lane *lane)
+{
 	if (lane->stage != VERBS_LANE_CREATED ||
 	    lane->worker_device->adapter->state != ADAPTER_LIVE)
 		return fail(-ECONNRESET, "the lane was lost before it could connect");
-	const int error = endpoint_agree(lane, remote);
+	const int error = endpoint_agree(lane, &lane->theirs);
 
 	if (error)
 		return error;
 	verbs_lane_set_stage(lane, VERBS_LANE_CONNECTING);
+	verbs_lane_tell(lane, VERBS_CONNECTING);
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
+}
+
+static void bringup_destroy(struct verbs_lane *lane)
+{
+	list_remove(&lane->unmade);
+	verbs_lane_set_stage(lane, VERBS_LANE_FAILED);
+	if (!direct_withdraw(lane))
+		return;
+	cm_forget(lane);
+	verbs_lane_release(lane);
+}
+
+void bringup_on_request(struct mail *mail, uint32_t requests)
+{
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, request);
+	int error;
+
+	if (requests & VERBS_DESTROY)
+		bringup_destroy(lane);
+	else if (requests & VERBS_CREATE)
+		list_append(&lane->verbs->unmade, &lane->unmade);
+	else if ((error = bringup_connect(lane)))
+		verbs_lane_lost(lane, error);
 }

@@ -1,9 +1,10 @@
-/* Creates, connects and destroys lanes, as in struct transport_ops. On the control thread. */
+/* Creates, connects and destroys lanes. On the device thread. */
 #pragma once
 
-#include "lane/transport.h"
+#include "transport/verbs/lane.h"
 
-int verbs_create(struct transport *transport, const struct lane_spec *spec, struct lane **created,
-		 struct endpoint *local);
-int verbs_connect(struct lane *generic, const struct endpoint *remote, int socket);
-void verbs_destroy(struct lane *generic);
+/* The handler of a lane's `request`. */
+void bringup_on_request(struct mail *mail, uint32_t requests);
+
+/* Creates the lane that has waited longest. Returns false if none is due. */
+bool bringup_make_next(struct verbs *verbs);

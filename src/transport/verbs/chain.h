@@ -18,7 +18,7 @@ struct request {
 	const struct slice_operands *operands;
 };
 
-/* On the control thread. chain_fini() follows even after an error. */
+/* On the device thread. chain_fini() follows even after an error. */
 int chain_init(struct chain *chain, const struct limits *limits);
 void chain_fini(struct chain *chain);
 

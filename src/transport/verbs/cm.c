@@ -1,5 +1,5 @@
 /*
- * Bring-up through rdma_cm, on the control thread. It finds the path and swaps the PSNs, but its
+ * Bring-up through rdma_cm, on the device thread. It finds the path and swaps the PSNs, but its
  * ids have no QP: librdmacm's contexts are shared by the whole process, and haul uses its own.
  */
 #include "transport/verbs/cm.h"
@@ -34,6 +34,19 @@ static bool cm_is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id
 	       strcmp(ibv_get_device_name(id->verbs->device), lane->lane.device->name) == 0;
 }
 
+/* For direct bring-up to use, should this lane or a later one fail to connect. */
+static void cm_learn_site(const struct verbs_lane *lane)
+{
+	const struct rdma_route *route = &lane->id->route;
+
+	if (route->num_paths)
+		lane->port->bringup.site =
+			(struct site){ .known = true,
+				       .traffic_class = route->path_rec->traffic_class,
+				       .service_level = route->path_rec->sl,
+				       .pkey = be16toh(route->path_rec->pkey) };
+}
+
 static int cm_connect_qp(struct verbs_lane *lane)
 {
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT };
@@ -62,17 +75,17 @@ static struct rdma_conn_param cm_conn_param(const struct verbs_lane *lane)
 
 static int cm_resolve_timeout_ms(const struct verbs_lane *lane)
 {
-	return clock_timeout_ms(0, verbs_of_lane(lane)->config->connect_timeout);
+	return clock_timeout_ms(0, lane->verbs->config->connect_timeout);
 }
 
 static int cm_resolve_address(struct verbs_lane *lane)
 {
-	const struct config *config = verbs_of_lane(lane)->config;
-	struct address source = address_from_ip(&lane->port->port.ip, 0);
+	const struct config *config = lane->verbs->config;
+	struct address source = address_from_ip(&lane->lane.spec.local.ip, 0);
 	struct address target = address_from_ip(&lane->lane.spec.remote.ip, lane->remote.cm_port);
 	uint8_t tos = (uint8_t)config->traffic_class;
 
-	if (rdma_create_id(verbs_of_lane(lane)->cm, &lane->id, lane, RDMA_PS_TCP))
+	if (rdma_create_id(lane->verbs->cm, &lane->id, lane, RDMA_PS_TCP))
 		return fail_errno("cannot create an rdma_cm id");
 	if (config->traffic_class != CONFIG_AUTO &&
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
@@ -97,6 +110,7 @@ static int cm_send_request(struct verbs_lane *lane)
 	struct rdma_conn_param param = cm_conn_param(lane);
 	uint8_t request[REQUEST_SIZE];
 
+	cm_learn_site(lane);
 	put64(request, lane->lane.spec.id);
 	memcpy(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE);
 	param.private_data = request;
@@ -151,6 +165,7 @@ static void cm_request_event(struct verbs *verbs, const struct cm_event *event)
 	index_remove(&verbs->accepting, &lane->accepting);
 	lane->id = event->id;
 	lane->id->context = lane;
+	cm_learn_site(lane);
 	const int error = lane->stage == VERBS_LANE_CONNECTING ? cm_accept(lane) : 0;
 
 	if (error)
@@ -182,10 +197,10 @@ static void cm_lane_event(struct verbs_lane *lane, const struct cm_event *event)
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 		error = cm_establish(lane);
 		if (!error)
-			verbs_lane_opened(lane);
+			verbs_lane_connected(lane);
 		break;
 	case RDMA_CM_EVENT_ESTABLISHED:
-		verbs_lane_opened(lane);
+		verbs_lane_connected(lane);
 		break;
 	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
 		break;
@@ -201,8 +216,9 @@ static void cm_listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
 {
 	list_for_each (adapter, &verbs->adapters, struct adapter, node)
 		for (unsigned i = 0; i < adapter->port_count; i++)
-			if (adapter->ports[i].bringup.listener == id)
-				port_stop_listening(&adapter->ports[i]);
+			for (unsigned j = 0; j < PORT_ADDRESSES_MAX; j++)
+				if (adapter->ports[i].bringup.listeners[j] == id)
+					port_stop_listening(&adapter->ports[i]);
 }
 
 static void cm_dispatch(struct verbs *verbs, const struct cm_event *event)
@@ -256,7 +272,7 @@ static int cm_open_channel(struct verbs *verbs)
 	if (!verbs->cm)
 		return fail_errno("cannot open rdma_cm (is the rdma_ucm module loaded?)");
 	verbs->cm_watch = (struct watch){ verbs->cm->fd, cm_ready };
-	const int error = verbs_watch(verbs->host->control, &verbs->cm_watch);
+	const int error = verbs_watch(&verbs->poller, &verbs->cm_watch);
 
 	if (error) {
 		rdma_destroy_event_channel(verbs->cm);
@@ -265,38 +281,38 @@ static int cm_open_channel(struct verbs *verbs)
 	return error;
 }
 
-static int cm_listen(struct verbs *verbs, struct adapter_port *port)
+static int cm_listen(struct verbs_lane *lane)
 {
-	struct address address = address_from_ip(&port->port.ip, 0);
+	struct rdma_cm_id **listener = &lane->port->bringup.listeners[lane->address];
+	struct address address = address_from_ip(&lane->lane.spec.local.ip, 0);
 	struct rdma_cm_id *id;
 
-	if (port->bringup.listener)
-		return 0;
-	if (rdma_create_id(verbs->cm, &id, NULL, RDMA_PS_TCP))
-		return fail_errno("cannot create an rdma_cm id");
-	if (rdma_bind_addr(id, &address.any) || rdma_listen(id, BACKLOG)) {
-		const int error = fail_errno("rdma_cm cannot listen at %s", port->info.address);
+	if (!*listener) {
+		if (rdma_create_id(lane->verbs->cm, &id, NULL, RDMA_PS_TCP))
+			return fail_errno("cannot create an rdma_cm id");
+		if (rdma_bind_addr(id, &address.any) || rdma_listen(id, BACKLOG)) {
+			const int error =
+				fail_errno("rdma_cm cannot listen on %s", lane->lane.device->name);
 
-		(void)rdma_destroy_id(id);
-		return error;
+			(void)rdma_destroy_id(id);
+			return error;
+		}
+		*listener = id;
 	}
-	port->bringup.listener = id;
+	lane->local.cm_port = be16toh(rdma_get_src_port(*listener));
+	index_add(&lane->verbs->accepting, &lane->accepting, lane->lane.spec.id);
 	return 0;
 }
 
 int cm_prepare(struct verbs_lane *lane)
 {
-	struct verbs *verbs = verbs_of_lane(lane);
+	const struct lane_spec *spec = &lane->lane.spec;
 
-	if (ip_is_none(&lane->port->port.ip) || ip_is_none(&lane->lane.spec.remote.ip))
+	if (ip_is_none(&spec->local.ip) || ip_is_none(&spec->remote.ip))
 		return fail(-EADDRNOTAVAIL, "rdma_cm needs an IP address on both ports");
-	int error = cm_open_channel(verbs);
+	const int error = cm_open_channel(lane->verbs);
 
-	if (error || lane->lane.spec.dials || (error = cm_listen(verbs, lane->port)))
-		return error;
-	lane->local.cm_port = be16toh(rdma_get_src_port(lane->port->bringup.listener));
-	index_add(&verbs->accepting, &lane->accepting, lane->lane.spec.id);
-	return 0;
+	return error || spec->dials ? error : cm_listen(lane);
 }
 
 int cm_connect(struct verbs_lane *lane)
@@ -332,7 +348,7 @@ static bool cm_defer_destroy(struct verbs_lane *lane)
 
 void cm_forget(struct verbs_lane *lane)
 {
-	index_remove(&verbs_of_lane(lane)->accepting, &lane->accepting);
+	index_remove(&lane->verbs->accepting, &lane->accepting);
 	if (lane->id && !cm_defer_destroy(lane))
 		(void)rdma_destroy_id(lane->id);
 	lane->id = NULL;

@@ -12,13 +12,14 @@ static struct verbs_lane *cq_find_lane(const struct worker_device *worker_device
 	return lane && lane->tag == tag ? lane : NULL;
 }
 
-static COLD void cq_qp_error(struct verbs_lane *lane, enum ibv_wc_status status)
+static COLD void cq_qp_error(struct verbs_lane *lane, const struct ibv_wc *wc)
 {
+	const enum ibv_wc_status status = wc->status;
 	const bool path = status == IBV_WC_RETRY_EXC_ERR;
 	char why[HAUL_TEXT_MAX];
 
 	lane->wr_failed |= status != IBV_WC_WR_FLUSH_ERR;
-	text_format(why, sizeof(why), "a lane's queue pair failed: %s", ibv_wc_status_str(status));
+	verbs_lane_explain(lane, "queue pair", wc, why);
 	verbs_lane_fail(lane, path ? -EHOSTUNREACH : -ECONNRESET, path, why);
 }
 
@@ -122,8 +123,9 @@ static void cq_clear_slices_behind(const struct verbs_lane *lane, uint32_t refus
  * for a slice whose READ behind it is yet to come.
  */
 static COLD void cq_slices_failed(struct verbs_lane *lane, enum wr_kind kind, uint32_t number,
-				  enum ibv_wc_status status)
+				  const struct ibv_wc *wc)
 {
+	const enum ibv_wc_status status = wc->status;
 	struct ledger *ledger = &lane->lane.ledger;
 	uint32_t failed = number + (kind == WR_TRAILER);
 
@@ -145,7 +147,7 @@ static COLD void cq_slices_failed(struct verbs_lane *lane, enum wr_kind kind, ui
 		cq_blame_slice(lane, ledger_at(ledger, failed), status);
 	if (kind == WR_SLICE && status == IBV_WC_REM_ACCESS_ERR)
 		cq_clear_slices_behind(lane, number);
-	cq_qp_error(lane, status);
+	cq_qp_error(lane, wc);
 }
 
 static void cq_release_wrs(struct verbs_lane *lane, uint32_t wrs)
@@ -167,7 +169,7 @@ static void cq_slices_completed(struct verbs_lane *lane, enum wr_kind kind, cons
 	cq_release_wrs(lane, wrs);
 	lane->polled = number + 1;
 	if (unlikely(wc->status != IBV_WC_SUCCESS))
-		cq_slices_failed(lane, kind, number, wc->status);
+		cq_slices_failed(lane, kind, number, wc);
 	else if (likely(!lane->stuck))
 		cq_advance_ledger(lane, number + 1);
 }
@@ -184,7 +186,7 @@ static void cq_bundles_completed(struct verbs_lane *lane, const struct ibv_wc *w
 	bundles->done = number + 1;
 	if (unlikely(wc->status != IBV_WC_SUCCESS)) {
 		lane->stuck = true;
-		cq_qp_error(lane, wc->status);
+		cq_qp_error(lane, wc);
 	} else if (likely(!lane->stuck)) {
 		lane->bounce_head = place->start + bounce_size(place->length);
 		lane->lane.user->writable(&lane->lane);
@@ -201,7 +203,7 @@ static COLD void cq_refuse_frame(struct worker_device *worker_device, const stru
 	struct verbs_lane *lane = container_of(entry, struct verbs_lane, by_qp);
 
 	if (wc->status != IBV_WC_SUCCESS)
-		cq_qp_error(lane, wc->status);
+		cq_qp_error(lane, wc);
 	else
 		verbs_lane_fail(lane, -EPROTO, false, "the peer sent a frame for another lane");
 }
@@ -235,7 +237,7 @@ static NOINLINE void cq_own_receive_completed(struct verbs_lane *lane, const str
 	const uint32_t index = (uint32_t)wc->wr_id;
 
 	if (unlikely(wc->status != IBV_WC_SUCCESS)) {
-		cq_qp_error(lane, wc->status);
+		cq_qp_error(lane, wc);
 		return;
 	}
 	cq_deliver_frame(lane->worker_device, wc,
@@ -266,7 +268,7 @@ static NOINLINE void cq_dispatch(struct worker_device *worker_device, const stru
 	} else if (kind == WR_PROBE && lane) {
 		lane->probing = false;
 		worker_device->room++;
-		verbs_lane_probed(lane, wc->status);
+		verbs_lane_probed(lane, wc);
 	}
 }
 
@@ -275,6 +277,8 @@ static inline void cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *wc)
 {
 	wc->wr_id = cq->wr_id;
 	wc->status = cq->status;
+	if (unlikely(wc->status != IBV_WC_SUCCESS))
+		wc->vendor_err = ibv_wc_read_vendor_err(cq);
 	if (wc->wr_id >> WR_KIND_SHIFT != WR_RECEIVE)
 		return;
 	wc->qp_num = ibv_wc_read_qp_num(cq);

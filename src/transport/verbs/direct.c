@@ -1,9 +1,6 @@
 /*
- * Bring-up from the two endpoints alone, on the control thread. On RoCE the step to RTR waits up to
+ * Bring-up from the two endpoints alone, on the device thread. On RoCE the step to RTR waits up to
  * a second for a neighbour that does not answer, so a job thread moves the QP.
- *
- * None of this sends a packet, so the dialling end then proves the path with a read, which only
- * the CQ's worker can see complete. The other end needs no proof: it waits for that one to attach.
  */
 #include "transport/verbs/direct.h"
 
@@ -35,21 +32,19 @@ static void direct_connected(struct mail *mail, uint32_t bits)
 
 	(void)bits;
 	lane->connecting = NULL;
+	lane->verbs->connecting--;
 	if (connecting->abandoned)
 		verbs_lane_release(lane);
 	else if (connecting->error)
 		verbs_lane_lost(lane, fail(connecting->error, "%s", connecting->why));
-	else if (lane->lane.spec.dials)
-		mailbox_post(&verbs_worker_of(lane->worker_device)->mailbox, &lane->to_worker,
-			     LANE_PROBE);
 	else
-		verbs_lane_opened(lane);
+		verbs_lane_connected(lane);
 	free(connecting);
 }
 
 int direct_connect(struct verbs_lane *lane)
 {
-	struct verbs *verbs = verbs_of_lane(lane);
+	struct verbs *verbs = lane->verbs;
 	struct connecting *connecting = calloc(1, sizeof(*connecting));
 
 	if (!connecting)
@@ -62,21 +57,24 @@ int direct_connect(struct verbs_lane *lane)
 	mail_init(&connecting->job.done, direct_connected);
 	const int error = job_thread_add(&verbs->connector, &connecting->job);
 
-	if (error)
+	if (error) {
 		free(connecting);
-	else
-		lane->connecting = connecting;
-	return error;
+		return error;
+	}
+	lane->connecting = connecting;
+	verbs->connecting++;
+	return 0;
 }
 
 bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;
 
-	if (connecting && !job_thread_withdraw(&verbs_of_lane(lane)->connector, &connecting->job)) {
+	if (connecting && !job_thread_withdraw(&lane->verbs->connector, &connecting->job)) {
 		connecting->abandoned = true;
 		return false;
 	}
+	lane->verbs->connecting -= connecting != NULL;
 	free(connecting);
 	lane->connecting = NULL;
 	return true;

@@ -1,4 +1,4 @@
-/* Connects lanes without rdma_cm. On the control thread. */
+/* Connects lanes without rdma_cm. On the device thread. */
 #pragma once
 
 #include "transport/verbs/lane.h"

@@ -1,13 +1,14 @@
-/* What the ends of a lane tell each other, and what they make of it. On the control thread. */
+/* What the ends of a lane tell each other, and what they make of it. On the device thread. */
 #include "transport/verbs/endpoint.h"
 
 #include "base/thread.h"
 #include "transport/verbs/cm.h"
 
+#define SERVICE_LEVEL_MAX 15
 #define NUMBER_MASK 0xffffffU /* QP numbers and PSNs have 24 bits */
 
 /* New fields go at the end, where an older decoder ignores them. */
-static void endpoint_wire(struct wire *wire, struct lane_end *end)
+static void endpoint_wire(struct wire *wire, struct lane_end *end, bool is_long)
 {
 	wire_u8(wire, &end->bringup);
 	wire_u16(wire, &end->cm_port);
@@ -25,6 +26,15 @@ static void endpoint_wire(struct wire *wire, struct lane_end *end)
 	wire_u32(wire, &end->tag);
 	wire_u64(wire, &end->dummy_address);
 	wire_u32(wire, &end->dummy_rkey);
+	if (!is_long)
+		return;
+	wire_u32(wire, &end->dummy_length);
+	wire_u32(wire, &end->ece.vendor_id);
+	wire_u32(wire, &end->ece.options);
+	wire_bool(wire, &end->site.known);
+	wire_u8(wire, &end->site.traffic_class);
+	wire_u8(wire, &end->site.service_level);
+	wire_u16(wire, &end->site.pkey);
 }
 
 /* rdma_cm takes these attributes from the route that it resolves. */
@@ -45,11 +55,13 @@ const char *endpoint_direct_key(const struct config *config)
 
 static int endpoint_offer_bringup(struct verbs_lane *lane)
 {
-	const struct config *config = verbs_of_lane(lane)->config;
+	const struct config *config = lane->verbs->config;
 	uint8_t *bringup = &lane->local.bringup;
 
 	if (config->bringup != BRINGUP_CM)
-		*bringup = CAN_DIRECT | (lane->port->bringup.prefers_direct ? PREFERS_DIRECT : 0);
+		*bringup = CAN_DIRECT | (lane->lore.prefers_direct || lane->port->bringup.cm_is_dead
+						 ? PREFERS_DIRECT
+						 : 0);
 	if (config->bringup == BRINGUP_DIRECT || endpoint_direct_key(config))
 		return 0;
 	const int error = cm_prepare(lane);
@@ -59,9 +71,12 @@ static int endpoint_offer_bringup(struct verbs_lane *lane)
 	return *bringup ? 0 : error;
 }
 
-static enum ibv_mtu endpoint_choose_mtu(const struct config *config, enum ibv_mtu mtu)
+static enum ibv_mtu endpoint_choose_mtu(const struct verbs_lane *lane)
 {
-	while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > config->mtu)
+	enum ibv_mtu mtu =
+		lane->lore.drops_jumbo ? MIN(lane->port->mtu, ETHERNET_MTU) : lane->port->mtu;
+
+	while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > lane->verbs->config->mtu)
 		mtu--;
 	return mtu;
 }
@@ -73,16 +88,21 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 	const struct adapter_port *port = lane->port;
 	const uint32_t receives = adapter->limits.receive_depth;
 	struct wire wire = wire_encoder(endpoint->bytes, sizeof(endpoint->bytes));
+	const int address = port_find_address(port, &lane->lane.spec.local.ip);
 
+	if (address < 0)
+		return address;
+	lane->address = (uint8_t)address;
+	lane->gid_index = (uint8_t)port->gids[address].gid_index;
 	lane->local = (struct lane_end){
 		.qp_num = lane->qp->qp_num,
 		.lid = (uint16_t)port->info.lid,
-		.gid = port->gid,
+		.gid = port->gids[address].gid,
 		.infiniband = port->port.infiniband,
 		.needs_grh = port->needs_grh || config->gid_index != CONFIG_AUTO ||
 			     config->traffic_class != CONFIG_AUTO ||
 			     config->flow_label != CONFIG_AUTO || config->hop_limit != CONFIG_AUTO,
-		.mtu = (uint8_t)endpoint_choose_mtu(config, port->mtu),
+		.mtu = (uint8_t)endpoint_choose_mtu(lane),
 		.reads_out = adapter->limits.reads_out,
 		.reads_in = adapter->limits.reads_in,
 		.max_message = (uint32_t)port->info.max_message,
@@ -91,13 +111,17 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 		.tag = lane->tag,
 		.dummy_address = (uintptr_t)adapter->dummy_source.bytes,
 		.dummy_rkey = adapter->dummy_source.mr->rkey,
+		.dummy_length = DUMMY_SOURCE_SIZE,
+		.site = port->bringup.site,
 	};
+	if (config->fast_paths && ibv_query_ece(lane->qp, &lane->local.ece))
+		lane->local.ece = (struct ibv_ece){ 0 };
 	int error = random_fill(&lane->local.psn, sizeof(lane->local.psn));
 
 	if (error || (error = endpoint_offer_bringup(lane)))
 		return error;
 	lane->local.psn &= NUMBER_MASK;
-	endpoint_wire(&wire, &lane->local);
+	endpoint_wire(&wire, &lane->local, lane->lane.spec.long_endpoint);
 	endpoint->length = (uint16_t)(wire.at - endpoint->bytes);
 	return 0;
 }
@@ -106,7 +130,8 @@ static bool endpoint_is_valid(const struct lane_end *end)
 {
 	return end->qp_num <= NUMBER_MASK && end->psn <= NUMBER_MASK && end->mtu >= IBV_MTU_256 &&
 	       end->mtu <= IBV_MTU_4096 && end->reads_out && end->reads_in &&
-	       end->max_message >= DUMMY_READ_SIZE && end->max_frames;
+	       end->max_message >= DUMMY_READ_SIZE && end->max_frames &&
+	       end->site.service_level <= SERVICE_LEVEL_MAX;
 }
 
 /* Symmetric, so that both ends choose alike. */
@@ -123,11 +148,11 @@ static int endpoint_choose_bringup(struct verbs_lane *lane)
 
 int endpoint_agree(struct verbs_lane *lane, const struct endpoint *endpoint)
 {
-	const struct config *config = verbs_of_lane(lane)->config;
+	const struct config *config = lane->verbs->config;
 	struct wire wire = wire_decoder(endpoint->bytes, MIN(endpoint->length, ENDPOINT_MAX));
 	struct lane_end *remote = &lane->remote;
 
-	endpoint_wire(&wire, remote);
+	endpoint_wire(&wire, remote, lane->lane.spec.long_endpoint);
 	if (wire.bad || !endpoint_is_valid(remote))
 		return fail(-EPROTO, "the peer's verbs endpoint is malformed");
 	if (remote->infiniband != lane->local.infiniband)

@@ -1,8 +1,10 @@
-/* What the two ends of a lane tell each other before they connect. On the control thread. */
+/* What the two ends of a lane tell each other before they connect. On the device thread. */
 #pragma once
 
 #include "lane/transport.h"
-#include "transport/verbs/rdma_core.h"
+#include "transport/verbs/port.h"
+
+#define ETHERNET_MTU IBV_MTU_1024 /* the most that fits in a frame of 1,500 bytes */
 
 struct verbs_lane;
 
@@ -26,6 +28,10 @@ struct lane_end {
 	uint32_t tag;           /* frames for this end carry it as their immediate data */
 	uint64_t dummy_address; /* for dummy READs from this end */
 	uint32_t dummy_rkey;
+	/* Only in a long endpoint. Otherwise they are 0. */
+	uint32_t dummy_length;
+	struct ibv_ece ece;
+	struct site site;
 };
 
 /* Fills in lane->local, and encodes it. */

@@ -1,16 +1,14 @@
 /*
- * Finds devices, and handles their asynchronous events. On the control thread.
+ * Finds devices, and handles their asynchronous events. On the device thread.
  *
  * A driver with QUIRK_NO_FATAL_EVENT does not say that its device is being removed. So a removal
  * also starts when rdma_cm reports it, or when a scan no longer finds the device.
  */
 #include "transport/verbs/hotplug.h"
 
-#include "base/clock.h"
 #include "memory/memory.h"
 #include "transport/verbs/lane.h"
 
-#define SCAN_PERIOD (2 * SECOND)
 #define EVENTS_PER_TURN 64
 
 /* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
@@ -27,8 +25,10 @@ static void hotplug_qp_event(struct ibv_async_event *event)
 		store_release(&lane->fatal, true);
 	ibv_ack_async_event(event);
 	if (lost)
-		verbs_lane_lost(lane, fail(-ECONNRESET, "a lane's queue pair failed: %s",
-					   ibv_event_type_str(type)));
+		verbs_lane_lost(lane,
+				fail(-ECONNRESET, "a lane's queue pair failed: %s (QP %#x on %s)",
+				     ibv_event_type_str(type), lane->local.qp_num,
+				     lane->lane.device->name));
 }
 
 static void hotplug_event(struct adapter *adapter, struct ibv_async_event *event)
@@ -69,7 +69,7 @@ static void hotplug_events_ready(struct watch *watch, uint32_t events)
 	struct ibv_async_event event;
 
 	(void)events;
-	for (unsigned i = 0; i < EVENTS_PER_TURN && adapter->state == ADAPTER_LIVE; i++) {
+	for (unsigned i = 0; i < EVENTS_PER_TURN && adapter->state < ADAPTER_REMOVED; i++) {
 		if (ibv_get_async_event(adapter->context, &event) == 0) {
 			hotplug_event(adapter, &event);
 			continue;
@@ -92,8 +92,7 @@ static void hotplug_finish_join(struct adapter *adapter)
 {
 	struct transport_host *host = adapter->verbs->host;
 
-	adapter->events = (struct watch){ adapter->context->async_fd, hotplug_events_ready };
-	if (!*adapter->join_failure && verbs_watch(host->control, &adapter->events))
+	if (!*adapter->join_failure && verbs_watch(&adapter->verbs->poller, &adapter->events))
 		text_format(adapter->join_failure, HAUL_TEXT_MAX, "%s", error_text());
 	if (!*adapter->join_failure) {
 		adapter_set_state(adapter, ADAPTER_LIVE, "");
@@ -120,28 +119,101 @@ static void hotplug_joined(struct mail *mail, uint32_t bits)
 }
 
 /* A device that will not do is declined. Only a setting that it refuses is an error. */
-static int hotplug_join(struct adapter *adapter, struct ibv_device *device, bool may_block)
+static int hotplug_decline(struct adapter *adapter, int error, bool quietly)
 {
-	struct verbs *verbs = adapter->verbs;
-	const bool first_try = !adapter->unopened;
-	int error = adapter_open(adapter, device);
+	adapter_set_state(adapter, ADAPTER_DECLINED, error_text());
+	adapter_close(adapter);
+	if (!quietly && error != -ENODEV)
+		log_line(adapter->verbs->host->log, HAUL_LOG_WARNING, "%s", adapter->reason);
+	return error == -ERANGE ? fail(-EINVAL, "%s", adapter->reason) : 0;
+}
 
+static int hotplug_join(struct adapter *adapter, unsigned slot, bool may_block)
+{
+	int error = adapter_enlist(adapter, slot);
+
+	/* Its events wait until it is live. */
+	poller_remove(&adapter->verbs->poller, &adapter->events);
 	mail_init(&adapter->job.done, hotplug_joined);
 	adapter->job.run = hotplug_register_memory;
 	if (!error && !may_block)
-		error = job_thread_add(&verbs->job_thread, &adapter->job);
-	if (error) {
-		adapter_set_state(adapter, ADAPTER_DECLINED, error_text());
-		adapter_close(adapter);
-		if (first_try && error != -ENODEV)
-			log_line(verbs->host->log, HAUL_LOG_WARNING, "%s", adapter->reason);
-		return error == -ERANGE ? fail(-EINVAL, "%s", adapter->reason) : 0;
-	}
+		error = job_thread_add(&adapter->verbs->job_thread, &adapter->job);
+	if (error)
+		return hotplug_decline(adapter, error, false);
 	adapter_set_state(adapter, ADAPTER_JOINING, "it is being added");
 	if (may_block) {
 		hotplug_register_memory(&adapter->job);
 		hotplug_finish_join(adapter);
 	}
+	return 0;
+}
+
+/* Who has the slots, and who wants one. */
+struct census {
+	uint32_t taken;
+	bool vacating; /* a slot is about to be free */
+	struct adapter *best_spare, *worst_live;
+};
+
+static struct census hotplug_take_census(struct verbs *verbs)
+{
+	struct census census = { 0 };
+
+	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
+		const uint64_t merit = ports_merit(adapter);
+
+		if (adapter->state == ADAPTER_SPARE &&
+		    (!census.best_spare || merit > ports_merit(census.best_spare)))
+			census.best_spare = adapter;
+		if (adapter->state <= ADAPTER_SPARE || adapter->state == ADAPTER_GONE ||
+		    !adapter->device.epoch)
+			continue;
+		census.taken |= 1U << adapter->device.slot;
+		census.vacating |= adapter->state > ADAPTER_LIVE;
+		if (adapter->state == ADAPTER_LIVE &&
+		    (!census.worst_live || merit < ports_merit(census.worst_live)))
+			census.worst_live = adapter;
+	}
+	return census;
+}
+
+/* Free slots go to the best devices. One that works keeps its slot, even if a faster one comes. */
+static int hotplug_fill_slots(struct verbs *verbs, bool opening)
+{
+	struct census census;
+
+	while ((census = hotplug_take_census(verbs)).best_spare &&
+	       census.taken != (1U << DEVICES_MAX) - 1) {
+		const int error = hotplug_join(census.best_spare,
+					       (unsigned)__builtin_ctz(~census.taken), opening);
+
+		if (error && opening)
+			return error;
+	}
+	if (census.best_spare && census.worst_live && !census.vacating &&
+	    ports_merit(census.best_spare) / MERIT_STEP >
+		    ports_merit(census.worst_live) / MERIT_STEP)
+		adapter_remove(census.worst_live, "its slot is for a device that works");
+	return 0;
+}
+
+static int hotplug_look_at(struct adapter *adapter, struct ibv_device *device)
+{
+	const bool tried = adapter->unopened;
+	int error = adapter_open(adapter, device);
+
+	if (!error) {
+		adapter->events =
+			(struct watch){ adapter->context->async_fd, hotplug_events_ready };
+		error = verbs_watch(&adapter->verbs->poller, &adapter->events);
+	}
+	if (error)
+		return hotplug_decline(adapter, error, tried);
+	fail(-ENOSPC,
+	     "an engine uses at most %d devices, and prefers the fastest that are up; "
+	     "choose others with devices=",
+	     DEVICES_MAX);
+	adapter_set_state(adapter, ADAPTER_SPARE, error_text());
 	return 0;
 }
 
@@ -154,13 +226,13 @@ static int hotplug_add_new(struct verbs *verbs, struct ibv_device **devices, boo
 			continue;
 		if (!adapter)
 			adapter = adapter_new(verbs, *devices);
-		const int error = adapter ? hotplug_join(adapter, *devices, opening)
+		const int error = adapter ? hotplug_look_at(adapter, *devices)
 					  : fail(-ENOMEM, "no memory for an RDMA device");
 
 		if (error && opening)
 			return error;
 	}
-	return 0;
+	return hotplug_fill_slots(verbs, opening);
 }
 
 int hotplug_open(struct verbs *verbs)
@@ -172,7 +244,6 @@ int hotplug_open(struct verbs *verbs)
 		error = hotplug_add_new(verbs, devices, true);
 		ibv_free_device_list(devices);
 	}
-	verbs->next_scan = clock_now() + SCAN_PERIOD;
 	return error ? error : ports_check_names(verbs);
 }
 
@@ -204,7 +275,7 @@ static void hotplug_forget(struct adapter *adapter)
 	adapter_set_state(adapter, ADAPTER_LEAVING, NULL);
 }
 
-static void hotplug_scan(struct verbs *verbs)
+void hotplug_scan(struct verbs *verbs)
 {
 	struct ibv_device **devices = verbs_list_devices();
 
@@ -224,16 +295,4 @@ static void hotplug_scan(struct verbs *verbs)
 	}
 	hotplug_add_new(verbs, devices, false);
 	ibv_free_device_list(devices);
-}
-
-uint64_t verbs_tick(struct transport *transport, uint64_t now)
-{
-	struct verbs *verbs = verbs_of(transport);
-
-	if (now >= verbs->next_scan) {
-		verbs->next_scan = now + SCAN_PERIOD;
-		hotplug_scan(verbs);
-		windows_ask_to_trim(verbs);
-	}
-	return verbs->next_scan;
 }

@@ -1,4 +1,4 @@
-/* Finds devices, and notices when they change or go away. On the control thread. */
+/* Finds devices, and notices when they change or go away. On the device thread. */
 #pragma once
 
 #include "transport/verbs/transport.h"
@@ -6,5 +6,5 @@
 /* Adds the devices that are there when the transport opens. It may block. */
 int hotplug_open(struct verbs *verbs);
 
-/* As in struct transport_ops. */
-uint64_t verbs_tick(struct transport *transport, uint64_t now);
+/* At intervals. Looks for devices and links that have come or gone. */
+void hotplug_scan(struct verbs *verbs);

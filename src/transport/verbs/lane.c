@@ -1,4 +1,4 @@
-/* A lane's life: made and connected on the control thread, attached and stopped by a worker. */
+/* A lane's life: made and connected on the device thread, attached and stopped by a worker. */
 #include "transport/verbs/lane.h"
 
 #include "base/clock.h"
@@ -45,6 +45,7 @@ int verbs_attach(struct lane *generic)
 
 	ASSERT(!lane->attached);
 	verbs_lane_enlist(lane);
+	worker_device_fill_srq(worker_device);
 	index_add(&worker_device->lanes_by_qp, &lane->by_qp, lane->local.qp_num);
 	lane->attached = true;
 	if (receives > worker_device->receive_room)
@@ -121,7 +122,7 @@ static bool verbs_lane_end_qp(struct verbs_lane *lane)
 	if (lane->worker_device->adapter->quirks & QUIRK_SLOW_QP_DESTROY &&
 	    !verb_failed(ibv_modify_qp(lane->qp, &reset, IBV_QP_STATE)))
 		return true;
-	if (!verb_destroyed(ibv_destroy_qp(lane->qp)))
+	if (!verb_destroyed(lane->worker_device->adapter->context, ibv_destroy_qp(lane->qp)))
 		return false;
 	lane->qp = NULL;
 	return true;
@@ -163,10 +164,18 @@ void verbs_lane_fail(struct verbs_lane *lane, int error, bool path, const char *
 		lane->lane.user->failed(&lane->lane, error, path, why);
 }
 
-void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status)
+void verbs_lane_explain(const struct verbs_lane *lane, const char *what, const struct ibv_wc *wc,
+			char why[HAUL_TEXT_MAX])
 {
-	lane->probe_status = status;
-	mailbox_post(&verbs_of_lane(lane)->mailbox, &lane->to_control, 0);
+	text_format(why, HAUL_TEXT_MAX, "a lane's %s failed: %s (vendor_err %#x, QP %#x on %s)",
+		    what, ibv_wc_status_str(wc->status), wc->vendor_err, lane->local.qp_num,
+		    lane->lane.device->name);
+}
+
+void verbs_lane_probed(struct verbs_lane *lane, const struct ibv_wc *wc)
+{
+	lane->probe = *wc;
+	mailbox_post(&lane->verbs->mailbox, &lane->probed, 0);
 }
 
 static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
@@ -174,7 +183,7 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_worker);
 
 	if (bits & LANE_DETACH) {
-		mailbox_post(&verbs_of_lane(lane)->mailbox, &lane->destroy_job.done,
+		mailbox_post(&lane->verbs->mailbox, &lane->destroy_job.done,
 			     verbs_detach(&lane->lane));
 		return;
 	}
@@ -182,7 +191,7 @@ static void verbs_lane_worker_mail(struct mail *mail, uint32_t bits)
 	verbs_post_probe(lane);
 }
 
-/* ---- On the control thread ---- */
+/* ---- On the device thread ---- */
 
 void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage)
 {
@@ -190,52 +199,70 @@ void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage)
 	lane->stage = stage;
 }
 
-void verbs_lane_opened(struct verbs_lane *lane)
+void verbs_lane_tell(struct verbs_lane *lane, enum verbs_news news)
 {
-	struct transport_host *host = verbs_of_lane(lane)->host;
-
-	if (lane->stage != VERBS_LANE_CONNECTING)
-		return;
-	verbs_lane_set_stage(lane, VERBS_LANE_OPEN);
-	lane->port->bringup.direct_works |= lane->direct;
-	host->opened(host, &lane->lane, 0);
-}
-
-/* When one way of bringing a lane up does not work, the next lane on the port tries the other. */
-void verbs_lane_mark_failed(struct verbs_lane *lane)
-{
-	struct port_bringup *bringup = &lane->port->bringup;
-
-	if (lane->stage == VERBS_LANE_CONNECTING && lane->lane.spec.dials &&
-	    !(lane->direct && bringup->direct_works))
-		bringup->prefers_direct = !lane->direct;
-	verbs_lane_set_stage(lane, VERBS_LANE_FAILED);
+	mailbox_post(&lane->verbs->news, &lane->news, news);
 }
 
 void verbs_lane_lost(struct verbs_lane *lane, int error)
 {
-	struct transport_host *host = verbs_of_lane(lane)->host;
-	const enum verbs_lane_stage stage = lane->stage;
-	char why[HAUL_TEXT_MAX];
-
-	verbs_lane_mark_failed(lane);
-	text_format(why, sizeof(why), "%s", error_text());
-	if (stage == VERBS_LANE_CONNECTING)
-		host->opened(host, &lane->lane, error);
-	else if (stage == VERBS_LANE_OPEN)
-		host->lost(host, &lane->lane, why);
+	if (lane->stage == VERBS_LANE_FAILED)
+		return;
+	verbs_lane_set_stage(lane, VERBS_LANE_FAILED);
+	lane->error = error;
+	text_format(lane->why, sizeof(lane->why), "%s", error_text());
+	verbs_lane_tell(lane, VERBS_FAILED);
 }
 
-static void verbs_lane_control_mail(struct mail *mail, uint32_t bits)
+static void verbs_lane_open(struct verbs_lane *lane)
 {
-	struct verbs_lane *lane = container_of(mail, struct verbs_lane, to_control);
+	verbs_lane_set_stage(lane, VERBS_LANE_OPEN);
+	verbs_lane_tell(lane, VERBS_OPENED);
+}
+
+static void verbs_lane_probe(struct verbs_lane *lane, uint32_t length)
+{
+	lane->probe_length = length;
+	mailbox_post(&verbs_worker_of(lane->worker_device)->mailbox, &lane->to_worker, LANE_PROBE);
+}
+
+/* Direct bring-up sends no packet, so one end has to. On a rail that has failed, both do. */
+void verbs_lane_connected(struct verbs_lane *lane)
+{
+	const struct lane_spec *spec = &lane->lane.spec;
+
+	if (lane->stage != VERBS_LANE_CONNECTING)
+		return;
+	if (spec->wary || (lane->direct && spec->dials))
+		verbs_lane_probe(lane, DUMMY_READ_SIZE);
+	else
+		verbs_lane_open(lane);
+}
+
+/* A switch with too small an MTU passes all that it takes to open a lane, and then drops its data.
+ */
+static void verbs_lane_on_probed(struct mail *mail, uint32_t bits)
+{
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, probed);
+	const uint32_t mtu = mtu_bytes(lane->attr.path_mtu);
+	char why[HAUL_TEXT_MAX];
 
 	(void)bits;
-	if (lane->probe_status == IBV_WC_SUCCESS)
-		verbs_lane_opened(lane);
-	else
-		verbs_lane_lost(lane, fail(-EHOSTUNREACH, "a new lane's first read failed: %s",
-					   ibv_wc_status_str(lane->probe_status)));
+	if (lane->stage != VERBS_LANE_CONNECTING)
+		return;
+	if (lane->probe.status != IBV_WC_SUCCESS) {
+		verbs_lane_explain(
+			lane, lane->probe_length < mtu ? "first read" : "first full-sized read",
+			&lane->probe, why);
+		verbs_lane_lost(lane, fail(-EHOSTUNREACH, "%s", why));
+	} else if (lane->lane.spec.wary && lane->probe_length < mtu &&
+		   mtu <= lane->remote.dummy_length) {
+		if (mtu > mtu_bytes(ETHERNET_MTU))
+			verbs_lane_tell(lane, VERBS_HALF_PROBED);
+		verbs_lane_probe(lane, mtu);
+	} else {
+		verbs_lane_open(lane);
+	}
 }
 
 static int verbs_lane_take_tag(struct verbs_lane *lane)
@@ -262,9 +289,23 @@ static void verbs_lane_return_tag(const struct verbs_lane *lane)
 	worker_device->free_slots[worker_device->free_slot_count++] = (uint16_t)slot;
 }
 
-int verbs_lane_create_qp(struct verbs_lane *lane)
+static void verbs_lane_settle(struct verbs_lane *lane, struct worker_device *worker_device)
 {
-	struct worker_device *worker_device = lane->worker_device;
+	struct adapter *adapter = worker_device->adapter;
+
+	lane->lane.device = &adapter->device;
+	lane->worker_device = worker_device;
+	lane->port = &adapter->ports[lane->lane.spec.local.number - 1];
+	lane->inline_size = adapter->limits.inline_size;
+	lane->local_slot = adapter->device.slot;
+	lane->signal_interval = adapter->limits.signal_interval;
+	lane->false_read_success = adapter->quirks & QUIRK_FALSE_READ_SUCCESS;
+	lane->blames_oldest = adapter->quirks & QUIRK_BLAMES_OLDEST;
+	adapter->lanes++;
+}
+
+int verbs_lane_create_qp(struct verbs_lane *lane, struct worker_device *worker_device)
+{
 	struct adapter *adapter = worker_device->adapter;
 	const struct limits *limits = &adapter->limits;
 	const uint32_t receives = adapter->srq ? 0 : limits->receive_depth;
@@ -279,6 +320,8 @@ int verbs_lane_create_qp(struct verbs_lane *lane)
 			 .max_recv_sge = receives ? 1 : 0,
 			 .max_inline_data = limits->inline_size },
 	};
+
+	verbs_lane_settle(lane, worker_device);
 	int error = verbs_lane_take_tag(lane);
 
 	if (error)
@@ -295,29 +338,21 @@ int verbs_lane_create_qp(struct verbs_lane *lane)
 	return 0;
 }
 
-struct verbs_lane *verbs_lane_new(struct worker_device *worker_device, const struct lane_spec *spec)
+struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec)
 {
-	struct adapter *adapter = worker_device->adapter;
 	struct verbs_lane *lane = calloc_lines(sizeof(*lane));
 
 	if (!lane)
 		return NULL;
-	lane->lane.ops = adapter->verbs->transport.ops;
-	lane->lane.device = &adapter->device;
+	lane->lane.ops = verbs->transport.ops;
 	lane->lane.spec = *spec;
-	lane->worker_device = worker_device;
-	lane->port = &adapter->ports[spec->local.number - 1];
-	lane->inline_size = adapter->limits.inline_size;
-	lane->local_slot = adapter->device.slot;
-	lane->signal_interval = adapter->limits.signal_interval;
-	lane->false_read_success = adapter->quirks & QUIRK_FALSE_READ_SUCCESS;
-	lane->blames_oldest = adapter->quirks & QUIRK_BLAMES_OLDEST;
+	lane->verbs = verbs;
 	list_init(&lane->starved);
+	list_init(&lane->unmade);
 	list_init(&lane->by_qp.node);
 	list_init(&lane->accepting.node);
 	mail_init(&lane->to_worker, verbs_lane_worker_mail);
-	mail_init(&lane->to_control, verbs_lane_control_mail);
-	adapter->lanes++;
+	mail_init(&lane->probed, verbs_lane_on_probed);
 	return lane;
 }
 
@@ -326,7 +361,7 @@ static void verbs_lane_destroy_qp(struct job *job)
 {
 	struct verbs_lane *lane = container_of(job, struct verbs_lane, destroy_job);
 
-	if (verb_destroyed(ibv_destroy_qp(lane->qp)))
+	if (verb_destroyed(lane->worker_device->adapter->context, ibv_destroy_qp(lane->qp)))
 		lane->qp = NULL;
 }
 
@@ -349,7 +384,7 @@ static void verbs_lane_qp_destroyed(struct mail *mail, uint32_t bits)
 
 static void verbs_lane_destroy_later(struct verbs_lane *lane)
 {
-	struct verbs *verbs = verbs_of_lane(lane);
+	struct verbs *verbs = lane->verbs;
 
 	lane->destroy_job =
 		(struct job){ .run = verbs_lane_destroy_qp, .reply_to = &verbs->mailbox };
@@ -374,11 +409,14 @@ static void verbs_lane_detached(struct mail *mail, uint32_t succeeded)
 void verbs_lane_release(struct verbs_lane *lane)
 {
 	struct worker_device *worker_device = lane->worker_device;
-	struct adapter *adapter = worker_device->adapter;
 
 	ASSERT(lane->stage == VERBS_LANE_FAILED && !lane->id && !lane->connecting);
-	ASSERT(adapter->lanes > 0);
-	mailbox_seal(&adapter->verbs->mailbox, &lane->to_control);
+	if (!worker_device) {
+		verbs_lane_free(lane);
+		return;
+	}
+	ASSERT(worker_device->adapter->lanes > 0);
+	mailbox_seal(&lane->verbs->mailbox, &lane->probed);
 	if (lane->tag)
 		verbs_lane_return_tag(lane);
 	if (!lane->qp) {

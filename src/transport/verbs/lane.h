@@ -33,7 +33,7 @@ struct bundles {
 	} places[BUNDLES_MAX];
 };
 
-/* How far the control thread has got with a lane. */
+/* How far the device thread has got with a lane. */
 enum verbs_lane_stage {
 	VERBS_LANE_CREATED,    /* waits for the other end's endpoint */
 	VERBS_LANE_CONNECTING, /* the engine waits for opened() */
@@ -41,16 +41,32 @@ enum verbs_lane_stage {
 	VERBS_LANE_FAILED      /* lost, or being destroyed. The engine hears no more of it */
 };
 
+/* The bits of a lane's `request`, from the control thread. Nothing follows the last. */
+enum verbs_request {
+	VERBS_CREATE = 1 << 0,
+	VERBS_CONNECT = 1 << 1, /* to `theirs` */
+	VERBS_DESTROY = 1 << 2
+};
+
+/* The bits of its `news`, to the control thread, and the fields that each hands over. */
+enum verbs_news {
+	VERBS_CREATED = 1 << 0,     /* `ours` */
+	VERBS_CONNECTING = 1 << 1,  /* `direct` */
+	VERBS_HALF_PROBED = 1 << 2, /* a small packet has come back, and a full-sized one is next */
+	VERBS_OPENED = 1 << 3,
+	VERBS_FAILED = 1 << 4 /* `error` and `why` */
+};
+
 /* The bits of a lane's `to_worker`. Both are for a lane that has not been attached. */
 enum lane_request {
-	LANE_PROBE = 1 << 0, /* post a dummy READ, to test the path */
+	LANE_PROBE = 1 << 0, /* post a dummy READ of `probe_length` bytes, to test the path */
 	LANE_DETACH = 1 << 1 /* end the QP, and answer with the mail of `destroy_job` */
 };
 
 struct verbs_lane {
 	struct lane lane;
 
-	/* ---- The control thread sets these first. Then they are the worker's ---- */
+	/* ---- The device thread sets these first. Then they are the worker's ---- */
 	struct worker_device *worker_device;
 	struct ibv_qp *qp;
 	struct ibv_qp_ex *qp_ex; /* the same QP, if it takes ibv_wr_*() */
@@ -88,13 +104,26 @@ struct verbs_lane {
 	uint32_t quiet_polled;
 	bool quiet; /* the QP will add nothing more to the CQ */
 
-	/* ---- Between the two threads ---- */
-	_Atomic bool last_wqe; /* the control thread has seen IBV_EVENT_QP_LAST_WQE_REACHED */
+	/* ---- Between the worker and the device thread ---- */
+	_Atomic bool last_wqe; /* the device thread has seen IBV_EVENT_QP_LAST_WQE_REACHED */
 	_Atomic bool fatal;    /* it has seen the QP fail, and not by refusing a key */
-	struct mail to_worker, to_control;
-	enum ibv_wc_status probe_status; /* travels with `to_control` */
+	struct mail to_worker, probed;
+	uint32_t probe_length;
+	struct ibv_wc probe; /* travels with `probed` */
 
-	/* ---- The control thread's. Once it is connected, the worker may read them ---- */
+	/* ---- Between the control thread and the device thread ---- */
+	struct verbs *verbs;
+	struct mail request, news;
+	struct rail_lore lore; /* as it was when the lane was asked for */
+	struct endpoint ours, theirs;
+	int error;
+	char why[HAUL_TEXT_MAX];
+	uint32_t heard; /* the control thread's: all the news so far */
+
+	/* ---- The device thread's. Once it is connected, the others may read them ---- */
+	struct list unmade; /* in the transport's list */
+	uint8_t address;    /* which of its port's it uses */
+	uint8_t gid_index;
 	struct adapter_port *port;
 	struct lane_end local, remote;
 	enum verbs_lane_stage stage;
@@ -109,11 +138,6 @@ struct verbs_lane {
 static inline struct verbs_lane *verbs_lane_of(struct lane *lane)
 {
 	return container_of(lane, struct verbs_lane, lane);
-}
-
-static inline struct verbs *verbs_of_lane(const struct verbs_lane *lane)
-{
-	return lane->worker_device->adapter->verbs;
 }
 
 /*
@@ -141,21 +165,20 @@ static inline uint32_t bounce_size(uint64_t length)
 	return (uint32_t)round_up(length, BOUNCE_ALIGN);
 }
 
-/* ---- On the control thread ---- */
+/* On the control thread. NULL if there is no memory. Otherwise verbs_lane_release() must follow. */
+struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec);
 
-/* NULL if there is no memory. Otherwise verbs_lane_release() must follow, even after an error. */
-struct verbs_lane *verbs_lane_new(struct worker_device *worker_device,
-				  const struct lane_spec *spec);
-int verbs_lane_create_qp(struct verbs_lane *lane);
+/* ---- On the device thread ---- */
 
+int verbs_lane_create_qp(struct verbs_lane *lane, struct worker_device *worker_device);
 void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage);
+void verbs_lane_tell(struct verbs_lane *lane, enum verbs_news news);
 
-/* These two tell the engine, which may destroy the lane before they return. */
-void verbs_lane_opened(struct verbs_lane *lane);
-void verbs_lane_lost(struct verbs_lane *lane, int error); /* the reason is in error_text() */
+/* Its QP is ready to send. The lane opens once it has passed any probes that it needs. */
+void verbs_lane_connected(struct verbs_lane *lane);
 
-/* Marks the lane as failed, and does not tell the engine. */
-void verbs_lane_mark_failed(struct verbs_lane *lane);
+/* The reason is in error_text(). Only the first counts. */
+void verbs_lane_lost(struct verbs_lane *lane, int error);
 
 /* Frees a failed lane that bring-up has finished with. Another thread may complete the job. */
 void verbs_lane_release(struct verbs_lane *lane);
@@ -171,5 +194,9 @@ bool verbs_detach(struct lane *generic);
 /* Posts no more on the lane, and tells its worker. */
 void verbs_lane_fail(struct verbs_lane *lane, int error, bool path, const char *why);
 
-/* Sends the result of LANE_PROBE to the control thread. */
-void verbs_lane_probed(struct verbs_lane *lane, enum ibv_wc_status status);
+/* Sends the result of LANE_PROBE to the device thread. */
+void verbs_lane_probed(struct verbs_lane *lane, const struct ibv_wc *wc);
+
+/* Any thread. Says how `what` failed, with the numbers that a vendor asks for. */
+void verbs_lane_explain(const struct verbs_lane *lane, const char *what, const struct ibv_wc *wc,
+			char why[HAUL_TEXT_MAX]);

@@ -1,4 +1,4 @@
-/* Holds the configuration against what a device can do, as it opens. On the control thread. */
+/* Holds the configuration against what a device can do, as it opens. On the device thread. */
 #include "transport/verbs/limits.h"
 
 #include <inttypes.h>
@@ -9,7 +9,8 @@
 #define CQ_DEPTH 8191
 #define CQ_DEPTH_WITHOUT_SRQ 32767 /* half of it is for the receives of a thousand lanes */
 #define CQ_DEPTH_LEAST 16
-#define SHARED_RECEIVES 128
+#define SHARED_RECEIVES 128 /* at first */
+#define SHARED_RECEIVES_MOST (SHARED_RECEIVES * RECEIVE_BLOCKS_MAX)
 #define LANE_RECEIVES 16
 #define BIND_DEPTH 64
 #define INLINE_SIZE 128 /* with these two, each slot of every send queue grows */
@@ -17,6 +18,10 @@
 #define SIGNAL_INTERVAL 32
 #define CHAIN_LENGTH 32
 #define READS_MOST 128
+#define ACK_TIMEOUT_LEAST 14 /* 67 ms a try */
+#define ACK_TIMEOUT_MOST 20  /* 4.3 s */
+#define ACK_TIMEOUT_UNIT UINT64_C(4096)
+#define TRIES 8
 
 int limits_check(const struct adapter *adapter, const char *key, uint64_t value, uint64_t most)
 {
@@ -33,6 +38,18 @@ static uint32_t limits_settle_one(const struct adapter *adapter, int *error, con
 	if (!*error)
 		*error = limits_check(adapter, key, value, most);
 	return (uint32_t)MIN(auto_or(value, usual), most);
+}
+
+/* A large fabric can pause a flow for seconds, so the NIC is as patient as the lane's worker. */
+static uint8_t limits_ack_timeout(const struct adapter *adapter)
+{
+	uint8_t timeout =
+		adapter->quirks & QUIRK_DROPS_PACKETS ? ACK_TIMEOUT_LEAST : ACK_TIMEOUT_MOST;
+
+	while (timeout > ACK_TIMEOUT_LEAST &&
+	       TRIES * (ACK_TIMEOUT_UNIT << timeout) > adapter->verbs->config->lane_timeout)
+		timeout--;
+	return timeout;
 }
 
 int limits_settle(struct adapter *adapter)
@@ -54,6 +71,10 @@ int limits_settle(struct adapter *adapter)
 	limits->receive_depth = SETTLE(
 		receive_depth, srq ? SHARED_RECEIVES : MIN(LANE_RECEIVES, limits->cq_depth / 8),
 		MIN(srq ? (uint32_t)attr->max_srq_wr : max_wr, limits->cq_depth / 2));
+	limits->srq_depth = MAX(limits->receive_depth,
+				MIN(auto_or(config->receive_depth, SHARED_RECEIVES_MOST),
+				    MIN((uint32_t)attr->max_srq_wr, (limits->cq_depth + 1) / 4)));
+	limits->ack_timeout = (uint8_t)auto_or(config->ack_timeout, limits_ack_timeout(adapter));
 	limits->sges[SLICE_WRITE] = SETTLE(max_sge, SGES, MIN(attr->max_sge, SGES_MAX));
 	limits->sges[SLICE_READ] =
 		MIN(limits->sges[SLICE_WRITE], (uint32_t)MAX(attr->max_sge_rd, 1));
@@ -107,7 +128,8 @@ int limits_try(struct adapter *adapter)
 
 	if (!cq)
 		return fail_pinning(adapter, "a completion queue");
-	adapter->wr_api = config->fast_paths && limits_qp_fits(adapter, cq, 0, true);
+	adapter->wr_api = config->fast_paths && !(adapter->quirks & QUIRK_BREAKS_CHAINS) &&
+			  limits_qp_fits(adapter, cq, 0, true);
 	if (adapter->wr_api || limits_qp_fits(adapter, cq, 0, false)) {
 		const uint64_t wanted = MIN(auto_or(config->inline_size, INLINE_SIZE), BUNDLE_MAX);
 

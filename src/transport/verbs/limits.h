@@ -4,21 +4,18 @@
 #include "base/config.h"
 
 #define SGES_MAX 16
+#define RECEIVE_BLOCKS_MAX 32 /* of receive_depth buffers each, in an SRQ */
 
 struct adapter;
 
 /* The configuration's numbers, with a value chosen for each "auto". */
 struct limits {
 	uint32_t send_depth, receive_depth, bind_depth, cq_depth;
-	uint32_t sges[2]; /* for SLICE_READ and SLICE_WRITE */
+	uint32_t srq_depth; /* the most that an SRQ grows to */
+	uint32_t sges[2];   /* for SLICE_READ and SLICE_WRITE */
 	uint32_t inline_size, signal_interval, chain_length;
-	uint8_t reads_out, reads_in;
+	uint8_t reads_out, reads_in, ack_timeout;
 };
-
-static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
-{
-	return setting == CONFIG_AUTO ? otherwise : setting;
-}
 
 /* These return -ERANGE for a setting that the device cannot meet. */
 

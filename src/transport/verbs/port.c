@@ -1,19 +1,12 @@
-/*
- * What each port is like now: its state, GID and address. On the control thread, but
- * port_describe().
- */
+/* What each port is like now. On the device thread, but for the last two functions. */
 #include "transport/verbs/port.h"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if_arp.h>
-#include <netpacket/packet.h>
+#include <libgen.h>
 #include <rdma/rdma_cma.h>
+#include <strings.h>
 
 #include "transport/verbs/adapter.h"
-
-#define HOST_IPS_MAX 256
-#define IPOIB_ADDRESS_SIZE 20 /* a QP number, then the port's GID */
+#include "transport/verbs/gid.h"
 
 /* Whether an item of devices=, which ends at a comma, names a port. */
 static bool port_item_matches(const char *item, const char *device, unsigned number)
@@ -101,121 +94,6 @@ int ports_check_settings(const struct adapter *adapter)
 	return error;
 }
 
-static struct ip gid_ip(const union ibv_gid *gid)
-{
-	struct in6_addr address;
-	struct ip ip = { 0 };
-
-	memcpy(&address, gid->raw, sizeof(address));
-	if (!IN6_IS_ADDR_LINKLOCAL(&address))
-		memcpy(ip.bytes, gid->raw, sizeof(ip.bytes));
-	return ip;
-}
-
-/* RoCE v2 can be routed, and a link-local address cannot. */
-static unsigned gid_rank(const struct ibv_gid_entry *entry)
-{
-	const struct ip ip = gid_ip(&entry->gid);
-
-	if (entry->gid_type != IBV_GID_TYPE_ROCE_V2)
-		return 1;
-	if (ip_is_none(&ip))
-		return 2;
-	return ip_is_v4(&ip) ? 4 : 3;
-}
-
-/* One call gives the entries of every port, without the gaps. */
-static bool port_find_gid(const struct adapter *adapter, uint8_t number, int table_length,
-			  struct ibv_gid_entry *found)
-{
-	const uint64_t wanted = adapter->verbs->config->gid_index;
-	const size_t max = (size_t)MAX(table_length, 1) * adapter->port_count;
-	struct ibv_gid_entry *table = calloc(max, sizeof(*table));
-	const ssize_t count = table ? ibv_query_gid_table(adapter->context, table, max, 0) : 0;
-	unsigned best = 0;
-
-	for (ssize_t i = 0; i < count; i++) {
-		const struct ibv_gid_entry *entry = &table[i];
-
-		if (entry->port_num == number &&
-		    auto_or(wanted, entry->gid_index) == entry->gid_index &&
-		    gid_rank(entry) > best) {
-			best = gid_rank(entry);
-			*found = *entry;
-		}
-	}
-	free(table);
-	return best > 0;
-}
-
-static bool ipoib_has_gid(const struct sockaddr *any, const union ibv_gid *gid)
-{
-	const struct sockaddr_ll *link = (const void *)any;
-	const size_t guid = sizeof(gid->global.interface_id);
-
-	/* getifaddrs() allocates room for an address that is longer than sll_addr. */
-	return any && any->sa_family == AF_PACKET && link->sll_hatype == ARPHRD_INFINIBAND &&
-	       link->sll_halen == IPOIB_ADDRESS_SIZE &&
-	       memcmp((const char *)any + offsetof(struct sockaddr_ll, sll_addr) +
-			      IPOIB_ADDRESS_SIZE - guid,
-		      &gid->global.interface_id, guid) == 0;
-}
-
-static struct ip ipoib_interface_ip(const struct ifaddrs *all, const char *name)
-{
-	struct ip ip = { 0 };
-
-	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-		struct address address = { 0 };
-
-		if (!one->ifa_addr || strcmp(one->ifa_name, name) != 0)
-			continue;
-		if (one->ifa_addr->sa_family == AF_INET) {
-			memcpy(&address.v4, one->ifa_addr, sizeof(address.v4));
-			return address_ip(&address);
-		}
-		if (one->ifa_addr->sa_family != AF_INET6)
-			continue;
-		memcpy(&address.v6, one->ifa_addr, sizeof(address.v6));
-		if (!IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr))
-			ip = address_ip(&address);
-	}
-	return ip;
-}
-
-static struct ip ipoib_ip(const union ibv_gid *gid)
-{
-	struct ifaddrs *all;
-	struct ip ip = { 0 };
-
-	if (getifaddrs(&all))
-		return ip;
-	for (const struct ifaddrs *one = all; one && ip_is_none(&ip); one = one->ifa_next)
-		if (ipoib_has_gid(one->ifa_addr, gid))
-			ip = ipoib_interface_ip(all, one->ifa_name);
-	freeifaddrs(all);
-	return ip;
-}
-
-static void port_learn_address(struct adapter_port *port)
-{
-	struct ip *ip = &port->port.ip;
-	struct host_ip host[HOST_IPS_MAX];
-
-	inet_ntop(AF_INET6, port->gid.raw, port->info.gid, sizeof(port->info.gid));
-	*ip = port->port.infiniband ? ipoib_ip(&port->gid) : gid_ip(&port->gid);
-	if (ip_is_none(ip))
-		return;
-	const bool v4 = ip_is_v4(ip);
-	const size_t count = ip_list_host(host, COUNT_OF(host));
-
-	inet_ntop(v4 ? AF_INET : AF_INET6, ip->bytes + (v4 ? sizeof(*ip) - sizeof(in_addr_t) : 0),
-		  port->info.address, sizeof(port->info.address));
-	for (size_t i = 0; i < count; i++)
-		if (memcmp(&host[i].ip, ip, sizeof(*ip)) == 0)
-			port->port.prefix = host[i].prefix;
-}
-
 static const char *port_link_layer(const struct adapter *adapter, bool infiniband)
 {
 	switch (adapter->context->device->transport_type) {
@@ -228,6 +106,37 @@ static const char *port_link_layer(const struct adapter *adapter, bool infiniban
 	default:
 		return "unknown";
 	}
+}
+
+/* In Mb/s. Each attribute is a bit, whose place picks from a table. */
+static uint32_t port_speed(const struct ibv_port_attr *attr)
+{
+	static const uint32_t widths[] = { 0, 1, 4, 8, 12, 2, 0, 0, 0 };
+	static const uint32_t speeds[] = {
+		0, 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000
+	};
+
+	return widths[ffs(attr->active_width)] * speeds[ffs(attr->active_speed)];
+}
+
+/* If the GID's network interface is a bond, how many links that has. Otherwise 0. */
+static uint8_t port_count_links(const struct adapter *adapter, const struct adapter_port *port)
+{
+	char class[IBV_SYSFS_PATH_MAX];
+	char interface[SYSFS_LINE_MAX];
+	char links[SYSFS_LINE_MAX];
+	uint8_t count = 0;
+
+	text_format(class, sizeof(class), "%s", adapter->context->device->ibdev_path);
+	if (port->port.infiniband ||
+	    !sysfs_read(interface, "%s/ports/%u/gid_attrs/ndevs/%d", class, port->port.number,
+			port->info.gid_index) ||
+	    !sysfs_read(links, "%s/../net/%s/bonding/slaves", dirname(class), interface))
+		return 0;
+	for (char *rest, *link = strtok_r(links, " ", &rest); link;
+	     link = strtok_r(NULL, " ", &rest))
+		count++;
+	return count;
 }
 
 static void port_fill_info(const struct adapter *adapter, const struct ibv_port_attr *attr,
@@ -246,6 +155,8 @@ static void port_fill_info(const struct adapter *adapter, const struct ibv_port_
 		(device->max_srq > 0 ? HAUL_PORT_SRQ : 0) |
 		(adapter->device.atomics ? HAUL_PORT_ATOMICS : 0) |
 		(adapter->attr.odp_caps.general_caps & IBV_ODP_SUPPORT ? HAUL_PORT_ODP : 0);
+	info->speed_mbps = port_speed(attr);
+	info->links = MAX(port->port.links, 1U);
 	info->lid = attr->lid;
 	info->mtu = mtu_bytes(attr->active_mtu);
 	info->max_qp_wr = (uint32_t)device->max_qp_wr;
@@ -283,7 +194,6 @@ static void port_check_usable(const struct adapter *adapter, struct adapter_port
 static void port_query(const struct adapter *adapter, uint8_t number, struct adapter_port *port)
 {
 	struct ibv_port_attr attr = { 0 };
-	struct ibv_gid_entry entry = { 0 };
 
 	if (verb_failed(ibv_query_port(adapter->context, number, &attr)))
 		attr = (struct ibv_port_attr){ .state = IBV_PORT_DOWN, .active_mtu = IBV_MTU_256 };
@@ -292,21 +202,19 @@ static void port_query(const struct adapter *adapter, uint8_t number, struct ada
 	port->allowed = port_is_allowed(adapter, number);
 	port->needs_grh = !port->port.infiniband || (attr.flags & IBV_QPF_GRH_REQUIRED);
 	port->mtu = attr.active_mtu;
-	port->info.gid_index = -1;
-	if (port_find_gid(adapter, number, attr.gid_tbl_len, &entry)) {
-		port->gid = entry.gid;
-		port->info.gid_index = (int32_t)entry.gid_index;
-		port_learn_address(port);
-	}
+	gids_choose(adapter, port, attr.gid_tbl_len);
+	port->port.links = port_count_links(adapter, port);
 	port_fill_info(adapter, &attr, port);
 	port_check_usable(adapter, port, attr.state == IBV_PORT_ACTIVE);
 }
 
 void port_stop_listening(struct adapter_port *port)
 {
-	if (port->bringup.listener)
-		(void)rdma_destroy_id(port->bringup.listener);
-	port->bringup.listener = NULL;
+	for (size_t i = 0; i < PORT_ADDRESSES_MAX; i++) {
+		if (port->bringup.listeners[i])
+			(void)rdma_destroy_id(port->bringup.listeners[i]);
+		port->bringup.listeners[i] = NULL;
+	}
 }
 
 static void port_destroy_deferred_ids(struct adapter_port *port)
@@ -335,12 +243,14 @@ static bool port_refresh(struct adapter *adapter, uint8_t number)
 	struct adapter_port now = { .bringup = port->bringup };
 
 	port_query(adapter, number, &now);
-	const bool changed = now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
-			     memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0;
+	const bool changed =
+		now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
+		memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0 ||
+		memcmp(now.port.others, port->port.others, sizeof(now.port.others)) != 0;
 
 	/* Any process may have sent an rdma_cm message on the dead link, so stop using rdma_cm. */
 	if (port->port.up && !now.port.up && (adapter->quirks & QUIRK_CM_DIES_WITH_LINK))
-		now.bringup.prefers_direct = now.bringup.direct_works = true;
+		now.bringup.cm_is_dead = true;
 	pthread_mutex_lock(&adapter->verbs->lock);
 	*port = now;
 	pthread_mutex_unlock(&adapter->verbs->lock);
@@ -362,7 +272,46 @@ bool ports_refresh(struct adapter *adapter)
 
 void verbs_ports_changed(struct verbs *verbs)
 {
-	verbs->host->ports_changed(verbs->host);
+	mailbox_post(&verbs->news, &verbs->ports_changed, 0);
+}
+
+int port_find_address(const struct adapter_port *port, const struct ip *ip)
+{
+	if (memcmp(ip, &port->port.ip, sizeof(*ip)) == 0)
+		return 0;
+	for (int i = 0; i < port->port.other_count; i++)
+		if (memcmp(ip, &port->port.others[i].ip, sizeof(*ip)) == 0)
+			return i + 1;
+	return fail(-EADDRNOTAVAIL, "the port no longer has the rail's address");
+}
+
+uint64_t ports_merit(const struct adapter *adapter)
+{
+	uint64_t best = 0;
+
+	for (unsigned i = 0; i < adapter->port_count; i++) {
+		const struct adapter_port *port = &adapter->ports[i];
+
+		if (port->port.up)
+			best = MAX(best,
+				   (port->foreign ? 1 : 2) * MERIT_STEP + port->info.speed_mbps);
+	}
+	return best;
+}
+
+/*
+ * Under the lock. A container that has a port of its own is not meant to use the others that it
+ * can see. One that has none, or names its choice, may have been given the host's.
+ */
+static bool port_is_shunned(struct verbs *verbs, const struct adapter_port *port)
+{
+	if (!port->foreign || *verbs->config->devices || verbs->config->gid_index != CONFIG_AUTO)
+		return false;
+	list_for_each (adapter, &verbs->adapters, struct adapter, node)
+		for (unsigned i = 0; adapter->state == ADAPTER_LIVE && i < adapter->port_count; i++)
+			if (adapter->ports[i].port.prefix && !adapter->ports[i].port.infiniband)
+				return true;
+	return false;
 }
 
 static int port_compare(const void *a, const void *b)
@@ -374,13 +323,15 @@ static int port_compare(const void *a, const void *b)
 	return order ? order : first->number - second->number;
 }
 
-/* Ports with no address are paired in this order, so a device that comes back keeps its place. */
+/* Ports are paired by their position in this order, so a device that comes back keeps its place. */
 size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX])
 {
 	const char *reason = "this host has no RDMA device";
+	struct verbs *verbs = verbs_of(transport);
 	size_t count = 0;
 
-	list_for_each (adapter, &verbs_of(transport)->adapters, struct adapter, node) {
+	pthread_mutex_lock(&verbs->lock);
+	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
 		if (adapter->state == ADAPTER_DECLINED)
 			reason = adapter->reason;
 		if (adapter->state != ADAPTER_LIVE)
@@ -393,11 +344,13 @@ size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX])
 			port->slot = adapter->device.slot;
 			port->epoch = adapter->device.epoch;
 			port->numa_node = adapter->device.numa_node;
-			count += adapter->ports[i].allowed;
+			count += adapter->ports[i].allowed &&
+				 !port_is_shunned(verbs, &adapter->ports[i]);
 		}
 	}
 	if (count == 0)
 		fail(-ENODEV, "%s", reason);
+	pthread_mutex_unlock(&verbs->lock);
 	qsort(ports, count, sizeof(*ports), port_compare);
 	return count;
 }
@@ -412,8 +365,13 @@ static void port_describe(const struct adapter *adapter, unsigned index,
 	memcpy(info->device, adapter->device.name, sizeof(info->device));
 	info->port = index + 1;
 	info->numa_node = adapter->device.numa_node;
-	if (adapter->state != ADAPTER_LIVE)
+	if (adapter->state != ADAPTER_LIVE && !(adapter->state == ADAPTER_SPARE && *info->reason))
 		memcpy(info->reason, adapter->reason, sizeof(info->reason));
+	else if (port_is_shunned(adapter->verbs, &adapter->ports[index]))
+		text_format(
+			info->reason, sizeof(info->reason),
+			"its addresses belong to another network namespace; name it in devices= to "
+			"use it anyway");
 	info->usable = adapter->state == ADAPTER_LIVE && !*info->reason;
 }
 

@@ -1,8 +1,11 @@
-/* An adapter's ports. The control thread owns them, and others read them under the verbs lock. */
+/* An adapter's ports. The device thread owns them, and others read them under the verbs lock. */
 #pragma once
 
 #include "lane/transport.h"
 #include "transport/verbs/rdma_core.h"
+
+#define PORT_ADDRESSES_MAX (1 + PORT_OTHERS_MAX)
+#define MERIT_STEP ((uint64_t)1 << 32)
 
 struct adapter;
 struct verbs;
@@ -13,12 +16,20 @@ struct deferred_id {
 	struct deferred_id *next;
 };
 
+/* What rdma_cm has made of the site's defaults for a path. */
+struct site {
+	bool known;
+	uint8_t traffic_class, service_level;
+	uint16_t pkey;
+};
+
 /* How lanes connect on a port. Unlike the rest of the port, this survives ports_refresh(). */
 struct port_bringup {
-	struct rdma_cm_id *listener; /* NULL until a lane accepts through rdma_cm */
+	/* By address. NULL until a lane accepts through rdma_cm. */
+	struct rdma_cm_id *listeners[PORT_ADDRESSES_MAX];
 	struct deferred_id *deferred;
-	bool prefers_direct; /* rdma_cm has failed on this port */
-	bool direct_works;   /* so one failure of direct bring-up does not change that preference */
+	struct site site;
+	bool cm_is_dead; /* see QUIRK_CM_DIES_WITH_LINK */
 };
 
 struct adapter_port {
@@ -26,7 +37,8 @@ struct adapter_port {
 	struct haul_port_info info;
 	bool allowed; /* by the key `devices` */
 	bool needs_grh;
-	union ibv_gid gid;
+	bool foreign; /* its address belongs to another network namespace */
+	struct ibv_gid_entry gids[PORT_ADDRESSES_MAX]; /* for `ip`, and then the others */
 	enum ibv_mtu mtu;
 	struct port_bringup bringup;
 };
@@ -42,6 +54,12 @@ bool ports_refresh(struct adapter *adapter);
 
 /* Tells the engine that verbs_ports() would now answer differently. */
 void verbs_ports_changed(struct verbs *verbs);
+
+/* Which of a port's addresses this is, or an error. */
+int port_find_address(const struct adapter_port *port, const struct ip *ip);
+
+/* A MERIT_STEP for a port that is up, another if it is this namespace's, and then its speed. */
+uint64_t ports_merit(const struct adapter *adapter);
 
 void port_stop_listening(struct adapter_port *port);
 

@@ -67,18 +67,31 @@ static ALWAYS_INLINE void post_request(struct verbs_lane *lane, const struct req
 	chain_add_sge(chain, qp, sge, request->flags & IBV_SEND_INLINE);
 }
 
-static NOINLINE void post_dummy_read(struct verbs_lane *lane, enum wr_kind kind, uint32_t number)
+static inline struct request dummy_request(const struct verbs_lane *lane, enum wr_kind kind,
+					   uint32_t number)
+{
+	return (struct request){ .id = wr_id_make(kind, lane->tag, number),
+				 .opcode = IBV_WR_RDMA_READ,
+				 .flags = IBV_SEND_SIGNALED,
+				 .rkey = lane->remote.dummy_rkey,
+				 .address = lane->remote.dummy_address };
+}
+
+/* A READ flushes only the writes on its own PCIe path, so one into a dmabuf is read back itself. */
+static NOINLINE void post_trailer(struct verbs_lane *lane, const struct slice *last,
+				  uint32_t number)
 {
 	const struct buffer *sink = &lane->worker_device->adapter->dummy_sink;
 	const uint8_t *to = sink->bytes + (size_t)lane->worker_device->worker * CACHE_LINE;
+	struct request read = dummy_request(lane, WR_TRAILER, number);
+	struct ibv_sge sge = { (uintptr_t)to, DUMMY_READ_SIZE, sink->mr->lkey };
 
-	post_request(lane,
-		     &(struct request){ .id = wr_id_make(kind, lane->tag, number),
-					.opcode = IBV_WR_RDMA_READ,
-					.flags = IBV_SEND_SIGNALED,
-					.rkey = lane->remote.dummy_rkey,
-					.address = lane->remote.dummy_address },
-		     (struct ibv_sge){ (uintptr_t)to, DUMMY_READ_SIZE, sink->mr->lkey });
+	if (unlikely(last->flags & SLICE_READ_BACK)) {
+		read.rkey = last->ticket->keys[lane->lane.spec.remote.slot];
+		read.address = last->ticket->address + last->offset;
+		sge.length = 1;
+	}
+	post_request(lane, &read, sge);
 }
 
 /* Moves bounce_tail to free bytes that do not wrap. Returns how many there are, or 0 if too few. */
@@ -399,7 +412,7 @@ static inline int64_t post_group(struct verbs_lane *lane, uint32_t most, int64_t
 	group.end[-1].scratch |= ENDS_GROUP;
 	post_claim(lane, count + group.trails);
 	if (group.trails)
-		post_dummy_read(lane, WR_TRAILER, ledger->posted - 1);
+		post_trailer(lane, group.end - 1, ledger->posted - 1);
 	return group.bytes_left;
 }
 
@@ -446,13 +459,15 @@ void verbs_flush(struct lane *generic)
 /* Before the lane is attached, so outside its ledger. */
 void verbs_post_probe(struct verbs_lane *lane)
 {
+	const struct request read = dummy_request(lane, WR_PROBE, 0);
+
 	ASSERT(!lane->probing);
 	if (!reserve_share(lane, 1))
 		return;
 	lane->worker_device->room--;
 	lane->probing = true;
 	chain_begin(lane);
-	post_dummy_read(lane, WR_PROBE, 0);
+	post_request(lane, &read, bounce_sge(lane, 0, lane->probe_length));
 	if (chain_end(lane))
-		verbs_lane_probed(lane, IBV_WC_GENERAL_ERR);
+		verbs_lane_probed(lane, &(struct ibv_wc){ .status = IBV_WC_GENERAL_ERR });
 }

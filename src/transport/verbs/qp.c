@@ -1,11 +1,11 @@
 /* Makes QPs and takes them to RTS: a lane's off its worker, and a loopback on it. */
 #include "transport/verbs/qp.h"
 
-#define ACK_TIMEOUT 14 /* 67 ms a try, where rdma_cm on RoCE would take 2 s */
 #define RETRY_COUNT 7
 #define RNR_RETRY 7  /* for ever: the worker's deadlines bound it */
 #define RNR_TIMER 10 /* 0.32 ms, where rdma_cm would take 655 ms */
 #define HOP_LIMIT 64
+#define PKEY_FULL_MEMBER 0x8000
 
 #define INIT_ATTRS (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define RTR_ATTRS                                                                                  \
@@ -58,8 +58,12 @@ bool qp_has_failed(struct ibv_qp *qp)
 	return !ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_ERR;
 }
 
-/* `attr` has the path. This adds the timers, which are the same however the path was found. */
-static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr)
+/*
+ * `attr` has the path. This adds the timers, which are the same however the path was found. `ece`,
+ * unless it is NULL, has the other end's options, of which the device takes those that it has too.
+ */
+static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct ibv_qp_attr *attr,
+		       struct ibv_ece *ece)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -72,12 +76,14 @@ static int qp_bring_up(const struct adapter *adapter, struct ibv_qp *qp, struct 
 	};
 	const struct config *config = adapter->verbs->config;
 
-	attr->timeout = (uint8_t)auto_or(config->ack_timeout, ACK_TIMEOUT);
+	attr->timeout = adapter->limits.ack_timeout;
 	attr->retry_cnt = (uint8_t)auto_or(config->retry_count, RETRY_COUNT);
 	attr->rnr_retry = (uint8_t)auto_or(config->rnr_retry, RNR_RETRY);
 	attr->min_rnr_timer = (uint8_t)auto_or(config->rnr_timer, RNR_TIMER);
 	for (size_t i = 0; i < COUNT_OF(steps); i++) {
 		attr->qp_state = steps[i].state;
+		if (ece && attr->qp_state == IBV_QPS_RTR)
+			(void)ibv_set_ece(qp, ece);
 		if (verb_failed(ibv_modify_qp(qp, attr, IBV_QP_STATE | steps[i].mask)))
 			return fail_errno("cannot take a queue pair on %s to %s",
 					  adapter->device.name, steps[i].name);
@@ -90,6 +96,8 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	const struct adapter *adapter = lane->worker_device->adapter;
 	const struct lane_end *local = &lane->local;
 	const struct lane_end *remote = &lane->remote;
+	const bool has_ece = local->ece.vendor_id && local->ece.vendor_id == remote->ece.vendor_id;
+	struct ibv_ece ece = remote->ece;
 	struct ibv_qp_attr attr = *route;
 	struct ibv_qp_init_attr init;
 	const int mask = IBV_QP_CAP | INIT_ATTRS | RTR_ATTRS | RTS_ATTRS;
@@ -100,7 +108,7 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 	attr.path_mtu = MIN(attr.path_mtu, (enum ibv_mtu)MIN(local->mtu, remote->mtu));
 	attr.max_rd_atomic = MIN(local->reads_out, remote->reads_in);
 	attr.max_dest_rd_atomic = MIN(local->reads_in, remote->reads_out);
-	const int error = qp_bring_up(adapter, lane->qp, &attr);
+	const int error = qp_bring_up(adapter, lane->qp, &attr, has_ece ? &ece : NULL);
 
 	if (error)
 		return error;
@@ -136,15 +144,46 @@ static struct ibv_qp_attr qp_route_to(const struct config *config, const struct 
 	return route;
 }
 
+/* The index of a partition in the port's table, whatever the membership, or else 0. */
+static uint16_t qp_find_pkey(const struct verbs_lane *lane, uint16_t wanted)
+{
+	struct ibv_context *context = lane->worker_device->adapter->context;
+	__be16 pkey;
+
+	for (uint16_t index = 0;
+	     index < UINT16_MAX && !ibv_query_pkey(context, lane->port->port.number, index, &pkey);
+	     index++)
+		if ((be16toh(pkey) | PKEY_FULL_MEMBER) == (wanted | PKEY_FULL_MEMBER))
+			return index;
+	return 0;
+}
+
+/* Where the configuration is silent, a lane goes as rdma_cm would have sent it. */
+static void qp_follow_site(const struct verbs_lane *lane, struct ibv_qp_attr *route)
+{
+	const struct config *config = lane->verbs->config;
+	const struct site *site = lane->local.site.known ? &lane->local.site : &lane->remote.site;
+
+	if (!site->known)
+		return;
+	route->ah_attr.sl = (uint8_t)auto_or(config->service_level, site->service_level);
+	route->ah_attr.grh.traffic_class =
+		(uint8_t)auto_or(config->traffic_class, site->traffic_class);
+	if (config->pkey_index == CONFIG_AUTO)
+		route->pkey_index = qp_find_pkey(lane, site->pkey);
+}
+
 struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 {
 	const struct lane_end *local = &lane->local;
 	const struct lane_end *remote = &lane->remote;
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
-	struct ibv_qp_attr route = qp_route_to(verbs_of_lane(lane)->config, lane->port, remote->lid,
-					       &remote->gid, global);
+	struct ibv_qp_attr route =
+		qp_route_to(lane->verbs->config, lane->port, remote->lid, &remote->gid, global);
 
+	route.ah_attr.grh.sgid_index = lane->gid_index;
+	qp_follow_site(lane, &route);
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;
 	return route;
@@ -162,7 +201,7 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 
 		if (port->allowed && port->info.gid_index >= 0 && (port->port.up || !attr.port_num))
 			attr = qp_route_to(verbs->config, port, (uint16_t)port->info.lid,
-					   &port->gid, port->needs_grh);
+					   &port->gids[0].gid, port->needs_grh);
 	}
 	pthread_mutex_unlock(&verbs->lock);
 	if (!attr.port_num)
@@ -170,7 +209,7 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 	attr.dest_qp_num = qp->qp_num;
 	attr.max_rd_atomic = 1;
 	attr.max_dest_rd_atomic = 1;
-	return qp_bring_up(adapter, qp, &attr);
+	return qp_bring_up(adapter, qp, &attr, NULL);
 }
 
 void verbs_settings(struct lane *generic, struct config *settings)

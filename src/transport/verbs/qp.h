@@ -13,7 +13,7 @@ struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
  */
 int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route);
 
-/* The route for qp_connect() that follows from the two endpoints. On the control thread. */
+/* The route for qp_connect() that follows from the two endpoints. On the device thread. */
 struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane);
 
 /* Connects a QP to itself. Any thread. */

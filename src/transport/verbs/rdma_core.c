@@ -1,7 +1,10 @@
-/* Lists rdma-core's devices, and puts its event descriptors in a poller. Any thread. */
+/* Helpers for calling rdma-core. Any thread. */
 #include "transport/verbs/rdma_core.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/process.h"
 
@@ -21,4 +24,32 @@ int verbs_watch(struct poller *poller, struct watch *watch)
 	if (flags < 0 || fcntl(watch->fd, F_SETFL, flags | O_NONBLOCK))
 		return fail_errno("cannot make an RDMA event descriptor non-blocking");
 	return poller_add(poller, watch, EPOLLIN);
+}
+
+bool verbs_context_is_gone(struct ibv_context *context)
+{
+	const int error = errno;
+	struct ibv_port_attr attr;
+	const bool gone = verb_failed(ibv_query_port(context, 1, &attr)) && errno == EIO;
+
+	errno = error;
+	return gone;
+}
+
+bool sysfs_read(char line[SYSFS_LINE_MAX], const char *format, ...)
+{
+	char path[PATH_MAX];
+	va_list args;
+
+	va_start(args, format);
+	(void)vsnprintf(path, sizeof(path), format, args);
+	va_end(args);
+	FILE *file = fopen(path, "re");
+	const bool found = file && fgets(line, SYSFS_LINE_MAX, file);
+
+	if (file)
+		(void)fclose(file);
+	if (found)
+		line[strcspn(line, "\n")] = '\0';
+	return found;
 }

@@ -19,17 +19,22 @@ static inline bool verb_failed(int result)
 	return result != 0;
 }
 
-/*
- * Whether a verb that destroys an object has done so. After the kernel removes a device, every verb
- * fails with EIO, but the kernel has destroyed the objects already.
- */
-static inline bool verb_destroyed(int result)
+/* After the kernel removes a device, every verb fails with EIO. A live one may give that too. */
+bool verbs_context_is_gone(struct ibv_context *context);
+
+/* Whether a verb that destroys an object has done so, or the kernel has along with the device. */
+static inline bool verb_destroyed(struct ibv_context *context, int result)
 {
-	return !verb_failed(result) || errno == EIO;
+	return !verb_failed(result) || (errno == EIO && verbs_context_is_gone(context));
 }
 
 /* Adds one of rdma-core's event descriptors to a poller, and makes it non-blocking. */
 int verbs_watch(struct poller *poller, struct watch *watch);
+
+#define SYSFS_LINE_MAX 256
+
+/* Reads the first line of the file with this path, without its newline. False if there is none. */
+bool sysfs_read(char line[SYSFS_LINE_MAX], const char *format, ...) PRINTF(2, 3);
 
 /* ibv_get_device_list(), whose lock a forked child must not inherit. */
 struct ibv_device **verbs_list_devices(void);

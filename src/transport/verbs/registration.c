@@ -55,19 +55,10 @@ static unsigned registration_access(const struct adapter *adapter,
 		access |= IBV_ACCESS_MW_BIND;
 	if (adapter->odp && request->dmabuf < 0 && (!atomic || (odp_caps & IBV_ODP_SUPPORT_ATOMIC)))
 		access |= IBV_ACCESS_ON_DEMAND;
+	/* Only a READ behind a write promises order, and no READ passes a write, relaxed or not. */
+	if (adapter->verbs->config->relaxed_ordering && !atomic)
+		access |= IBV_ACCESS_RELAXED_ORDERING;
 	return access;
-}
-
-/*
- * The kernel can take a device away before the control thread has heard, and it then fails every
- * command with EIO. Saying so now lets the caller pass the device over.
- */
-static void registration_notice_removal(struct adapter *adapter)
-{
-	struct ibv_port_attr attr;
-
-	if (verb_failed(ibv_query_port(adapter->context, 1, &attr)) && errno == EIO)
-		atomic_store(&adapter->device.removed, true);
 }
 
 static int registration_open(struct adapter *adapter, const struct registration_request *request,
@@ -89,8 +80,9 @@ static int registration_open(struct adapter *adapter, const struct registration_
 					  ? registration_fail(adapter, request->length)
 					  : fail_errno("cannot register a dmabuf with %s", name);
 
-		if (error == -EIO)
-			registration_notice_removal(adapter);
+		/* The device thread may not have heard yet, and the caller can pass it over now. */
+		if (error == -EIO && verbs_context_is_gone(adapter->context))
+			atomic_store(&adapter->device.removed, true);
 		return error;
 	}
 	entry->registration =
@@ -129,7 +121,7 @@ int verbs_deregister_memory(struct registration *registration)
 	int error = 0;
 
 	pthread_rwlock_rdlock(&adapter->open);
-	if (entry->mr && !verb_destroyed(ibv_dereg_mr(entry->mr))) {
+	if (entry->mr && !verb_destroyed(adapter->context, ibv_dereg_mr(entry->mr))) {
 		error = fail_errno("cannot deregister memory from %s", adapter->device.name);
 	} else {
 		pthread_mutex_lock(&adapter->lock);
@@ -148,6 +140,7 @@ int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, uns
 
 	if (bytes == MAP_FAILED)
 		return fail_errno("cannot map %zu bytes of buffers", size);
+	(void)madvise(bytes, size, MADV_DONTFORK); /* or fork() would copy the pinned pages */
 	struct ibv_mr *mr = ibv_reg_mr_iova2(adapter->pd, bytes, size, (uintptr_t)bytes,
 					     access | IBV_ACCESS_LOCAL_WRITE);
 
@@ -163,7 +156,9 @@ int buffer_open(struct buffer *buffer, struct adapter *adapter, size_t size, uns
 
 void buffer_close(struct buffer *buffer)
 {
-	if (buffer->mr && verb_destroyed(ibv_dereg_mr(buffer->mr)))
+	struct ibv_context *context = buffer->mr ? buffer->mr->context : NULL;
+
+	if (context && verb_destroyed(context, ibv_dereg_mr(buffer->mr)))
 		munmap(buffer->bytes, buffer->size);
 	*buffer = (struct buffer){ 0 };
 }

@@ -4,19 +4,28 @@
 #include <rdma/rdma_cma.h>
 
 #include "transport/transports.h"
-#include "transport/verbs/bringup.h"
 #include "transport/verbs/complete.h"
+#include "transport/verbs/device_thread.h"
 #include "transport/verbs/hotplug.h"
 #include "transport/verbs/post.h"
+#include "transport/verbs/proxy.h"
 #include "transport/verbs/qp.h"
 
-static void verbs_mail_ready(struct watch *watch, uint32_t events)
+static void verbs_news_ready(struct watch *watch, uint32_t events)
 {
-	struct verbs *verbs = container_of(watch, struct verbs, mail_watch);
+	struct verbs *verbs = container_of(watch, struct verbs, news_watch);
 
 	(void)events;
-	poller_dispatch(&verbs->mail_poller, 0);
-	mailbox_deliver(&verbs->mailbox);
+	poller_dispatch(&verbs->news_poller, 0);
+	mailbox_deliver(&verbs->news);
+}
+
+static void verbs_on_ports_changed(struct mail *mail, uint32_t bits)
+{
+	struct transport_host *host = container_of(mail, struct verbs, ports_changed)->host;
+
+	(void)bits;
+	host->ports_changed(host);
 }
 
 static void verbs_close_worker_devices(struct adapter *adapter)
@@ -27,18 +36,6 @@ static void verbs_close_worker_devices(struct adapter *adapter)
 		if (worker_device)
 			worker_device_close(worker_device);
 	}
-}
-
-/* A device that is being added uses the engine's memory. */
-static void verbs_halt(struct transport *transport)
-{
-	struct verbs *verbs = verbs_of(transport);
-
-	if (verbs->closing)
-		return;
-	verbs->closing = true;
-	job_thread_fini(&verbs->job_thread);
-	job_thread_fini(&verbs->connector);
 }
 
 static void verbs_close(struct transport *transport)
@@ -52,8 +49,6 @@ static void verbs_close(struct transport *transport)
 	mailbox_deliver(&verbs->mailbox); /* their answers */
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
 		ports_destroy_ids(adapter);
-		if (adapter->state == ADAPTER_LIVE)
-			poller_remove(verbs->host->control, &adapter->events);
 		verbs_close_worker_devices(adapter);
 		adapter_close(adapter);
 	}
@@ -63,12 +58,12 @@ static void verbs_close(struct transport *transport)
 		windows_free(&verbs->workers[i]);
 		mailbox_fini(&verbs->workers[i].mailbox);
 	}
-	if (verbs->cm) {
-		poller_remove(verbs->host->control, &verbs->cm_watch);
+	if (verbs->cm)
 		rdma_destroy_event_channel(verbs->cm);
-	}
-	poller_remove(verbs->host->control, &verbs->mail_watch);
-	poller_fini(&verbs->mail_poller);
+	poller_remove(verbs->host->control, &verbs->news_watch);
+	poller_fini(&verbs->news_poller);
+	poller_fini(&verbs->poller);
+	mailbox_fini(&verbs->news);
 	mailbox_fini(&verbs->mailbox);
 	index_fini(&verbs->accepting);
 	pthread_mutex_destroy(&verbs->lock);
@@ -80,13 +75,17 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	verbs->transport.ops = &verbs_transport;
 	verbs->host = host;
 	verbs->config = host->config;
-	verbs->mail_watch = (struct watch){ verbs->mail_poller.fd, verbs_mail_ready };
+	verbs->news_watch = (struct watch){ verbs->news_poller.fd, verbs_news_ready };
+	mailbox_init(&verbs->news, &verbs->news_poller);
+	mail_init(&verbs->ports_changed, verbs_on_ports_changed);
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
 	index_init(&verbs->accepting);
-	job_thread_init(&verbs->job_thread, "haul-devices");
+	job_thread_init(&verbs->job_thread, "haul-hotplug");
 	job_thread_init(&verbs->connector, "haul-connect");
-	mailbox_init(&verbs->mailbox, &verbs->mail_poller);
+	job_thread_init(&verbs->supplier, "haul-windows");
+	list_init(&verbs->unmade);
+	mailbox_init(&verbs->mailbox, &verbs->poller);
 	for (unsigned i = 0; i < host->config->workers; i++) {
 		struct verbs_worker *worker = &verbs->workers[i];
 
@@ -108,14 +107,16 @@ static int verbs_open(struct transport_host *host, struct transport **transport)
 
 	if (!verbs)
 		return fail(-ENOMEM, "no memory for the verbs transport");
-	int error = poller_init(&verbs->mail_poller);
+	int error = poller_init(&verbs->poller);
 
+	if (!error && (error = poller_init(&verbs->news_poller)))
+		poller_fini(&verbs->poller);
 	if (error) {
 		free(verbs);
 		return error;
 	}
 	verbs_init(verbs, host);
-	error = poller_add(host->control, &verbs->mail_watch, EPOLLIN);
+	error = poller_add(host->control, &verbs->news_watch, EPOLLIN);
 	if (!error)
 		error = hotplug_open(verbs);
 	if (error) {
@@ -128,10 +129,10 @@ static int verbs_open(struct transport_host *host, struct transport **transport)
 
 const struct transport_ops verbs_transport = {
 	.open = verbs_open,
+	.start = verbs_start,
 	.halt = verbs_halt,
 	.close = verbs_close,
 	.ports = verbs_ports,
-	.tick = verbs_tick,
 	.create = verbs_create,
 	.connect = verbs_connect,
 	.settings = verbs_settings,

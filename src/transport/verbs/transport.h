@@ -9,9 +9,11 @@
  *         lane           a reliable connected QP
  *         window         a memory window
  *
- * The control thread creates and connects a lane's QP. The CQ may have no lock, so only its worker
- * posts, polls, or destroys the QP: a provider cleans the CQ when it destroys one. The two threads
- * talk by mail, and each struct says which of them owns each field.
+ * A command to a device can take milliseconds, so the control thread gives none: it passes its
+ * requests (proxy.c) to the device thread (device_thread.c), which creates and connects a lane's
+ * QP. The CQ may have no lock, so only its worker posts, polls, or destroys the QP: a provider
+ * cleans the CQ when it destroys one. The threads talk by mail, and each struct says which of them
+ * owns each field.
  *
  * quirks.h lists what drivers get wrong.
  */
@@ -38,20 +40,28 @@ struct verbs {
 	const struct config *config;
 
 	/* ---- The control thread's ---- */
+	struct mailbox news;       /* from the device thread */
+	struct poller news_poller; /* that mailbox's, nested in the control thread's poller */
+	struct watch news_watch;
+	struct mail ports_changed;
+
+	/* ---- The device thread's ---- */
+	pthread_t thread;
+	bool started;
+	_Atomic bool closing;
+	struct poller poller;
+	struct mailbox mailbox; /* any thread may post to it */
 
 	/* Lets other threads read `adapters`, and each adapter's state, reason and ports. */
 	pthread_mutex_t lock;
 	struct list adapters;
-	uint32_t epoch; /* of the newest adapter */
-	uint64_t next_scan;
-	bool closing;
+	uint32_t epoch;      /* of the newest adapter */
+	struct list unmade;  /* lanes that wait for a QP, oldest first */
+	uint32_t connecting; /* how many lanes the connector has */
 
 	struct job_thread job_thread; /* adds and releases devices, and destroys slow QPs */
 	struct job_thread connector;  /* takes QPs to RTS, for direct bring-up */
-
-	struct mailbox mailbox;    /* any thread may post to it */
-	struct poller mail_poller; /* the mailbox's, nested in the control thread's poller */
-	struct watch mail_watch;
+	struct job_thread supplier;   /* allocates windows, for the workers */
 
 	struct rdma_event_channel *cm; /* NULL until a lane needs rdma_cm */
 	struct watch cm_watch;

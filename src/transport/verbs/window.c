@@ -13,13 +13,13 @@
 
 /* A key has 8 bits to change, so even one grant at a time should go round many windows. */
 #define WINDOW_BATCH 32
-#define TRIM_BATCH 8        /* in one turn, since each is a command to the device */
 #define BINDER_RETRY SECOND /* after a QP could not be had. Grants use registrations meanwhile */
 
 struct verbs_window {
 	struct window window;
 	struct verbs_worker *worker;
-	struct worker_device *worker_device; /* NULL once it has been deallocated */
+	struct worker_device *worker_device; /* NULL unless it is allocated */
+	struct binder *maker;                /* until then */
 	struct ibv_mw *mw;
 	struct ibv_mw_bind bind;
 	uint64_t deadline;
@@ -42,7 +42,7 @@ static bool window_deallocate(struct verbs_window *window)
 {
 	if (!window->worker_device)
 		return true;
-	if (!verb_destroyed(ibv_dealloc_mw(window->mw)))
+	if (!verb_destroyed(window->worker_device->adapter->context, ibv_dealloc_mw(window->mw)))
 		return false;
 	window->worker_device->binder.count--;
 	window->worker_device = NULL;
@@ -51,6 +51,7 @@ static bool window_deallocate(struct verbs_window *window)
 
 static void window_fail(struct verbs_window *window)
 {
+	window->maker = NULL;
 	list_remove(&window->node);
 	list_append(&window->worker->failed_windows, &window->node);
 }
@@ -181,9 +182,11 @@ unsigned windows_finish(struct verbs_worker *worker)
 		struct verbs_window *window = list_first(&batch, struct verbs_window, node);
 
 		list_remove(&window->node);
+		const int error = window->mw ? -EIO : -ENOSPC;
+
 		if (window_deallocate(window))
 			window->window.done(&window->window,
-					    window->bind.bind_info.length ? -EIO : 0);
+					    window->bind.bind_info.length ? error : 0);
 		else
 			window_fail(window);
 	}
@@ -196,28 +199,110 @@ void windows_free(struct verbs_worker *worker)
 		window_free(window);
 }
 
-static bool window_allocate(struct worker_device *worker_device)
+/* ---- Supply ---- */
+
+static struct verbs_window *window_new(struct worker_device *worker_device)
 {
 	struct verbs_window *window = calloc(1, sizeof(*window));
 
-	if (window)
-		window->mw = ibv_alloc_mw(worker_device->adapter->pd, IBV_MW_TYPE_1);
-	if (!window || !window->mw) {
-		free(window);
-		return false;
-	}
+	if (!window)
+		return NULL;
 	window->window.device = &worker_device->adapter->device;
 	window->worker = verbs_worker_of(worker_device);
-	window->worker_device = worker_device;
+	window->maker = &worker_device->binder;
+	list_init(&window->node);
 	list_append(&window->worker->windows, &window->all);
-	list_append(&worker_device->binder.free, &window->node);
-	worker_device->binder.idle++;
-	worker_device->binder.count++;
-	return true;
+	return window;
 }
 
-/* NULL if the device will not give a window or a QP. */
-static COLD struct worker_device *binder_fill_pool(struct adapter *adapter, unsigned worker)
+/* On the job thread. */
+static void binder_allocate(struct job *job)
+{
+	struct binder *binder = container_of(job, struct binder, supply);
+	struct ibv_pd *pd = container_of(binder, struct worker_device, binder)->adapter->pd;
+
+	while (binder->supplied < SUPPLY_BATCH &&
+	       (binder->supplies[binder->supplied] = ibv_alloc_mw(pd, IBV_MW_TYPE_1)))
+		binder->supplied++;
+}
+
+/* Gives it to the oldest bind that waits, or else to the pool. */
+static void binder_take_in(struct worker_device *worker_device, struct ibv_mw *mw)
+{
+	struct binder *binder = &worker_device->binder;
+	const bool awaited = !list_empty(&binder->unmade);
+	struct verbs_window *window =
+		awaited ? list_first(&binder->unmade, struct verbs_window, node)
+			: window_new(worker_device);
+
+	if (!window) {
+		(void)ibv_dealloc_mw(mw);
+		return;
+	}
+	window->mw = mw;
+	window->worker_device = worker_device;
+	window->maker = NULL;
+	list_remove(&window->node);
+	list_append(awaited ? &binder->waiting : &binder->free, &window->node);
+	*(awaited ? &binder->busy : &binder->ready) += 1;
+	if (++binder->count > WINDOW_BATCH)
+		store_relaxed(&window->worker->may_trim, true);
+}
+
+static void binder_refuse_unmade(struct binder *binder)
+{
+	list_for_each (window, &binder->unmade, struct verbs_window, node)
+		window_fail(window);
+}
+
+static void binder_supplied(struct mail *mail, uint32_t bits);
+
+static void binder_order(struct binder *binder)
+{
+	struct worker_device *worker_device = container_of(binder, struct worker_device, binder);
+
+	if (binder->supplying)
+		return;
+	binder->supplied = 0;
+	binder->supply = (struct job){ .run = binder_allocate,
+				       .reply_to = &verbs_worker_of(worker_device)->mailbox };
+	mail_init(&binder->supply.done, binder_supplied);
+	binder->supplying =
+		!job_thread_add(&worker_device->adapter->verbs->supplier, &binder->supply);
+	if (!binder->supplying)
+		binder_refuse_unmade(binder);
+}
+
+static void binder_supplied(struct mail *mail, uint32_t bits)
+{
+	struct binder *binder = container_of(mail, struct binder, supply.done);
+	struct worker_device *worker_device = container_of(binder, struct worker_device, binder);
+
+	(void)bits;
+	binder->supplying = false;
+	for (uint32_t i = 0; i < binder->supplied; i++)
+		binder_take_in(worker_device, binder->supplies[i]);
+	if (worker_device->leaving)
+		mailbox_post(&verbs_worker_of(worker_device)->mailbox, &worker_device->leave, 0);
+	if (binder->supplied < SUPPLY_BATCH || worker_device->leaving ||
+	    load_relaxed(&worker_device->adapter->verbs->closing))
+		binder_refuse_unmade(binder);
+	else if (!list_empty(&binder->unmade) || binder->count < WINDOW_BATCH)
+		binder_order(binder);
+}
+
+/* ---- Grants ---- */
+
+static inline struct window *binder_take_ready(struct binder *binder)
+{
+	struct verbs_window *window = list_first(&binder->free, struct verbs_window, node);
+
+	list_unlink(&window->node);
+	binder->ready--;
+	return &window->window;
+}
+
+static COLD struct window *window_take_slowly(struct adapter *adapter, unsigned worker)
 {
 	struct worker_device *worker_device;
 
@@ -227,16 +312,15 @@ static COLD struct worker_device *binder_fill_pool(struct adapter *adapter, unsi
 	list_enlist(&verbs_worker_of(worker_device)->worker_devices, &worker_device->node);
 	struct binder *binder = &worker_device->binder;
 
-	if (list_empty(&binder->free))
-		for (unsigned i = 0; i < WINDOW_BATCH && window_allocate(worker_device); i++)
-			continue;
-	if (binder->count > WINDOW_BATCH)
-		store_relaxed(&verbs_worker_of(worker_device)->may_trim, true);
 	if (!binder->ready && binder->idle) {
 		binder->idle--;
 		binder->ready++;
 	}
-	return binder->ready ? worker_device : NULL;
+	if (binder->ready)
+		return binder_take_ready(binder);
+	struct verbs_window *window = window_new(worker_device);
+
+	return window ? &window->window : NULL;
 }
 
 struct window *verbs_window_take(struct device *device, unsigned worker)
@@ -244,15 +328,36 @@ struct window *verbs_window_take(struct device *device, unsigned worker)
 	struct worker_device *worker_device =
 		load_acquire(&adapter_of(device)->worker_devices[worker]);
 
-	if (unlikely(!worker_device || !worker_device->binder.qp || !worker_device->binder.ready) &&
-	    !(worker_device = binder_fill_pool(adapter_of(device), worker)))
-		return NULL;
-	struct verbs_window *window =
-		list_first(&worker_device->binder.free, struct verbs_window, node);
+	if (unlikely(!worker_device || !worker_device->binder.qp || !worker_device->binder.ready))
+		return window_take_slowly(adapter_of(device), worker);
+	return binder_take_ready(&worker_device->binder);
+}
 
-	list_unlink(&window->node);
-	worker_device->binder.ready--;
-	return &window->window;
+static inline void window_aim(struct verbs_window *window, const struct verbs_registration *entry,
+			      void *base, uint32_t rights)
+{
+	struct ibv_mw_bind_info *info = &window->bind.bind_info;
+
+	info->mr = entry->mr;
+	info->addr = (uintptr_t)base;
+	info->mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+				(rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+static COLD void window_bind_later(struct verbs_window *window,
+				   const struct verbs_registration *entry, void *base,
+				   uint32_t rights)
+{
+	struct binder *maker = window->maker;
+
+	list_init(&window->node);
+	if (!maker || !entry || !entry->bindable) {
+		window_fail(window);
+		return;
+	}
+	window_aim(window, entry, base, rights);
+	list_append(&maker->unmade, &window->node);
+	binder_order(maker);
 }
 
 void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
@@ -266,14 +371,11 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 
 	info->length = over ? length : 0;
 	if (unlikely(!worker_device || (entry && !entry->bindable))) {
-		list_append(&window->worker->failed_windows, &window->node);
+		window_bind_later(window, entry, base, rights);
 		return;
 	}
 	if (entry) {
-		info->mr = entry->mr;
-		info->addr = (uintptr_t)base;
-		info->mw_access_flags = (rights & HAUL_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-					(rights & HAUL_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+		window_aim(window, entry, base, rights);
 	} else {
 		/* A length of 0 unbinds. The MR is only for QUIRK_UNBIND_NEEDS_MR. */
 		info->mr = worker_device->adapter->dummy_source.mr;
@@ -282,6 +384,12 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 	}
 	list_append(&worker_device->binder.waiting, &window->node);
 	worker_device->binder.busy++;
+}
+
+void verbs_window_withdraw(struct window *generic)
+{
+	if (window_of(generic)->maker)
+		window_fail(window_of(generic));
 }
 
 void verbs_window_return(struct window *generic)
@@ -298,21 +406,17 @@ void verbs_window_return(struct window *generic)
 
 /* ---- Trimming. A worker whose pools are small is left to sleep. ---- */
 
-/* Deallocates a few idle windows. Returns whether there are more to deallocate. */
+/* Deallocates one idle window, since the worker waits for that. Returns whether there was one. */
 static bool binder_trim(struct binder *binder)
 {
-	for (unsigned i = 0; binder->idle > WINDOW_BATCH; i++) {
-		struct verbs_window *window = list_first(&binder->free, struct verbs_window, node);
+	struct verbs_window *window = list_first(&binder->free, struct verbs_window, node);
 
-		if (i == TRIM_BATCH)
-			return true;
-		if (!window_deallocate(window))
-			break;
-		list_unlink(&window->node);
-		window_free(window);
-		binder->idle--;
-	}
-	return false;
+	if (binder->idle <= WINDOW_BATCH || !window_deallocate(window))
+		return false;
+	list_unlink(&window->node);
+	window_free(window);
+	binder->idle--;
+	return true;
 }
 
 static void windows_trim(struct mail *mail, uint32_t bits)

@@ -4,6 +4,8 @@
 #include "transport/verbs/rdma_core.h"
 #include "transport/verbs/transport.h"
 
+#define SUPPLY_BATCH 8
+
 struct worker_device;
 
 /* A worker device's pool of windows, and the loopback QP that their binds are posted to. */
@@ -20,6 +22,13 @@ struct binder {
 	uint32_t done, next;
 	uint64_t retry_at; /* no QP is created before this time */
 	bool stale;        /* the CQ may still hold entries of the last QP */
+
+	/* Allocating a window is a command to the device's firmware, so a job does it. */
+	struct list unmade; /* windows whose binds wait for that */
+	struct job supply;
+	bool supplying;
+	uint32_t supplied;
+	struct ibv_mw *supplies[SUPPLY_BATCH];
 };
 
 static inline bool binder_is_busy(const struct binder *binder)
@@ -42,12 +51,13 @@ void binder_close(struct worker_device *worker_device);
 struct window *verbs_window_take(struct device *device, unsigned worker);
 void verbs_window_bind(struct window *generic, const struct registration *over, void *base,
 		       uint64_t length, uint32_t rights);
+void verbs_window_withdraw(struct window *generic);
 void verbs_window_return(struct window *generic);
 
 /* Deallocates the windows whose bind failed, and calls their done(). Returns how many it tried. */
 unsigned windows_finish(struct verbs_worker *worker);
 
-/* On the control thread, at intervals. Has the workers give back the windows that stayed idle. */
+/* On the device thread, at intervals. Has the workers give back the windows that stayed idle. */
 void windows_ask_to_trim(struct verbs *verbs);
 
 /* For when the transport opens and closes. */

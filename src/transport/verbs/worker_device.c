@@ -6,7 +6,11 @@
 
 #include <unistd.h>
 
+#include "memory/mapping.h"
 #include "transport/verbs/lane.h"
+
+#define RECEIVES_PER_LANE 2 /* in an SRQ. A lane that is cut in the middle of a frame holds one */
+#define BLOCK_SHIFT 26
 
 static void worker_device_cq_event(struct watch *watch, uint32_t events)
 {
@@ -59,7 +63,7 @@ static int worker_device_open_cq(struct worker_device *worker_device)
 		attr.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 		attr.parent_domain = worker_device->pd;
 	}
-	/* irdma has no ibv_wr_*(), so this test also avoids its QUIRK_CQ_EX_WRONG_OPCODE. */
+	/* irdma is not given ibv_wr_*(), so this test also avoids its QUIRK_CQ_EX_WRONG_OPCODE. */
 	if (adapter->wr_api)
 		worker_device->cq_ex = ibv_create_cq_ex(context, &attr);
 	worker_device->cq = worker_device->cq_ex
@@ -73,7 +77,8 @@ static void worker_device_free(struct worker_device *worker_device)
 {
 	if (worker_device->srq)
 		(void)ibv_destroy_srq(worker_device->srq);
-	buffer_close(&worker_device->frames);
+	for (size_t i = 0; i < RECEIVE_BLOCKS_MAX; i++)
+		buffer_close(&worker_device->blocks[i]);
 	if (worker_device->cq)
 		(void)ibv_destroy_cq(worker_device->cq);
 	/* The CQ of a device that was taken away cannot be destroyed, and holds its channel. */
@@ -106,6 +111,9 @@ static void worker_device_leave(struct mail *mail, uint32_t bits)
 	struct adapter *adapter = worker_device->adapter;
 
 	(void)bits;
+	worker_device->leaving = true;
+	if (worker_device->binder.supplying)
+		return;
 	worker_device_close(worker_device);
 	mailbox_post(&adapter->verbs->mailbox, &adapter->worker_device_closed, 0);
 }
@@ -125,6 +133,7 @@ static void worker_device_init(struct worker_device *worker_device, struct adapt
 	index_init(&worker_device->lanes_by_qp);
 	list_init(&worker_device->node);
 	list_init(&worker_device->starved);
+	list_init(&worker_device->binder.unmade);
 	list_init(&worker_device->binder.free);
 	list_init(&worker_device->binder.waiting);
 	list_init(&worker_device->binder.posted);
@@ -182,20 +191,27 @@ int worker_device_get(struct adapter *adapter, unsigned worker,
 	return error;
 }
 
+/* ---- Receive buffers. In an SRQ, the high bits of an index are the number of its block. ---- */
+
+static const struct buffer *worker_device_buffer(const struct worker_device *worker_device,
+						 const struct verbs_lane *lane, uint32_t index)
+{
+	return lane ? &lane->bounce : &worker_device->blocks[index >> BLOCK_SHIFT];
+}
+
 uint8_t *worker_device_frame(const struct worker_device *worker_device,
 			     const struct verbs_lane *lane, uint32_t index)
 {
-	uint8_t *first = lane ? lane->bounce.bytes + BOUNCE_SIZE : worker_device->frames.bytes;
-
-	return first + (size_t)index * BUNDLE_MAX;
+	return worker_device_buffer(worker_device, lane, index)->bytes + (lane ? BOUNCE_SIZE : 0) +
+	       (size_t)(index % (1U << BLOCK_SHIFT)) * BUNDLE_MAX;
 }
 
 int worker_device_post_receive(struct worker_device *worker_device, struct verbs_lane *lane,
 			       uint32_t index)
 {
-	const struct buffer *buffer = lane ? &lane->bounce : &worker_device->frames;
 	struct ibv_sge sge = { (uintptr_t)worker_device_frame(worker_device, lane, index),
-			       BUNDLE_MAX, buffer->mr->lkey };
+			       BUNDLE_MAX,
+			       worker_device_buffer(worker_device, lane, index)->mr->lkey };
 	struct ibv_recv_wr wr = {
 		.wr_id = wr_id_make(WR_RECEIVE, lane ? lane->tag : 0, index),
 		.sg_list = &sge,
@@ -210,25 +226,45 @@ int worker_device_post_receive(struct worker_device *worker_device, struct verbs
 	return 0;
 }
 
-int worker_device_open_srq(struct worker_device *worker_device)
+/* The first block's entries in the CQ are set aside. Later ones come out of those for sends. */
+void worker_device_fill_srq(struct worker_device *worker_device)
+{
+	const uint32_t depth = worker_device->adapter->limits.receive_depth;
+
+	while (worker_device->blocks_posted != load_acquire(&worker_device->block_count)) {
+		const uint32_t block = worker_device->blocks_posted;
+
+		if (block && worker_device->room < (int32_t)depth)
+			return;
+		worker_device->room -= block ? (int32_t)depth : 0;
+		worker_device->blocks_posted++;
+		/* This fails only on a dead SRQ, whose event removes the adapter. */
+		for (uint32_t i = 0; i < depth; i++)
+			(void)worker_device_post_receive(worker_device, NULL,
+							 block << BLOCK_SHIFT | i);
+	}
+}
+
+/* Locked memory is scarcer than receives, so only the first block is a must. */
+int worker_device_stock_srq(struct worker_device *worker_device)
 {
 	struct adapter *adapter = worker_device->adapter;
-	const uint32_t depth = adapter->limits.receive_depth;
-	struct ibv_srq_init_attr attr = { .attr = { .max_wr = depth, .max_sge = 1 } };
+	const struct limits *limits = &adapter->limits;
+	const uint32_t lanes = worker_device->slots_used - worker_device->free_slot_count;
+	const uint32_t blocks = load_relaxed(&worker_device->block_count);
+	const uint32_t buffers = blocks * limits->receive_depth;
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = limits->srq_depth, .max_sge = 1 } };
 
-	if (worker_device->srq || !adapter->srq)
+	if (!adapter->srq || buffers > lanes * RECEIVES_PER_LANE || blocks == RECEIVE_BLOCKS_MAX ||
+	    buffers + limits->receive_depth > limits->srq_depth ||
+	    (blocks && memlock_is_half_used()))
 		return 0;
-	worker_device->srq = ibv_create_srq(worker_device->pd, &attr);
-	if (!worker_device->srq)
+	if (!worker_device->srq && !(worker_device->srq = ibv_create_srq(worker_device->pd, &attr)))
 		return fail_pinning(adapter, "a shared receive queue");
-	int error = buffer_open(&worker_device->frames, adapter, (size_t)depth * BUNDLE_MAX, 0);
+	const int error = buffer_open(&worker_device->blocks[blocks], adapter,
+				      (size_t)limits->receive_depth * BUNDLE_MAX, 0);
 
-	for (uint32_t i = 0; i < depth && !error; i++)
-		error = worker_device_post_receive(worker_device, NULL, i);
-	if (error) {
-		(void)ibv_destroy_srq(worker_device->srq);
-		worker_device->srq = NULL;
-		buffer_close(&worker_device->frames);
-	}
-	return error;
+	if (!error)
+		store_release(&worker_device->block_count, blocks + 1);
+	return blocks ? 0 : error;
 }

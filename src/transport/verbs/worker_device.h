@@ -28,6 +28,7 @@ struct worker_device {
 	struct list starved; /* lanes that have no entry, and wait for one */
 	uint64_t starved_since; /* when the first of those began to wait at the front */
 	struct binder binder;
+	bool leaving; /* it closes when the binder's job is back */
 
 	/* ---- Fixed once it is open ---- */
 	struct adapter *adapter;
@@ -38,15 +39,17 @@ struct worker_device {
 	struct ibv_pd *pd; /* the adapter's, or a parent domain of that and `td` */
 	struct mail leave; /* asks the worker to close it */
 
-	/* ---- The control thread creates these for the first lane. Then they are fixed ---- */
+	/* ---- The device thread adds these as it creates lanes. Each is then fixed ---- */
 	struct ibv_srq *srq;
-	struct buffer frames; /* the SRQ's buffers */
+	struct buffer blocks[RECEIVE_BLOCKS_MAX]; /* the SRQ's buffers */
+	_Atomic uint32_t block_count;
 
 	/* ---- The worker's ---- */
+	uint32_t blocks_posted;
 	struct verbs_lane *lanes[TAG_SLOTS];
 	struct index lanes_by_qp; /* those that are attached */
 
-	/* ---- The control thread's ---- */
+	/* ---- The device thread's ---- */
 	uint16_t generations[TAG_SLOTS];      /* odd while the slot is taken */
 	uint16_t free_slots[TAG_SLOTS];       /* a stack of those that have been given back */
 	uint32_t free_slot_count, slots_used; /* no slot from `slots_used` on has ever been taken */
@@ -57,12 +60,16 @@ static inline struct verbs_worker *verbs_worker_of(const struct worker_device *w
 	return &worker_device->adapter->verbs->workers[worker_device->worker];
 }
 
-/* On the worker or the control thread. Creates it on first use. */
+/* On the worker or the device thread. Creates it on first use. */
 int worker_device_get(struct adapter *adapter, unsigned worker,
 		      struct worker_device **worker_device);
 
-/* On the control thread. Does nothing if the SRQ is open already, or the adapter uses none. */
-int worker_device_open_srq(struct worker_device *worker_device);
+/* On the device thread, for each new lane. Opens the SRQ, if there is to be one, or adds buffers.
+ */
+int worker_device_stock_srq(struct worker_device *worker_device);
+
+/* On the worker. Posts the buffers that have been added, as far as the CQ has room for them. */
+void worker_device_fill_srq(struct worker_device *worker_device);
 
 /* On the worker, or after it has stopped. Its lanes must be gone. */
 void worker_device_close(struct worker_device *worker_device);

@@ -61,6 +61,19 @@ static inline void grant_release_op(struct grant *grant)
 	grant->op = NULL;
 }
 
+static void grant_register_job(struct job *job)
+{
+	struct grant *grant = container_of(job, struct grant, job);
+
+	job_error_keep(&grant->job_error, share_register(grant->share));
+}
+
+static COLD void grant_register(struct grant *grant)
+{
+	worker_peer_count_registrations(grant->channel->peer, 1);
+	grant_start_job(grant, &grant->worker->shared->registrar, grant_register_job);
+}
+
 /* ---- Closing ---- */
 
 static void grant_drop_share(struct grant *grant)
@@ -195,6 +208,13 @@ static inline void grant_drop_pending(struct grant *grant)
 		grant_go_on_closing(grant);
 		return;
 	}
+	if (unlikely(grant->windowless)) {
+		grant->windowless = false;
+		if (!grant->op->status) {
+			grant_register(grant);
+			return;
+		}
+	}
 	grant_move(grant, GRANT_OPEN);
 	grant_release_op(grant);
 }
@@ -245,7 +265,12 @@ static void grant_timer_expired(struct timer *timer)
 
 static COLD void grant_window_failed(struct grant *grant, const struct window *window, int error)
 {
-	if (grant->state == GRANT_OPENING && !load_relaxed(&window->device->removed))
+	const bool matters =
+		grant->state == GRANT_OPENING && !load_relaxed(&window->device->removed);
+
+	if (matters && error == -ENOSPC)
+		grant->windowless = true;
+	else if (matters)
 		op_fail(grant->op, error,
 			"the device could not bind a memory window to the buffer");
 	grant_drop_pending(grant);
@@ -264,13 +289,6 @@ static void grant_window_done(struct window *window, int error)
 		grant->ticket.key_mask |= (uint8_t)(1U << window->device->slot);
 	}
 	grant_drop_pending(grant);
-}
-
-static void grant_register_job(struct job *job)
-{
-	struct grant *grant = container_of(job, struct grant, job);
-
-	job_error_keep(&grant->job_error, share_register(grant->share));
 }
 
 static void grant_job_done(struct mail *mail, uint32_t bits)
@@ -346,8 +364,7 @@ static inline void grant_get_keys(struct grant *grant, const struct loan *loan)
 	} else if (!grant->share->region && !shared->config.op_registration) {
 		op_fail(grant->op, -EPERM, refusal_reason(-EPERM));
 	} else {
-		worker_peer_count_registrations(peer, 1);
-		grant_start_job(grant, &shared->registrar, grant_register_job);
+		grant_register(grant);
 	}
 }
 
@@ -411,8 +428,11 @@ int grant_open(struct op *op, struct loan *loan)
 
 void grant_withdraw(struct grant *grant)
 {
-	if (grant->state == GRANT_OPENING &&
-	    job_thread_withdraw(&grant->worker->shared->registrar, &grant->job))
+	if (grant->state != GRANT_OPENING)
+		return;
+	for (uint32_t i = 0; i < grant->window_count; i++)
+		grant->windows[i]->device->ops->window_withdraw(grant->windows[i]);
+	if (job_thread_withdraw(&grant->worker->shared->registrar, &grant->job))
 		grant_drop_pending(grant);
 }
 

@@ -19,6 +19,7 @@ struct grant {
 	enum grant_state state;
 	uint32_t pending; /* binds and jobs that have not finished */
 	bool early;       /* it was closed while the holder may still use its ticket */
+	bool windowless;  /* a device had no window for it, so it needs a registration after all */
 	bool stuck;       /* a device refused to deregister it */
 	struct haul_worker *worker;
 	struct channel *channel;
@@ -40,7 +41,7 @@ struct grant {
 /* Opens a loan's grant. It counts as pending for the op until it is open. */
 int grant_open(struct op *op, struct loan *loan);
 
-/* Gives up the registration of an opening grant, if that has not begun. */
+/* Gives up whatever an opening grant waits for, if that has not begun. */
 void grant_withdraw(struct grant *grant);
 
 /* Lets an open grant outlast its op: until it is revoked, it expires or its channel closes. */

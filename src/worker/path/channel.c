@@ -181,8 +181,7 @@ void channel_plan(struct channel *channel)
 		lanes[lane->rail]++;
 	for (uint32_t i = 0; i < snapshot->rail_count; i++) {
 		const struct rail_snapshot *rail = &snapshot->rails[i];
-		const bool bonded = rail->state == RAIL_UP && rail->transport != HAUL_TRANSPORT_SHM;
-		const uint64_t wanted = bonded ? channel->worker->shared->config.lanes_per_rail : 1;
+		const uint32_t wanted = rail->state == RAIL_UP ? MAX(rail->lanes, 1U) : 1;
 
 		if (rail->state == RAIL_DOWN || (best && rail_rank(rail) > best))
 			continue;
