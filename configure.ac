@@ -48,11 +48,11 @@ AC_DEFUN([HAUL_REQUIRE], [
 ])
 
 missing_debs= missing_rpms=
-HAUL_REQUIRE([IBVERBS], [libibverbs], [libibverbs-dev], [libibverbs-devel])
-HAUL_REQUIRE([RDMACM], [librdmacm], [librdmacm-dev], [librdmacm-devel])
+HAUL_REQUIRE([IBVERBS], [libibverbs >= 1.13], [libibverbs-dev], [libibverbs-devel])
+HAUL_REQUIRE([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [librdmacm-devel])
 HAUL_REQUIRE([URCU], [liburcu-bp >= 0.11], [liburcu-dev], [userspace-rcu-devel])
 HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.3], [libjemalloc-dev], [jemalloc-devel])
-HAUL_REQUIRE([CRYPTO], [libcrypto], [libssl-dev], [openssl-devel])
+HAUL_REQUIRE([CRYPTO], [libcrypto >= 1.1.1], [libssl-dev], [openssl-devel])
 AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old. Install them:
   Debian, Ubuntu:  apt-get install$missing_debs
   Fedora, RHEL:    dnf install$missing_rpms])])

@@ -215,6 +215,12 @@ int haul_register_dmabuf(struct haul_engine *engine, int fd, uint64_t offset, si
 			 struct haul_region **region);
 void *haul_region_base(const struct haul_region *region);
 
+/*
+ * Names the RDMA devices that are near a region, as in "mlx5_0,mlx5_1". Its data then goes through
+ * other devices only while those have no lane to the peer. "" names none.
+ */
+int haul_region_set_near(struct haul_region *region, const char *devices);
+
 /* Fails with -EBUSY while the region is shared, or an op that uses it has not been reaped. */
 int haul_deregister(struct haul_region *region);
 

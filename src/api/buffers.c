@@ -81,6 +81,13 @@ void *haul_region_base(const struct haul_region *region)
 	return region ? region->base : NULL;
 }
 
+int haul_region_set_near(struct haul_region *region, const char *devices)
+{
+	REQUIRE(region);
+	REQUIRE(devices);
+	return region_set_near(region, devices);
+}
+
 int haul_deregister(struct haul_region *region)
 {
 	REQUIRE(region);

@@ -23,7 +23,17 @@ struct ticket {
 	uint64_t holder; /* the session that was granted it; 0 for an exposure */
 	uint32_t keys[DEVICES_MAX];
 	uint32_t map; /* of a mappable exposure: its descriptor in the owner, plus one */
-	uint32_t reserved[3];
+	union {
+		struct {
+			uint8_t in_dmabuf;
+			uint8_t near_mask; /* the device slots to prefer, or 0 */
+			uint8_t part_bits; /* unless 0, each 2^part_bits bytes have keys of their
+					      own */
+		};
+		uint32_t peculiar; /* whether any of those is set */
+	};
+	uint32_t part; /* that `keys` are for, from 1; or 0 */
+	uint32_t reserved;
 };
 
 _Static_assert(sizeof(struct ticket) == sizeof(struct haul_ticket), "a ticket is its bytes");
@@ -40,6 +50,7 @@ static inline void ticket_swap(struct ticket *ticket)
 	for (size_t slot = 0; slot < DEVICES_MAX; slot++)
 		ticket->keys[slot] = le32toh(ticket->keys[slot]);
 	ticket->map = le32toh(ticket->map);
+	ticket->part = le32toh(ticket->part);
 }
 
 static inline bool ticket_decode(struct ticket *ticket, const void *bytes)
@@ -59,6 +70,19 @@ static inline void ticket_encode(void *bytes, const struct ticket *ticket)
 		ticket = &swapped;
 	}
 	memcpy(bytes, ticket, sizeof(*ticket));
+}
+
+/* How many bytes from an offset on lie in one part, of a range that is in parts unless `bits` is 0.
+ */
+static inline uint64_t part_room(uint8_t bits, uint64_t offset)
+{
+	return bits ? (~offset & (((uint64_t)1 << bits % 64) - 1)) + 1 : UINT64_MAX;
+}
+
+/* The `part` that a ticket needs for an offset. */
+static inline uint32_t ticket_part_at(const struct ticket *ticket, uint64_t offset)
+{
+	return ticket->part_bits ? (uint32_t)(offset >> ticket->part_bits % 64) + 1 : 0;
 }
 
 /* A share's id is its slot in the owner's table, under a generation that only grows. */

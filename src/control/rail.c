@@ -185,6 +185,7 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		replaced = rail_port_was_replaced(&local, &rail->local) ||
 			   rail_port_was_replaced(&remote, &rail->remote);
 		snapshot->numa_node = rail->local.numa_node;
+		snapshot->local_slot = rail->local.slot;
 		snapshot->remote_slot = rail->remote.slot;
 		snapshot->remote_epoch = rail->remote.epoch;
 		if (!here || !there)

@@ -232,7 +232,7 @@ int arena_free(struct memory *memory, void *block)
 static int arena_reserve_locked(struct memory *memory, size_t size)
 {
 	struct chunks *chunks = &memory->chunks;
-	const uint64_t most = chunk_length_max(memory);
+	const uint64_t most = registration_length_max(memory);
 	const uint64_t room = memory->arena_limit - load_relaxed(&chunks->mapped);
 	const uint64_t spare = pages_free_bytes(chunks);
 	const uint64_t wish = size + size / 4 + RESERVE_SLACK;

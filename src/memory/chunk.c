@@ -160,6 +160,8 @@ static int chunk_add_exactly(struct memory *memory, size_t length, size_t alignm
 		return fail_errno("cannot map %zu bytes for the arena", length);
 	}
 	region_set_range(&chunk->region, base, length);
+	if (!memory->fork_arena)
+		(void)madvise(base, length, MADV_DONTFORK);
 	int error = chunk_place(memory, base, length);
 
 	if (!error)
@@ -175,25 +177,14 @@ static int chunk_add_exactly(struct memory *memory, size_t length, size_t alignm
 	return error;
 }
 
-uint64_t chunk_length_max(const struct memory *memory)
-{
-	uint64_t most = LENGTH_MAX;
-
-	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
-		const struct device *device = device_in_use(memory, slot);
-
-		if (device)
-			most = MIN(most, device->max_registration);
-	}
-	return most / page_size() * page_size();
-}
-
 int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 {
 	const size_t page = page_size();
 	const uint64_t mapped = load_relaxed(&memory->chunks.mapped);
 	const uint64_t room = (memory->arena_limit - mapped) / page * page;
-	const uint64_t most = chunk_length_max(memory);
+	/* Ops are slower in a chunk that is registered in parts, so only a block that needs it gets
+	 * one. */
+	const uint64_t most = MAX(registration_length_max(memory), round_up(need, page));
 	/* Growing by half keeps the chunks few, and small uses within a small RLIMIT_MEMLOCK. */
 	const uint64_t step = MIN(MAX(mapped / 2, HUGE_PAGE), memory->chunk_size);
 	const uint64_t unit = memory->chunk_size < HUGE_PAGE ? page : HUGE_PAGE;
@@ -203,11 +194,6 @@ int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 		return fail(-ENOMEM,
 			    "the arena needs %zu more bytes, but has %ju and arena_limit is %ju",
 			    need, (uintmax_t)mapped, (uintmax_t)memory->arena_limit);
-	if (need > most)
-		return fail(-ENOMEM,
-			    "a block of %zu bytes needs one registration, and a device takes at "
-			    "most %ju (max_mr_size); use smaller blocks",
-			    need, (uintmax_t)most);
 	/* When memory or the right to lock it runs short, less will do. */
 	for (uint64_t length = MIN(round_up(MAX(wish, step), unit), MIN(room, most));;
 	     length = MAX(need, round_up(length / 2, page))) {

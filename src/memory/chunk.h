@@ -87,9 +87,6 @@ static inline size_t chunk_offset(const struct chunk *chunk, const void *address
 	return (size_t)((const char *)address - chunk->region.base);
 }
 
-/* The longest chunk that every device can register. */
-uint64_t chunk_length_max(const struct memory *memory);
-
 /* These two block, under arena.growing. Adds `wish` bytes or more if it can, or else `need`. */
 int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment);
 

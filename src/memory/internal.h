@@ -59,8 +59,9 @@ struct memory {
 	struct log *log;
 	uint64_t instance;
 	uint64_t arena_limit, chunk_size, numa_node;
-	bool huge_pages;
-	int map_query; /* see map_query_open() */
+	bool huge_pages, fork_arena;
+	bool has_streams; /* a transport that needs no keys is allowed */
+	int map_query;    /* see map_query_open() */
 	struct regions regions;
 	_Atomic uint64_t region_changes;
 	struct exposed exposed;
@@ -75,7 +76,15 @@ struct memory {
 /* The device in a slot, unless it has been removed. */
 struct device *device_in_use(const struct memory *memory, unsigned slot);
 
-/* These block. pins_add() registers pins->request with every device, present and future. */
+/* The most whole pages that every device can register at once, in bytes. */
+uint64_t registration_length_max(const struct memory *memory);
+
+void registration_set_make_choosy(struct memory *memory, struct registration_set *registered);
+
+/*
+ * These block. The first registers the set's request with every device, present and future. A
+ * device may refuse it, as long as there is another way to reach the memory.
+ */
 int registration_set_add(struct memory *memory, struct registration_set *registered);
 
 /* After an error some registrations are left, and it may be called again. */

@@ -47,6 +47,8 @@ int memory_open(const struct config *config, struct log *log, uint64_t instance,
 	made->chunk_size = config->chunk_size;
 	made->numa_node = config->numa_node;
 	made->huge_pages = config->huge_pages;
+	made->fork_arena = config->fork_arena;
+	made->has_streams = config->transports & ~(1U << HAUL_TRANSPORT_VERBS);
 	made->arena.caches = caches;
 	made->exposures.buckets = buckets;
 	made->map_query = map_query_open();

@@ -313,6 +313,38 @@ int region_register_dmabuf(struct memory *memory, int fd, uint64_t offset, size_
 	return regions_finish(registration_set_add(memory, &made->registered), &made, 1, region);
 }
 
+static int region_find_device(const struct memory *memory, const char *name, size_t length)
+{
+	for (int slot = 0; slot < DEVICES_MAX; slot++) {
+		const struct device *device = device_in_use(memory, (unsigned)slot);
+
+		if (device && strlen(device->name) == length &&
+		    !strncmp(device->name, name, length))
+			return slot;
+	}
+	return fail(-ENODEV, "the engine uses no RDMA device \"%.*s\"; `haul info` lists them",
+		    (int)length, name);
+}
+
+int region_set_near(struct haul_region *region, const char *devices)
+{
+	uint8_t mask = 0;
+
+	for (const char *name = devices; *(name += strspn(name, ", "));) {
+		const size_t length = strcspn(name, ", ");
+		const int slot = region_find_device(region->memory, name, length);
+
+		if (slot < 0)
+			return slot;
+		mask |= (uint8_t)(1U << slot);
+		name += length;
+	}
+	store_relaxed(&region->near_mask, mask);
+	if (mask)
+		registration_set_make_choosy(region->memory, &region->registered);
+	return 0;
+}
+
 static bool region_in_use(const struct haul_region *region)
 {
 	for (size_t stripe = 0; stripe < REGION_STRIPES; stripe++)
@@ -353,7 +385,7 @@ int region_deregister(struct haul_region *region)
 int region_register_temporary(struct memory *memory, void *base, size_t length, bool read_only,
 			      struct haul_region **temporary)
 {
-	const int error = range_check(base, length);
+	int error = range_check(base, length);
 
 	if (error)
 		return error;
@@ -362,7 +394,9 @@ int region_register_temporary(struct memory *memory, void *base, size_t length, 
 	if (!made)
 		return -ENOMEM;
 	made->registered.request.read_only = read_only;
-	return region_hand_over(registration_set_add(memory, &made->registered), made, temporary);
+	error = registration_set_add(memory, &made->registered);
+	made->fragile = region_is_choosy(made); /* a device refuses mostly files */
+	return region_hand_over(error, made, temporary);
 }
 
 void region_deregister_temporary(struct haul_region *temporary)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "lane/ledger.h"
 #include "memory/memory.h"
 
 #define REGION_STRIPES 16
@@ -24,14 +25,27 @@ struct registration_set {
 	_Atomic uint32_t rkeys[DEVICES_MAX];
 	uint8_t atomic_slot; /* the one device that gets HAUL_ATOMIC_NIC */
 	bool optional; /* it gives way to other sets, and a new device may fail to register it */
+	/* Some devices do not suit it, or it is in parts. So an op must look before it picks a
+	 * lane. */
+	_Atomic bool choosy;
+	/* A range that is too long for a device has no keys itself, but a set for each part. */
+	uint8_t part_bits;
+	struct registration_set *parts;
 };
+
+static inline const struct registration_set *
+registration_set_at(const struct registration_set *registered, uint64_t offset)
+{
+	return registered->parts ? &registered->parts[offset >> registered->part_bits] : registered;
+}
 
 /* The public handle is the region itself. */
 struct haul_region {
 	char *base;
 	size_t length;
 	enum region_kind kind;
-	bool fragile; /* see memory/fragile.h */
+	bool fragile;              /* see memory/fragile.h */
+	_Atomic uint8_t near_mask; /* the device slots to prefer, or 0 */
 	struct memory *memory;
 	struct registration_set registered;
 	_Atomic bool closing;          /* it takes no new users */
@@ -53,6 +67,20 @@ static inline bool region_contains(const struct haul_region *region, const void 
 	return range_fits((uintptr_t)buf - (uintptr_t)region->base, length, region->length);
 }
 
+static inline bool region_is_choosy(const struct haul_region *region)
+{
+	return load_relaxed(&region->registered.choosy);
+}
+
+/* The slice_flags of a buffer in a region, or in none. */
+static inline uint8_t region_slice_flags(const struct haul_region *region)
+{
+	if (!region)
+		return SLICE_UNREGISTERED;
+	return (region->kind == REGION_DMABUF ? SLICE_DEVICE_MEMORY : 0) |
+	       (region_is_choosy(region) ? SLICE_CHOOSY : 0);
+}
+
 static inline bool region_is_fragile(const struct haul_region *region)
 {
 	return region && region->fragile;
@@ -66,7 +94,8 @@ static inline bool region_is_fragile(const struct haul_region *region)
 int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
 	       struct haul_region **region);
 
-/* A count that grows whenever region_get() might stop giving a chunk or an exposure's region. */
+/* A count that grows whenever region_get() might stop giving a chunk or an exposure's region, or a
+ * region turns choosy. */
 const _Atomic uint64_t *region_changes(const struct memory *memory);
 
 void region_stripe_drained(struct haul_region *region);
@@ -82,6 +111,8 @@ static inline void region_put(struct haul_region *region, unsigned stripe)
 					       memory_order_acq_rel) == REGION_AWAITED + 1))
 		region_stripe_drained(region);
 }
+
+int region_set_near(struct haul_region *region, const char *devices);
 
 /* These block. The first four are the public calls of like names. */
 int region_register(struct memory *memory, void *base, size_t length, struct haul_region **region);

@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "memory/internal.h"
 
+#define PARTS_MAX (1 << 20)
+
 static bool device_is_gone(const struct device *device)
 {
 	return !device || load_acquire(&device->removed);
@@ -25,6 +27,31 @@ struct device *device_in_use(const struct memory *memory, unsigned slot)
 	struct device *device = memory_device(memory, slot);
 
 	return device_is_gone(device) ? NULL : device;
+}
+
+uint64_t registration_length_max(const struct memory *memory)
+{
+	uint64_t most = LENGTH_MAX;
+
+	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
+		const struct device *device = device_in_use(memory, slot);
+
+		if (device)
+			most = MIN(most, device->max_registration);
+	}
+	return most / page_size() * page_size();
+}
+
+void registration_set_make_choosy(struct memory *memory, struct registration_set *registered)
+{
+	store_relaxed(&registered->choosy, true);
+	atomic_fetch_add(&memory->region_changes, 1);
+}
+
+/* Whether an error is about this kind of memory, and not a shortage or a fault of the device. */
+static bool registration_was_refused(int error, const struct registration_request *request)
+{
+	return error && error != -ENOMEM && error != -EIO && !(request->rights & HAUL_ATOMIC_NIC);
 }
 
 static struct registration_request
@@ -51,7 +78,7 @@ static int device_register(struct memory *memory, struct device *device,
 	if (request->length > device->max_registration)
 		return fail(-E2BIG,
 			    "cannot register %zu bytes: %s takes at most %ju at a time "
-			    "(max_mr_size); use smaller ranges",
+			    "(max_mr_size)",
 			    request->length, device->name, (uintmax_t)device->max_registration);
 	do {
 		releases = atomic_load(&memory->exposed.releases);
@@ -98,8 +125,9 @@ static bool registration_set_join(struct devices *devices, struct registration_s
 	return current;
 }
 
+/* A refusal is not returned, but left in `refusal`. */
 static int registration_set_catch_up(struct memory *memory, struct registration_set *registered,
-				     unsigned slot, struct device *device)
+				     unsigned slot, struct device *device, int *refusal)
 {
 	const struct registration *present = load_relaxed(&registered->on[slot]);
 	const struct registration_request request = registration_set_request(registered, device);
@@ -110,26 +138,107 @@ static int registration_set_catch_up(struct memory *memory, struct registration_
 	const int error = device_register(memory, device, &request, registered->optional, &made);
 
 	registration_discard(memory, registration_set_install(registered, slot, made));
+	if (!registration_was_refused(error, &request))
+		return error;
+	*refusal = error;
+	return 0;
+}
+
+/* For a range that a device has refused. It may simply not be memory that the op can use. */
+static bool registration_set_has_another_way(const struct memory *memory,
+					     const struct registration_set *registered)
+{
+	const struct registration_request *request = &registered->request;
+	struct range_traits traits;
+
+	for (unsigned slot = 0; slot < DEVICES_MAX; slot++)
+		if (load_relaxed(&registered->on[slot]))
+			return true;
+	return request->dmabuf < 0 && memory->has_streams &&
+	       !range_probe(memory->map_query, request->base, request->length, &traits) &&
+	       (request->read_only || traits.writable);
+}
+
+static int registration_set_add_whole(struct memory *memory, struct registration_set *registered)
+{
+	struct device *seen[DEVICES_MAX] = { NULL };
+	int refusal = 0;
+	int error = 0;
+
+	while (!error && !registration_set_join(&memory->devices, registered, seen))
+		for (unsigned slot = 0; slot < DEVICES_MAX && !error; slot++)
+			error = registration_set_catch_up(memory, registered, slot, seen[slot],
+							  &refusal);
+	if (error || !refusal)
+		return error;
+	if (!registration_set_has_another_way(memory, registered))
+		return refusal;
+	store_relaxed(&registered->choosy, true);
+	fail(refusal, "%s; such memory goes by other devices, or by TCP", error_text());
+	log_refusal(memory->log, REFUSED_REGISTRATION);
+	return 0;
+}
+
+static size_t registration_set_part_count(const struct registration_set *registered)
+{
+	return ((registered->request.length - 1) >> registered->part_bits) + 1;
+}
+
+/* A part need not start at a page, so it may cover one more than its length. */
+static int registration_set_add_parts(struct memory *memory, struct registration_set *registered,
+				      uint64_t most)
+{
+	const struct registration_request *whole = &registered->request;
+	int error = 0;
+
+	registered->part_bits =
+		(uint8_t)(63 - __builtin_clzll(MAX(most, 2 * page_size()) - page_size()));
+	const size_t count = registration_set_part_count(registered);
+
+	if (count > PARTS_MAX)
+		return fail(-E2BIG, "%zu bytes need more than %d registrations (see max_mr_size)",
+			    whole->length, PARTS_MAX);
+	registered->parts = calloc(count, sizeof(*registered->parts));
+	if (!registered->parts)
+		return fail(-ENOMEM, "no memory for %zu registrations", count);
+	store_relaxed(&registered->choosy, true);
+	for (size_t i = 0; i < count; i++) {
+		struct registration_set *part = &registered->parts[i];
+		const size_t offset = i << registered->part_bits;
+
+		list_init(&part->node);
+		part->atomic_slot = registered->atomic_slot;
+		part->optional = registered->optional;
+		part->request = *whole;
+		part->request.base = (char *)whole->base + offset;
+		part->request.length =
+			MIN(whole->length - offset, (size_t)1 << registered->part_bits);
+		part->request.iova += offset;
+		part->request.dmabuf_offset += offset;
+		if (!error)
+			error = registration_set_add_whole(memory, part);
+	}
 	return error;
 }
 
 int registration_set_add(struct memory *memory, struct registration_set *registered)
 {
-	struct device *seen[DEVICES_MAX] = { NULL };
-	int error = 0;
+	const uint64_t most = registration_length_max(memory);
 
 	list_init(&registered->node);
-	while (!error && !registration_set_join(&memory->devices, registered, seen))
-		for (unsigned slot = 0; slot < DEVICES_MAX && !error; slot++)
-			error = registration_set_catch_up(memory, registered, slot, seen[slot]);
-	for (unsigned slot = 0; slot < DEVICES_MAX && error; slot++)
-		registration_discard(memory, registration_set_install(registered, slot, NULL));
-	if (!error && !registered->optional)
+	registered->part_bits = 0;
+	const int error = registered->request.length > most
+				  ? registration_set_add_parts(memory, registered, most)
+				  : registration_set_add_whole(memory, registered);
+
+	if (error)
+		registration_set_drop(memory, registered);
+	else if (!registered->optional)
 		exposed_keep_room(memory);
 	return error;
 }
 
-int registration_set_remove(struct memory *memory, struct registration_set *registered)
+static int registration_set_remove_whole(struct memory *memory, struct registration_set *registered)
 {
 	struct devices *devices = &memory->devices;
 	int error = 0;
@@ -154,6 +263,24 @@ int registration_set_remove(struct memory *memory, struct registration_set *regi
 	return error;
 }
 
+int registration_set_remove(struct memory *memory, struct registration_set *registered)
+{
+	int error = 0;
+
+	if (!registered->parts)
+		return registration_set_remove_whole(memory, registered);
+	for (size_t i = 0; i < registration_set_part_count(registered); i++) {
+		const int refused = registration_set_remove_whole(memory, &registered->parts[i]);
+
+		error = refused ? refused : error;
+	}
+	if (!error) {
+		free(registered->parts);
+		registered->parts = NULL;
+	}
+	return error;
+}
+
 void registration_set_drop(struct memory *memory, struct registration_set *registered)
 {
 	if (registration_set_remove(memory, registered))
@@ -174,10 +301,14 @@ static int registration_set_visit(struct memory *memory, struct registration_set
 	int error = device_register(memory, device, &request, optional, &spare);
 
 	pthread_mutex_lock(&devices->lock);
+	const bool refused = registration_was_refused(error, &request);
+
 	if (devices->visiting)
 		spare = registration_set_install(registered, slot, spare);
-	else
-		error = 0; /* it left, and its memory may have gone with it */
+	if (devices->visiting && refused)
+		registration_set_make_choosy(memory, registered);
+	if (!devices->visiting || refused) /* if it has left, its memory may have gone with it */
+		error = 0;
 	devices->visiting = NULL;
 	pthread_mutex_unlock(&devices->lock);
 	registration_discard(memory, spare);

@@ -176,17 +176,26 @@ void share_clear(struct haul_share *share)
 }
 
 /* It keeps the address's place in a huge page, so that a device can map huge pages as such. */
-static int shares_take_iova(struct shares *shares, struct registration_request *request)
+static int shares_take_iova(struct memory *memory, struct registration_request *request)
 {
-	const uint64_t lead = (uintptr_t)request->base % HUGE_PAGE;
-	const uint64_t span = round_up(lead + MIN(request->length, LENGTH_MAX) + 1, HUGE_PAGE);
-	uint64_t used = load_relaxed(&shares->iovas_used);
+	uint64_t used = load_relaxed(&memory->shares.iovas_used);
+	uint64_t unit = HUGE_PAGE;
+	uint64_t lead;
+	uint64_t span;
 
+	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
+		const struct device *device = device_in_use(memory, slot);
+
+		if (device)
+			unit = MAX(unit, device->iova_unit);
+	}
 	do {
+		lead = ((uintptr_t)request->base - used) % unit;
+		span = round_up(lead + MIN(request->length, LENGTH_MAX) + 1, HUGE_PAGE);
 		if (request->length > LENGTH_MAX || !range_fits(used, span, IOVA_SPACE))
 			return fail(-ENOSPC, "no device addresses are left for %zu bytes",
 				    request->length);
-	} while (!atomic_compare_exchange_weak(&shares->iovas_used, &used, used + span));
+	} while (!atomic_compare_exchange_weak(&memory->shares.iovas_used, &used, used + span));
 	request->iova = IOVA_FIRST + used + lead;
 	return 0;
 }
@@ -227,7 +236,7 @@ int share_register(struct haul_share *share)
 	int error = share->rights & HAUL_ATOMIC_NIC ? share_choose_atomic_home(share) : 0;
 
 	if (!error)
-		error = shares_take_iova(&share->memory->shares, request);
+		error = shares_take_iova(share->memory, request);
 	if (!error)
 		error = registration_set_add(share->memory, &share->registered);
 	share->is_registered = !error;
@@ -244,17 +253,33 @@ int share_deregister(struct haul_share *share)
 	return error;
 }
 
-static NOINLINE void share_ticket_keys(const struct haul_share *share, struct ticket *ticket)
+static void share_ticket_keys(const struct haul_share *share,
+			      const struct registration_set *registered, struct ticket *ticket)
+{
+	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
+		if (!device_in_use(share->memory, slot) || !load_acquire(&registered->on[slot]))
+			continue;
+		ticket->key_mask |= (uint8_t)(1U << slot);
+		ticket->keys[slot] = load_relaxed(&registered->rkeys[slot]);
+	}
+}
+
+static NOINLINE void share_ticket_registered(const struct haul_share *share, struct ticket *ticket)
 {
 	ticket->address = share->registered.request.iova;
 	ticket->atomic_slot = share->atomic_slot;
-	for (unsigned slot = 0; slot < DEVICES_MAX; slot++) {
-		if (!device_in_use(share->memory, slot) ||
-		    !load_acquire(&share->registered.on[slot]))
-			continue;
-		ticket->key_mask |= (uint8_t)(1U << slot);
-		ticket->keys[slot] = load_relaxed(&share->registered.rkeys[slot]);
-	}
+	ticket->part_bits = share->registered.part_bits;
+	ticket->in_dmabuf = share->registered.request.dmabuf >= 0;
+	share_ticket_keys(share, &share->registered, ticket);
+}
+
+int share_ticket_part(const struct haul_share *share, uint32_t part, struct ticket *ticket)
+{
+	if (!ticket->part_bits || part - 1 > (ticket->length - 1) >> ticket->part_bits)
+		return -ERANGE;
+	ticket->part = part;
+	share_ticket_keys(share, &share->registered.parts[part - 1], ticket);
+	return 0;
 }
 
 void share_ticket(const struct haul_share *share, struct ticket *ticket)
@@ -273,8 +298,10 @@ void share_ticket(const struct haul_share *share, struct ticket *ticket)
 	ticket->length = load_relaxed(&share->length);
 	ticket->holder = share->holder;
 	ticket->map = (uint32_t)(share->memfd + 1);
+	if (share->region)
+		ticket->near_mask = load_relaxed(&share->region->near_mask);
 	if (share->is_registered)
-		share_ticket_keys(share, ticket);
+		share_ticket_registered(share, ticket);
 }
 
 static bool share_step_in(struct haul_share *share, uint64_t id)

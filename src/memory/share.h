@@ -3,8 +3,8 @@
  * any id. Whoever touches the range for a peer with the CPU is inside share_enter() meanwhile, and
  * never waits there. So a revoke is share_close(), then a short wait for share_is_quiet().
  *
- * A slot's owner takes it through: open, [pin,] close, quiet, [unpin,] clear, and open again.
- * Only share_new(), share_delete() and those that block take a lock.
+ * A slot's owner takes it through: open, [register,] close, quiet, [deregister,] clear, and open
+ * again. Only share_new(), share_delete() and those that block take a lock.
  */
 #pragma once
 
@@ -28,8 +28,8 @@ struct haul_share {
 	uint64_t holder;
 	struct haul_region *region; /* that has the range, if any */
 	struct memory *memory;
-	struct registration_set registered; /* between share_pin() and share_unpin() */
-	bool is_registered;
+	struct registration_set registered; /* between share_register() and share_deregister() */
+	_Atomic bool is_registered;
 	bool fragile; /* if it has no region */
 	uint8_t atomic_slot;
 	int memfd; /* of a mappable exposure, or -1 */
@@ -67,8 +67,11 @@ void share_clear(struct haul_share *share);
 int share_register(struct haul_share *share);
 int share_deregister(struct haul_share *share);
 
-/* With keys if the share is pinned. Otherwise with none, and its own address, as windows need. */
+/* With keys if the share is registered whole. If it is not registered, with its own address. */
 void share_ticket(const struct haul_share *share, struct ticket *ticket);
+
+/* Adds the keys for one part to that ticket. -ERANGE if the share has no such part. */
+int share_ticket_part(const struct haul_share *share, uint32_t part, struct ticket *ticket);
 
 /*
  * Admits a session to a range with all of `rights`, until share_leave(). The errors, in order:

@@ -59,12 +59,11 @@ void load_buffer_slowly(struct slice *slice, bool written)
 	struct op *op = slice->op;
 
 	slice->region = load_region(op, slice->buf, slice->length, written);
-	if (!slice->region)
-		slice->flags |= SLICE_UNREGISTERED;
-	else if (slice->region->kind == REGION_DMABUF)
-		slice->flags |= SLICE_DEVICE_MEMORY;
-	if (op->shape == SHAPE_SLICE && (!slice->length || slice->flags & SLICE_DEVICE_MEMORY ||
-					 (!slice->region && slice->length > BOUNCE_MAX)))
+	slice->flags |= region_slice_flags(slice->region);
+	op->single.flags |= slice->flags & SLICE_CHOOSY;
+	if (op->shape == SHAPE_SLICE &&
+	    (!slice->length || slice->flags & (SLICE_DEVICE_MEMORY | SLICE_CHOOSY) ||
+	     (!slice->region && slice->length > BOUNCE_MAX)))
 		op->shape = SHAPE_OTHER;
 }
 

@@ -51,14 +51,14 @@ int leases_get_new(struct leases *leases, const void *buf, uint64_t length,
 {
 	const int error = region_get(leases->memory, buf, length, leases->stripe, region);
 
-	if (*region && length && (*region)->kind != REGION_DMABUF)
+	if (*region && length && !region_slice_flags(*region))
 		leases_start(leases, *region);
 	return error;
 }
 
 /*
- * A chunk may have gone. An exposure may have ended, or be covered by a region of the caller's. So
- * look them up anew.
+ * A chunk may have gone. An exposure may have ended, or be covered by a region of the caller's. A
+ * region may have become choosy. So look them up anew.
  */
 void leases_renew(struct leases *leases)
 {
@@ -68,7 +68,7 @@ void leases_renew(struct leases *leases)
 
 		if (lease->region->kind == REGION_CHUNK)
 			leases_end(leases, lease);
-		else if (lease->region->kind == REGION_EXPOSED)
+		else if (lease->region->kind == REGION_EXPOSED || region_is_choosy(lease->region))
 			lease->ends[0] = lease->ends[1] = 0;
 	}
 }

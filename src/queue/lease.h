@@ -48,7 +48,7 @@ static inline bool lease_covers(const struct lease *lease, const void *buf, uint
 	       start + length <= lease->ends[written];
 }
 
-/* Counts an op in the first lease if that has the buffer. If so, the memory is ordinary RAM. */
+/* Counts an op in the first lease if that has the buffer. If so, it needs no slice_flags. */
 static inline bool leases_get_first(struct leases *leases, const void *buf, uint64_t length,
 				    bool written)
 {

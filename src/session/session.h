@@ -35,6 +35,7 @@ struct rail_snapshot {
 	bool standby;  /* it is used only while no other rail of its transport is up */
 	uint8_t lanes; /* how many a worker should have on it */
 	int numa_node;
+	uint8_t local_slot;
 	uint8_t remote_slot; /* the slot and epoch of the device at its other end */
 	uint32_t remote_epoch;
 };

@@ -55,6 +55,8 @@ libhaul_sources += \
 	src/worker/rma/atomic.h \
 	src/worker/rma/keys.c \
 	src/worker/rma/keys.h \
+	src/worker/rma/route.c \
+	src/worker/rma/route.h \
 	src/worker/rma/slices.c \
 	src/worker/rma/slices.h \
 	src/worker/rma/stale.c \

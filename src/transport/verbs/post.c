@@ -15,7 +15,9 @@
 #define SIGNAL_BYTES (64 * KIB)
 #define BOUNCE_WEIGHT (SIGNAL_BYTES / (BOUNCE_SIZE / 2)) /* so that the ring keeps moving too */
 #define LONG_BUNDLE (BOUNCE_SIZE / 16)                   /* is signaled, for the same reason */
-#define UNUSUAL (SLICE_UNREGISTERED | SLICE_DEVICE_MEMORY | SLICE_CONTINUED)
+#define APART                                                                                      \
+	(SLICE_DEVICE_MEMORY | SLICE_CHOOSY | SLICE_READ_BACK) /* is never gathered or inline */
+#define UNUSUAL (APART | SLICE_UNREGISTERED | SLICE_CONTINUED)
 
 /* How many more WRs the lane may have. It may use half of the CQ's `room`, and then the reserve. */
 static inline uint32_t post_room(struct verbs_lane *lane, uint32_t least)
@@ -216,8 +218,7 @@ static inline unsigned group_advance(struct group *group, uint32_t slices, uint6
 
 /* Adds a read or write of one registered or inline slice. The caller counts the WR. */
 static ALWAYS_INLINE void post_transfer(struct verbs_lane *lane, struct ibv_qp_ex *qp,
-					const struct slice *slice, uint64_t id, unsigned flags,
-					bool may_inline)
+					const struct slice *slice, uint64_t id, unsigned flags)
 {
 	struct chain *chain = &lane->chain;
 
@@ -226,7 +227,7 @@ static ALWAYS_INLINE void post_transfer(struct verbs_lane *lane, struct ibv_qp_e
 
 		chain_add(chain, qp, &read);
 		chain_add_sge(chain, qp, slice_sge(lane, slice), false);
-	} else if (may_inline && (uint32_t)slice->length <= lane->inline_size) {
+	} else if ((uint32_t)slice->length <= lane->inline_size) {
 		const struct request write =
 			slice_request(lane, slice, id, IBV_WR_RDMA_WRITE, flags | IBV_SEND_INLINE);
 
@@ -243,15 +244,14 @@ static ALWAYS_INLINE void post_transfer(struct verbs_lane *lane, struct ibv_qp_e
 	}
 }
 
-static ALWAYS_INLINE void post_next(struct verbs_lane *lane, struct group *group, bool may_inline)
+static ALWAYS_INLINE void post_next(struct verbs_lane *lane, struct group *group)
 {
 	const struct slice *slice = group->next;
 	const uint64_t id = group->id;
 
 	group->trails |= needs_trailing_read(lane, slice);
 	lane->chain.length++;
-	post_transfer(lane, lane->chain.qp_ex, slice, id, group_advance(group, 1, slice->length),
-		      may_inline);
+	post_transfer(lane, lane->chain.qp_ex, slice, id, group_advance(group, 1, slice->length));
 }
 
 /* Adds the leading slices that have the flags of the first, and cannot end the group. */
@@ -268,7 +268,7 @@ static ALWAYS_INLINE void post_alike_with(struct verbs_lane *lane, struct ibv_qp
 	for (; slice != last && slice->flags == flags && (int64_t)slice->length < bytes_left;
 	     slice++) {
 		bytes_left -= (int64_t)slice->length;
-		post_transfer(lane, qp, slice, id++, 0, true);
+		post_transfer(lane, qp, slice, id++, 0);
 	}
 	lane->chain.length += (uint32_t)(slice - first);
 	group->next = slice;
@@ -331,7 +331,7 @@ static void post_gathered(struct verbs_lane *lane, struct group *group)
 		const struct slice *slice = &first[count];
 
 		if (slice->op != first->op || slice->offset != first->offset + length ||
-		    slice->flags & (SLICE_UNREGISTERED | SLICE_DEVICE_MEMORY) ||
+		    slice->flags & (SLICE_UNREGISTERED | APART) ||
 		    length + slice->length > lane->lane.max_slice)
 			break;
 	}
@@ -355,19 +355,49 @@ static void post_gathered(struct verbs_lane *lane, struct group *group)
 	}
 }
 
-static NOINLINE void post_unusual(struct verbs_lane *lane, struct group *group)
+static void post_apart(struct verbs_lane *lane, struct group *group)
 {
 	const struct slice *slice = group->next;
+	const struct registration_set *part = registration_set_at(
+		&slice->region->registered, (uint64_t)(slice->buf - slice->region->base));
+	const uint64_t id = group->id;
 
-	if (slice->flags & SLICE_DEVICE_MEMORY) {
-		post_next(lane, group, false);
-	} else if (!(slice->flags & SLICE_UNREGISTERED)) {
-		post_gathered(lane, group);
+	group->trails |= needs_trailing_read(lane, slice);
+	const struct request request = slice_request(
+		lane, slice, id, slice->kind == SLICE_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+		group_advance(group, 1, slice->length));
+
+	post_request(lane, &request,
+		     (struct ibv_sge){ (uintptr_t)slice->buf, (uint32_t)slice->length,
+				       load_relaxed(&part->lkeys[lane->local_slot]) });
+}
+
+/* The WR before the next slice was not signaled, so a READ must be. */
+static void group_cut_short(struct group *group)
+{
+	group->end = group->next;
+	group->trails = true;
+}
+
+static NOINLINE void post_unusual(struct verbs_lane *lane, struct group *group)
+{
+	const struct ledger *ledger = &lane->lane.ledger;
+	const struct slice *slice = group->next;
+
+	if (slice->flags &
+	    SLICE_READ_BACK) { /* its READ serves no other, so it is a group by itself */
+		if (slice != ledger_at(ledger, ledger->posted)) {
+			group_cut_short(group);
+			return;
+		}
+		group->end = group->next + 1;
+	}
+	if (!(slice->flags & SLICE_UNREGISTERED)) {
+		(slice->flags & APART ? post_apart : post_gathered)(lane, group);
 	} else if (slice->kind == SLICE_WRITE && slice->length <= lane->inline_size) {
-		post_next(lane, group, true);
+		post_next(lane, group);
 	} else if (!post_bounced(lane, group)) {
-		group->end = group->next;
-		group->trails = true; /* the WR before this one was not signaled */
+		group_cut_short(group);
 	}
 }
 
@@ -402,7 +432,7 @@ static inline int64_t post_group(struct verbs_lane *lane, uint32_t most, int64_t
 		if (unlikely(group.next->flags & UNUSUAL))
 			post_unusual(lane, &group);
 		else
-			post_next(lane, &group, true);
+			post_next(lane, &group);
 	} while (group.next != group.end);
 	const uint32_t count = (uint32_t)(group.end - first);
 

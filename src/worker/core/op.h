@@ -190,7 +190,7 @@ struct op {
 	uint64_t cursor;       /* where it will go on posting; not kept in OP_IN_FLIGHT */
 	uint32_t count;        /* of a vector's segments; otherwise of loans, if its kind lends */
 	struct slice *segment; /* the one at or before the cursor */
-	struct slice single;   /* its own buffer. That of a vector has only the total length */
+	struct slice single; /* its own buffer. A vector's has the total length, and SLICE_CHOOSY */
 
 	union {
 		/* Reads, writes, atomics and revokes. */

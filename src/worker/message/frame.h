@@ -37,8 +37,8 @@ enum frame_flags {
 
 enum service {
 	SERVICE_LOOKUP = 1, /* takes a name, and returns a ticket */
-	SERVICE_REKEY,      /* takes an exposure's id, and returns a ticket with the current keys */
-	SERVICE_ATOMIC,     /* performs an atomic with the CPU, and returns the old value */
+	SERVICE_REKEY,  /* takes a share's id and any part, and returns a ticket with its keys */
+	SERVICE_ATOMIC, /* performs an atomic with the CPU, and returns the old value */
 	SERVICE_REVOKED /* takes the id of a grant that has ended: see session/remote_engine.h */
 };
 

@@ -13,7 +13,7 @@ static void rendezvous_use_buffer(struct op *op, void *buf, struct haul_region *
 {
 	op->single.buf = buf;
 	op->single.region = region;
-	op->single.flags = region ? 0 : SLICE_UNREGISTERED;
+	op->single.flags = region_slice_flags(region);
 }
 
 static void rendezvous_fetch(struct message *message, unsigned kind)

@@ -47,6 +47,8 @@ void service_call(struct op *op, enum service service)
 						   op->rma.atomic, op->kind == HAUL_OP_CAS });
 		else
 			wire_u64(&wire, &op->rma.ticket.share);
+		if (service == SERVICE_REKEY && op->rma.ticket.part_bits)
+			wire_u32(&wire, &(uint32_t){ keys_part(op) });
 		ASSERT(!wire.bad);
 		outgoing->payload = op->rma.request;
 		outgoing->length = (uint32_t)(wire.at - op->rma.request);
@@ -94,18 +96,28 @@ static int service_lookup(struct memory *memory, const struct haul_message *requ
 	return sizeof(ticket);
 }
 
-static int service_rekey(struct memory *memory, uint64_t id, uint8_t *answer)
+/* A grant's keys are given only part by part. */
+static int service_rekey(struct memory *memory, uint64_t session, struct wire *wire,
+			 uint8_t *answer)
 {
 	struct haul_share *share;
 	struct ticket ticket;
-	const int error = share_enter(memory, id, 0, 0, 0, 0, &share);
+	uint64_t id;
+	uint32_t part = 0;
+
+	wire_u64(wire, &id);
+	if (wire->at != wire->end)
+		wire_u32(wire, &part);
+	int error =
+		wire->bad ? -EINVAL : share_enter(memory, id, part ? session : 0, 0, 0, 0, &share);
 
 	if (error)
 		return error;
 	share_ticket(share, &ticket);
+	error = part ? share_ticket_part(share, part, &ticket) : 0;
 	share_leave(share);
 	ticket_encode(answer, &ticket);
-	return sizeof(ticket);
+	return error ? error : (int)sizeof(ticket);
 }
 
 static int service_atomic(struct memory *memory, uint64_t session, struct wire *wire,
@@ -150,8 +162,7 @@ static int service_dispatch(struct message *request, uint8_t *answer)
 	case SERVICE_ATOMIC:
 		return service_atomic(memory, request->origin.channel->wire_id, &wire, answer);
 	case SERVICE_REKEY:
-		wire_u64(&wire, &id);
-		return wire.bad ? -EINVAL : service_rekey(memory, id, answer);
+		return service_rekey(memory, request->origin.channel->wire_id, &wire, answer);
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
 		return wire.bad ? -EINVAL

@@ -182,8 +182,11 @@ void channel_plan(struct channel *channel)
 	for (uint32_t i = 0; i < snapshot->rail_count; i++) {
 		const struct rail_snapshot *rail = &snapshot->rails[i];
 		const uint32_t wanted = rail->state == RAIL_UP ? MAX(rail->lanes, 1U) : 1;
+		const bool passed_over =
+			best && rail_rank(rail) > best &&
+			!(channel->wants_tcp && rail->transport == HAUL_TRANSPORT_TCP);
 
-		if (rail->state == RAIL_DOWN || (best && rail_rank(rail) > best))
+		if (rail->state == RAIL_DOWN || passed_over)
 			continue;
 		for (; lanes[i] < wanted; lanes[i]++)
 			if (!worker_lane_request(channel, i))
@@ -192,4 +195,12 @@ void channel_plan(struct channel *channel)
 	/* Memory was short. With no live lane, no event would make the channel try again. */
 	if (channel->replan && !channel->rank)
 		scheduler_wake(channel);
+}
+
+void channel_want_tcp(struct channel *channel)
+{
+	if (channel->wants_tcp)
+		return;
+	channel->wants_tcp = channel->replan = true;
+	scheduler_wake(channel);
 }

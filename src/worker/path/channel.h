@@ -77,7 +77,8 @@ struct schedule {
 struct channel {
 	uint32_t refs;
 	bool closed;
-	bool replan;                      /* it may need more lanes */
+	bool replan;    /* it may need more lanes */
+	bool wants_tcp; /* beside better lanes, for memory that their devices refuse */
 	struct worker_lane *slice_lane;   /* for the next slice; NULL to choose again */
 	struct worker_lane *message_lane; /* for frames, which must all use one lane */
 	struct remote_engine *remote;
@@ -183,6 +184,8 @@ void channel_lanes_changed(struct channel *channel);
 
 /* Asks the control thread for the lanes that the channel should have, and lacks. */
 void channel_plan(struct channel *channel);
+
+void channel_want_tcp(struct channel *channel);
 
 /* Whether a lane is one of those that the channel posts to now. */
 static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)

@@ -3,6 +3,7 @@
 
 #include "worker/core/op_job.h"
 #include "worker/path/scheduler.h"
+#include "worker/rma/atomic.h"
 
 /* ---- Local keys ---- */
 
@@ -21,7 +22,9 @@ static int keys_register_job(struct op *op)
 						  op->kind == HAUL_OP_WRITE, &at->region);
 		if (error)
 			return error;
-		at->flags &= (uint8_t)~SLICE_UNREGISTERED;
+		at->flags =
+			(at->flags & (uint8_t)~SLICE_UNREGISTERED) | region_slice_flags(at->region);
+		op->single.flags |= at->flags & SLICE_CHOOSY;
 	}
 	return 0;
 }
@@ -77,27 +80,53 @@ void keys_release(struct op *op)
 
 /* ---- Remote keys ---- */
 
-static void ticket_take_keys(struct ticket *ticket, const struct ticket *fresh)
+static struct ticket *keys_cached(const struct op *op, uint32_t part)
 {
-	if (fresh->instance != ticket->instance || fresh->share != ticket->share)
+	struct ticket *cache = op->channel->peer->fresh;
+
+	return cache ? &cache[(op->rma.ticket.share + part) % FRESH_TICKETS] : NULL;
+}
+
+static void ticket_take_keys(struct ticket *ticket, const struct ticket *fresh, uint32_t part)
+{
+	if (!fresh || fresh->instance != ticket->instance || fresh->share != ticket->share ||
+	    fresh->part != part)
 		return;
 	ticket->epoch = fresh->epoch;
 	ticket->key_mask = fresh->key_mask;
+	ticket->part = part;
 	memcpy(ticket->keys, fresh->keys, sizeof(fresh->keys));
+}
+
+uint32_t keys_part(const struct op *op)
+{
+	const struct slice *segment = op->segment;
+
+	return ticket_part_at(&op->rma.ticket, segment->offset + op->cursor - segment->position);
+}
+
+/* A grant is too brief to be worth renewing for a new device. */
+static bool keys_are_stale(const struct op *op, const struct worker_lane *lane)
+{
+	const struct ticket *ticket = &op->rma.ticket;
+
+	return ticket->part != keys_part(op) ||
+	       (ticket->epoch < lane->key_epoch && !ticket->holder && !op->rekeyed &&
+		!op_is_atomic(op));
 }
 
 bool keys_renew(struct op *op, const struct worker_lane *lane)
 {
-	const struct ticket *cache = op->channel->peer->fresh;
-	struct ticket *ticket = &op->rma.ticket;
+	const uint32_t part = keys_part(op);
 
-	if (ticket->holder || op->rekeyed)
+	if (!keys_are_stale(op, lane))
 		return false;
-	if (cache)
-		ticket_take_keys(ticket, &cache[ticket->share % FRESH_TICKETS]);
-	if (worker_lane_opens(lane, ticket)) {
-		scheduler_add_transfer(op);
-	} else if (!op->pending) {
+	/* Slices that are out still need the keys that they were cut for. */
+	if (!op->pending || !part)
+		ticket_take_keys(&op->rma.ticket, keys_cached(op, part), part);
+	if (!keys_are_stale(op, lane))
+		return false;
+	if (!op->pending) {
 		op_move(op, OP_NEEDS_KEYS);
 		op_wake(op);
 	}
@@ -107,12 +136,19 @@ bool keys_renew(struct op *op, const struct worker_lane *lane)
 void keys_renewed(struct op *op, const struct ticket *fresh)
 {
 	struct worker_peer *peer = op->channel->peer;
+	const uint32_t part = keys_part(op);
 
+	ticket_take_keys(&op->rma.ticket, fresh, part);
+	if (op->rma.ticket.part != part) {
+		op_fail(op, -EPROTO, "the peer's answer has the keys of another part of the share");
+		return;
+	}
 	if (!peer->fresh)
 		peer->fresh = calloc(FRESH_TICKETS, sizeof(*fresh));
 	if (peer->fresh)
-		peer->fresh[fresh->share % FRESH_TICKETS] = *fresh;
-	ticket_take_keys(&op->rma.ticket, fresh);
+		*keys_cached(op, part) = *fresh;
+	if (op_is_atomic(op)) /* the request has overwritten this */
+		op->rma.operands.compare = op->rma.atomic.compare;
 	op->rekeyed = true;
 	op_move(op, OP_POSTING);
 	scheduler_add_transfer(op);

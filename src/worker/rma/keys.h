@@ -27,7 +27,13 @@ static inline void keys_drop_hold(struct op *op)
 	op->has_hold = false;
 }
 
-/* Sets about getting a key for a device that is newer than the ticket. False if there is no way. */
+/* The part of its share that an op's cursor is in, as a ticket numbers them. */
+uint32_t keys_part(const struct op *op);
+
+/*
+ * Gets keys for that part, or for a lane's device if that is newer than the ticket. Returns true if
+ * the op must wait for them.
+ */
 bool keys_renew(struct op *op, const struct worker_lane *lane);
 
 /* Takes the keys of the ticket that the peer has sent in answer. */

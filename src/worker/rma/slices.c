@@ -20,13 +20,18 @@ static void slice_rewind(const struct slice *slice)
 	transfer_resume(op);
 }
 
-static COLD void slice_refused(const struct slice *slice)
+/* If it broke its lane, the lane's report has what the device said. */
+static COLD void slice_refused(const struct worker_lane *lane, const struct slice *slice)
 {
 	struct op *op = slice->op;
 
 	if (slice->flags & SLICE_UNTOUCHED)
 		op->maybe_applied--;
-	op_fail(op, slice->error, refusal_reason(slice->error));
+	if (lane->report.error && lane->io->device && slice->error != -ESTALE)
+		op_failf(op, slice->error, "%s; %s", refusal_reason(slice->error),
+			 lane->report.why);
+	else
+		op_fail(op, slice->error, refusal_reason(slice->error));
 	slice_rewind(slice);
 }
 
@@ -56,7 +61,7 @@ void slices_done(struct worker_lane *lane)
 			ASSERT(op_is_transferring(op) && op->pending);
 			if (unlikely(slice->error)) {
 				lane->backlog -= slice->length;
-				slice_refused(slice);
+				slice_refused(lane, slice);
 			} else {
 				bytes += slice->length;
 			}
@@ -142,7 +147,7 @@ void slices_lost(struct worker_lane *lane)
 
 		if (slice->error) {
 			lane->report.fruitful = true; /* the rail did carry the refusal */
-			slice_refused(slice);
+			slice_refused(lane, slice);
 		} else {
 			slice_lost(lane, slice, true);
 		}

@@ -8,6 +8,7 @@
 #include "worker/path/scheduler.h"
 #include "worker/rma/atomic.h"
 #include "worker/rma/keys.h"
+#include "worker/rma/route.h"
 #include "worker/rma/stale.h"
 
 void transfer_resume(struct op *op)
@@ -41,31 +42,76 @@ static NOINLINE bool transfer_take_care(struct op *op, const struct slice *segme
 	return false;
 }
 
-static void transfer_post_bytes(struct op *op, struct worker_lane *lane)
+static inline struct slice *transfer_seek_segment(struct op *op)
 {
-	struct slice *segment = op->segment;
+	while (op->cursor - op->segment->position >= op->segment->length)
+		op->segment++;
+	return op->segment;
+}
 
-	worker_lane_posted(lane);
-	do {
-		while (op->cursor - segment->position >= segment->length)
-			op->segment = ++segment;
-		if (unlikely(segment->flags & lane->needs_care) && !transfer_take_care(op, segment))
-			return;
-		const uint64_t skip = op->cursor - segment->position;
-		struct slice *slice = ledger_push(&lane->io->ledger, segment);
+/* Adds up to `most` bytes at the cursor to the lane. */
+static inline struct slice *transfer_cut(struct op *op, struct worker_lane *lane,
+					 const struct slice *segment, uint64_t most)
+{
+	const uint64_t skip = op->cursor - segment->position;
+	struct slice *slice = ledger_push(&lane->io->ledger, segment);
 
-		if (unlikely(skip || segment->length > lane->max_slice)) {
-			slice->buf += skip;
-			slice->offset += skip;
-			slice->position += skip;
-			slice->length = MIN(segment->length - skip, lane->max_slice);
-		}
-		transfer_add_slice(op, lane, slice);
-	} while (op->cursor < op->single.length && scheduler_is_lanes_turn(lane));
+	if (unlikely(skip || segment->length > most)) {
+		slice->buf += skip;
+		slice->offset += skip;
+		slice->position += skip;
+		slice->length = MIN(segment->length - skip, most);
+	}
+	transfer_add_slice(op, lane, slice);
+	return slice;
+}
+
+static inline void transfer_go_on(struct op *op)
+{
 	if (op->cursor < op->single.length)
 		scheduler_add_transfer(op);
 	else
 		op_move(op, OP_IN_FLIGHT);
+}
+
+static void transfer_post_bytes(struct op *op, struct worker_lane *lane)
+{
+	worker_lane_posted(lane);
+	do {
+		const struct slice *segment = transfer_seek_segment(op);
+
+		if (unlikely(segment->flags & lane->needs_care) && !transfer_take_care(op, segment))
+			return;
+		transfer_cut(op, lane, segment, lane->max_slice);
+	} while (op->cursor < op->single.length && scheduler_is_lanes_turn(lane));
+	transfer_go_on(op);
+}
+
+/* Posts one slice, which lies in one registration at each end. */
+static void transfer_post_with_care(struct op *op, struct worker_lane *lane)
+{
+	const struct ticket *ticket = &op->rma.ticket;
+	const struct slice *segment = op->segment;
+	const struct haul_region *region = segment->region;
+	const uint64_t skip = op->cursor - segment->position;
+	const bool read_back = ticket->in_dmabuf && segment->flags & SLICE_VISIBLE;
+	uint64_t most = MIN(lane->max_slice, part_room(ticket->part_bits, segment->offset + skip));
+
+	if (read_back && !(ticket->rights & HAUL_READ)) {
+		op_fail(op, -EACCES,
+			"a write to a dmabuf is made visible by reading it back, so the share "
+			"needs "
+			"HAUL_READ too");
+		return;
+	}
+	if (segment->flags & lane->needs_care && !transfer_take_care(op, segment))
+		return;
+	if (region)
+		most = MIN(most, part_room(region->registered.part_bits,
+					   (uint64_t)(segment->buf - region->base) + skip));
+	transfer_cut(op, lane, segment, most)->flags |= read_back ? SLICE_READ_BACK : 0;
+	worker_lane_posted(lane);
+	transfer_go_on(op);
 }
 
 /* ---- Atomics ---- */
@@ -107,60 +153,25 @@ static bool transfer_guessed_wrong(const struct op *op)
 
 /* ---- Ops that only some lanes can carry ---- */
 
-static bool transfer_fits_lane(const struct op *op, const struct worker_lane *lane)
-{
-	const struct ticket *ticket = &op->rma.ticket;
-	const struct lane *io = lane->io;
-
-	return worker_lane_opens(lane, ticket) &&
-	       (!op_is_atomic(op) || (io->device && io->spec.remote.slot == ticket->atomic_slot));
-}
-
-/* Whether the op's ticket is valid on a rail that has no lane just now. */
-static bool transfer_may_get_a_lane(const struct op *op)
-{
-	const struct session_snapshot *snapshot = &op->channel->peer->snapshot;
-	const struct ticket *ticket = &op->rma.ticket;
-	const uint32_t slots =
-		op_is_atomic(op) ? 1U << ticket->atomic_slot % DEVICES_MAX : UINT32_MAX;
-
-	if (snapshot_transport(snapshot) == HAUL_TRANSPORT_SHM)
-		return !op_is_atomic(op);
-	for (const struct rail_snapshot *rail = snapshot->rails;
-	     rail < snapshot->rails + snapshot->rail_count; rail++)
-		if (rail->transport == HAUL_TRANSPORT_VERBS &&
-		    (ticket->key_mask & slots) >> rail->remote_slot & 1 &&
-		    ticket->epoch >= rail->remote_epoch)
-			return true;
-	return false;
-}
-
-/* For an op that the scheduler's choice of lane may not suit. It takes the first lane that does. */
-static COLD enum post_result transfer_post_anywhere(struct op *op, const struct worker_lane *chosen)
+static COLD enum post_result transfer_post_anywhere(struct op *op, struct worker_lane *chosen)
 {
 	const bool atomic = op_is_atomic(op);
-	bool fits_a_full_lane = false;
 
-	if (!atomic && keys_renew(op, chosen))
+	if (!atomic && !chosen->io->device) {
+		transfer_post_bytes(op, chosen);
 		return POST_TAKEN;
-	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel) {
-		if (lane->state != WORKER_LANE_LIVE || !transfer_fits_lane(op, lane))
-			continue;
-		if (ledger_room(&lane->io->ledger)) {
-			(atomic ? transfer_post_atomic : transfer_post_bytes)(op, lane);
-			return POST_TAKEN;
-		}
-		fits_a_full_lane = true;
 	}
-	if (fits_a_full_lane)
+	transfer_seek_segment(op);
+	if (keys_renew(op, chosen))
+		return POST_TAKEN;
+	struct worker_lane *lane = route_choose(op);
+
+	if (!lane)
+		route_await(op);
+	else if (!ledger_room(&lane->io->ledger))
 		return POST_BLOCKED;
-	if (transfer_may_get_a_lane(op))
-		scheduler_strand(op);
-	else if (atomic)
-		op_fail(op, -EOPNOTSUPP,
-			"the share's atomics live in one NIC, and no lane to that NIC is up");
 	else
-		op_fail(op, -ESTALE, "the ticket has no key for any rail that is up");
+		(atomic ? transfer_post_atomic : transfer_post_with_care)(op, lane);
 	return POST_TAKEN;
 }
 
@@ -173,7 +184,8 @@ enum post_result transfer_post(struct op *op)
 
 	if (!lane)
 		return POST_BLOCKED;
-	if (unlikely(op_is_atomic(op) || !worker_lane_opens(lane, &op->rma.ticket)))
+	if (unlikely(op_is_atomic(op) || op->single.flags & SLICE_CHOOSY ||
+		     op->rma.ticket.peculiar || !worker_lane_opens(lane, &op->rma.ticket)))
 		return transfer_post_anywhere(op, lane);
 	transfer_post_bytes(op, lane);
 	return POST_TAKEN;
@@ -187,7 +199,7 @@ static inline bool transfer_admit(struct op *op, const struct channel *channel,
 {
 	const struct ticket *ticket = &op->rma.ticket;
 
-	if (unlikely(!worker_lane_opens(lane, ticket)))
+	if (unlikely(ticket->peculiar || !worker_lane_opens(lane, ticket)))
 		return false;
 	return unlikely(ticket->holder) ? !keys_hold(op, channel)
 					: ticket->instance == channel->instance;
