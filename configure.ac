@@ -52,7 +52,7 @@ HAUL_REQUIRE([IBVERBS], [libibverbs >= 1.13], [libibverbs-dev], [libibverbs-deve
 HAUL_REQUIRE([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [librdmacm-devel])
 HAUL_REQUIRE([URCU], [liburcu-bp >= 0.11], [liburcu-dev], [userspace-rcu-devel])
 HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.3], [libjemalloc-dev], [jemalloc-devel])
-HAUL_REQUIRE([CRYPTO], [libcrypto >= 1.1.1], [libssl-dev], [openssl-devel])
+HAUL_REQUIRE([CRYPTO], [libcrypto >= 3.0], [libssl-dev], [openssl-devel])
 AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old. Install them:
   Debian, Ubuntu:  apt-get install$missing_debs
   Fedora, RHEL:    dnf install$missing_rpms])])

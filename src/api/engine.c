@@ -49,7 +49,7 @@ static void engine_pin_worker(struct haul_worker *worker, int cpu)
 	}
 	if (CPU_COUNT(&cpus) &&
 	    (errno = pthread_setaffinity_np(worker->thread, sizeof(cpus), &cpus))) {
-		fail_errno("cannot pin the workers to CPUs");
+		fail_errno("cannot pin the workers to CPUs (see pin and cpus)");
 		log_refusal(&shared->log, REFUSED_PINNING);
 	}
 }

@@ -32,7 +32,7 @@ const struct setting settings[] = {
 	KEY(transports, TRANSPORTS, "shm,verbs,tcp", "auto, or a list of shm, verbs and tcp",
 	    "The transports that may carry data. auto is all of them."),
 	KEY(tcp_interfaces, INTERFACES, "auto",
-	    "auto, or a list of up to 8 names such as eth1,eth2",
+	    "auto, or up to 8 of the names that `ip link` lists, such as eth1,eth2",
 	    "The network interfaces over which TCP spreads its data, if the peer names its own "
 	    "too. "
 	    "auto uses only the address that was dialled."),

@@ -137,7 +137,7 @@ static bool setting_read_interfaces(char *text, struct config *config)
 		const struct span name = span_of(strsep(&rest, ","));
 
 		if (count == INTERFACES_MAX || !name.length || name.length >= IF_NAMESIZE ||
-		    strcspn(name.at, BLANKS "=") < name.length)
+		    !if_nametoindex(name.at))
 			return false;
 		memcpy(names[count], name.at, name.length);
 		for (size_t i = 0; i < count; i++)

@@ -22,18 +22,16 @@ struct ticket {
 	uint64_t length;
 	uint64_t holder; /* the session that was granted it; 0 for an exposure */
 	uint32_t keys[DEVICES_MAX];
-	uint32_t map; /* of a mappable exposure: its descriptor in the owner, plus one */
+	uint32_t map;  /* of a mappable exposure: its descriptor in the owner, plus one */
+	uint32_t part; /* that `keys` are for, from 1; or 0 */
 	union {
 		struct {
 			uint8_t in_dmabuf;
 			uint8_t near_mask; /* the device slots to prefer, or 0 */
-			uint8_t part_bits; /* unless 0, each 2^part_bits bytes have keys of their
-					      own */
+			uint8_t part_bits; /* unless 0, a part of 2^this bytes has its own keys */
 		};
-		uint32_t peculiar; /* whether any of those is set */
+		uint64_t peculiar; /* whether any of those is set */
 	};
-	uint32_t part; /* that `keys` are for, from 1; or 0 */
-	uint32_t reserved;
 };
 
 _Static_assert(sizeof(struct ticket) == sizeof(struct haul_ticket), "a ticket is its bytes");

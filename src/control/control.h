@@ -25,6 +25,8 @@
 
 #define SILENCES 256
 
+struct control_lane;
+
 /* When a destination that does not answer was last tried, or 0 once it answers. See dial.c. */
 struct silence {
 	uint64_t destination, at;
@@ -47,6 +49,8 @@ struct control {
 	struct ports interfaces;      /* for TCP rails */
 	struct watch interface_news;
 	void (*interfaces_changed)(struct control *control);
+	/* A stream lane has its socket, or has failed to get one, as error_text() says. */
+	void (*joined)(struct control_lane *lane, bool succeeded);
 	struct resolver resolver;
 	struct list listeners, peers;
 	struct index remotes;   /* by instance */

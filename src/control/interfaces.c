@@ -2,7 +2,6 @@
 #include "control/interfaces.h"
 
 #include <linux/rtnetlink.h>
-#include <net/if.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -66,11 +65,6 @@ int interfaces_open(struct control *control, void (*changed)(struct control *con
 
 		*port = (struct port){ .number = 1, .slot = i, .numa_node = -1 };
 		text_format(port->device, sizeof(port->device), "%s", config->tcp_interfaces[i]);
-		if (!if_nametoindex(port->device))
-			return fail(-ENODEV,
-				    "tcp_interfaces: there is no network interface \"%s\"; `ip "
-				    "link` lists them",
-				    port->device);
 	}
 	control->interfaces_changed = changed;
 	const int error = interfaces->count ? interfaces_watch(control) : 0;

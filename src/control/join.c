@@ -12,7 +12,7 @@ static void join_finish(struct control_lane *lane)
 {
 	lane->socket = conn_release(lane->joining);
 	lane->joining = NULL;
-	control_lane_connect(lane);
+	lane->peer->control->joined(lane, true);
 }
 
 static void join_connected(struct conn *conn)
@@ -35,7 +35,7 @@ static void join_failed(struct conn *conn, int error)
 
 	(void)error;
 	if (conn->connecting || ++lane->join_tries == TRIES_MAX) {
-		control_lane_fail(lane);
+		lane->peer->control->joined(lane, false);
 		return;
 	}
 	conn_close(conn);
@@ -77,7 +77,7 @@ void join_dial(struct control_lane *lane)
 	struct record join = { .type = RECORD_JOIN, .lane.id = lane->spec.id };
 
 	if (join_open_socket(lane)) {
-		control_lane_fail(lane);
+		lane->peer->control->joined(lane, false);
 		return;
 	}
 	lane->joining->user = &user;
@@ -105,7 +105,7 @@ void join_accept(struct control *control, struct conn *conn, const struct lane_r
 			continue;
 		lane->socket = conn_release(conn);
 		if (lane->state == CONTROL_LANE_JOINING)
-			control_lane_connect(lane);
+			lane->peer->control->joined(lane, true);
 		return;
 	}
 	conn_close(conn);

@@ -101,9 +101,6 @@ void control_lane_ask(struct control_lane *lane);
 /* Handles a record from the peer, if it is about a lane, and ignores it otherwise. */
 void control_lanes_receive(struct control_peer *peer, const struct record *record);
 
-/* Has the transport connect the lane. It takes over `socket`, even if it fails. */
-void control_lane_connect(struct control_lane *lane);
-
 /* ---- lane.c ---- */
 
 /* Returns NULL if memory is short. Otherwise the lane frees `worker_lane` when it ends. */

@@ -65,7 +65,8 @@ static void control_lane_on_lost(struct transport_host *host, struct lane *io, c
 	control_lane_lost(io->control_data, why);
 }
 
-void control_lane_connect(struct control_lane *lane)
+/* The transport takes over `socket`, even if it fails. */
+static void control_lane_connect(struct control_lane *lane)
 {
 	const int socket = lane->socket;
 
@@ -78,6 +79,11 @@ void control_lane_connect(struct control_lane *lane)
 		error = remotes_watch_process(lane->worker_lane->remote, socket);
 	if (result || error)
 		control_lane_on_opened(&lane->peer->control->host, lane->io, error);
+}
+
+static void control_lane_on_joined(struct control_lane *lane, bool succeeded)
+{
+	(succeeded ? control_lane_connect : control_lane_fail)(lane);
 }
 
 static void control_lane_both_made(struct control_lane *lane)
@@ -302,6 +308,7 @@ static void control_lane_on_news(struct mail *mail, uint32_t news)
 void control_lanes_init(struct control *control)
 {
 	control->shared->lane_news = control_lane_on_news;
+	control->joined = control_lane_on_joined;
 	control->host.created = control_lane_on_created;
 	control->host.opened = control_lane_on_opened;
 	control->host.lost = control_lane_on_lost;

@@ -45,7 +45,8 @@ static void *chunk_map_pages(const struct memory *memory, size_t length, size_t 
 	if (base)
 		return base;
 	if (huge && errno == EFAULT) {
-		fail(-EFAULT, "the process's cgroup refuses the host's reserved huge pages");
+		fail(-EFAULT, "the process's cgroup refuses the host's reserved huge pages; raise "
+			      "its hugetlb limit, or set huge_pages=no");
 		log_refusal(memory->log, REFUSED_HUGE_PAGES);
 	}
 	base = map_aligned(whole, MAX(alignment, HUGE_PAGE), -1);

@@ -41,10 +41,13 @@ contract_tests = \
 	tests/contract/transfer.c
 
 contract_model_tests = \
+	tests/contract/model.h \
 	tests/contract/model_crowds.c \
 	tests/contract/model_devices.c \
 	tests/contract/model_faults.c \
-	tests/contract/model_loans.c
+	tests/contract/model_hosts.c \
+	tests/contract/model_loans.c \
+	tests/contract/model_memory.c
 
 # Each of these is a line of shell, so that every setting has its own log and verdict.
 contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-mlx5

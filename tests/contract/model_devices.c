@@ -1,37 +1,5 @@
-/* What haul makes of a device: its kind, limits and fast paths, and memory beyond the host's. */
-#include <sys/mman.h>
-
-#include "../nic/nic.h"
-#include "harness.h"
-
-static bool profile_is(const char *name)
-{
-	return !strcmp(nic_profile(), name);
-}
-
-static struct haul_port_info port_of(struct node *node, const char *device)
-{
-	struct haul_port_info port;
-
-	for (unsigned i = 0;; i++) {
-		ok(haul_port_describe(node->engine, i, &port, sizeof(port)));
-		if (!strcmp(port.device, device))
-			return port;
-	}
-}
-
-/* The QP that has moved the most bytes for the initiator. */
-static struct nic_qp_info busiest_qp(void)
-{
-	struct nic_qp_info all[16], best = { 0 };
-	const size_t count = nic_qps("nic_b0", all, COUNT(all));
-
-	for (size_t i = 0; i < count && i < COUNT(all); i++)
-		if (all[i].bytes > best.bytes)
-			best = all[i];
-	check(best.bytes);
-	return best;
-}
+/* What haul makes of a device: its kind, limits and fast paths. */
+#include "model.h"
 
 TEST(ports_are_described_whether_used_or_not, MODEL)
 {
@@ -203,132 +171,54 @@ TEST(both_ends_keep_to_the_smaller_limits, MODEL)
 	check_int(lanes_lost(&initiator), ==, 0);
 }
 
-TEST(register_200_mib_where_max_mr_size_is_64, MODEL)
+TEST(a_driver_that_breaks_chains_gets_lists, MODEL | LONG)
 {
-	uint8_t *memory = map(200 * MIB);
-	struct haul_region *region;
+	ok(nic_reset("bnxt_re"));
+	pair_open("fast_paths=yes");
+	verified_sweep(&initiator, 4 * KIB, NULL);
+	eventually(a_batch_is_chained());
+}
 
-	nic_set_limits(NULL, &(struct nic_limits){ .max_mr_size = 64 * MIB });
-	pair_open("");
-	if (haul_register(initiator.engine, memory, 200 * MIB, &region))
-		check_text(haul_last_error(), "max_mr_size");
-	/* Refused or not, any pointer works in an op. */
-	for (size_t boundary = 64 * MIB; boundary < 200 * MIB; boundary += 64 * MIB) {
-		uint8_t *across = memory + boundary - MIB / 2;
+TEST(the_nic_is_as_patient_as_lane_timeout, MODEL)
+{
+	static const struct {
+		const char *lane_timeout;
+		uint8_t ack_timeout;
+	} cases[] = { { "5s", 17 }, { "1h", 20 }, { "1s", 14 } };
 
-		fill(across, MIB, boundary / MIB);
-		applied(run(&initiator,
-			    OP(WRITE, .flags = HAUL_VISIBLE, .buf = across, .len = MIB)));
-		check(holds(pool, MIB, boundary / MIB));
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		pair_open(text("lane_timeout=%s", cases[i].lane_timeout));
+		verified_sweep(&initiator, 256 * KIB, NULL);
+		check_int(busiest_qp().attr.timeout, ==,
+			  profile_is("rxe") ? 14 : cases[i].ack_timeout);
+		nodes_close();
 	}
 }
 
-TEST(a_low_memlock_limit_is_named_with_its_remedy, MODEL)
+TEST(both_ends_use_the_ece_options_that_they_share, MODEL | LONG)
 {
-	struct haul_region *region;
-
+	nic_set_limits("nic_a0", &(struct nic_limits){ .ece = 0x6 });
+	nic_set_limits("nic_b0", &(struct nic_limits){ .ece = 0xc });
 	pair_open("");
+	verified_sweep(&initiator, 256 * KIB, NULL);
+	eventually((verified_sweep(&initiator, 256 * KIB, NULL), busiest_qp().ece == 0x4));
+}
+
+TEST(an_error_has_the_numbers_that_a_vendor_asks_for, MODEL)
+{
+	target_open("devices=nic_a0");
+	initiator_open("devices=nic_b0", target.address);
 	round_trip(&initiator, MIB);
-	nic_set_limits(NULL,
-		       &(struct nic_limits){ .memlock = nic_counts(NULL).pinned_bytes + MIB });
-	refused(haul_register(initiator.engine, map(8 * MIB), 8 * MIB, &region), -ENOMEM);
-	check_text(haul_last_error(), "ulimit -l");
-	check(!haul_alloc(initiator.engine, 64 * MIB) && errno == ENOMEM);
-	check_text(haul_last_error(), "ulimit -l");
-	check_text(not_applied(run(&initiator, OP(WRITE, .buf = map(POOL), .len = POOL)), -ENOMEM)
-			   .reason,
-		   "ulimit -l");
-	applied(run(&initiator, OP(WRITE, .buf = buffer, .len = POOL)));
+	const uint32_t qp_num = busiest_qp().qp_num;
+	nic_spoil(buffer);
+	check_text(failed(run(&initiator, OP(WRITE, .buf = buffer, .len = KIB)), -EFAULT).reason,
+		   text("vendor_err %#x, QP %#x on nic_b0", NIC_VENDOR_ERR, qp_num));
 }
 
-TEST(on_demand_paging_pins_nothing_where_the_device_has_it, MODEL)
+TEST(eio_from_a_live_device_does_not_mean_destroyed, MODEL)
 {
-	struct haul_region *region;
-	uint8_t *memory = map(64 * MIB);
-
-	pair_open("odp=yes");
-	const uint64_t before = nic_counts(NULL).pinned_bytes;
-	ok(haul_register(initiator.engine, memory, 64 * MIB, &region));
-	check_int(nic_counts(NULL).pinned_bytes == before, ==,
-		  profile_is("mlx5") || profile_is("ib"));
-	fill(pool, MIB, 1);
-	applied(run(&initiator, OP(READ, .buf = memory + 63 * MIB, .len = MIB)));
-	check(holds(memory + 63 * MIB, MIB, 1));
-}
-
-#define DMABUF_OFFSET (8 * KIB)
-
-/* The model takes a memfd for a dmabuf. Returns the test's own view of the registered part. */
-static uint8_t *register_dmabuf(struct node *node, struct haul_region **region)
-{
-	const int fd = memfd_create("dmabuf", MFD_CLOEXEC);
-
-	check(!ftruncate(fd, DMABUF_OFFSET + MIB));
-	uint8_t *view = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, fd, DMABUF_OFFSET);
-	check(view != MAP_FAILED);
-	ok(haul_register_dmabuf(node->engine, fd, DMABUF_OFFSET, MIB, region));
-	close(fd);
-	return view;
-}
-
-TEST(a_dmabuf_moves_without_the_cpu, MODEL | LONG)
-{
-	static const size_t sizes[] = { 8, KIB, MIB - 1 };
-	struct haul_region *local, *remote;
-
-	ok(nic_reset("mlx5"));
 	pair_open("");
-	uint8_t *source = register_dmabuf(&initiator, &local);
-	uint8_t *sink = register_dmabuf(&target, &remote);
-	uint8_t *handle = haul_region_base(local);
-	initiator.ticket =
-		expose(&target, "gpu", haul_region_base(remote), MIB, HAUL_READ | HAUL_WRITE);
-	for (size_t i = 0; i < COUNT(sizes); i++) {
-		fill(source + 1, sizes[i], i);
-		applied(run(&initiator,
-			    OP(WRITE, .flags = HAUL_VISIBLE, .buf = handle + 1, .len = sizes[i])));
-		check(holds(sink, sizes[i], i));
-		applied(run(&initiator, OP(READ, .buf = handle, .len = sizes[i])));
-		check(holds(source, sizes[i], i));
-	}
-	applied(run(&initiator, OP(GRANT, .buf = handle, .len = KIB, .rights = HAUL_READ,
-				   .ticket_out = &target.ticket)));
-	applied(run(&target, OP(READ, .buf = pool, .len = KIB)));
-	check(!memcmp(pool, source, KIB));
-	applied(run(&initiator, OP(REVOKE, .ticket = &target.ticket)));
-	ok(haul_deregister(local));
-}
-
-TEST(a_transport_that_would_touch_a_dmabuf_says_so, MODEL | LONG)
-{
-	struct haul_region *region;
-
-	ok(nic_reset("mlx5"));
-	target_open("transports=tcp");
-	initiator_open("transports=verbs,tcp", target.address);
-	register_dmabuf(&initiator, &region);
-	void *handle = haul_region_base(region);
-	for (uint32_t kind = HAUL_OP_READ; kind <= HAUL_OP_WRITE; kind++) {
-		const struct haul_op op = { .kind = kind, .buf = handle, .len = 64 };
-
-		check_text(not_applied(run(&initiator, op), -EOPNOTSUPP).reason, "dmabuf");
-	}
-	ok(haul_subscribe(target.queue, METHOD_SINK));
-	not_applied(run(&initiator, OP(SEND, .method = METHOD_SINK, .buf = handle, .len = 64)),
-		    -EOPNOTSUPP);
-	target.peer = next_event(&target, HAUL_GOT_PEER_UP).peer;
-	target.ticket = expose(&initiator, "gpu", handle, MIB, HAUL_READ);
-	not_applied(run(&target, OP(READ, .buf = pool, .len = 64)), -EOPNOTSUPP);
-}
-
-TEST(a_device_without_dmabufs_says_so, MODEL | LONG)
-{
-	struct haul_region *region;
-	const int fd = memfd_create("dmabuf", MFD_CLOEXEC);
-
-	ok(nic_reset("rxe"));
-	node_open(&target, TARGET, "");
-	check(!ftruncate(fd, MIB));
-	refused(haul_register_dmabuf(target.engine, fd, 0, MIB, &region), -EOPNOTSUPP);
-	check_text(haul_last_error(), "dmabuf");
+	nic_fail("nic_a0", NIC_FAULT_DEREG_MR, 0, 1);
+	refused(haul_unexpose(pool_share), -EIO);
+	ok(haul_unexpose(pool_share));
 }

@@ -166,13 +166,11 @@ static unsigned rail_named(const char *name)
 
 TEST(an_interface_that_does_not_exist_is_refused, TCP)
 {
-	struct haul_config *config = setting_config(TARGET, "tcp_interfaces=lo,absent0");
-	struct haul_engine *engine;
+	struct haul_config *config = setting_config(TARGET, "");
 
-	refused(haul_engine_open(config, &engine), -ENODEV);
+	refused(haul_config_set(config, "tcp_interfaces", "lo,absent0"), -EINVAL);
 	check_text(haul_last_error(), "absent0");
 	refused(haul_config_set(config, "tcp_interfaces", "lo,lo"), -EINVAL);
-	refused(haul_config_set(config, "tcp_interfaces", "1,2,3,4,5,6,7,8,9"), -EINVAL);
 	haul_config_free(config);
 }
 

@@ -117,6 +117,7 @@ static void take_request(const struct message *message)
 	id->remote = sender->device;
 	id->tos = sender->tos;
 	id->ack_timeout = sender->ack_timeout;
+	cm_set_path(id);
 	id->rdma.route.addr.src_sin = sender->rdma.route.addr.dst_sin;
 	id->rdma.route.addr.dst_sin = sender->rdma.route.addr.src_sin;
 	struct event *event =
@@ -173,7 +174,8 @@ static void arrive(const struct message *message, const struct rail *rail)
 	const struct cm_id *sender = &message->sender;
 	struct cm_id *id;
 
-	if (rail->down || sender->remote->removed) {
+	if (rail->down || sender->remote->removed ||
+	    (message->type == REQ && fault_hits(sender->device, NIC_FAULT_LOST_REQUEST))) {
 		time_out(sender->serial);
 		time_out(sender->peer);
 		return;
@@ -324,6 +326,7 @@ static uint32_t first_psn(uint32_t serial)
 static int init_attr(const struct cm_id *id, struct ibv_qp_attr *attr)
 {
 	attr->port_num = PORT;
+	attr->pkey_index = model.site_pkey_index;
 	if (id->state >= CM_REQ_SENT)
 		attr->qp_access_flags =
 			id->own.responder_resources ? ACCESS_REMOTE : IBV_ACCESS_REMOTE_WRITE;
@@ -341,6 +344,7 @@ static int rtr_attr(const struct cm_id *id, struct ibv_qp_attr *attr)
 		.grh.sgid_index = (uint8_t)device_ip_gid_index(id->device),
 		.grh.hop_limit = HOP_LIMIT,
 		.grh.traffic_class = id->tos,
+		.sl = model.site_sl,
 		.is_global = 1,
 		.port_num = PORT,
 	};

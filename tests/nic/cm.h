@@ -36,6 +36,7 @@ struct cm_id {
 	struct device *device, *remote;
 	bool owns_port, removed;
 	uint8_t tos, ack_timeout;
+	struct ibv_sa_path_rec path;
 	struct rdma_conn_param own, theirs; /* both from this end's point of view */
 	atomic_uint unacked;
 };
@@ -46,6 +47,7 @@ struct cm_id *cm_new(struct rdma_event_channel *channel, void *context);
 struct context *cm_context(struct device *device);
 int cm_attach(struct cm_id *id, struct device *device);
 struct event *cm_event(struct cm_id *id, enum rdma_cm_event_type type, int status);
+void cm_set_path(struct cm_id *id);
 void cm_deliver(struct event *event);
 int cm_expect(const struct cm_id *id, enum cm_state state, const char *call);
 void cm_hang_up(struct cm_id *id);

@@ -93,6 +93,7 @@ struct cm_id *cm_new(struct rdma_event_channel *channel, void *context)
 	id->rdma.ps = RDMA_PS_TCP;
 	id->rdma.qp_type = IBV_QPT_RC;
 	id->serial = ++serial;
+	id->tos = model.site_tos;
 	id->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	to_channel(channel)->ids++;
 	model.cm_ids++;
@@ -168,7 +169,7 @@ struct ibv_context **rdma_get_devices(int *num_devices)
 	int count = 0;
 	EXCLUSIVE();
 
-	for (size_t i = 0; i < DEVICES; i++)
+	for (size_t i = 0; i < model.device_count; i++)
 		if (!model.devices[i].removed && cm_context(&model.devices[i]))
 			list[count++] = &model.devices[i].cm_context->verbs.context;
 	if (num_devices)
@@ -211,7 +212,7 @@ static bool to_ipv4(const struct sockaddr *addr, struct sockaddr_in *out)
 
 static struct device *owner_of(struct in_addr ip)
 {
-	for (size_t i = 0; i < DEVICES; i++)
+	for (size_t i = 0; i < model.device_count; i++)
 		if (ip.s_addr && ip.s_addr == device_ip(&model.devices[i]) &&
 		    !model.devices[i].removed)
 			return &model.devices[i];
@@ -336,6 +337,15 @@ int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *src, struct sock
 	return 0;
 }
 
+void cm_set_path(struct cm_id *id)
+{
+	id->path = (struct ibv_sa_path_rec){ .traffic_class = id->tos,
+					     .sl = model.site_sl,
+					     .pkey = htons(pkey_at(model.site_pkey_index)) };
+	id->rdma.route.path_rec = &id->path;
+	id->rdma.route.num_paths = 1;
+}
+
 int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 {
 	struct cm_id *id = (struct cm_id *)rdma;
@@ -345,6 +355,7 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 	if (cm_expect(id, CM_ADDR_RESOLVED, __func__))
 		return -1;
 	id->state = CM_ROUTE_RESOLVED;
+	cm_set_path(id);
 	cm_deliver(cm_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
 	return 0;
 }

@@ -11,8 +11,6 @@ enum {
 
 struct model model;
 
-static const char *const device_names[DEVICES] = { "nic_a0", "nic_b0", "nic_a1", "nic_b1" };
-
 static struct spin violation_lock, fault_lock;
 static atomic_uint violations;
 static char violation_texts[KEPT_VIOLATIONS][VIOLATION_TEXT];
@@ -20,10 +18,10 @@ static char violation_texts[KEPT_VIOLATIONS][VIOLATION_TEXT];
 /* The first device from `index` on that `name` selects. */
 static struct device *select_device(const char *name, unsigned int index)
 {
-	for (unsigned int i = index; i < DEVICES; i++)
-		if (!name || !strcmp(name, device_names[i]))
+	for (unsigned int i = index; i < model.device_count; i++)
+		if (!name || !strcmp(name, model.devices[i].name))
 			return &model.devices[i];
-	if (index == 0) {
+	if (index == 0 && name) {
 		fprintf(stderr, "nic: no device is named %s\n", name);
 		abort();
 	}
@@ -143,7 +141,9 @@ static void reset_device(unsigned int index)
 	device->index = index;
 	device->rail = &model.rails[index / 2];
 	device->limits = model.profile->limits;
-	strcpy(device->ibv.name, device_names[index]);
+	snprintf(device->name, sizeof(device->name), "nic_%c%u", index % 2 ? 'b' : 'a',
+		 index / 2 % DEVICES);
+	strcpy(device->ibv.name, device->name);
 	snprintf(device->ibv.dev_name, sizeof(device->ibv.dev_name), "uverbs%u", index);
 	device->ibv.node_type = IBV_NODE_CA;
 	device->ibv.transport_type = IBV_TRANSPORT_IB;
@@ -187,6 +187,11 @@ int nic_reset(const char *name)
 	model.profile = profile;
 	model.memlock = UINT64_MAX;
 	model.spoilt = NULL;
+	model.refused = model.refused_end = 0;
+	model.device_count = USUAL_DEVICES;
+	model.has_namespace = false;
+	model.site_tos = model.site_sl = model.site_pkey_index = 0;
+	model.on_command = NULL;
 	model.fixed_keys = false;
 	memset(model.rails, 0, sizeof(model.rails));
 	for (unsigned int i = 0; i < DEVICES; i++)
@@ -225,7 +230,73 @@ void nic_set_limits(const char *name, const struct nic_limits *limits)
 		own->max_mr_size = limits->max_mr_size ?: own->max_mr_size;
 		own->mtu = limits->mtu ?: own->mtu;
 		own->inline_cut = limits->inline_cut ?: own->inline_cut;
+		own->part_id = limits->part_id ?: own->part_id;
+		own->gid_table = limits->gid_table ?: own->gid_table;
+		own->ece = limits->ece ?: own->ece;
+		own->speed = limits->speed ?: own->speed;
+		own->no_dmabuf |= limits->no_dmabuf;
 	}
+}
+
+void nic_set_rails(unsigned int count)
+{
+	EXCLUSIVE();
+
+	model.device_count = MIN(2 * count, DEVICES);
+}
+
+void nic_rename(const char *name, const char *new_name)
+{
+	for_each_device (device, name)
+		snprintf(device->ibv.name, sizeof(device->ibv.name), "%s", new_name);
+}
+
+void nic_set_sysfs(const char *name, const char *path)
+{
+	for_each_device (device, name)
+		snprintf(device->ibv.ibdev_path, sizeof(device->ibv.ibdev_path), "%s", path);
+}
+
+void nic_add_gid(const char *name, uint32_t ip, bool own)
+{
+	for_each_device (device, name) {
+		device->decoy = ip;
+		device->owns_decoy = own;
+	}
+}
+
+void nic_adopt(const char *name)
+{
+	for_each_device (device, name)
+		device->adopted = model.has_namespace = true;
+}
+
+void nic_set_site(uint8_t traffic_class, uint8_t service_level, uint16_t pkey_index)
+{
+	model.site_tos = traffic_class;
+	model.site_sl = service_level;
+	model.site_pkey_index = pkey_index;
+}
+
+void nic_refuse(const void *base, size_t length)
+{
+	EXCLUSIVE();
+
+	model.refused = (uintptr_t)base;
+	model.refused_end = model.refused + length;
+}
+
+void nic_on_command(void (*hook)(const char *verb))
+{
+	model.on_command = hook;
+}
+
+void command(const char *verb)
+{
+	void (*hook)(const char *) = model.on_command;
+
+	if (hook)
+		hook(verb);
 }
 
 void nic_set_link(const char *name, const struct nic_link *link)
@@ -386,12 +457,14 @@ struct nic_counts nic_counts(const char *name)
 static struct nic_qp_info describe(const struct qp *qp)
 {
 	struct nic_qp_info info = {
-		.device = device_names[qp->device->index],
+		.device = qp->device->name,
 		.qp_num = qp->ex.qp_base.qp_num,
 		.attr = qp->attr,
 		.extended = qp->send_ops,
 		.srq = qp->ex.qp_base.srq,
 		.thread_domain = qp->pd->td,
+		.ece = qp->ece,
+		.receives = qp->rq->count,
 		.posts = qp->work.posts,
 		.bytes = qp->work.bytes,
 	};

@@ -53,7 +53,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 			     struct ibv_comp_channel *channel, int vector)
 {
 	struct device *device = device_of(context);
-	EXCLUSIVE();
+	COMMAND();
 
 	if (cqe < 1 || (uint32_t)cqe > device->limits.max_cqe)
 		return fail_null(violation(EINVAL, "a CQ of %d is empty or over max_cqe", cqe));
@@ -133,7 +133,7 @@ static void scramble(struct ibv_wc *wc)
 	wc->wr_id = valid.wr_id;
 	wc->status = valid.status;
 	wc->qp_num = valid.qp_num;
-	wc->vendor_err = 0;
+	wc->vendor_err = NIC_VENDOR_ERR;
 }
 
 void cq_push(struct ibv_cq *ibv, const struct cqe *cqe, bool solicited)

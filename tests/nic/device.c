@@ -1,21 +1,14 @@
-/* Profiles, devices, their addresses, and contexts with their async events. Any thread. */
+/* Profiles, devices, and contexts with their async events. Any thread. */
 #include "model.h"
 
-#include <arpa/inet.h>
-#include <endian.h>
 #include <stdio.h>
 
 #undef ibv_query_port
 
 #define MIB (UINT32_C(1) << 20)
 #define GIB (UINT32_C(1) << 30)
-#define FIRST_IP UINT32_C(0xc0000201) /* 192.0.2.1 */
-#define FIRST_GUID UINT64_C(0x0200000000000001)
-#define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 enum {
-	GID_TABLE = 16,
-	DEFAULT_PKEY = 0xffff,
 	PAGE = 4096,
 	COMP_VECTORS = 4,
 	WIDTH_4X = 2,
@@ -23,31 +16,39 @@ enum {
 	PHYS_DISABLED = 3,
 	PHYS_LINK_UP = 5,
 	MLX5 = HAS_SRQ | HAS_LAST_WQE | HAS_MW | HAS_WR_API | HAS_CQ_EX | HAS_TD | HAS_ODP |
-	       HAS_DMABUF | HAS_ROCE_V1 | LIMITS_WINDOWS,
+	       HAS_DMABUF | HAS_ROCE_V1 | HAS_ECE | LIMITS_WINDOWS,
 };
+
+#define LIMITS(wrs, cqes, message, reads, mr, path_mtu)                                            \
+	{                                                                                          \
+		.max_qp_wr = (wrs), .max_cqe = (cqes), .max_msg_sz = (message),                    \
+		.max_rd_atom = (reads), .max_mr_size = (mr), .mtu = (path_mtu),                    \
+		.gid_table = GID_TABLE, .ece = UINT32_MAX, .speed = SPEED_EDR                      \
+	}
 
 /* clang-format off */
 static const struct profile profiles[] = {
 	/* name, fabric, vendor, SGEs, SGEs per READ, inline bytes, atomics, features,
-	 * { WRs, CQEs, message, READs in flight, MR, memlock, MTU, inline cut } */
+	 * LIMITS(WRs, CQEs, message, READs in flight, MR, MTU) */
 	{ "rxe", FABRIC_ROCE, 0xffffff, 32, 32, 512, IBV_ATOMIC_HCA,
 	  HAS_SRQ | HAS_MW | HAS_WR_API | HAS_CQ_EX | KEEPS_DEAD_CQES | FALSIFIES_READS |
 	  LOSES_RESULTS | REFUSES_SILENTLY,
-	  { 1048576, 32767, 8 * MIB, 128, UINT64_MAX, 0, IBV_MTU_1024, 0 } },
+	  LIMITS(1048576, 32767, 8 * MIB, 128, UINT64_MAX, IBV_MTU_1024) },
 	{ "mlx5", FABRIC_ROCE, 0x02c9, 30, 30, 828, IBV_ATOMIC_HCA, MLX5,
-	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096, 0 } },
+	  LIMITS(32768, 4194303, GIB, 16, UINT64_MAX, IBV_MTU_4096) },
 	{ "ib", FABRIC_IB, 0x02c9, 30, 30, 828, IBV_ATOMIC_HCA, MLX5,
-	  { 32768, 4194303, GIB, 16, UINT64_MAX, 0, IBV_MTU_4096, 0 } },
+	  LIMITS(32768, 4194303, GIB, 16, UINT64_MAX, IBV_MTU_4096) },
 	{ "irdma", FABRIC_ROCE, 0x8086, 13, 1, 48, IBV_ATOMIC_NONE,
 	  HAS_MW | HAS_CQ_EX | BLAMES_OLDEST | MISNAMES_RECEIVES,
-	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024, 0 } },
+	  LIMITS(4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, IBV_MTU_1024) },
 	{ "bnxt_re", FABRIC_ROCE, 0x14e4, 6, 6, 96, IBV_ATOMIC_GLOB,
-	  HAS_SRQ | HAS_LAST_WQE | HAS_ROCE_V1 | REFUSES_POST_IN_ERR | BLAMES_OLDEST | CLAIMS_MW,
-	  { 65407, 1048575, GIB, 126, UINT64_C(1) << 39, 0, IBV_MTU_4096, 0 } },
+	  HAS_SRQ | HAS_LAST_WQE | HAS_ROCE_V1 | REFUSES_POST_IN_ERR | BLAMES_OLDEST | CLAIMS_MW |
+	  HAS_WR_API | BREAKS_CHAINS,
+	  LIMITS(65407, 1048575, GIB, 126, UINT64_C(1) << 39, IBV_MTU_4096) },
 	{ "iwarp", FABRIC_IWARP, 0x8086, 13, 1, 48, IBV_ATOMIC_NONE, HAS_MW | HAS_CQ_EX,
-	  { 4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, 0, IBV_MTU_1024, 0 } },
+	  LIMITS(4063, 1048575, 2 * GIB - 1, 127, UINT64_C(1) << 45, IBV_MTU_1024) },
 	{ "efa", FABRIC_EFA, 0x1d0f, 2, 1, 32, IBV_ATOMIC_NONE, HAS_CQ_EX,
-	  { 4096, 32768, 8928, 0, UINT64_C(1) << 36, 0, IBV_MTU_4096, 0 } },
+	  LIMITS(4096, 32768, 8928, 0, UINT64_C(1) << 36, IBV_MTU_4096) },
 };
 /* clang-format on */
 
@@ -59,77 +60,13 @@ const struct profile *profile_find(const char *name)
 	return NULL;
 }
 
-/* In network order, or 0 for none. Each rail is a /30. */
-uint32_t device_ip(const struct device *device)
-{
-	if (model.profile->fabric == FABRIC_IB || model.profile->fabric == FABRIC_EFA)
-		return 0;
-	return htonl(FIRST_IP + device->index / 2 * 4 + device->index % 2);
-}
-
-/* The RoCE v2 entry. It differs between devices and follows a gap, as in a container. */
-uint32_t device_ip_gid_index(const struct device *device)
-{
-	return 5 + 2 * device->index;
-}
-
-static uint16_t device_lid(const struct device *device)
-{
-	return model.profile->fabric == FABRIC_IB ? (uint16_t)(device->index + 1) : 0;
-}
-
-static __be64 device_guid(const struct device *device)
-{
-	return htobe64(FIRST_GUID + device->index);
-}
-
-/* RoCE lists each address twice: v1 at an even index, where there is v1, and v2 after it. */
-bool device_gid(const struct device *device, uint32_t index, struct ibv_gid_entry *entry)
-{
-	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = PORT };
-	entry->gid.global.subnet_prefix = htobe64(LINK_LOCAL_PREFIX);
-	entry->gid.global.interface_id = device_guid(device);
-	if (model.profile->fabric != FABRIC_ROCE)
-		return index == 0;
-	entry->gid_type = index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1;
-	if (index % 2 == 0 && !has(HAS_ROCE_V1))
-		return false;
-	if ((index | 1) != device_ip_gid_index(device))
-		return index < 2;
-	entry->gid.global.subnet_prefix = 0;
-	entry->gid.global.interface_id = htobe64(UINT64_C(0xffff) << 32 | ntohl(device_ip(device)));
-	return true;
-}
-
-static bool answers(const struct device *device, const struct ibv_ah_attr *ah)
-{
-	struct ibv_gid_entry entry;
-
-	if (ah->dlid != device_lid(device) && model.profile->fabric == FABRIC_IB)
-		return false;
-	for (uint32_t i = 0; ah->is_global && i < GID_TABLE; i++)
-		if (device_gid(device, i, &entry) &&
-		    !memcmp(&entry.gid, &ah->grh.dgid, sizeof(entry.gid)))
-			return true;
-	return !ah->is_global;
-}
-
-struct device *device_route(struct device *from, const struct ibv_ah_attr *ah)
-{
-	struct device *other = &model.devices[from->index ^ 1];
-
-	if (answers(from, ah))
-		return from;
-	return answers(other, ah) ? other : NULL;
-}
-
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = zalloc((DEVICES + 1) * sizeof(*list));
 	int count = 0;
 	EXCLUSIVE();
 
-	for (size_t i = 0; i < DEVICES; i++)
+	for (size_t i = 0; i < model.device_count; i++)
 		if (!model.devices[i].removed)
 			list[count++] = &model.devices[i].ibv;
 	if (num_devices)
@@ -183,7 +120,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_mr_size = device->limits.max_mr_size,
 		.page_size_cap = ~(uint64_t)(PAGE - 1),
 		.vendor_id = profile->vendor,
-		.max_qp = MAX_QPS / DEVICES,
+		.vendor_part_id = device->limits.part_id,
+		.max_qp = QPS_PER_DEVICE,
 		.max_qp_wr = (int)device->limits.max_qp_wr,
 		.device_cap_flags =
 			IBV_DEVICE_RC_RNR_NAK_GEN | (claims_mw ? IBV_DEVICE_MEM_WINDOW : 0),
@@ -201,7 +139,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_srq = has(HAS_SRQ) ? MAX_QPS : 0,
 		.max_srq_wr = has(HAS_SRQ) ? (int)device->limits.max_qp_wr : 0,
 		.max_srq_sge = has(HAS_SRQ) ? (int)profile->max_sge : 0,
-		.max_pkeys = 1,
+		.max_pkeys = PKEYS,
 		.phys_port_cnt = 1,
 	};
 	return 0;
@@ -234,17 +172,17 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	};
 	const struct device *device = device_of(context);
 	const enum fabric fabric = model.profile->fabric;
-	EXCLUSIVE();
+	COMMAND();
 	const struct ibv_port_attr full = {
 		.state = device->rail->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = device->limits.mtu,
-		.gid_tbl_len = fabric == FABRIC_ROCE ? GID_TABLE : 1,
+		.gid_tbl_len = fabric == FABRIC_ROCE ? (int)device->limits.gid_table : 1,
 		.max_msg_sz = device->limits.max_msg_sz,
-		.pkey_tbl_len = 1,
+		.pkey_tbl_len = PKEYS,
 		.lid = device_lid(device),
 		.active_width = WIDTH_4X,
-		.active_speed = SPEED_EDR,
+		.active_speed = device->limits.speed,
 		.phys_state = device->rail->down ? PHYS_DISABLED : PHYS_LINK_UP,
 		.link_layer = link_layers[fabric],
 		.flags = fabric == FABRIC_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
@@ -262,52 +200,6 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 {
 	return query_port(context, port, (struct ibv_port_attr *)attr,
 			  offsetof(struct ibv_port_attr, port_cap_flags2));
-}
-
-int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
-		      struct ibv_gid_entry *entry, uint32_t flags, size_t size)
-{
-	if (port != PORT || index >= GID_TABLE || flags || size < sizeof(*entry))
-		return EINVAL;
-	return device_gid(device_of(context), index, entry) ? 0 : ENODATA;
-}
-
-ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
-			     size_t max_entries, uint32_t flags, size_t size)
-{
-	struct ibv_gid_entry entry;
-	size_t count = 0;
-
-	if (flags || size != sizeof(entry))
-		return -EINVAL;
-	for (uint32_t i = 0; i < GID_TABLE; i++) {
-		if (!device_gid(device_of(context), i, &entry))
-			continue;
-		if (count == max_entries)
-			return -EINVAL;
-		entries[count++] = entry;
-	}
-	return (ssize_t)count;
-}
-
-int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
-{
-	struct ibv_gid_entry entry;
-	const int error = ibv_query_gid_ex(context, port, (uint32_t)index, &entry, 0);
-
-	if (error && error != ENODATA)
-		return fail_int(error);
-	*gid = error ? (union ibv_gid){ 0 } : entry.gid;
-	return 0;
-}
-
-int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
-{
-	(void)context;
-	if (port != PORT || index != 0)
-		return fail_int(EINVAL);
-	*pkey = htobe16(DEFAULT_PKEY);
-	return 0;
 }
 
 struct context *context_open(struct device *device)
@@ -369,7 +261,7 @@ int context_release(struct ibv_context *ibv)
 struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 {
 	struct device *device = (struct device *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 	struct context *context = device->removed ? fail_null(ENODEV) : context_open(device);
 
 	if (!context)

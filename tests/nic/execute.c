@@ -127,6 +127,10 @@ static struct outcome reach(const struct qp *qp, struct qp **found)
 		return lost;
 	if (target->attr.rq_psn != qp->attr.sq_psn)
 		return misuse(lost.status, NULL, "the two ends' PSNs differ");
+	if (target->attr.pkey_index != qp->attr.pkey_index)
+		return lost;
+	if (target->ece != qp->ece)
+		return misuse(lost.status, NULL, "the two ends' ECE options differ");
 	if (target->attr.path_mtu != qp->attr.path_mtu)
 		return misuse(IBV_WC_REM_INV_REQ_ERR, target, "the two ends' path MTUs differ");
 	*found = target;
@@ -242,7 +246,8 @@ static struct outcome execute_rdma(struct qp *qp, const struct wqe *wqe, struct 
 	else if (wqe->opcode == IBV_WR_RDMA_READ)
 		scatter(local, 0, host, length);
 	else if (length && rail_between(qp->device, qp->remote)->link.visibility_us)
-		wire_hide(qp, host, copy_of(local, length), length);
+		wire_hide(qp, host, key_is_dmabuf(target->device, wqe->rkey),
+			  copy_of(local, length), length);
 	else
 		gather(host, local, length);
 	return (struct outcome){ 0 };
@@ -269,6 +274,10 @@ struct outcome execute(struct qp *qp, struct wqe *wqe)
 
 	if (!target)
 		return outcome;
+	const uint32_t max_packet = rail_between(qp->device, qp->remote)->link.max_packet;
+
+	if (max_packet && MIN(wqe->length, 128u << qp->attr.path_mtu) > max_packet)
+		return (struct outcome){ .status = IBV_WC_RETRY_EXC_ERR };
 	if (wqe->length > target->device->limits.max_msg_sz)
 		return misuse(IBV_WC_REM_INV_REQ_ERR, target,
 			      "a message over the target's max_msg_sz");

@@ -11,7 +11,8 @@
 /* A key is a device number, an index and an 8-bit tag, so that it opens nothing elsewhere. */
 enum {
 	TAG_BITS = 8,
-	DEVICE_SHIFT = 28,
+	DEVICE_SHIFT = 26,
+	CONNECTX_3 = 0x1003,
 	ACCESS_MODIFIES = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 };
 
@@ -184,7 +185,11 @@ static int check_region(const struct device *device, const struct key *key)
 				 (size_t)key->length);
 	if (key->host + key->length < key->host || (key->host - key->iova) % page_size())
 		return EINVAL;
-	return 0;
+	if (device->limits.part_id == CONNECTX_3 && !key->dmabuf &&
+	    (key->host - key->iova) % (UINT64_C(1) << 31))
+		return violation(EINVAL, "an iova that a page of 2 GiB would misplace");
+	return key->host < model.refused_end && key->host + key->length > model.refused ? EFAULT
+											: 0;
 }
 
 static int pin(struct mr *mr)
@@ -210,7 +215,7 @@ static void free_mr(struct mr *mr)
 static struct ibv_mr *register_mr(struct ibv_pd *pd, struct mr *mr)
 {
 	struct device *device = device_of(pd->context);
-	EXCLUSIVE();
+	COMMAND();
 	int error = check_region(device, &mr->key) ?: pin(mr);
 
 	if (!error)
@@ -230,6 +235,7 @@ static struct ibv_mr *register_mr(struct ibv_pd *pd, struct mr *mr)
 	model.pinned += mr->pinned;
 	device->counts.pinned_bytes += mr->pinned;
 	device->counts.mrs++;
+	device->counts.relaxed_mrs += !!(mr->key.access & IBV_ACCESS_RELAXED_ORDERING);
 	device->counts.registrations++;
 	return &mr->ibv;
 }
@@ -263,7 +269,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 	const int allowed = IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_RELAXED_ORDERING;
 	struct stat file;
 
-	if (!has(HAS_DMABUF))
+	if (!has(HAS_DMABUF) || device_of(pd->context)->limits.no_dmabuf)
 		return fail_null(EOPNOTSUPP);
 	if (access & ~allowed)
 		return fail_null(
@@ -286,8 +292,16 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 	mr->key = (struct key){ .access = (unsigned int)access,
 				.iova = iova,
 				.length = length,
-				.host = (uintptr_t)map + offset };
+				.host = (uintptr_t)map + offset,
+				.dmabuf = true };
 	return register_mr(pd, mr);
+}
+
+bool key_is_dmabuf(const struct device *device, uint32_t value)
+{
+	const struct key *key = device ? device->keys[key_index(value)] : NULL;
+
+	return key && key->dmabuf;
 }
 
 bool is_device_memory(uint64_t addr)
@@ -317,8 +331,10 @@ int ibv_dereg_mr(struct ibv_mr *ibv)
 {
 	struct nic_counts *counts = &device_of(ibv->context)->counts;
 	struct mr *mr = (struct mr *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 
+	if (fault_hits(device_of(ibv->context), NIC_FAULT_DEREG_MR))
+		return EIO;
 	if (mr->windows && !to_context(ibv->context)->dead)
 		return violation(EBUSY, "ibv_dereg_mr with %u windows bound", mr->windows);
 	/* A dead device cannot unbind, so its windows just let go. */
@@ -337,6 +353,7 @@ int ibv_dereg_mr(struct ibv_mr *ibv)
 	model.pinned -= mr->pinned;
 	counts->pinned_bytes -= mr->pinned;
 	counts->mrs--;
+	counts->relaxed_mrs -= !!(mr->key.access & IBV_ACCESS_RELAXED_ORDERING);
 	free_mr(mr);
 	return error;
 }
@@ -346,7 +363,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	if (type != IBV_MW_TYPE_1)
 		return fail_null(EOPNOTSUPP);
 	struct mw *mw = zalloc(sizeof(*mw));
-	EXCLUSIVE();
+	COMMAND();
 	const int error = key_insert(pd, &mw->key, NIC_FAULT_ALLOC_MW);
 
 	if (error) {
@@ -364,7 +381,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 static int dealloc_mw(struct ibv_mw *ibv)
 {
 	struct mw *mw = (struct mw *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 	const int error = key_remove(ibv->pd, &mw->key);
 
 	unbind(mw);

@@ -36,11 +36,15 @@
 
 enum {
 	CACHE_LINE = 128, /* lines are prefetched in pairs */
-	DEVICES = 4,
+	DEVICES = 24,
+	USUAL_DEVICES = 4,
+	PKEYS = 2,
+	GID_TABLE = 16, /* no entry lies beyond this, however long the table is */
 	PORT = 1,
 	MAX_SGE = 32,
 	MAX_KEYS = 1 << 18,
 	MAX_QPS = 1 << 16,
+	QPS_PER_DEVICE = MAX_QPS / USUAL_DEVICES,
 	PSN_MASK = 0xffffff,
 	RETRY_MAX = 7,
 	ACCESS_REMOTE = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
@@ -72,6 +76,8 @@ enum feature {
 	CLAIMS_MW = 1 << 15,         /* in its attributes, though its provider has none */
 	LOSES_RESULTS = 1 << 16,
 	REFUSES_SILENTLY = 1 << 17, /* a QP that refuses a request fails without an event */
+	BREAKS_CHAINS = 1 << 18,    /* ibv_wr_complete() writes a header for the last WR only */
+	HAS_ECE = 1 << 19,
 };
 
 struct profile {
@@ -119,7 +125,9 @@ struct rail {
 struct device {
 	struct ibv_device ibv;
 	unsigned int index; /* the other end of the rail is index ^ 1 */
-	bool removed;
+	char name[16];      /* in nic.h */
+	bool removed, adopted, owns_decoy;
+	uint32_t decoy; /* the address from nic_add_gid(), in host order, or 0 */
 	struct rail *rail;
 	struct nic_limits limits;
 	uint64_t busy_until; /* when a slow link has sent all that it was given */
@@ -162,7 +170,7 @@ struct key {
 	const struct pd *root;
 	uint64_t iova, length;
 	uintptr_t host;
-	bool window;
+	bool window, dmabuf;
 };
 
 struct cqe {
@@ -248,7 +256,7 @@ struct qp {
 	struct rq *rq; /* own_rq, or the SRQ's */
 	_Atomic enum ibv_qp_state state;
 	struct ibv_qp_attr attr;
-	uint32_t gid_type;
+	uint32_t gid_type, ece;
 	uint64_t send_ops; /* 0 unless made for ibv_wr_* */
 	bool signal_all, withhold_flush;
 	atomic_uint unacked;
@@ -272,6 +280,12 @@ struct qp {
 
 struct model {
 	const char *spoilt;
+	uintptr_t refused, refused_end;
+	unsigned int device_count;
+	bool has_namespace;
+	uint8_t site_tos, site_sl;
+	uint16_t site_pkey_index;
+	void (*_Atomic on_command)(const char *verb);
 	const struct profile *profile;
 	struct rail rails[DEVICES / 2];
 	uint64_t memlock, pinned;
@@ -308,8 +322,14 @@ int events_settle(struct events *first, struct events *second, atomic_uint *unac
 /* Holds the model exclusively to the end of the block. */
 #define EXCLUSIVE() const int held __attribute__((cleanup(unlock_model), unused)) = lock_model()
 
-/* control.c: neither needs the lock. */
+/* The same, for a verb that would be a command to the firmware. */
+#define COMMAND()                                                                                  \
+	command(__func__);                                                                         \
+	EXCLUSIVE()
+
+/* control.c: none of these needs the lock, and command() must not have it. */
 int violation(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void command(const char *verb);
 bool fault_hits(struct device *device, enum nic_fault kind);
 
 /* device.c */
@@ -319,6 +339,11 @@ void context_close(struct context *context);
 void context_raise(struct context *context, struct ibv_async_event async, atomic_uint *unacked);
 int context_admit(struct ibv_context *ibv, enum nic_fault fault);
 int context_release(struct ibv_context *ibv);
+
+/* address.c */
+uint16_t pkey_at(unsigned int index);
+__be64 device_guid(const struct device *device);
+uint16_t device_lid(const struct device *device);
 uint32_t device_ip(const struct device *device);
 uint32_t device_ip_gid_index(const struct device *device);
 bool device_gid(const struct device *device, uint32_t index, struct ibv_gid_entry *entry);
@@ -327,6 +352,7 @@ struct device *device_route(struct device *from, const struct ibv_ah_attr *ah);
 /* memory.c: the first needs the lock only shared, and the second must not hold it. */
 bool key_translate(const struct device *device, const struct pd *root, uint32_t value,
 		   uint64_t addr, uint64_t length, unsigned int access, char **host);
+bool key_is_dmabuf(const struct device *device, uint32_t value);
 bool is_device_memory(uint64_t addr);
 const char *window_bind(const struct qp *qp, const struct wqe *wqe);
 void memory_install(struct verbs_context *verbs);
@@ -380,7 +406,7 @@ void wire_run(struct qp *qp);
 void wire_run_all(void);
 void wire_reschedule(void);
 void wire_abandon(struct qp *qp);
-void wire_hide(struct qp *qp, char *host, void *bytes, uint64_t length);
+void wire_hide(struct qp *qp, char *host, bool dmabuf, void *bytes, uint64_t length);
 void wire_reveal(struct qp *qp);
 void wire_reveal_all(void);
 void wire_count(const struct device *device, struct nic_counts *counts);

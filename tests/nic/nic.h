@@ -5,9 +5,10 @@
  *   rail 0:  nic_a0 192.0.2.1 <-> nic_b0 192.0.2.2
  *   rail 1:  nic_a1 192.0.2.5 <-> nic_b1 192.0.2.6
  *
- * A device has one port, and reaches itself and the other end of its rail. The addresses exist
- * only in the GID tables. A `device` argument is one of these names, or NULL for all four; an
- * unknown name aborts. NIC_PROFILE and NIC_SEED in the environment set the starting state.
+ * A device has one port, and reaches itself and the other end of its rail, so each rail is a plane
+ * of its own. The addresses exist only in the GID tables. A `device` argument is one of these
+ * names, or NULL for all; an unknown name aborts.
+ * NIC_PROFILE and NIC_SEED in the environment set the starting state.
  *
  * Beyond what hardware refuses, an empty SEND (which is dropped) and a needless ibv_fork_init count
  * as misuse. A destroy that would hang on an unacknowledged event fails after a second instead.
@@ -43,9 +44,49 @@ struct nic_limits {
 	enum ibv_mtu mtu;
 	uint32_t
 		inline_cut; /* a QP that asks for more inline bytes silently gets this, as on hns */
+	uint32_t part_id; /* 0x1003 is a ConnectX-3, whose iova must match its address modulo 2 GiB
+			   */
+	uint32_t gid_table; /* its length */
+	uint32_t ece;       /* the options that it has */
+	uint8_t speed;      /* as active_speed */
+	bool no_dmabuf;
 };
 
 void nic_set_limits(const char *device, const struct nic_limits *limits);
+
+/* ---- The host and its site. Set these before the product opens a device. ---- */
+
+/* Up to 12, named and numbered as the first two are. */
+void nic_set_rails(unsigned int count);
+
+/* As udev may. The functions here still take the old name. */
+void nic_rename(const char *device, const char *name);
+
+/* Gives the directory that stands for the device's in sysfs. */
+void nic_set_sysfs(const char *device, const char *path);
+
+/*
+ * Lists another IPv4 address, in host order, ahead of the device's own in its GID table. It leads
+ * nowhere. With `own`, it is in the process's network namespace if the device is.
+ */
+void nic_add_gid(const char *device, uint32_t ip, bool own);
+
+/* From the first call on, getifaddrs() lists only the addresses of the devices named in this way.
+ */
+void nic_adopt(const char *device);
+
+/* What rdma_cm puts in each path. The P_Key table has the default partition, and one more. */
+void nic_set_site(uint8_t traffic_class, uint8_t service_level, uint16_t pkey_index);
+
+/* Registering any part of this range fails with EFAULT, as for some mapped files. */
+void nic_refuse(const void *base, size_t length);
+
+/* Called, with no lock held, by each verb that is a command to a real device's firmware. */
+void nic_on_command(void (*hook)(const char *verb));
+
+/* ---- Misuse and faults ---- */
+
+#define NIC_VENDOR_ERR 0x81 /* in every completion that is an error */
 
 /* Misuse gets the real error, and is printed and counted. The first 64 keep their text. */
 unsigned int nic_violations(void);
@@ -67,7 +108,9 @@ struct nic_link {
 	bool hold;            /* like drop, but writes are sent, and so outlive their QP */
 	bool hold_strays;     /* writes that have outlived their QP wait until this is cleared */
 	uint32_t visibility_us; /* a completed write is hidden this long, or until a READ, SEND or
-				   atomic follows it on its QP */
+				   atomic follows it on its QP into the same kind of memory: the
+				   host's, or a dmabuf */
+	uint32_t max_packet;    /* a switch drops longer ones. 0: unlimited */
 };
 
 void nic_set_link(const char *device, const struct nic_link *link);
@@ -100,7 +143,9 @@ enum nic_fault {
 	NIC_FAULT_CREATE_CQ,
 	NIC_FAULT_CREATE_SRQ,
 	NIC_FAULT_CREATE_QP,
-	NIC_FAULT_MODIFY_QP, /* except to ERR or RESET */
+	NIC_FAULT_MODIFY_QP,    /* except to ERR or RESET */
+	NIC_FAULT_DEREG_MR,     /* it fails with EIO on a live device, and the MR stays */
+	NIC_FAULT_LOST_REQUEST, /* an rdma_cm request from the device gets no answer */
 	NIC_FAULT_KINDS,
 };
 
@@ -128,7 +173,7 @@ int nic_break_qp(uint32_t qp_num);
 struct nic_counts {
 	/* Live now. cm_ids and cm_channels are counted only when `device` is NULL. */
 	uint64_t contexts, pds, tds, mrs, mws, channels, cqs, srqs, qps, cm_ids, cm_channels;
-	uint64_t pinned_bytes;
+	uint64_t pinned_bytes, relaxed_mrs;
 	uint64_t pending; /* WRs not yet executed, and writes that have yet to land */
 	uint64_t on_wire; /* delayed writes that have been sent and have yet to land */
 
@@ -150,6 +195,8 @@ struct nic_qp_info {
 	bool extended;           /* made for ibv_wr_* */
 	bool srq;
 	bool thread_domain;
+	uint32_t ece;      /* the options that it uses */
+	uint32_t receives; /* that wait in its queue, or its SRQ */
 	uint64_t posts;
 	uint64_t bytes;
 };

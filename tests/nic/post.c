@@ -219,8 +219,10 @@ static void wr_abort(struct ibv_qp_ex *ex)
 static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = (struct qp *)ex;
-	const int error = qp->build_error;
+	int error = qp->build_error;
 
+	if (!error && has(BREAKS_CHAINS) && qp->built - qp->posted > 1)
+		error = violation(EINVAL, "a chain, which this provider would leave malformed");
 	if (error)
 		wr_abort(ex);
 	else

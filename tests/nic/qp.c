@@ -46,7 +46,7 @@ static int check_init(const struct ibv_pd *pd, const struct ibv_qp_init_attr *in
 	/* Trial is the only way to find the inline size, so this is no misuse. */
 	if (cap->max_inline_data > model.profile->max_inline)
 		return EINVAL;
-	return device->counts.qps < MAX_QPS / DEVICES ? 0 : ENOMEM;
+	return device->counts.qps < QPS_PER_DEVICE ? 0 : ENOMEM;
 }
 
 static uint32_t next_qp_num(void)
@@ -92,7 +92,7 @@ static void make_queues(struct qp *qp, struct ibv_srq *srq)
 
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init, uint64_t send_ops)
 {
-	EXCLUSIVE();
+	COMMAND();
 	const int error = check_init(pd, init) ?: context_admit(pd->context, NIC_FAULT_CREATE_QP);
 
 	if (error)
@@ -235,7 +235,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 {
 	struct ibv_context *context = ibv->context;
 	struct qp *qp = (struct qp *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 
 	if (events_settle(&to_context(context)->events, NULL, &qp->unacked, __func__))
 		return EBUSY;
@@ -292,7 +292,7 @@ static const char *check_values(const struct device *device, const struct ibv_qp
 	const struct nic_limits *limits = &device->limits;
 
 	if (((mask & IBV_QP_PORT) && attr->port_num != PORT) ||
-	    ((mask & IBV_QP_PKEY_INDEX) && attr->pkey_index))
+	    ((mask & IBV_QP_PKEY_INDEX) && attr->pkey_index >= PKEYS))
 		return "a wrong port or pkey index";
 	if ((mask & IBV_QP_PATH_MTU) &&
 	    (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > limits->mtu))
@@ -313,6 +313,7 @@ static void copy_attrs(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 #define COPY(bit, field) (qp->attr.field = mask & (bit) ? attr->field : qp->attr.field)
 	COPY(IBV_QP_ACCESS_FLAGS, qp_access_flags);
 	COPY(IBV_QP_PORT, port_num);
+	COPY(IBV_QP_PKEY_INDEX, pkey_index);
 	COPY(IBV_QP_AV, ah_attr);
 	COPY(IBV_QP_PATH_MTU, path_mtu);
 	COPY(IBV_QP_DEST_QPN, dest_qp_num);
@@ -355,7 +356,7 @@ static int advance(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr
 int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
 	struct qp *qp = (struct qp *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 	const enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
 	int error = to_context(ibv->context)->dead ? EIO : check_mask(qp->state, to, mask);
 
@@ -378,7 +379,7 @@ int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 		 struct ibv_qp_init_attr *init)
 {
 	const struct qp *qp = (struct qp *)ibv;
-	EXCLUSIVE();
+	COMMAND();
 
 	(void)mask;
 	if (to_context(ibv->context)->dead)
@@ -394,6 +395,25 @@ int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 		.qp_type = IBV_QPT_RC,
 		.sq_sig_all = qp->signal_all,
 	};
+	return 0;
+}
+
+int ibv_query_ece(struct ibv_qp *ibv, struct ibv_ece *ece)
+{
+	if (!has(HAS_ECE))
+		return EOPNOTSUPP;
+	*ece = (struct ibv_ece){ model.profile->vendor, ((struct qp *)ibv)->device->limits.ece, 0 };
+	return 0;
+}
+
+int ibv_set_ece(struct ibv_qp *ibv, struct ibv_ece *ece)
+{
+	struct qp *qp = (struct qp *)ibv;
+	EXCLUSIVE();
+
+	if (!has(HAS_ECE) || ece->vendor_id != model.profile->vendor || qp->state > IBV_QPS_INIT)
+		return violation(EINVAL, "ECE options that are too late, or not for this device");
+	qp->ece = ece->options & qp->device->limits.ece;
 	return 0;
 }
 

@@ -107,7 +107,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 {
 	struct device *device = device_of(pd->context);
 	const struct ibv_srq_attr *attr = &init->attr;
-	EXCLUSIVE();
+	COMMAND();
 
 	if (!has(HAS_SRQ))
 		return fail_null(EOPNOTSUPP);

@@ -15,6 +15,7 @@ struct landing {
 	TAILQ_ENTRY(landing) entry;
 	uint64_t due, length;
 	void *bytes;
+	bool dmabuf;
 	char *host; /* hidden writes only; the rest is for strays */
 	const struct device *device, *remote;
 	uint32_t from, to, rkey;
@@ -54,26 +55,32 @@ static void free_landing(struct landings *list, struct landing *landing)
 	free(landing);
 }
 
-void wire_hide(struct qp *qp, char *host, void *bytes, uint64_t length)
+void wire_hide(struct qp *qp, char *host, bool dmabuf, void *bytes, uint64_t length)
 {
 	const uint64_t due = now_ns() + rail_of(qp)->link.visibility_us * NS_PER_US;
 	struct landing *landing = zalloc(sizeof(*landing));
 
-	*landing = (struct landing){ .due = due, .length = length, .bytes = bytes, .host = host };
+	*landing = (struct landing){
+		.due = due, .length = length, .bytes = bytes, .dmabuf = dmabuf, .host = host
+	};
 	TAILQ_INSERT_TAIL(&qp->hidden, landing, entry);
 	hidden_writes++;
 	wake_at(due);
+}
+
+static void reveal(struct qp *qp, struct landing *landing)
+{
+	memcpy(landing->host, landing->bytes, landing->length);
+	free_landing(&qp->hidden, landing);
+	hidden_writes--;
 }
 
 static void reveal_until(struct qp *qp, uint64_t time)
 {
 	struct landing *landing;
 
-	while ((landing = TAILQ_FIRST(&qp->hidden)) && landing->due <= time) {
-		memcpy(landing->host, landing->bytes, landing->length);
-		free_landing(&qp->hidden, landing);
-		hidden_writes--;
-	}
+	while ((landing = TAILQ_FIRST(&qp->hidden)) && landing->due <= time)
+		reveal(qp, landing);
 	if (landing)
 		wake_at(landing->due);
 }
@@ -81,6 +88,16 @@ static void reveal_until(struct qp *qp, uint64_t time)
 void wire_reveal(struct qp *qp)
 {
 	reveal_until(qp, NEVER);
+}
+
+/* A request pushes ahead of it only the writes that take the same PCIe path. */
+static void reveal_path(struct qp *qp, bool dmabuf)
+{
+	for (struct landing *landing = TAILQ_FIRST(&qp->hidden), *next; landing; landing = next) {
+		next = TAILQ_NEXT(landing, entry);
+		if (landing->dmabuf == dmabuf)
+			reveal(qp, landing);
+	}
 }
 
 void wire_reveal_all(void)
@@ -232,7 +249,7 @@ static struct outcome attempt(struct qp *qp, struct wqe *wqe)
 	    (wqe->fault == NIC_FAULT_QP_ERROR_PARTIAL && !divisible))
 		return injected;
 	if (write ? !rail_of(qp)->link.visibility_us : wqe->length)
-		wire_reveal(qp);
+		reveal_path(qp, !is_send(wqe->opcode) && key_is_dmabuf(qp->remote, wqe->rkey));
 	if (wqe->fault == NIC_FAULT_FALSE_READ)
 		return (struct outcome){ 0 };
 	const struct outcome outcome = execute(qp, wqe);

@@ -110,14 +110,12 @@ END_TEST
 
 START_TEST(chunks_respect_the_largest_registration)
 {
-	void *block;
-
 	memory = open_memory("chunk_size=1G");
 	fake_add(0)->device.max_registration = 16 * MIB;
-	fails(arena_alloc(memory, 0, 16 * MIB + 1, &block), -ENOMEM, "max_mr_size");
 	for (int i = 0; i < 20; i++)
 		require_key(memory, allocate(9 * MIB), 9 * MIB);
 	require_key(memory, allocate(16 * MIB), 16 * MIB);
+	require(region_of(allocate(16 * MIB + 1), 16 * MIB + 1)->registered.parts);
 	succeeds(arena_reserve(memory, 400 * MIB));
 }
 END_TEST

@@ -62,6 +62,39 @@ START_TEST(a_port_that_is_down_or_of_another_kind_has_no_partner)
 }
 END_TEST
 
+START_TEST(ports_in_one_subnet_pair_by_position)
+{
+	struct ports dialler = { 0 }, listener = { 0 };
+	struct pair pairs[PORTS_MAX];
+
+	for (uint8_t i = 1; i <= 8; i++) {
+		add_port(&dialler, 1, i);
+		add_port(&listener, 1, i + 8);
+	}
+	ck_assert_uint_eq(ports_pair(&dialler, &listener, pairs), 8);
+	for (size_t i = 0; i < 8; i++)
+		require(pairs[i].dialler - dialler.all == pairs[i].listener - listener.all);
+}
+END_TEST
+
+/* One is down, and one is missing from the list, which shifts the positions of the rest. */
+START_TEST(ports_with_no_address_keep_their_namesakes)
+{
+	struct ports dialler = { 0 }, listener = { 0 };
+	struct pair pairs[PORTS_MAX];
+
+	for (uint8_t i = 0; i < 8; i++) {
+		add_port(&dialler, 1, i)->ip = (struct ip){ 0 };
+		if (i != 4)
+			add_port(&listener, 1, i)->ip = (struct ip){ 0 };
+	}
+	dialler.all[0].up = false;
+	require(ports_pair(&dialler, &listener, pairs) >= 6);
+	for (size_t i = 0; i < 6; i++)
+		require(port_is(pairs[i].dialler, pairs[i].listener));
+}
+END_TEST
+
 /* Gives both sides new ports in `count` subnets, and returns how many rails the peer then has. */
 static unsigned replace_ports(struct control_peer *peer, uint8_t first_subnet, uint8_t count)
 {
@@ -111,5 +144,7 @@ void rails_tests(TCase *tests)
 	tcase_add_test(tests, ports_pair_with_their_neighbours_in_whatever_order);
 	tcase_add_test(tests, a_spare_port_shares_a_partner_only_within_its_subnet);
 	tcase_add_test(tests, a_port_that_is_down_or_of_another_kind_has_no_partner);
+	tcase_add_test(tests, ports_in_one_subnet_pair_by_position);
+	tcase_add_test(tests, ports_with_no_address_keep_their_namesakes);
 	tcase_add_test(tests, new_rails_each_find_a_place_in_a_full_table);
 }

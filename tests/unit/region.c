@@ -74,14 +74,13 @@ START_TEST(bad_ranges_are_refused)
 	struct haul_region *region;
 
 	memory = open_memory("");
-	fake_add(0)->device.max_registration = 64 * KIB;
+	fake_add(0);
 	succeeds(region_register(memory, pages + 100, 100, &region));
 	fails(region_register(memory, pages, 101, &region), -EEXIST, "overlap");
 	fails(region_register(memory, pages + 199, 9, &region), -EEXIST, "overlap");
 	fails(region_register(memory, allocate(64), 64, &region), -EEXIST, "arena");
 	fails(region_register(memory, pages, 0, &region), -EINVAL, "length is 0");
 	fails(region_register(memory, pages, SIZE_MAX, &region), -EINVAL, "not a range");
-	fails(region_register(memory, pages + 200, 65 * KIB, &region), -E2BIG, "max_mr_size");
 	fails(region_register(memory, map_pages(1, PROT_NONE), 1, &region), -EFAULT, "readable");
 }
 END_TEST

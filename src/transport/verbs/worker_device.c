@@ -9,7 +9,6 @@
 #include "memory/mapping.h"
 #include "transport/verbs/lane.h"
 
-#define RECEIVES_PER_LANE 2 /* in an SRQ. A lane that is cut in the middle of a frame holds one */
 #define BLOCK_SHIFT 26
 
 static void worker_device_cq_event(struct watch *watch, uint32_t events)
@@ -245,7 +244,10 @@ void worker_device_fill_srq(struct worker_device *worker_device)
 	}
 }
 
-/* Locked memory is scarcer than receives, so only the first block is a must. */
+/*
+ * A lane that is cut in the middle of a frame holds a buffer, so there are more buffers than lanes.
+ * But locked memory may be scarce, and only the first block is a must.
+ */
 int worker_device_stock_srq(struct worker_device *worker_device)
 {
 	struct adapter *adapter = worker_device->adapter;
@@ -255,8 +257,8 @@ int worker_device_stock_srq(struct worker_device *worker_device)
 	const uint32_t buffers = blocks * limits->receive_depth;
 	struct ibv_srq_init_attr attr = { .attr = { .max_wr = limits->srq_depth, .max_sge = 1 } };
 
-	if (!adapter->srq || buffers > lanes * RECEIVES_PER_LANE || blocks == RECEIVE_BLOCKS_MAX ||
-	    buffers + limits->receive_depth > limits->srq_depth ||
+	if (!adapter->srq || buffers > lanes + limits->receive_depth / 2 ||
+	    blocks == RECEIVE_BLOCKS_MAX || buffers + limits->receive_depth > limits->srq_depth ||
 	    (blocks && memlock_is_half_used()))
 		return 0;
 	if (!worker_device->srq && !(worker_device->srq = ibv_create_srq(worker_device->pd, &attr)))

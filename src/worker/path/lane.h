@@ -110,7 +110,7 @@ static inline void worker_lane_posted(struct worker_lane *lane)
 static inline bool worker_lane_opens(const struct worker_lane *lane, const struct ticket *ticket)
 {
 	return likely(ticket->epoch >= lane->key_epoch) &&
-	       (likely(ticket->key_mask & lane->key_bit) || !lane->key_bit);
+	       (likely(ticket->key_mask & lane->key_bit) || !lane->io->device);
 }
 
 void worker_lanes_flush(struct haul_worker *worker);

@@ -53,7 +53,7 @@ void keys_register(struct op *op)
 	}
 }
 
-int keys_hold(struct op *op, const struct channel *channel)
+inline int keys_hold(struct op *op, const struct channel *channel)
 {
 	const struct ticket *ticket = &op->rma.ticket;
 
@@ -63,6 +63,11 @@ int keys_hold(struct op *op, const struct channel *channel)
 
 	op->has_hold = !error;
 	return error;
+}
+
+bool keys_hold_ordinary(struct op *op, const struct channel *channel)
+{
+	return !op->rma.ticket.peculiar && !keys_hold(op, channel);
 }
 
 void keys_release(struct op *op)

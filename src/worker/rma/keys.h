@@ -19,6 +19,9 @@ void keys_release(struct op *op);
 /* Takes a hold on the grant that the op's ticket names. Returns 0, -ESTALE or -ENOMEM. */
 int keys_hold(struct op *op, const struct channel *channel);
 
+/* The same for a ticket that is not peculiar. Returns whether it has taken the hold. */
+bool keys_hold_ordinary(struct op *op, const struct channel *channel);
+
 /* Drops an op's hold, if it has one. It must have no slice left. */
 static inline void keys_drop_hold(struct op *op)
 {

@@ -199,10 +199,11 @@ static inline bool transfer_admit(struct op *op, const struct channel *channel,
 {
 	const struct ticket *ticket = &op->rma.ticket;
 
-	if (unlikely(ticket->peculiar || !worker_lane_opens(lane, ticket)))
+	if (unlikely(!worker_lane_opens(lane, ticket)))
 		return false;
-	return unlikely(ticket->holder) ? !keys_hold(op, channel)
-					: ticket->instance == channel->instance;
+	return likely(!((ticket->instance ^ channel->instance) | ticket->holder |
+			ticket->peculiar)) ||
+	       keys_hold_ordinary(op, channel);
 }
 
 unsigned transfers_start(struct haul_worker *worker, unsigned most)
