@@ -137,7 +137,7 @@ struct haul_engine *cli_engine(const struct cli *cli, const char *defaults)
 	int error = haul_config_new(&config);
 
 	if (!error) {
-		haul_config_set_log(config, log_line, NULL);
+		haul_config_set_log(config, cli->log ? cli->log : log_line, cli->log_arg);
 		error = haul_config_parse(config, defaults);
 	}
 	for (unsigned i = 0; i < cli->settings && !error; i++)

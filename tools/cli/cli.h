@@ -46,6 +46,8 @@ struct cli {
 	bool json;
 	unsigned settings;
 	const char *setting[CLI_SETTINGS_MAX];
+	haul_log_fn *log; /* for the engine, in place of standard error; or NULL */
+	void *log_arg;
 };
 
 extern const struct command info_command, ping_command, keygen_command, keys_command;

@@ -1,20 +1,29 @@
 /* `haul info`: shows this host's RDMA ports and limits, what haul would use, and what to fix. */
 #include <glob.h>
 #include <inttypes.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 
 #define MEMLOCK_AMPLE (1ull << 30)
-#define ADVICE_MAX 4
+#define ADVICE_MAX 24
+#define WARNINGS_MAX 16
+#define HUGE_PAGE (2u << 20)
 #define LINE_MAX_SIZE 128
 
 struct host {
 	struct haul_engine *engine;
 	unsigned ports, usable;
+	unsigned roce, unaddressed; /* of the usable ports */
+	struct utsname system;
+	_Atomic unsigned warned;
+	char warnings[WARNINGS_MAX][2 * HAUL_TEXT_MAX]; /* from the engine */
 	size_t kernel_devices, numa_nodes;
 	rlim_t memlock;
 	uint64_t huge_size, huge_total, huge_free;
@@ -73,6 +82,16 @@ static uint64_t meminfo(const char *key)
 	return strtoull(find_in("/proc/meminfo", key, line), NULL, 10);
 }
 
+static void keep_warning(void *arg, enum haul_log_level level, const char *line)
+{
+	struct host *host = arg;
+
+	if (level > HAUL_LOG_WARNING || host->warned == WARNINGS_MAX)
+		return;
+	snprintf(host->warnings[host->warned], sizeof(host->warnings[0]), "%s", line);
+	host->warned++;
+}
+
 static void survey(struct host *host)
 {
 	struct rlimit limit = { 0 };
@@ -84,8 +103,12 @@ static void survey(struct host *host)
 		mode = "never";
 	snprintf(host->transparent, sizeof(host->transparent), "%.*s", (int)strcspn(mode, "]"),
 		 mode);
-	for (; get_port(host, host->ports, &port); host->ports++)
+	for (; get_port(host, host->ports, &port); host->ports++) {
 		host->usable += port.usable != 0;
+		host->roce += port.usable && !strcmp(port.link_layer, "RoCE");
+		host->unaddressed += port.usable && !*port.address;
+	}
+	uname(&host->system);
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	host->memlock = limit.rlim_cur;
 	host->kernel_devices = count_paths("/sys/class/infiniband/*");
@@ -93,6 +116,8 @@ static void survey(struct host *host)
 	host->huge_size = meminfo("Hugepagesize:") * 1024;
 	host->huge_total = meminfo("HugePages_Total:");
 	host->huge_free = meminfo("HugePages_Free:");
+	/* The engine warns of what a sandbox refuses only when it first asks for that. */
+	haul_free(host->engine, haul_alloc(host->engine, HUGE_PAGE));
 }
 
 static const char *why_no_rdma(const struct host *host)
@@ -107,6 +132,38 @@ static const char *why_no_rdma(const struct host *host)
 		       "ib_uverbs and rdma_ucm, or pass that directory into the container.";
 	return "The kernel has RDMA devices, but haul sees none. Install their driver for "
 	       "libibverbs (Debian: ibverbs-providers), and check that `transports` allows verbs.";
+}
+
+static void judge_fabric(struct host *host)
+{
+	char line[LINE_MAX_SIZE];
+
+	if (host->usable && access("/dev/infiniband/rdma_cm", R_OK | W_OK))
+		host->advice[host->advised++] =
+			"rdma_cm cannot be opened, so lanes will not get the site's traffic class, "
+			"service level or P_Key. Load rdma_ucm, or set those keys.";
+	if (host->unaddressed)
+		host->advice[host->advised++] =
+			"A usable port has no IP address, so haul finds its partner by trial, and "
+			"does "
+			"not use rdma_cm on it. Give it one, with a subnet for each plane.";
+	if (host->roce > 1 && *find_in("/proc/sys/net/ipv4/conf/all/accept_local", "", line) == '0')
+		host->advice[host->advised++] =
+			"To connect two RoCE ports of this host to each other, set accept_local: "
+			"`sysctl net.ipv4.conf.all.accept_local=1`. Other hosts do not need that.";
+}
+
+static void judge_sandbox(struct host *host)
+{
+	cpu_set_t cpus;
+
+	if (!sched_getaffinity(0, sizeof(cpus), &cpus) && CPU_COUNT(&cpus) == 1 &&
+	    sysconf(_SC_NPROCESSORS_ONLN) > 1)
+		host->advice[host->advised++] =
+			"This process may use only one CPU, which a worker would share with the "
+			"program. Allow it more, or name others with `cpus`.";
+	for (unsigned i = 0, count = host->warned; i < count; i++)
+		host->advice[host->advised++] = host->warnings[i];
 }
 
 static void judge(struct host *host)
@@ -129,6 +186,8 @@ static void judge(struct host *host)
 		host->advice[host->advised++] =
 			"No huge page is to be had, which slows large transfers. Reserve some with "
 			"`sysctl vm.nr_hugepages=N`, or set transparent huge pages to madvise.";
+	judge_fabric(host);
+	judge_sandbox(host);
 }
 
 static void print_port(const struct haul_port_info *port)
@@ -141,6 +200,8 @@ static void print_port(const struct haul_port_info *port)
 		puts("NUMA node unknown");
 	else
 		printf("NUMA node %d\n", port->numa_node);
+	printf("  speed     %g Gb/s", port->speed_mbps / 1e3);
+	printf(port->links > 1 ? ", a bond of %u links\n" : "\n", port->links);
 	printf("  GID       %s (index %d), LID %u\n", port->gid, port->gid_index, port->lid);
 	printf("  address   %s\n", *port->address ? port->address : "none");
 	printf("  limits    %u WRs, %u CQEs, %u SGEs, %u reads, messages of %s, regions of %s\n",
@@ -164,6 +225,7 @@ static void print_text(const struct host *host)
 	for (unsigned i = 0; get_port(host, i, &port); i++)
 		print_port(&port);
 	printf("version     %s\n", haul_version());
+	printf("kernel      %s %s\n", host->system.release, host->system.machine);
 	printf("RDMA ports  %u, of which %u usable\n", host->ports, host->usable);
 	printf("workers     %u\n", haul_worker_count(host->engine));
 	printf("NUMA nodes  %zu\n", host->numa_nodes);
@@ -193,6 +255,8 @@ static void print_port_json(struct json *json, const struct haul_port_info *port
 	json_value(json, "numa_node", "%d", port->numa_node);
 	json_value(json, "lid", "%u", port->lid);
 	json_value(json, "mtu", "%u", port->mtu);
+	json_value(json, "speed_mbps", "%u", port->speed_mbps);
+	json_value(json, "links", "%u", port->links);
 	json_value(json, "max_qp_wr", "%u", port->max_qp_wr);
 	json_value(json, "max_cqe", "%u", port->max_cqe);
 	json_value(json, "max_sge", "%u", port->max_sge);
@@ -214,6 +278,7 @@ static void print_json(const struct host *host)
 
 	json_open(&json, NULL, '{');
 	json_text(&json, "version", haul_version());
+	json_text(&json, "kernel", host->system.release);
 	json_open(&json, "ports", '[');
 	for (unsigned i = 0; get_port(host, i, &port); i++)
 		print_port_json(&json, &port);
@@ -246,7 +311,9 @@ static int run(struct cli *cli)
 
 	cli_option(cli, "ho:", options);
 	cli_operands(cli, 0, 0);
-	host.engine = cli_engine(cli, "log_level=error");
+	cli->log = keep_warning;
+	cli->log_arg = &host;
+	host.engine = cli_engine(cli, "");
 	if (!host.engine)
 		return EXIT_FAILURE;
 	survey(&host);
