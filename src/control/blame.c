@@ -27,10 +27,15 @@ static void blame_note(struct control_lane *lane, enum lane_fault fault, const c
 
 void blame_rail(struct control_lane *lane, const char *why)
 {
+	const unsigned rail = lane->worker_lane->rail;
+
 	ASSERT(!lane->history.blamed);
+	if ((lane->state == CONTROL_LANE_JOINING || lane->state == CONTROL_LANE_CONNECTING) &&
+	    lane->peer->snapshot.rails[rail].state != RAIL_DOWN)
+		lane->peer->rails[rail].unanswered++;
 	lane->history.blamed = true;
 	blame_note(lane, LANE_FAULT_RAIL, why);
-	rail_failed(lane->peer, lane->worker_lane->rail, lane->history.why);
+	rail_failed(lane->peer, rail, lane->history.why);
 }
 
 void blame_hear(struct control_lane *lane, const struct lane_record *gone)

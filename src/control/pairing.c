@@ -74,8 +74,9 @@ bool ports_may_pair(const struct port *a, const struct port *b, const struct por
 {
 	const enum kinship kinship = pairing_meeting(a, b).kinship;
 
-	return pairing_is_possible(a, b) && kinship != KIN_UNMEASURED &&
-	       kinship >= pairing_meeting(a, instead_of).kinship;
+	return pairing_is_possible(a, b) &&
+	       (!instead_of ||
+		(kinship != KIN_UNMEASURED && kinship >= pairing_meeting(a, instead_of).kinship));
 }
 
 struct pairing {

@@ -53,6 +53,11 @@ struct rail_ends {
 	const struct ports *theirs;
 };
 
+static bool rail_is_proved(const struct control_peer *peer, const struct rail *rail)
+{
+	return rail->proved_with && rail->proved_with == peer->theirs.instance;
+}
+
 static struct rail_ends rail_ends(const struct control_peer *peer, enum haul_transport transport)
 {
 	if (transport == HAUL_TRANSPORT_VERBS)
@@ -78,7 +83,7 @@ static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 			continue;
 		if (!rail->present)
 			return index;
-		if (rail->local.number && rail->failures && !rail->proved)
+		if (rail->local.number && rail->failures && !rail_is_proved(peer, rail))
 			found = index;
 	}
 	return found;
@@ -110,6 +115,21 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 	return index;
 }
 
+/* Whether a rail that has worked has this port of the peer's, or else this one of ours. */
+static bool rails_have_proved(const struct control_peer *peer, enum haul_transport transport,
+			      const struct port *port, bool theirs)
+{
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
+		const struct rail *rail = &peer->rails[index];
+
+		if (peer->snapshot.rails[index].transport == transport && rail->present &&
+		    rail_is_proved(peer, rail) &&
+		    port_is(theirs ? &rail->remote : &rail->local, port))
+			return true;
+	}
+	return false;
+}
+
 /* Finds or adds a rail for each pair of ports. Returns `wanted` with their bits added. */
 static uint32_t rail_want_pairs(struct control_peer *peer, enum haul_transport transport,
 				uint32_t wanted)
@@ -124,6 +144,10 @@ static uint32_t rail_want_pairs(struct control_peer *peer, enum haul_transport t
 		const struct port *local = dialled ? pair->dialler : pair->listener;
 		const struct port *remote = dialled ? pair->listener : pair->dialler;
 
+		/* They have found partners already, if not each other. */
+		if (rails_have_proved(peer, transport, local, false) &&
+		    rails_have_proved(peer, transport, remote, true))
+			continue;
 		wanted |= 1U << rail_place(peer, transport, local, remote, wanted);
 	}
 	return wanted;
@@ -191,7 +215,8 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		if (!here || !there)
 			absence = here ? "the peer's port is down or gone"
 				       : "this side's port is down or gone";
-		else if (rail->proved && !afresh)
+		else if (rail_is_proved(peer, rail) &&
+			 !transport_obstacle(peer->control, &peer->theirs, snapshot->transport))
 			absence = NULL;
 	}
 	if (snapshot->transport != HAUL_TRANSPORT_SHM)
@@ -203,7 +228,7 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 	} else if (!rail->present || replaced || afresh) {
 		/* A port that has just come up may not work yet, so no op waits for it. */
 		snapshot->state = afresh ? RAIL_UP : RAIL_RETRY;
-		rail->failures = 0;
+		rail->failures = rail->unanswered = 0;
 		rail->lore = (struct rail_lore){ 0 };
 		text_format(rail->reason, sizeof(rail->reason),
 			    "it has not been tried since its ports came up");
@@ -267,26 +292,13 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 
 /* ---- Looking for a partner that works ---- */
 
-/* Whether a rail that has worked has this port of the peer's, or else this one of ours. */
-static bool rails_have_proved(const struct control_peer *peer, enum haul_transport transport,
-			      const struct port *port, bool theirs)
-{
-	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
-		const struct rail *rail = &peer->rails[index];
-
-		if (peer->snapshot.rails[index].transport == transport && rail->present &&
-		    rail->proved && port_is(theirs ? &rail->remote : &rail->local, port))
-			return true;
-	}
-	return false;
-}
-
 /* The peer's next port that this rail's own might reach, and that has no working partner. */
 static const struct port *rail_next_partner(const struct control_peer *peer, unsigned index)
 {
 	const enum haul_transport transport = peer->snapshot.rails[index].transport;
 	const struct ports *theirs = rail_ends(peer, transport).theirs;
 	const struct rail *rail = &peer->rails[index];
+	const bool is_rival = rails_have_proved(peer, transport, &rail->remote, true);
 	size_t at = 0;
 
 	while (at < theirs->count && !port_is(&theirs->all[at], &rail->remote))
@@ -294,7 +306,7 @@ static const struct port *rail_next_partner(const struct control_peer *peer, uns
 	for (size_t step = 1; step < theirs->count; step++) {
 		const struct port *port = &theirs->all[(at + step) % theirs->count];
 
-		if (ports_may_pair(&rail->local, port, &rail->remote) &&
+		if (ports_may_pair(&rail->local, port, is_rival ? NULL : &rail->remote) &&
 		    !rails_have_proved(peer, transport, port, true))
 			return port;
 	}
@@ -340,8 +352,8 @@ static void rail_retry(struct control_peer *peer, unsigned index)
 {
 	const struct rail *rail = &peer->rails[index];
 
-	if (rail->local.number && !rail->proved && !rail->lore.drops_jumbo &&
-	    rail->failures % TRIES_PER_PARTNER == 0)
+	if (rail->local.number && !rail_is_proved(peer, rail) && !rail->lore.drops_jumbo &&
+	    rail->unanswered >= TRIES_PER_PARTNER)
 		rail_change_partner(peer, index);
 	if (rail->present)
 		peer->snapshot.rails[index].state = RAIL_RETRY;
@@ -367,7 +379,7 @@ bool rail_is_in_doubt(const struct control_peer *peer, unsigned index)
 
 void rail_opened(struct control_peer *peer, unsigned index)
 {
-	peer->rails[index].proved = true;
+	peer->rails[index].proved_with = peer->theirs.instance;
 	if (peer->snapshot.rails[index].state == RAIL_UP || !peer->rails[index].present)
 		return;
 	peer->snapshot.rails[index].state = RAIL_UP;

@@ -13,9 +13,10 @@ struct control_peer;
 struct rail {
 	/* Their `number` is 0 for shm, and for TCP at the dialled address. */
 	struct port local, remote;
-	bool present;      /* both sides allow it, and its ports exist and are up */
-	bool proved;       /* a lane on it has been live */
-	uint32_t failures; /* since it last carried traffic */
+	bool present;         /* both sides allow it, its ports are up, and neither has moved on */
+	uint64_t proved_with; /* the instance of the peer when a lane on it was last live, or 0 */
+	uint32_t unanswered;  /* how often a lane had both of its ends, and did not connect */
+	uint32_t failures;    /* since it last carried traffic */
 	uint32_t lane_count;
 	uint64_t retry_at; /* when its back-off ends */
 	struct rail_lore lore;

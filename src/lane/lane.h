@@ -5,8 +5,8 @@
  *
  * Its life, and the thread that makes each call (see struct transport_ops):
  *
- *   control:  create ... connect ... opened()                                    settled, destroy
- *   worker:                            attach, [bundles, flush]..., stop, drained, detach
+ *   control:  create .. created(), connect .. opened()                         settled, destroy
+ *   worker:                          attach, [bundles, flush].., stop, drained, detach
  *
  * A lane that never reached a worker goes straight to destroy. Neither end posts until both have
  * attached. The calls back are never made while a bundle is opened or closed.

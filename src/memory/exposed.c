@@ -162,7 +162,8 @@ static void exposed_give_up(struct memory *memory, unsigned slot)
 	pthread_rwlock_wrlock(&exposed->devices_busy);
 	pthread_mutex_lock(&exposed->lock);
 	list_for_each (entry, &exposed->open, struct exposed_region, node) {
-		if (slot == DEVICES_MAX || !load_relaxed(&entry->region.registered.on[slot])) {
+		if (slot == DEVICES_MAX ||
+		    !load_relaxed(&registration_set_at(&entry->region.registered, 0)->on[slot])) {
 			exposed_close(exposed, entry);
 			count++;
 		}

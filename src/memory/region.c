@@ -332,7 +332,7 @@ int region_set_near(struct haul_region *region, const char *devices)
 
 	for (const char *name = devices; *(name += strspn(name, ", "));) {
 		const size_t length = strcspn(name, ", ");
-		const int slot = region_find_device(region->memory, name, length);
+		const int slot = region_find_device(region->memory, name, strcspn(name, ":, "));
 
 		if (slot < 0)
 			return slot;

@@ -174,7 +174,7 @@ static int registration_set_add_whole(struct memory *memory, struct registration
 	if (!registration_set_has_another_way(memory, registered))
 		return refusal;
 	store_relaxed(&registered->choosy, true);
-	fail(refusal, "%s; such memory goes by other devices, or by TCP", error_text());
+	fail(refusal, "%s, so such memory goes by TCP or by other devices", error_text());
 	log_refusal(memory->log, REFUSED_REGISTRATION);
 	return 0;
 }

@@ -1,5 +1,6 @@
 /* Hosts and fabrics as sites have them: many devices, containers, planes, and switches. */
 #include "model.h"
+#include "relay.h"
 
 #define SPEED_NDR 128
 #define ELSEWHERE 0xc6336401 /* 198.51.100.1 */
@@ -68,6 +69,17 @@ TEST(a_device_whose_link_comes_up_takes_the_slot_of_one_that_is_down, MODEL | LO
 	check(is_used(&target, 10) && is_used(&target, 11));
 }
 
+TEST(a_link_that_flaps_keeps_its_slot, MODEL | LONG)
+{
+	nic_set_rails(12);
+	target_open(twelve('a'));
+	check(is_used(&target, 0) && !is_used(&target, 11));
+	nic_link_down("nic_a0");
+	idle_for(4500); /* two scans */
+	nic_link_up("nic_a0");
+	eventually(is_used(&target, 0));
+}
+
 TEST(a_port_tries_other_partners_until_it_finds_its_plane, MODEL | LONG)
 {
 	ok(nic_reset("ib")); /* so no address gives the answer away */
@@ -75,8 +87,31 @@ TEST(a_port_tries_other_partners_until_it_finds_its_plane, MODEL | LONG)
 	for (unsigned rail = 0; rail < 4; rail++)
 		nic_rename(text("nic_b%u", rail), text("ib%u", (rail + 1) % 4));
 	target_open("devices=nic_a0,nic_a1,nic_a2,nic_a3");
-	initiator_open("devices=ib0,ib1,ib2,ib3", target.address);
+	initiator_open("devices=ib0,ib1,ib2,ib3", relay_start(target.address));
 	eventually((verified_sweep(&initiator, 64 * KIB, NULL), rails_up(&initiator) == 4));
+
+	const uint64_t faults = lanes_lost(&initiator);
+	relay_cut(true);
+	await_event(&initiator, HAUL_GOT_PEER_DOWN);
+	relay_cut(false);
+	await_event(&initiator, HAUL_GOT_PEER_UP);
+	for (unsigned i = 0; i < 20; i++)
+		verified_sweep(&initiator, 64 * KIB, NULL);
+	check_int(rails_up(&initiator), ==, 4);
+	check_int(lanes_lost(&initiator), ==, faults);
+}
+
+TEST(a_shortage_does_not_part_a_port_from_its_partner, MODEL | LONG)
+{
+	struct haul_rail_info rail;
+
+	ok(nic_reset("ib"));
+	target_open("");
+	nic_fail("nic_a0", NIC_FAULT_CREATE_QP, 0, 4);
+	nic_fail("nic_a1", NIC_FAULT_CREATE_QP, 0, 4);
+	initiator_open("", target.address);
+	refused(haul_rail_describe(initiator.engine, initiator.peer, 2, &rail, sizeof(rail)),
+		-ENOENT);
 }
 
 /* ---- GIDs ---- */
@@ -155,22 +190,32 @@ TEST(a_rail_that_carries_only_small_packets_costs_one_replay, MODEL)
 	check_int(peer_info(&initiator).transport, ==, HAUL_TRANSPORT_TCP);
 }
 
-TEST(direct_bringup_follows_the_site_and_concerns_one_peer, MODEL | LONG)
+static void fall_back_to_direct(enum nic_fault fault)
 {
 	nic_set_site(106, 3, 1);
-	nic_fail("nic_b0", NIC_FAULT_LOST_REQUEST, 0, 1);
+	nic_fail("nic_b0", fault, 0, 1);
 	target_open("devices=nic_a0");
 	initiator_open("devices=nic_b0", target.address);
 	round_trip(&initiator, MIB);
-	check_int(nic_counts(NULL).cm_ids, ==, 1); /* only the target's listener */
+	eventually(nic_counts(NULL).cm_ids == 1); /* only the target's listener */
 	struct nic_qp_info ends[2];
-	check_int(nic_qps("nic_a0", ends, 1) + nic_qps("nic_b0", ends + 1, 1), ==, 2);
+	eventually(nic_qps("nic_a0", ends, 1) == 1 && nic_qps("nic_b0", ends + 1, 1) == 1);
 	for (const struct nic_qp_info *end = ends; end < ends + COUNT(ends); end++)
 		check(end->attr.ah_attr.grh.traffic_class == 106 && end->attr.ah_attr.sl == 3 &&
 		      end->attr.pkey_index == 1);
 
 	node_join(&initiator, target.address);
 	check_int(nic_counts(NULL).cm_ids, ==, 3);
+}
+
+TEST(direct_bringup_follows_the_site_and_concerns_one_peer, MODEL | LONG)
+{
+	fall_back_to_direct(NIC_FAULT_LOST_REQUEST);
+}
+
+TEST(direct_bringup_follows_the_site_even_if_no_route_was_found, MODEL | LONG)
+{
+	fall_back_to_direct(NIC_FAULT_LOST_ARP);
 }
 
 TEST(a_bond_gets_a_lane_for_each_link, MODEL | LONG)

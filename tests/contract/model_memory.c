@@ -176,6 +176,22 @@ TEST(a_share_in_parts_survives_lost_lanes, MODEL)
 	check(lanes_lost(&initiator));
 }
 
+TEST(a_share_in_parts_outlives_its_devices, MODEL | LONG)
+{
+	uint8_t *share = map(LARGE);
+
+	nic_set_limits(NULL, &(struct nic_limits){ .max_mr_size = LIMIT });
+	target_open("devices=nic_a0");
+	initiator_open("devices=nic_b0", target.address);
+	uint8_t *block = allocate(&initiator, LARGE);
+	initiator.ticket = expose(&target, "large", share, LARGE, HAUL_READ | HAUL_WRITE);
+	cross_every_boundary(&initiator, block, share);
+	nic_remove_device("nic_a0");
+	eventually(!rail_info(&initiator, 0).up);
+	nic_add_device("nic_a0");
+	cross_every_boundary(&initiator, block, share);
+}
+
 TEST(a_grant_and_a_message_may_exceed_max_mr_size, MODEL)
 {
 	open_with_a_small_limit();
@@ -303,6 +319,15 @@ TEST(visible_writes_barriers_and_notices_hold_for_a_dmabuf, MODEL | LONG)
 			   .reason,
 		   "HAUL_READ");
 	applied(run(&initiator, OP(WRITE, .buf = buffer, .len = 8)));
+
+	fill(buffer, MIB, 4);
+	applied(run(&target, OP(GRANT, .buf = haul_region_base(region), .len = MIB,
+				.rights = HAUL_WRITE, .ticket_out = &initiator.ticket)));
+	not_applied(run(&initiator, OP(WRITE, .flags = HAUL_NOTICE, .buf = buffer, .len = 8)),
+		    -EACCES);
+	applied(run(&initiator, OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = MIB)));
+	applied(run(&target, OP(REVOKE, .ticket = &initiator.ticket)));
+	check(holds(sink, MIB, 4));
 }
 
 /* Whether a write of 1 MiB goes through this device alone. */
@@ -335,6 +360,28 @@ TEST(a_region_prefers_the_devices_near_it, MODEL)
 	check(goes_by("nic_b0", buffer));
 	rail_set_up(0, false);
 	eventually(goes_by("nic_b1", buffer));
+}
+
+TEST(ops_that_wait_for_a_near_device_let_others_pass, MODEL)
+{
+	enum {
+		WRITES = 300
+	}; /* more than lane_depth */
+	uint8_t *own = map(MIB);
+	struct haul_region *region;
+
+	pair_open(SLOW_TIMERS);
+	ok(haul_register(initiator.engine, own, MIB, &region));
+	ok(haul_region_set_near(region, "nic_b1:1"));
+	eventually(goes_by("nic_b1", own));
+	struct node *near = node_view(&initiator, NULL);
+	nic_set_link("nic_b1", &(struct nic_link){ .drop = true });
+	for (unsigned i = 0; i < WRITES; i++)
+		submit(near, OP(WRITE, .user = TAG(i), .buf = own, .len = KIB));
+	applied(run(&initiator, OP(WRITE, .offset = MIB, .buf = buffer, .len = KIB)));
+	nic_set_link("nic_b1", &(struct nic_link){ 0 });
+	collect_applied(near, WRITES);
+	view_close(near);
 }
 
 TEST(data_is_registered_with_relaxed_ordering_unless_that_is_off, MODEL | NIC_ATOMICS)

@@ -154,14 +154,28 @@ static struct listed *list_address(struct listed *at, struct device *device, uin
 	return at + 1;
 }
 
+/* A host may happen to have one of the model's addresses, and no test should depend on that. */
+static int list_real_addresses(struct ifaddrs **list)
+{
+	int (*real)(struct ifaddrs **) = dlsym(RTLD_NEXT, "getifaddrs");
+
+	if (real(list))
+		return -1;
+	for (struct ifaddrs *entry = *list; entry; entry = entry->ifa_next) {
+		const struct sockaddr_in *address = (const void *)entry->ifa_addr;
+
+		if (address && address->sin_family == AF_INET &&
+		    ntohl(address->sin_addr.s_addr) >> 8 == FIRST_IP >> 8)
+			entry->ifa_addr = NULL;
+	}
+	return 0;
+}
+
 /* The list is one block, as that is what glibc's freeifaddrs() expects. */
 int getifaddrs(struct ifaddrs **list)
 {
-	if (!model.has_namespace) {
-		int (*real)(struct ifaddrs **) = dlsym(RTLD_NEXT, __func__);
-
-		return real(list);
-	}
+	if (!model.has_namespace)
+		return list_real_addresses(list);
 	struct listed *first = calloc(2 * DEVICES, sizeof(*first)), *end = first;
 
 	if (!first)

@@ -325,7 +325,8 @@ int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *src, struct sock
 	struct device *remote = to_ipv4(dst, to) ? owner_of(to->sin_addr) : NULL;
 	struct device *device = id->device ?: remote;
 
-	if (!remote || remote->rail != device->rail || device->rail->down) {
+	if (!remote || remote->rail != device->rail || device->rail->down ||
+	    (remote != device && fault_hits(device, NIC_FAULT_LOST_ARP))) {
 		cm_deliver(cm_event(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH));
 		return 0;
 	}

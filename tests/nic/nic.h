@@ -146,6 +146,7 @@ enum nic_fault {
 	NIC_FAULT_MODIFY_QP,    /* except to ERR or RESET */
 	NIC_FAULT_DEREG_MR,     /* it fails with EIO on a live device, and the MR stays */
 	NIC_FAULT_LOST_REQUEST, /* an rdma_cm request from the device gets no answer */
+	NIC_FAULT_LOST_ARP,     /* rdma_cm gets no answer from another device's address */
 	NIC_FAULT_KINDS,
 };
 

@@ -1,4 +1,4 @@
-/* Opens and closes one device, on its own context. On the device thread or its job thread. */
+/* Opens and closes one device, on its own context. On the device thread or its hotplug thread. */
 #include "transport/verbs/adapter.h"
 
 #include <fcntl.h>
@@ -253,7 +253,7 @@ void adapter_advance(struct adapter *adapter)
 		adapter->job.run = adapter_release;
 		mail_init(&adapter->job.done, adapter_released);
 		adapter->cm_was_used = adapter->verbs->cm != NULL;
-		if (job_thread_add(&adapter->verbs->job_thread, &adapter->job) == 0)
+		if (job_thread_add(&adapter->verbs->hotplug, &adapter->job) == 0)
 			adapter_set_state(adapter, ADAPTER_RELEASING, NULL);
 	}
 }

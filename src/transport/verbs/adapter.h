@@ -17,11 +17,11 @@
 enum adapter_state {
 	ADAPTER_DECLINED,  /* haul does not use the device, for `reason` */
 	ADAPTER_SPARE,     /* it is open, and waits for a slot */
-	ADAPTER_JOINING,   /* the job thread is registering the engine's memory with it */
+	ADAPTER_JOINING,   /* the hotplug thread is registering the engine's memory with it */
 	ADAPTER_LIVE,      /* lanes may be created on it */
 	ADAPTER_REMOVED,   /* waits for its lanes to be destroyed */
 	ADAPTER_LEAVING,   /* waits for the workers to close its worker devices */
-	ADAPTER_RELEASING, /* the job thread is closing it */
+	ADAPTER_RELEASING, /* the hotplug thread is closing it */
 	ADAPTER_GONE       /* only the struct is left, since registrations still point to it */
 };
 
@@ -47,12 +47,13 @@ struct adapter {
 	bool unopened; /* each scan tries again, since udev may not have set the permissions yet */
 	struct adapter_port *ports;
 	uint8_t port_count;
+	uint64_t up_at;      /* when a scan last found it with a slot and a link, or 0 */
 	struct watch events; /* the context's asynchronous events */
 	uint32_t lanes;      /* how many have not been released */
 	struct mail worker_device_closed;
 	struct job job;
 
-	/* ---- The job thread's while it has `job`, and otherwise the device thread's ---- */
+	/* ---- The hotplug thread's while it has `job`, and otherwise the device thread's ---- */
 	char join_failure[HAUL_TEXT_MAX];
 	bool cm_was_used;
 

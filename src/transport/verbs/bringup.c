@@ -7,9 +7,6 @@
 #include "transport/verbs/cm.h"
 #include "transport/verbs/direct.h"
 
-/* A lane's time-out runs while it waits for the connector, and not while it waits to be made. */
-#define CONNECTING_MAX 32
-
 static bool port_is_up(const struct adapter *adapter, const struct port *port)
 {
 	return adapter && adapter->state == ADAPTER_LIVE && adapter->device.epoch == port->epoch &&
@@ -38,7 +35,7 @@ static int bringup_make(struct verbs_lane *lane)
 
 bool bringup_make_next(struct verbs *verbs)
 {
-	if (list_empty(&verbs->unmade) || verbs->connecting >= CONNECTING_MAX)
+	if (list_empty(&verbs->unmade))
 		return false;
 	struct verbs_lane *lane = list_first(&verbs->unmade, struct verbs_lane, unmade);
 

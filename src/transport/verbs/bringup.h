@@ -6,5 +6,5 @@
 /* The handler of a lane's `request`. */
 void bringup_on_request(struct mail *mail, uint32_t requests);
 
-/* Creates the lane that has waited longest. Returns false if none is due. */
+/* Creates the lane that has waited longest. Returns false if there is none. */
 bool bringup_make_next(struct verbs *verbs);

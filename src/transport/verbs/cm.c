@@ -34,17 +34,39 @@ static bool cm_is_on_port(const struct verbs_lane *lane, const struct rdma_cm_id
 	       strcmp(ibv_get_device_name(id->verbs->device), lane->lane.device->name) == 0;
 }
 
-/* For direct bring-up to use, should this lane or a later one fail to connect. */
-static void cm_learn_site(const struct verbs_lane *lane)
+static void cm_learn_site(struct port_bringup *bringup, const struct rdma_route *route)
 {
-	const struct rdma_route *route = &lane->id->route;
-
 	if (route->num_paths)
-		lane->port->bringup.site =
-			(struct site){ .known = true,
-				       .traffic_class = route->path_rec->traffic_class,
-				       .service_level = route->path_rec->sl,
-				       .pkey = be16toh(route->path_rec->pkey) };
+		bringup->site = (struct site){ .known = true,
+					       .traffic_class = route->path_rec->traffic_class,
+					       .service_level = route->path_rec->sl,
+					       .pkey = be16toh(route->path_rec->pkey) };
+}
+
+/*
+ * Direct bring-up needs the site's defaults just when no route to the peer can be found. So a port
+ * first asks for the route to itself, which takes no answer from another host.
+ */
+static void cm_survey_site(struct verbs_lane *lane)
+{
+	struct port_bringup *bringup = &lane->port->bringup;
+	struct address own = address_from_ip(&lane->lane.spec.local.ip, 0);
+
+	if (bringup->site.known || bringup->survey ||
+	    rdma_create_id(lane->verbs->cm, &bringup->survey, NULL, RDMA_PS_TCP))
+		return;
+	if (rdma_resolve_addr(bringup->survey, &own.any, &own.any, NEIGHBOUR_WAIT_MS))
+		port_drop_id(&bringup->survey);
+}
+
+static void cm_survey_event(struct port_bringup *bringup, enum rdma_cm_event_type type)
+{
+	if (type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+	    !rdma_resolve_route(bringup->survey, NEIGHBOUR_WAIT_MS))
+		return;
+	if (type == RDMA_CM_EVENT_ROUTE_RESOLVED)
+		cm_learn_site(bringup, &bringup->survey->route);
+	port_drop_id(&bringup->survey);
 }
 
 static int cm_connect_qp(struct verbs_lane *lane)
@@ -110,7 +132,7 @@ static int cm_send_request(struct verbs_lane *lane)
 	struct rdma_conn_param param = cm_conn_param(lane);
 	uint8_t request[REQUEST_SIZE];
 
-	cm_learn_site(lane);
+	cm_learn_site(&lane->port->bringup, &lane->id->route);
 	put64(request, lane->lane.spec.id);
 	memcpy(request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE);
 	param.private_data = request;
@@ -165,7 +187,6 @@ static void cm_request_event(struct verbs *verbs, const struct cm_event *event)
 	index_remove(&verbs->accepting, &lane->accepting);
 	lane->id = event->id;
 	lane->id->context = lane;
-	cm_learn_site(lane);
 	const int error = lane->stage == VERBS_LANE_CONNECTING ? cm_accept(lane) : 0;
 
 	if (error)
@@ -211,14 +232,20 @@ static void cm_lane_event(struct verbs_lane *lane, const struct cm_event *event)
 		verbs_lane_lost(lane, error);
 }
 
-/* Whatever befell a listener, the next lane makes another. */
-static void cm_listener_event(struct verbs *verbs, const struct rdma_cm_id *id)
+/* For an id of a port. Whatever befell a listener, the next lane makes another. */
+static void cm_port_event(struct verbs *verbs, const struct cm_event *event)
 {
-	list_for_each (adapter, &verbs->adapters, struct adapter, node)
-		for (unsigned i = 0; i < adapter->port_count; i++)
+	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
+		for (unsigned i = 0; i < adapter->port_count; i++) {
+			struct port_bringup *bringup = &adapter->ports[i].bringup;
+
+			if (bringup->survey == event->id)
+				cm_survey_event(bringup, event->type);
 			for (unsigned j = 0; j < PORT_ADDRESSES_MAX; j++)
-				if (adapter->ports[i].bringup.listeners[j] == id)
-					port_stop_listening(&adapter->ports[i]);
+				if (bringup->listeners[j] == event->id)
+					port_drop_id(&bringup->listeners[j]);
+		}
+	}
 }
 
 static void cm_dispatch(struct verbs *verbs, const struct cm_event *event)
@@ -232,7 +259,7 @@ static void cm_dispatch(struct verbs *verbs, const struct cm_event *event)
 	else if (event->id->context)
 		cm_lane_event(event->id->context, event);
 	else
-		cm_listener_event(verbs, event->id);
+		cm_port_event(verbs, event);
 	if (removed)
 		adapter_remove(removed, "rdma_cm says that it is being removed");
 }
@@ -312,7 +339,10 @@ int cm_prepare(struct verbs_lane *lane)
 		return fail(-EADDRNOTAVAIL, "rdma_cm needs an IP address on both ports");
 	const int error = cm_open_channel(lane->verbs);
 
-	return error || spec->dials ? error : cm_listen(lane);
+	if (error)
+		return error;
+	cm_survey_site(lane);
+	return spec->dials ? 0 : cm_listen(lane);
 }
 
 int cm_connect(struct verbs_lane *lane)

@@ -6,7 +6,7 @@
 /* Makes a new lane ready for rdma_cm, or says why it cannot use it. An accepting end listens. */
 int cm_prepare(struct verbs_lane *lane);
 
-/* Unless it returns an error, verbs_lane_opened() or verbs_lane_lost() follows. */
+/* Unless it returns an error, verbs_lane_connected() or verbs_lane_lost() follows. */
 int cm_connect(struct verbs_lane *lane);
 
 /* Undoes those two. Destroying a connected id tells the other end that the lane is closed. */

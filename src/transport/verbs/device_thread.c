@@ -49,7 +49,8 @@ void verbs_halt(struct transport *transport)
 	poller_ring(&verbs->poller);
 	if (verbs->started)
 		pthread_join(verbs->thread, NULL);
-	job_thread_fini(&verbs->job_thread);
-	job_thread_fini(&verbs->connector);
+	job_thread_fini(&verbs->hotplug);
+	for (size_t i = 0; i < CONNECTORS; i++)
+		job_thread_fini(&verbs->connectors[i]);
 	job_thread_fini(&verbs->supplier);
 }

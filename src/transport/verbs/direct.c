@@ -1,6 +1,6 @@
 /*
  * Bring-up from the two endpoints alone, on the device thread. On RoCE the step to RTR waits up to
- * a second for a neighbour that does not answer, so a job thread moves the QP.
+ * a second for a neighbour that does not answer, so a connector thread moves the QP.
  */
 #include "transport/verbs/direct.h"
 
@@ -11,10 +11,16 @@ struct connecting {
 	struct job job;
 	struct verbs_lane *lane;
 	struct ibv_qp_attr route;
-	bool abandoned; /* the lane is to be destroyed once the job thread has let go */
+	bool abandoned; /* the lane is to be destroyed once the connector has let go */
 	int error;
 	char why[HAUL_TEXT_MAX];
 };
+
+/* By session, so that one peer's silent ports hold up few others. */
+static struct job_thread *direct_connector(const struct verbs_lane *lane)
+{
+	return &lane->verbs->connectors[lane->lane.spec.session % CONNECTORS];
+}
 
 static void direct_connect_qp(struct job *job)
 {
@@ -32,7 +38,6 @@ static void direct_connected(struct mail *mail, uint32_t bits)
 
 	(void)bits;
 	lane->connecting = NULL;
-	lane->verbs->connecting--;
 	if (connecting->abandoned)
 		verbs_lane_release(lane);
 	else if (connecting->error)
@@ -55,26 +60,23 @@ int direct_connect(struct verbs_lane *lane)
 	connecting->job.run = direct_connect_qp;
 	connecting->job.reply_to = &verbs->mailbox;
 	mail_init(&connecting->job.done, direct_connected);
-	const int error = job_thread_add(&verbs->connector, &connecting->job);
+	const int error = job_thread_add(direct_connector(lane), &connecting->job);
 
-	if (error) {
+	if (error)
 		free(connecting);
-		return error;
-	}
-	lane->connecting = connecting;
-	verbs->connecting++;
-	return 0;
+	else
+		lane->connecting = connecting;
+	return error;
 }
 
 bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;
 
-	if (connecting && !job_thread_withdraw(&lane->verbs->connector, &connecting->job)) {
+	if (connecting && !job_thread_withdraw(direct_connector(lane), &connecting->job)) {
 		connecting->abandoned = true;
 		return false;
 	}
-	lane->verbs->connecting -= connecting != NULL;
 	free(connecting);
 	lane->connecting = NULL;
 	return true;

@@ -3,7 +3,7 @@
 
 #include "transport/verbs/lane.h"
 
-/* Unless it returns an error, verbs_lane_opened() or verbs_lane_lost() follows. */
+/* Unless it returns an error, verbs_lane_connected() or verbs_lane_lost() follows. */
 int direct_connect(struct verbs_lane *lane);
 
 /*

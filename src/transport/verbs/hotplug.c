@@ -6,10 +6,13 @@
  */
 #include "transport/verbs/hotplug.h"
 
+#include "base/clock.h"
 #include "memory/memory.h"
 #include "transport/verbs/lane.h"
 
 #define EVENTS_PER_TURN 64
+#define SLOT_GRACE (60 * SECOND) /* a device whose link has flapped keeps its slot for this long   \
+				  */
 
 /* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
 static void hotplug_qp_event(struct ibv_async_event *event)
@@ -137,7 +140,7 @@ static int hotplug_join(struct adapter *adapter, unsigned slot, bool may_block)
 	mail_init(&adapter->job.done, hotplug_joined);
 	adapter->job.run = hotplug_register_memory;
 	if (!error && !may_block)
-		error = job_thread_add(&adapter->verbs->job_thread, &adapter->job);
+		error = job_thread_add(&adapter->verbs->hotplug, &adapter->job);
 	if (error)
 		return hotplug_decline(adapter, error, false);
 	adapter_set_state(adapter, ADAPTER_JOINING, "it is being added");
@@ -152,29 +155,49 @@ static int hotplug_join(struct adapter *adapter, unsigned slot, bool may_block)
 struct census {
 	uint32_t taken;
 	bool vacating; /* a slot is about to be free */
+	bool any_up;
 	struct adapter *best_spare, *worst_live;
 };
+
+/* Of two that are as good, it is the one that has been down for longer. */
+static bool hotplug_is_worse(const struct adapter *a, const struct adapter *b)
+{
+	return ports_merit(a) == ports_merit(b) ? a->up_at < b->up_at
+						: ports_merit(a) < ports_merit(b);
+}
 
 static struct census hotplug_take_census(struct verbs *verbs)
 {
 	struct census census = { 0 };
 
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
-		const uint64_t merit = ports_merit(adapter);
-
 		if (adapter->state == ADAPTER_SPARE &&
-		    (!census.best_spare || merit > ports_merit(census.best_spare)))
+		    (!census.best_spare || hotplug_is_worse(census.best_spare, adapter)))
 			census.best_spare = adapter;
 		if (adapter->state <= ADAPTER_SPARE || adapter->state == ADAPTER_GONE ||
 		    !adapter->device.epoch)
 			continue;
 		census.taken |= 1U << adapter->device.slot;
 		census.vacating |= adapter->state > ADAPTER_LIVE;
+		census.any_up |= ports_merit(adapter) > 0;
+		if (ports_merit(adapter))
+			adapter->up_at = clock_now();
 		if (adapter->state == ADAPTER_LIVE &&
-		    (!census.worst_live || merit < ports_merit(census.worst_live)))
+		    (!census.worst_live || hotplug_is_worse(adapter, census.worst_live)))
 			census.worst_live = adapter;
 	}
 	return census;
+}
+
+static bool hotplug_must_yield(const struct census *census)
+{
+	const struct adapter *holder = census->worst_live;
+
+	if (!census->best_spare || !holder || census->vacating ||
+	    ports_merit(census->best_spare) / MERIT_STEP <= ports_merit(holder) / MERIT_STEP)
+		return false;
+	return ports_merit(holder) || !census->any_up || !holder->up_at ||
+	       clock_now() - holder->up_at > SLOT_GRACE;
 }
 
 /* Free slots go to the best devices. One that works keeps its slot, even if a faster one comes. */
@@ -190,9 +213,7 @@ static int hotplug_fill_slots(struct verbs *verbs, bool opening)
 		if (error && opening)
 			return error;
 	}
-	if (census.best_spare && census.worst_live && !census.vacating &&
-	    ports_merit(census.best_spare) / MERIT_STEP >
-		    ports_merit(census.worst_live) / MERIT_STEP)
+	if (hotplug_must_yield(&census))
 		adapter_remove(census.worst_live, "its slot is for a device that works");
 	return 0;
 }

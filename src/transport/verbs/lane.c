@@ -113,7 +113,7 @@ bool verbs_drained(struct lane *generic)
 
 /*
  * Makes sure that the QP touches no more memory. Where destroying it could hold up the worker, a
- * reset does that just as surely, and the job thread destroys it later.
+ * reset does that just as surely, and the hotplug thread destroys it later.
  */
 static bool verbs_lane_end_qp(struct verbs_lane *lane)
 {
@@ -356,7 +356,7 @@ struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *s
 	return lane;
 }
 
-/* On the job thread. */
+/* On the hotplug thread. */
 static void verbs_lane_destroy_qp(struct job *job)
 {
 	struct verbs_lane *lane = container_of(job, struct verbs_lane, destroy_job);
@@ -389,7 +389,7 @@ static void verbs_lane_destroy_later(struct verbs_lane *lane)
 	lane->destroy_job =
 		(struct job){ .run = verbs_lane_destroy_qp, .reply_to = &verbs->mailbox };
 	mail_init(&lane->destroy_job.done, verbs_lane_qp_destroyed);
-	if (verbs->closing || job_thread_add(&verbs->job_thread, &lane->destroy_job)) {
+	if (verbs->closing || job_thread_add(&verbs->hotplug, &lane->destroy_job)) {
 		verbs_lane_destroy_qp(&lane->destroy_job);
 		verbs_lane_forget(lane);
 	}

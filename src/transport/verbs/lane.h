@@ -35,7 +35,7 @@ struct bundles {
 
 /* How far the device thread has got with a lane. */
 enum verbs_lane_stage {
-	VERBS_LANE_CREATED,    /* waits for the other end's endpoint */
+	VERBS_LANE_CREATED,    /* waits for its QP, and then for the other end's endpoint */
 	VERBS_LANE_CONNECTING, /* the engine waits for opened() */
 	VERBS_LANE_OPEN,       /* the engine may give it to its worker */
 	VERBS_LANE_FAILED      /* lost, or being destroyed. The engine hears no more of it */

@@ -11,7 +11,7 @@ struct adapter;
 /* The configuration's numbers, with a value chosen for each "auto". */
 struct limits {
 	uint32_t send_depth, receive_depth, bind_depth, cq_depth;
-	uint32_t srq_depth; /* the most that an SRQ grows to */
+	uint32_t srq_depth; /* the most that an SRQ grows to: within a quarter of the CQ */
 	uint32_t sges[2];   /* for SLICE_READ and SLICE_WRITE */
 	uint32_t inline_size, signal_interval, chain_length;
 	uint8_t reads_out, reads_in, ack_timeout;

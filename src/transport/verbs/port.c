@@ -208,13 +208,18 @@ static void port_query(const struct adapter *adapter, uint8_t number, struct ada
 	port_check_usable(adapter, port, attr.state == IBV_PORT_ACTIVE);
 }
 
-void port_stop_listening(struct adapter_port *port)
+void port_drop_id(struct rdma_cm_id **id)
 {
-	for (size_t i = 0; i < PORT_ADDRESSES_MAX; i++) {
-		if (port->bringup.listeners[i])
-			(void)rdma_destroy_id(port->bringup.listeners[i]);
-		port->bringup.listeners[i] = NULL;
-	}
+	if (*id)
+		(void)rdma_destroy_id(*id);
+	*id = NULL;
+}
+
+static void port_stop_listening(struct adapter_port *port)
+{
+	for (size_t i = 0; i < PORT_ADDRESSES_MAX; i++)
+		port_drop_id(&port->bringup.listeners[i]);
+	port_drop_id(&port->bringup.survey);
 }
 
 static void port_destroy_deferred_ids(struct adapter_port *port)

@@ -8,6 +8,7 @@
 #define MERIT_STEP ((uint64_t)1 << 32)
 
 struct adapter;
+struct rdma_cm_id;
 struct verbs;
 
 /* An rdma_cm id that is not to be destroyed until its port is up. */
@@ -28,6 +29,7 @@ struct port_bringup {
 	/* By address. NULL until a lane accepts through rdma_cm. */
 	struct rdma_cm_id *listeners[PORT_ADDRESSES_MAX];
 	struct deferred_id *deferred;
+	struct rdma_cm_id *survey; /* while it is finding out `site` */
 	struct site site;
 	bool cm_is_dead; /* see QUIRK_CM_DIES_WITH_LINK */
 };
@@ -61,7 +63,8 @@ int port_find_address(const struct adapter_port *port, const struct ip *ip);
 /* A MERIT_STEP for a port that is up, another if it is this namespace's, and then its speed. */
 uint64_t ports_merit(const struct adapter *adapter);
 
-void port_stop_listening(struct adapter_port *port);
+/* Destroys an id of a port, unless it is NULL, and makes it NULL. */
+void port_drop_id(struct rdma_cm_id **id);
 
 /* Destroys the rdma_cm ids that belong to an adapter's ports, and not to its lanes. */
 void ports_destroy_ids(struct adapter *adapter);

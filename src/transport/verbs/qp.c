@@ -169,7 +169,8 @@ static void qp_follow_site(const struct verbs_lane *lane, struct ibv_qp_attr *ro
 	route->ah_attr.sl = (uint8_t)auto_or(config->service_level, site->service_level);
 	route->ah_attr.grh.traffic_class =
 		(uint8_t)auto_or(config->traffic_class, site->traffic_class);
-	if (config->pkey_index == CONFIG_AUTO)
+	/* The two ends must agree on it, and an older one knows of no site. */
+	if (config->pkey_index == CONFIG_AUTO && lane->lane.spec.long_endpoint)
 		route->pkey_index = qp_find_pkey(lane, site->pkey);
 }
 

@@ -30,6 +30,11 @@ static int registration_fail(const struct adapter *adapter, size_t length)
 	const int error = errno;
 	char what[HAUL_TEXT_MAX];
 
+	if (error == EFAULT)
+		return fail(-EFAULT,
+			    "%s refuses %zu bytes that are not mapped for this use, or that the "
+			    "kernel will not pin, as with some files",
+			    adapter->device.name, length);
 	text_format(what, sizeof(what), "%" PRIu64 " KiB more of registered memory",
 		    round_up(length, KIB) / KIB);
 	errno = error;

@@ -81,8 +81,9 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 	pthread_mutex_init(&verbs->lock, NULL);
 	list_init(&verbs->adapters);
 	index_init(&verbs->accepting);
-	job_thread_init(&verbs->job_thread, "haul-hotplug");
-	job_thread_init(&verbs->connector, "haul-connect");
+	job_thread_init(&verbs->hotplug, "haul-hotplug");
+	for (size_t i = 0; i < CONNECTORS; i++)
+		job_thread_init(&verbs->connectors[i], "haul-connect");
 	job_thread_init(&verbs->supplier, "haul-windows");
 	list_init(&verbs->unmade);
 	mailbox_init(&verbs->mailbox, &verbs->poller);

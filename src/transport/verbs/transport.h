@@ -23,6 +23,8 @@
 #include "base/job.h"
 #include "lane/transport.h"
 
+#define CONNECTORS 8
+
 /* The transport's state on one worker, for all devices. Other threads only post mail to it. */
 struct verbs_worker {
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
@@ -55,13 +57,12 @@ struct verbs {
 	/* Lets other threads read `adapters`, and each adapter's state, reason and ports. */
 	pthread_mutex_t lock;
 	struct list adapters;
-	uint32_t epoch;      /* of the newest adapter */
-	struct list unmade;  /* lanes that wait for a QP, oldest first */
-	uint32_t connecting; /* how many lanes the connector has */
+	uint32_t epoch;     /* of the newest adapter */
+	struct list unmade; /* lanes that wait for a QP, oldest first */
 
-	struct job_thread job_thread; /* adds and releases devices, and destroys slow QPs */
-	struct job_thread connector;  /* takes QPs to RTS, for direct bring-up */
-	struct job_thread supplier;   /* allocates windows, for the workers */
+	struct job_thread hotplug; /* adds and releases devices, and destroys slow QPs */
+	struct job_thread connectors[CONNECTORS]; /* take QPs to RTS, for direct bring-up */
+	struct job_thread supplier;               /* allocates windows, for the workers */
 
 	struct rdma_event_channel *cm; /* NULL until a lane needs rdma_cm */
 	struct watch cm_watch;

@@ -15,6 +15,12 @@
 #define WINDOW_BATCH 32
 #define BINDER_RETRY SECOND /* after a QP could not be had. Grants use registrations meanwhile */
 
+/*
+ *   a window that is   has                     and is on the list
+ *   unmade             `maker`                 `unmade`, once it is to be bound
+ *   allocated          `worker_device`, `mw`   `free`, `waiting` or `posted`, or a grant has it
+ *   dead               neither of the two      `failed_windows`, or a grant has it
+ */
 struct verbs_window {
 	struct window window;
 	struct verbs_worker *worker;
@@ -215,7 +221,7 @@ static struct verbs_window *window_new(struct worker_device *worker_device)
 	return window;
 }
 
-/* On the job thread. */
+/* On the supplier's thread. */
 static void binder_allocate(struct job *job)
 {
 	struct binder *binder = container_of(job, struct binder, supply);

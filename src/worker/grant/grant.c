@@ -192,7 +192,7 @@ static void grant_go_on_closing(struct grant *grant)
 	if (grant->queue)
 		grant_leave_queue(grant);
 	grant_move(grant, GRANT_TELLING);
-	if (grant->early && grant->ticket.key_mask)
+	if (grant->early && (grant->ticket.key_mask || grant->ticket.part_bits))
 		grant_start_telling(grant);
 	else
 		grant_recycle(grant);
@@ -234,10 +234,8 @@ void grant_close(struct grant *grant, bool early)
 	for (uint32_t i = 0; i < grant->window_count; i++) {
 		struct window *window = grant->windows[i];
 
-		if (grant->ticket.key_mask >> window->device->slot & 1) {
-			grant->pending++;
-			window->device->ops->window_bind(window, NULL, NULL, 0, 0);
-		}
+		grant->pending++;
+		window->device->ops->window_bind(window, NULL, NULL, 0, 0);
 	}
 	grant_drop_pending(grant);
 }

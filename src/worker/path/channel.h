@@ -63,6 +63,7 @@ static inline uint32_t inbox_held(const struct inbox *in, unsigned class)
 struct schedule {
 	struct list node;      /* in the worker's `scheduled` */
 	bool blocked;          /* there was more to post than the lanes would take */
+	bool parking;          /* one of its lanes may have parked ops */
 	uint8_t last_class;    /* that sent a frame */
 	uint8_t size;          /* of the transfers whose turn it is */
 	uint32_t busy_classes; /* a bit for each list of `frames` that may not be empty */

@@ -266,6 +266,7 @@ struct worker_lane *worker_lane_new(struct session *session,
 	timer_init(&lane->stall_check, worker_lane_check_for_stall);
 	list_init(&lane->unflushed);
 	list_init(&lane->in_channel);
+	list_init(&lane->parked);
 	lane->session = session_get(session);
 	lane->remote = remote_engine_get(snapshot->remote);
 	lane->wire_id = snapshot->wire_id;

@@ -68,6 +68,7 @@ struct worker_lane {
 	uint64_t since;       /* when it last made progress, or began to drain */
 	struct timer stall_check;
 	struct list unflushed, in_channel, stopping;
+	struct list parked; /* ops that no other lane suits as well, and that wait for room */
 	struct lane_report report;
 
 	/* Fixed. It holds references to the session and the remote engine. */

@@ -41,14 +41,21 @@ struct worker_lane *scheduler_choose_message_lane(struct channel *channel)
 	return best;
 }
 
+static void scheduler_recall(struct list *ops)
+{
+	list_for_each (op, ops, struct op, wait) {
+		list_remove(&op->wait);
+		scheduler_add_transfer(op);
+	}
+}
+
 void scheduler_lanes_changed(struct channel *channel)
 {
 	if (scheduler_awaits_lane(channel))
 		scheduler_wake(channel);
-	list_for_each (op, &channel->schedule.stranded, struct op, wait) {
-		list_remove(&op->wait);
-		scheduler_add_transfer(op);
-	}
+	scheduler_recall(&channel->schedule.stranded);
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		scheduler_recall(&lane->parked);
 }
 
 /* ---- Transfers ---- */
@@ -73,6 +80,44 @@ void scheduler_add_transfer(struct op *op)
 		while (before != transfers && container_of(before, struct op, wait)->maybe_applied);
 	list_append(before, &op->wait);
 	schedule->busy_sizes |= 1U << size;
+}
+
+void scheduler_park(struct op *op, struct worker_lane *lane)
+{
+	ASSERT(op->state == OP_POSTING && list_empty(&op->wait));
+	(op->maybe_applied ? list_prepend : list_append)(&lane->parked, &op->wait);
+	op->channel->schedule.parking = true;
+	scheduler_block(op->channel);
+}
+
+/* Posts the ops that are parked at a lane while it has room. Returns whether any are left. */
+static bool scheduler_unpark_lane(struct channel *channel, struct worker_lane *lane)
+{
+	for (unsigned left = TURN_OPS_MAX; !list_empty(&lane->parked); left--) {
+		struct op *op = list_first(&lane->parked, struct op, wait);
+
+		if (!left)
+			scheduler_wake(channel);
+		if (!left || scheduler_lane_is_full(lane))
+			return true;
+		list_remove(&op->wait);
+		if (channel->worker->events->post_slices(op) == POST_BLOCKED) {
+			list_prepend(&lane->parked, &op->wait);
+			return true;
+		}
+	}
+	return false;
+}
+
+static COLD void scheduler_unpark(struct channel *channel)
+{
+	channel->schedule.parking = false;
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
+		if (scheduler_unpark_lane(channel, lane)) {
+			channel->schedule.parking = true;
+			scheduler_block(channel);
+		}
+	}
 }
 
 /* ---- Frames ---- */
@@ -248,6 +293,8 @@ unsigned scheduler_run(struct haul_worker *worker)
 		if (channel->replan)
 			channel_plan(channel);
 		worker->events->send_frames(channel);
+		if (unlikely(channel->schedule.parking))
+			scheduler_unpark(channel);
 		scheduler_post_slices(channel);
 	}
 	return count;

@@ -8,6 +8,8 @@
  *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may
  *    post at once if no other is waiting.
  *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works.
+ *  - An op that needs a certain lane (see rma/route.h) waits for that one, and lets the others
+ * pass.
  */
 #pragma once
 
@@ -72,6 +74,15 @@ static inline void scheduler_strand(struct op *op)
 {
 	ASSERT(op->state == OP_POSTING && list_empty(&op->wait));
 	list_append(&op->channel->schedule.stranded, &op->wait);
+}
+
+/* Sets an op aside until a lane is no longer full. */
+void scheduler_park(struct op *op, struct worker_lane *lane);
+
+static inline bool scheduler_lane_is_full(const struct worker_lane *lane)
+{
+	return !ledger_room(&lane->io->ledger) ||
+	       lane->backlog >= lane->worker->shared->config.lane_bytes;
 }
 
 struct worker_lane *scheduler_choose_slice_lane(struct channel *channel);

@@ -95,7 +95,7 @@ static struct ticket *keys_cached(const struct op *op, uint32_t part)
 static void ticket_take_keys(struct ticket *ticket, const struct ticket *fresh, uint32_t part)
 {
 	if (!fresh || fresh->instance != ticket->instance || fresh->share != ticket->share ||
-	    fresh->part != part)
+	    fresh->part != part || fresh->epoch < ticket->epoch)
 		return;
 	ticket->epoch = fresh->epoch;
 	ticket->key_mask = fresh->key_mask;
@@ -126,8 +126,8 @@ bool keys_renew(struct op *op, const struct worker_lane *lane)
 
 	if (!keys_are_stale(op, lane))
 		return false;
-	/* Slices that are out still need the keys that they were cut for. */
-	if (!op->pending || !part)
+	/* Slices that are out still need the keys of their own part. */
+	if (!op->pending || !op->rma.ticket.part_bits)
 		ticket_take_keys(&op->rma.ticket, keys_cached(op, part), part);
 	if (!keys_are_stale(op, lane))
 		return false;

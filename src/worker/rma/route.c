@@ -60,7 +60,7 @@ struct worker_lane *route_choose(const struct op *op)
 	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel) {
 		const unsigned score = lane->state == WORKER_LANE_LIVE ? route_score(op, lane) : 0;
 		const uint64_t load =
-			score && ledger_room(&lane->io->ledger) ? lane->backlog : UINT64_MAX;
+			score && !scheduler_lane_is_full(lane) ? lane->backlog : UINT64_MAX;
 
 		if (score > most || (score == most && load < least)) {
 			best = lane;
@@ -90,7 +90,7 @@ void route_await(struct op *op)
 	     rail < snapshot->rails + snapshot->rail_count; rail++) {
 		if (!route_suits_rail(op, rail))
 			continue;
-		/* Shared memory is all that such a channel uses. */
+		/* A channel that has shared memory opens no verbs lane for an atomic. */
 		suited |= snapshot_transport(snapshot) != HAUL_TRANSPORT_SHM || !op_is_atomic(op);
 		if (rail->transport == HAUL_TRANSPORT_TCP)
 			channel_want_tcp(channel);

@@ -94,10 +94,12 @@ static void transfer_post_with_care(struct op *op, struct worker_lane *lane)
 	const struct slice *segment = op->segment;
 	const struct haul_region *region = segment->region;
 	const uint64_t skip = op->cursor - segment->position;
-	const bool read_back = ticket->in_dmabuf && segment->flags & SLICE_VISIBLE;
+	const bool needs_flush = ticket->in_dmabuf && segment->flags & SLICE_VISIBLE;
+	const bool read_back = needs_flush && ticket->rights & HAUL_READ;
 	uint64_t most = MIN(lane->max_slice, part_room(ticket->part_bits, segment->offset + skip));
 
-	if (read_back && !(ticket->rights & HAUL_READ)) {
+	/* The end of a grant flushes it too, and only a notice would have its owner look sooner. */
+	if (needs_flush && !read_back && (!ticket->holder || op->flags & HAUL_NOTICE)) {
 		op_fail(op, -EACCES,
 			"a write to a dmabuf is made visible by reading it back, so the share "
 			"needs "
@@ -153,26 +155,25 @@ static bool transfer_guessed_wrong(const struct op *op)
 
 /* ---- Ops that only some lanes can carry ---- */
 
-static COLD enum post_result transfer_post_anywhere(struct op *op, struct worker_lane *chosen)
+static COLD void transfer_post_anywhere(struct op *op, struct worker_lane *chosen)
 {
 	const bool atomic = op_is_atomic(op);
 
 	if (!atomic && !chosen->io->device) {
 		transfer_post_bytes(op, chosen);
-		return POST_TAKEN;
+		return;
 	}
 	transfer_seek_segment(op);
-	if (keys_renew(op, chosen))
-		return POST_TAKEN;
+	if (keys_renew(op, chosen) || (op->rma.ticket.part && stale_ticket_fails(op)))
+		return;
 	struct worker_lane *lane = route_choose(op);
 
 	if (!lane)
 		route_await(op);
-	else if (!ledger_room(&lane->io->ledger))
-		return POST_BLOCKED;
+	else if (scheduler_lane_is_full(lane))
+		scheduler_park(op, lane);
 	else
 		(atomic ? transfer_post_atomic : transfer_post_with_care)(op, lane);
-	return POST_TAKEN;
 }
 
 enum post_result transfer_post(struct op *op)
@@ -186,8 +187,9 @@ enum post_result transfer_post(struct op *op)
 		return POST_BLOCKED;
 	if (unlikely(op_is_atomic(op) || op->single.flags & SLICE_CHOOSY ||
 		     op->rma.ticket.peculiar || !worker_lane_opens(lane, &op->rma.ticket)))
-		return transfer_post_anywhere(op, lane);
-	transfer_post_bytes(op, lane);
+		transfer_post_anywhere(op, lane);
+	else
+		transfer_post_bytes(op, lane);
 	return POST_TAKEN;
 }
 
@@ -201,6 +203,8 @@ static inline bool transfer_admit(struct op *op, const struct channel *channel,
 
 	if (unlikely(!worker_lane_opens(lane, ticket)))
 		return false;
+	/* An ordinary exposure of this peer passes at once. Of the rest, only an ordinary grant
+	 * may. */
 	return likely(!((ticket->instance ^ channel->instance) | ticket->holder |
 			ticket->peculiar)) ||
 	       keys_hold_ordinary(op, channel);
