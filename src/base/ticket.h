@@ -29,6 +29,7 @@ struct ticket {
 			uint8_t in_dmabuf;
 			uint8_t near_mask; /* the device slots to prefer, or 0 */
 			uint8_t part_bits; /* unless 0, a part of 2^this bytes has its own keys */
+			uint8_t reserved[5];
 		};
 		uint64_t peculiar; /* whether any of those is set */
 	};

@@ -84,10 +84,10 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 	if (wire->decoding ? wire->at != wire->end : intro->interfaces.count) {
 		struct wire interfaces = wire_begin(wire);
 
-		if (interfaces.at != interfaces.end) {
+		if (interfaces.at != interfaces.end)
 			record_wire_ports(&interfaces, &intro->interfaces);
+		if (intro->interfaces.count)
 			wire_u16(&interfaces, &intro->tcp_port);
-		}
 		wire_end(wire, &interfaces);
 	}
 	wire->bad |= !intro->instance || !intro->workers || !intro->credits;

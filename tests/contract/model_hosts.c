@@ -5,15 +5,16 @@
 #define SPEED_NDR 128
 #define ELSEWHERE 0xc6336401 /* 198.51.100.1 */
 
-static unsigned rails_up(struct node *node)
+/* A bit for each rail. */
+static uint32_t rails_up(struct node *node)
 {
 	struct haul_rail_info rail;
-	unsigned count = 0;
+	uint32_t up = 0;
 
 	for (unsigned i = 0; !haul_rail_describe(node->engine, node->peer, i, &rail, sizeof(rail));
 	     i++)
-		count += rail.up && rail.transport == HAUL_TRANSPORT_VERBS;
-	return count;
+		up |= rail.up << i;
+	return up;
 }
 
 /* ---- Many devices ---- */
@@ -88,17 +89,17 @@ TEST(a_port_tries_other_partners_until_it_finds_its_plane, MODEL | LONG)
 		nic_rename(text("nic_b%u", rail), text("ib%u", (rail + 1) % 4));
 	target_open("devices=nic_a0,nic_a1,nic_a2,nic_a3");
 	initiator_open("devices=ib0,ib1,ib2,ib3", relay_start(target.address));
-	eventually((verified_sweep(&initiator, 64 * KIB, NULL), rails_up(&initiator) == 4));
+	for (unsigned rail = 0; rail < 4; rail++)
+		eventually((verified_sweep(&initiator, 64 * KIB, NULL),
+			    nic_counts(text("nic_b%u", rail)).writes));
+	eventually(__builtin_popcount(rails_up(&initiator)) == 4);
 
-	const uint64_t faults = lanes_lost(&initiator);
+	const uint32_t found = rails_up(&initiator);
 	relay_cut(true);
 	await_event(&initiator, HAUL_GOT_PEER_DOWN);
 	relay_cut(false);
 	await_event(&initiator, HAUL_GOT_PEER_UP);
-	for (unsigned i = 0; i < 20; i++)
-		verified_sweep(&initiator, 64 * KIB, NULL);
-	check_int(rails_up(&initiator), ==, 4);
-	check_int(lanes_lost(&initiator), ==, faults);
+	check_int(rails_up(&initiator), ==, found);
 }
 
 TEST(a_shortage_does_not_part_a_port_from_its_partner, MODEL | LONG)

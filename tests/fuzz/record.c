@@ -23,7 +23,8 @@ static void check_limits(const struct record *record)
 		require(is_text(record->intro.host.boot_id));
 		require(record->intro.place_count <= ADDRESSES_MAX);
 		check_ports(&record->intro.ports);
-	} else if (record->type == RECORD_PORTS) {
+		check_ports(&record->intro.interfaces);
+	} else if (record->type == RECORD_PORTS || record->type == RECORD_INTERFACES) {
 		check_ports(&record->ports);
 	} else if (record->type == RECORD_FAREWELL) {
 		require(record->farewell.error < 0 && is_text(record->farewell.why));

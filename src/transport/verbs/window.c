@@ -178,6 +178,13 @@ void binder_close(struct worker_device *worker_device)
 }
 
 /* An unbind that failed reports success, because deallocating the window has closed it. */
+static int window_error(const struct verbs_window *window)
+{
+	if (!window->bind.bind_info.length)
+		return 0;
+	return window->mw ? -EIO : -ENOSPC;
+}
+
 unsigned windows_finish(struct verbs_worker *worker)
 {
 	struct list batch;
@@ -188,11 +195,8 @@ unsigned windows_finish(struct verbs_worker *worker)
 		struct verbs_window *window = list_first(&batch, struct verbs_window, node);
 
 		list_remove(&window->node);
-		const int error = window->mw ? -EIO : -ENOSPC;
-
 		if (window_deallocate(window))
-			window->window.done(&window->window,
-					    window->bind.bind_info.length ? error : 0);
+			window->window.done(&window->window, window_error(window));
 		else
 			window_fail(window);
 	}
