@@ -41,12 +41,11 @@ struct device_ops {
 	/*
 	 * Binds a window, or unbinds it when `over` is NULL. done() follows exactly once, from the
 	 * transport's poll() and within the stop time. After an error the window opens nothing.
-	 * But a new window first waits for the device to allocate it, and -ENOSPC says that it
-	 * would not.
+	 * But a new window first waits for the device to allocate it.
 	 */
 	void (*window_bind)(struct window *window, const struct registration *over, void *base,
 			    uint64_t length, uint32_t rights);
-	/* If a bind still waits for that, it gets -ENOSPC now. */
+	/* If a bind still waits for that, it fails now. */
 	void (*window_withdraw)(struct window *window);
 	/* Gives back a window that opens nothing. */
 	void (*window_return)(struct window *window);

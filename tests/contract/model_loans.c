@@ -97,3 +97,21 @@ TEST(a_holder_that_never_answers_keeps_a_bounded_number_of_windows, MODEL | WIND
 	}
 	check_int(nic_counts(NULL).mws / 2, <, 1024 + 2 * BATCH); /* on each of two devices */
 }
+
+TEST(a_grant_whose_bind_fails_gets_a_registration, MODEL | WINDOWS)
+{
+	struct nic_qp_info qps[8];
+
+	pair_open("");
+	const struct haul_op op = OP(GRANT, .buf = buffer, .len = KIB, .rights = HAUL_WRITE,
+				     .ticket_out = &target.ticket);
+	applied(run(&initiator, op));
+	for (size_t i = nic_qps("nic_b0", qps, COUNT(qps)); i--;)
+		if (qps[i].attr.dest_qp_num == qps[i].qp_num)
+			ok(nic_break_qp(qps[i].qp_num));
+	applied(run(&initiator, op));
+	check_int(counters(&initiator).op_registrations, ==, 1);
+	fill(pool, KIB, 1);
+	applied(run(&target, OP(WRITE, .flags = HAUL_VISIBLE, .buf = pool, .len = KIB)));
+	check(holds(buffer, KIB, 1));
+}

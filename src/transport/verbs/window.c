@@ -178,13 +178,6 @@ void binder_close(struct worker_device *worker_device)
 }
 
 /* An unbind that failed reports success, because deallocating the window has closed it. */
-static int window_error(const struct verbs_window *window)
-{
-	if (!window->bind.bind_info.length)
-		return 0;
-	return window->mw ? -EIO : -ENOSPC;
-}
-
 unsigned windows_finish(struct verbs_worker *worker)
 {
 	struct list batch;
@@ -196,7 +189,8 @@ unsigned windows_finish(struct verbs_worker *worker)
 
 		list_remove(&window->node);
 		if (window_deallocate(window))
-			window->window.done(&window->window, window_error(window));
+			window->window.done(&window->window,
+					    window->bind.bind_info.length ? -EIO : 0);
 		else
 			window_fail(window);
 	}

@@ -261,16 +261,10 @@ static void grant_timer_expired(struct timer *timer)
 
 /* ---- Opening ---- */
 
-static COLD void grant_window_failed(struct grant *grant, const struct window *window, int error)
+static COLD void grant_window_failed(struct grant *grant, const struct window *window)
 {
-	const bool matters =
+	grant->windowless |=
 		grant->state == GRANT_OPENING && !load_relaxed(&window->device->removed);
-
-	if (matters && error == -ENOSPC)
-		grant->windowless = true;
-	else if (matters)
-		op_fail(grant->op, error,
-			"the device could not bind a memory window to the buffer");
 	grant_drop_pending(grant);
 }
 
@@ -279,7 +273,7 @@ static void grant_window_done(struct window *window, int error)
 	struct grant *grant = window->owner;
 
 	if (unlikely(error)) {
-		grant_window_failed(grant, window, error);
+		grant_window_failed(grant, window);
 		return;
 	}
 	if (grant->state == GRANT_OPENING) {
