@@ -71,8 +71,7 @@ static inline void ticket_encode(void *bytes, const struct ticket *ticket)
 	memcpy(bytes, ticket, sizeof(*ticket));
 }
 
-/* How many bytes from an offset on lie in one part, of a range that is in parts unless `bits` is 0.
- */
+/* How many bytes are left in the part that has an offset. A `bits` of 0 means no parts. */
 static inline uint64_t part_room(uint8_t bits, uint64_t offset)
 {
 	return bits ? (~offset & (((uint64_t)1 << bits % 64) - 1)) + 1 : UINT64_MAX;

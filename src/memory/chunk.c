@@ -183,8 +183,7 @@ int chunk_add(struct memory *memory, size_t need, size_t wish, size_t alignment)
 	const size_t page = page_size();
 	const uint64_t mapped = load_relaxed(&memory->chunks.mapped);
 	const uint64_t room = (memory->arena_limit - mapped) / page * page;
-	/* Ops are slower in a chunk that is registered in parts, so only a block that needs it gets
-	 * one. */
+	/* Ops are slower in a chunk that is in parts, so only a block that needs one gets it. */
 	const uint64_t most = MAX(registration_length_max(memory), round_up(need, page));
 	/* Growing by half keeps the chunks few, and small uses within a small RLIMIT_MEMLOCK. */
 	const uint64_t step = MIN(MAX(mapped / 2, HUGE_PAGE), memory->chunk_size);

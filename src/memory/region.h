@@ -25,8 +25,7 @@ struct registration_set {
 	_Atomic uint32_t rkeys[DEVICES_MAX];
 	uint8_t atomic_slot; /* the one device that gets HAUL_ATOMIC_NIC */
 	bool optional; /* it gives way to other sets, and a new device may fail to register it */
-	/* Some devices do not suit it, or it is in parts. So an op must look before it picks a
-	 * lane. */
+	/* Some devices do not suit it, or it is in parts, so an op must choose its lane. */
 	_Atomic bool choosy;
 	/* A range that is too long for a device has no keys itself, but a set for each part. */
 	uint8_t part_bits;

@@ -106,8 +106,7 @@ static uint64_t bytes_sent_by(const char *device)
 	return nic_counts(device).bytes;
 }
 
-/* Writes a pattern from `from` to the ticket, and reads it back. Neither is at the start of a page.
- */
+/* Writes a pattern from `from` to the ticket, and reads it back, at odd offsets. */
 static void cross_every_boundary(struct node *node, uint8_t *from, const uint8_t *share)
 {
 	static uint64_t seed;

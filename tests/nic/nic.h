@@ -44,8 +44,7 @@ struct nic_limits {
 	enum ibv_mtu mtu;
 	uint32_t
 		inline_cut; /* a QP that asks for more inline bytes silently gets this, as on hns */
-	uint32_t part_id; /* 0x1003 is a ConnectX-3, whose iova must match its address modulo 2 GiB
-			   */
+	uint32_t part_id;   /* 0x1003 is a ConnectX-3: iova and address must agree mod 2 GiB */
 	uint32_t gid_table; /* its length */
 	uint32_t ece;       /* the options that it has */
 	uint8_t speed;      /* as active_speed */
@@ -71,8 +70,7 @@ void nic_set_sysfs(const char *device, const char *path);
  */
 void nic_add_gid(const char *device, uint32_t ip, bool own);
 
-/* From the first call on, getifaddrs() lists only the addresses of the devices named in this way.
- */
+/* From the first call on, getifaddrs() lists only the addresses of adopted devices. */
 void nic_adopt(const char *device);
 
 /* What rdma_cm puts in each path. The P_Key table has the default partition, and one more. */

@@ -11,8 +11,7 @@
 #include "transport/verbs/lane.h"
 
 #define EVENTS_PER_TURN 64
-#define SLOT_GRACE (60 * SECOND) /* a device whose link has flapped keeps its slot for this long   \
-				  */
+#define SLOT_GRACE (60 * SECOND) /* how long a device keeps its slot once its link is down */
 
 /* A QP cannot be destroyed, nor its lane freed, until its event is acknowledged. */
 static void hotplug_qp_event(struct ibv_async_event *event)

@@ -239,8 +239,7 @@ void verbs_lane_connected(struct verbs_lane *lane)
 		verbs_lane_open(lane);
 }
 
-/* A switch with too small an MTU passes all that it takes to open a lane, and then drops its data.
- */
+/* A switch with too small an MTU lets a lane open, and then drops its data. */
 static void verbs_lane_on_probed(struct mail *mail, uint32_t bits)
 {
 	struct verbs_lane *lane = container_of(mail, struct verbs_lane, probed);

@@ -64,8 +64,7 @@ static inline struct verbs_worker *verbs_worker_of(const struct worker_device *w
 int worker_device_get(struct adapter *adapter, unsigned worker,
 		      struct worker_device **worker_device);
 
-/* On the device thread, for each new lane. Opens the SRQ, if there is to be one, or adds buffers.
- */
+/* On the device thread, for each new lane. Opens any SRQ, or adds buffers to it. */
 int worker_device_stock_srq(struct worker_device *worker_device);
 
 /* On the worker. Posts the buffers that have been added, as far as the CQ has room for them. */

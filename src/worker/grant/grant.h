@@ -19,9 +19,8 @@ struct grant {
 	enum grant_state state;
 	uint32_t pending; /* binds and jobs that have not finished */
 	bool early;       /* it was closed while the holder may still use its ticket */
-	bool windowless; /* a window could not be had or bound, so it needs a registration after all
-			  */
-	bool stuck;      /* a device refused to deregister it */
+	bool windowless;  /* a window has failed, so it needs a registration after all */
+	bool stuck;       /* a device refused to deregister it */
 	struct haul_worker *worker;
 	struct channel *channel;
 	struct haul_share *share;   /* it keeps this when spare, but not in GRANT_TELLING */

@@ -32,8 +32,7 @@ static bool route_suits_stream(const struct op *op)
 	       !(op->segment->flags & SLICE_DEVICE_MEMORY);
 }
 
-/* 0 if the lane cannot carry the op. Its rank counts most, and then how many of its ends are near.
- */
+/* 0 if the lane cannot carry the op. Rank counts most, and then how many ends are near. */
 static unsigned route_score(const struct op *op, const struct worker_lane *lane)
 {
 	const unsigned score = 4U * (UINT8_MAX - lane->rank);

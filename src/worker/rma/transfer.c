@@ -203,8 +203,7 @@ static inline bool transfer_admit(struct op *op, const struct channel *channel,
 
 	if (unlikely(!worker_lane_opens(lane, ticket)))
 		return false;
-	/* An ordinary exposure of this peer passes at once. Of the rest, only an ordinary grant
-	 * may. */
+	/* An ordinary exposure of this peer passes at once. Of the rest, only a grant may. */
 	return likely(!((ticket->instance ^ channel->instance) | ticket->holder |
 			ticket->peculiar)) ||
 	       keys_hold_ordinary(op, channel);
