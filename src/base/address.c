@@ -215,6 +215,11 @@ struct address address_from_ip(const struct ip *ip, uint16_t port)
 	return address;
 }
 
+bool ip_equal(const struct ip *a, const struct ip *b)
+{
+	return !memcmp(a, b, sizeof(*a));
+}
+
 bool ip_is_none(const struct ip *ip)
 {
 	return !memcmp(ip, &in6addr_any, sizeof(*ip));

@@ -50,6 +50,7 @@ uint16_t address_port(const struct address *address);
 struct ip address_ip(const struct address *address);
 struct address address_from_ip(const struct ip *ip, uint16_t port);
 
+bool ip_equal(const struct ip *a, const struct ip *b);
 bool ip_is_none(const struct ip *ip);
 bool ip_is_v4(const struct ip *ip);
 

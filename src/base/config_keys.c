@@ -34,8 +34,7 @@ const struct setting settings[] = {
 	KEY(tcp_interfaces, INTERFACES, "auto",
 	    "auto, or up to 8 of the names that `ip link` lists, such as eth1,eth2",
 	    "The network interfaces over which TCP spreads its data, if the peer names its own "
-	    "too. "
-	    "auto uses only the address that was dialled."),
+	    "too. auto uses only the address that was dialled."),
 	KEY(auth, CHOICE, "auto", "auto, key or none",
 	    "Whether peers authenticate with a key. auto is key if key_file is set. Listening on "
 	    "an address other than loopback needs key_file or auth=none.",

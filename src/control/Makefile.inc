@@ -34,11 +34,12 @@ libhaul_sources += \
 	src/control/places.h \
 	src/control/rail.c \
 	src/control/rail.h \
+	src/control/rail_table.c \
 	src/control/record.c \
 	src/control/record.h \
 	src/control/remotes.c \
+	src/control/remotes.h \
 	src/control/resolver.c \
 	src/control/resolver.h \
-	src/control/remotes.h \
 	src/control/transports.c \
 	src/control/transports.h

@@ -19,7 +19,7 @@ static bool interfaces_read(struct ports *interfaces)
 		if (interface_read(port->device, &now))
 			continue;
 		changed |= now.up != port->up || now.address.prefix != port->prefix ||
-			   memcmp(&now.address.ip, &port->ip, sizeof(port->ip)) != 0;
+			   !ip_equal(&now.address.ip, &port->ip);
 		port->up = now.up;
 		port->ip = now.address.ip;
 		port->prefix = now.address.prefix;

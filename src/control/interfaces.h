@@ -6,6 +6,6 @@
 
 struct control;
 
-/* Fails if one of them does not exist. Afterwards, each change is passed to `changed`. */
+/* One that does not exist is down. Each later change is passed to `changed`. */
 int interfaces_open(struct control *control, void (*changed)(struct control *control));
 void interfaces_close(struct control *control);

@@ -154,10 +154,13 @@ static bool pairing_add_best(struct pairing *pairing, bool sharing)
 			const struct pair pair = { &pairing->dialler->all[i],
 						   &pairing->listener->all[j] };
 
-			if (pairing_ports_taken(pairing, pair) == sharing &&
-			    (!sharing || pairing_may_share(pair)) &&
-			    pairing_affinity(pairing, pair) > best) {
-				best = pairing_affinity(pairing, pair);
+			if (pairing_ports_taken(pairing, pair) != sharing ||
+			    (sharing && !pairing_may_share(pair)))
+				continue;
+			const unsigned affinity = pairing_affinity(pairing, pair);
+
+			if (affinity > best) {
+				best = affinity;
 				pairing->pairs[pairing->count] = pair;
 			}
 		}

@@ -242,7 +242,7 @@ static bool control_peer_has_another_way(const struct control_peer *peer)
 static bool ports_have_down(const struct ports *ports, const struct ip *ip)
 {
 	for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
-		if (!port->up && !memcmp(&port->ip, ip, sizeof(*ip)))
+		if (!port->up && ip_equal(&port->ip, ip))
 			return true;
 	return false;
 }

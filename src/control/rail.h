@@ -29,7 +29,7 @@ struct rail {
 	uint64_t suspect; /* the id of the lane that the inquiry is about */
 };
 
-void rails_init(struct control_peer *peer);
+/* ---- Which rails there are, in rail_table.c ---- */
 
 /*
  * Works out the rails from both sides' ports. Set `afresh` for a new connection, to forget earlier
@@ -40,6 +40,16 @@ uint32_t rails_update(struct control_peer *peer, bool afresh);
 /* Returns the index of the rail on which the peer asks for a lane, or an error. */
 int rail_find(struct control_peer *peer, const struct lane_record *request);
 void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size);
+
+/* Updates the parts of the snapshot that depend on the rails, and shows it to the workers. */
+void rail_publish(struct control_peer *peer);
+
+/* Before a retry. If the rail gives its port to another, it is absent, and its lanes must stop. */
+void rail_review_partner(struct control_peer *peer, unsigned index);
+
+/* ---- Failing and recovering ---- */
+
+void rails_init(struct control_peer *peer);
 
 /* Whether it has failed, and no lane has opened on it since. */
 bool rail_is_in_doubt(const struct control_peer *peer, unsigned index);

@@ -93,8 +93,10 @@ static inline bool region_is_fragile(const struct haul_region *region)
 int region_get(struct memory *memory, const void *buf, uint64_t length, unsigned stripe,
 	       struct haul_region **region);
 
-/* A count that grows whenever region_get() might stop giving a chunk or an exposure's region, or a
- * region turns choosy. */
+/*
+ * A count that grows whenever region_get() might stop giving a chunk or an exposure's region, or a
+ * region turns choosy.
+ */
 const _Atomic uint64_t *region_changes(const struct memory *memory);
 
 void region_stripe_drained(struct haul_region *region);

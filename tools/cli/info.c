@@ -145,8 +145,7 @@ static void judge_fabric(struct host *host)
 	if (host->unaddressed)
 		host->advice[host->advised++] =
 			"A usable port has no IP address, so haul finds its partner by trial, and "
-			"does "
-			"not use rdma_cm on it. Give it one, with a subnet for each plane.";
+			"does not use rdma_cm on it. Give it one, with a subnet for each plane.";
 	if (host->roce > 1 && *find_in("/proc/sys/net/ipv4/conf/all/accept_local", "", line) == '0')
 		host->advice[host->advised++] =
 			"To connect two RoCE ports of this host to each other, set accept_local: "

@@ -49,7 +49,7 @@ static struct ip gid_ip(const union ibv_gid *gid)
 static struct host_ip gid_look_up(const struct gid_survey *survey, struct ip ip)
 {
 	for (size_t i = 0; i < survey->host_count; i++)
-		if (memcmp(&survey->host[i].ip, &ip, sizeof(ip)) == 0)
+		if (ip_equal(&survey->host[i].ip, &ip))
 			return survey->host[i];
 	return (struct host_ip){ ip, 0 };
 }

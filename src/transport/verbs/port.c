@@ -250,7 +250,7 @@ static bool port_refresh(struct adapter *adapter, uint8_t number)
 	port_query(adapter, number, &now);
 	const bool changed =
 		now.port.up != port->port.up || now.port.prefix != port->port.prefix ||
-		memcmp(&now.port.ip, &port->port.ip, sizeof(struct ip)) != 0 ||
+		!ip_equal(&now.port.ip, &port->port.ip) ||
 		memcmp(now.port.others, port->port.others, sizeof(now.port.others)) != 0;
 
 	/* Any process may have sent an rdma_cm message on the dead link, so stop using rdma_cm. */
@@ -282,10 +282,10 @@ void verbs_ports_changed(struct verbs *verbs)
 
 int port_find_address(const struct adapter_port *port, const struct ip *ip)
 {
-	if (memcmp(ip, &port->port.ip, sizeof(*ip)) == 0)
+	if (ip_equal(ip, &port->port.ip))
 		return 0;
 	for (int i = 0; i < port->port.other_count; i++)
-		if (memcmp(ip, &port->port.others[i].ip, sizeof(*ip)) == 0)
+		if (ip_equal(ip, &port->port.others[i].ip))
 			return i + 1;
 	return fail(-EADDRNOTAVAIL, "the port no longer has the rail's address");
 }

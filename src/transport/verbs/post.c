@@ -15,8 +15,8 @@
 #define SIGNAL_BYTES (64 * KIB)
 #define BOUNCE_WEIGHT (SIGNAL_BYTES / (BOUNCE_SIZE / 2)) /* so that the ring keeps moving too */
 #define LONG_BUNDLE (BOUNCE_SIZE / 16)                   /* is signaled, for the same reason */
-#define APART                                                                                      \
-	(SLICE_DEVICE_MEMORY | SLICE_CHOOSY | SLICE_READ_BACK) /* is never gathered or inline */
+/* A slice with one of these flags is never gathered or inline. */
+#define APART (SLICE_DEVICE_MEMORY | SLICE_CHOOSY | SLICE_READ_BACK)
 #define UNUSUAL (APART | SLICE_UNREGISTERED | SLICE_CONTINUED)
 
 /* How many more WRs the lane may have. It may use half of the CQ's `room`, and then the reserve. */
@@ -384,8 +384,8 @@ static NOINLINE void post_unusual(struct verbs_lane *lane, struct group *group)
 	const struct ledger *ledger = &lane->lane.ledger;
 	const struct slice *slice = group->next;
 
-	if (slice->flags &
-	    SLICE_READ_BACK) { /* its READ serves no other, so it is a group by itself */
+	/* Its READ serves no other, so it is a group by itself. */
+	if (slice->flags & SLICE_READ_BACK) {
 		if (slice != ledger_at(ledger, ledger->posted)) {
 			group_cut_short(group);
 			return;

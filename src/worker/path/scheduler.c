@@ -18,8 +18,7 @@ struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
 		/* Use a lane on another NUMA node only once each near one has a slice. */
 		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
 
-		if (channel_uses(channel, lane) && ledger_room(&lane->io->ledger) &&
-		    lane->backlog < config->lane_bytes && cost < least) {
+		if (channel_uses(channel, lane) && !scheduler_lane_is_full(lane) && cost < least) {
 			best = lane;
 			least = cost;
 		}

@@ -8,8 +8,7 @@
  *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may
  *    post at once if no other is waiting.
  *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works.
- *  - An op that needs a certain lane (see rma/route.h) waits for that one, and lets the others
- * pass.
+ *  - An op that needs a certain lane (see rma/route.h) waits for it, and lets the others pass.
  */
 #pragma once
 

@@ -102,8 +102,7 @@ static void transfer_post_with_care(struct op *op, struct worker_lane *lane)
 	if (needs_flush && !read_back && (!ticket->holder || op->flags & HAUL_NOTICE)) {
 		op_fail(op, -EACCES,
 			"a write to a dmabuf is made visible by reading it back, so the share "
-			"needs "
-			"HAUL_READ too");
+			"needs HAUL_READ too");
 		return;
 	}
 	if (segment->flags & lane->needs_care && !transfer_take_care(op, segment))
