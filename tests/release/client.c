@@ -307,6 +307,8 @@ static void try_evictions(const char *transport)
 	struct haul_result event;
 	int status;
 
+	/* The server takes this only once its last reply has ended, so the eviction fails none. */
+	expect(-ENOMSG, run(OP(CALL, .method = DROP)));
 	DO(EVICT);
 	connect_over(transport);
 	ok(haul_subscribe(inbox, HAUL_TOPIC_PEERS));
