@@ -316,6 +316,16 @@ enum haul_flags {
 	HAUL_FAIL_IF_FULL = 1 << 7
 };
 
+/*
+ * One of these may be among the flags of a queue, or of an op. An op with none has its queue's, and
+ * a queue with none is normal. A reply always has the priority of its call.
+ */
+enum haul_priority {
+	HAUL_PRIORITY_HIGH = 1 << 12,
+	HAUL_PRIORITY_LOW = 2 << 12,
+	HAUL_PRIORITY_NORMAL = 3 << 12
+};
+
 struct haul_segment {
 	uint64_t offset; /* in the share */
 	void *buf;
@@ -334,7 +344,7 @@ struct haul_loan {
 
 struct haul_op {
 	uint32_t kind;  /* enum haul_kind */
-	uint32_t flags; /* enum haul_flags */
+	uint32_t flags; /* enum haul_flags, and enum haul_priority */
 	haul_peer peer;
 	void *user;
 	uint32_t timeout_ms; /* from submission; 0 for the engine's `timeout` */
@@ -394,6 +404,8 @@ struct haul_message {
 	const struct haul_ticket *tickets; /* one for each buffer that was lent, in order */
 	uint32_t timeout_ms;               /* the caller's time left when reaped; never 0 */
 	uint32_t credit_class;
+	uint32_t priority; /* enum haul_priority. Put it in the flags of the ops that serve this */
+	uint32_t reserved;
 };
 
 /* ---- Queues ---- */
@@ -401,8 +413,8 @@ struct haul_message {
 struct haul_queue_attr {
 	uint32_t depth;      /* the most ops that are submitted and not yet reaped; 0 for 1024 */
 	uint32_t peer_depth; /* the most of those for one peer; for 0, see haul_queue_open(3) */
-	uint32_t flags;      /* HAUL_QUEUE_ON_WORKER, or 0 to spread queues over the workers */
-	uint32_t worker;
+	uint32_t flags;      /* HAUL_QUEUE_ON_WORKER, and enum haul_priority */
+	uint32_t worker;     /* without that flag, queues are spread over the workers */
 	uint64_t reserved[4];
 };
 
@@ -430,7 +442,7 @@ void haul_queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
  * and ticket_out belong to haul until the op's result.
  *
  * Ops may run in any order, except with HAUL_BARRIER. Messages from one queue to one peer arrive in
- * order if they have the same credit_class.
+ * order if they have the same credit_class and priority.
  */
 int haul_submit(struct haul_queue *queue, const struct haul_op *ops, unsigned count);
 

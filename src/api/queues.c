@@ -10,7 +10,7 @@
 
 static int queue_check_attr(const struct haul_engine *engine, const struct haul_queue_attr *attr)
 {
-	uint64_t unknown = attr->flags & ~HAUL_QUEUE_ON_WORKER;
+	uint64_t unknown = attr->flags & ~(HAUL_QUEUE_ON_WORKER | PRIORITY_FLAGS);
 
 	for (size_t i = 0; i < COUNT_OF(attr->reserved); i++)
 		unknown |= attr->reserved[i];
@@ -46,8 +46,7 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 
 	if (!(use.flags & HAUL_QUEUE_ON_WORKER))
 		use.worker = serial % haul_worker_count(engine);
-	error = queue_new(engine->shared.workers[use.worker], use.depth, use.peer_depth, serial,
-			  queue);
+	error = queue_new(engine->shared.workers[use.worker], &use, serial, queue);
 	if (error)
 		return error;
 	(*queue)->engine = engine;

@@ -23,9 +23,13 @@ libhaul_sources += \
 	src/base/mailbox.h \
 	src/base/poller.c \
 	src/base/poller.h \
+	src/base/priority.c \
+	src/base/priority.h \
 	src/base/process.c \
 	src/base/process.h \
 	src/base/rcu.h \
+	src/base/socket.c \
+	src/base/socket.h \
 	src/base/spin.c \
 	src/base/spin.h \
 	src/base/thread.c \

@@ -6,6 +6,7 @@
 #include <net/if.h>
 #include <sched.h>
 
+#include "base/priority.h"
 #include "base/util.h"
 
 /* A number that was given as "auto", for the engine or the device to choose. */
@@ -56,6 +57,7 @@ struct config {
 	bool fast_paths, windows, srq;
 	/* Each of these may be auto. */
 	uint64_t gid_index, pkey_index, mtu, service_level, traffic_class, flow_label, hop_limit;
+	uint64_t high_service_level, low_service_level, high_traffic_class, low_traffic_class;
 	uint64_t static_rate, ack_timeout, retry_count, rnr_retry, rnr_timer, reads_out, reads_in;
 	uint64_t cq_depth, receive_depth, max_sge, inline_size, signal_interval, chain_length;
 };
@@ -69,6 +71,23 @@ int config_number(const struct config *config, const char *key, uint64_t *value)
 static inline uint64_t auto_or(uint64_t setting, uint64_t otherwise)
 {
 	return setting == CONFIG_AUTO ? otherwise : setting;
+}
+
+/* These two give CONFIG_AUTO if nothing is set for the priority. */
+static inline uint64_t config_traffic_class(const struct config *config, enum priority priority)
+{
+	const uint64_t own[PRIORITIES] = { CONFIG_AUTO, config->high_traffic_class,
+					   config->low_traffic_class };
+
+	return auto_or(own[priority], config->traffic_class);
+}
+
+static inline uint64_t config_service_level(const struct config *config, enum priority priority)
+{
+	const uint64_t own[PRIORITIES] = { CONFIG_AUTO, config->high_service_level,
+					   config->low_service_level };
+
+	return auto_or(own[priority], config->service_level);
 }
 
 static inline bool config_allows(const struct config *config, enum haul_transport transport)

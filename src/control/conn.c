@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/socket.h"
 
 #define UNSENT_MAX (4 * MIB) /* a peer that leaves more unread is disconnected */
 
@@ -127,17 +128,6 @@ static void conn_ready(struct watch *watch, uint32_t events)
 		conn->user->received(conn, &record);
 }
 
-static void conn_set_traffic_class(const struct config *config, int fd, int family)
-{
-	const int class = (int)config->traffic_class;
-
-	if (config->traffic_class == CONFIG_AUTO)
-		return;
-	(void)setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
-	if (family == AF_INET6)
-		(void)setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
-}
-
 int conn_adopt(const struct transport_host *host, int fd, const struct address *remote,
 	       struct conn **out)
 {
@@ -152,7 +142,7 @@ int conn_adopt(const struct transport_host *host, int fd, const struct address *
 	conn->remote = *remote;
 	if (remote->any.sa_family != AF_UNIX) {
 		(void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-		conn_set_traffic_class(host->config, fd, remote->any.sa_family);
+		socket_mark(fd, host->config, PRIORITY_NORMAL);
 	}
 	const int error = poller_add(conn->poller, &conn->watch, EPOLLIN);
 

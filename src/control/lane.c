@@ -259,6 +259,7 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.worker_lane = worker_lane,
 		.spec = { .session = worker_lane->wire_id,
 			  .worker = (uint16_t)worker_lane->worker->index,
+			  .priority = worker_lane->priority,
 			  .long_endpoint = peer->snapshot.features & FEATURE_LONG_ENDPOINT,
 			  .lore = &rail->lore,
 			  .local = rail->local,

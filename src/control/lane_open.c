@@ -120,6 +120,7 @@ static void control_lane_made(struct control_lane *lane, const struct endpoint *
 		.type = asker ? RECORD_LANE : RECORD_LANE_MADE,
 		.lane = { .id = lane->spec.id,
 			  .transport = (uint8_t)lane->worker_lane->transport,
+			  .priority = (uint8_t)lane->spec.priority,
 			  .from_worker = lane->spec.worker,
 			  .to_worker = lane->worker_lane->remote_worker,
 			  .from_port = control_lane_port_name(&lane->spec.local),
@@ -224,7 +225,7 @@ static struct control_lane *control_lane_for(struct control_peer *peer,
 		return NULL;
 	struct worker_lane *worker_lane =
 		worker_lane_new(peer->session, &peer->snapshot, request->to_worker,
-				request->from_worker, (unsigned)rail);
+				request->from_worker, request->priority, (unsigned)rail);
 	struct control_lane *lane = worker_lane ? control_lane_new(peer, worker_lane) : NULL;
 
 	if (!lane)

@@ -134,6 +134,8 @@ static void record_wire_lane(struct wire *wire, enum record_type type, struct la
 	}
 	if (type == RECORD_LANE || type == RECORD_LANE_MADE)
 		record_wire_endpoint(wire, &lane->endpoint);
+	if (type == RECORD_LANE && (wire->decoding ? wire->at != wire->end : lane->priority))
+		record_wire_count(wire, &lane->priority, PRIORITIES - 1);
 	if (type == RECORD_LANE_GONE) {
 		wire_bool(wire, &lane->ask);
 		wire_bool(wire, &lane->path);

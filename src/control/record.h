@@ -89,7 +89,8 @@ struct port_name {
 struct lane_record {
 	uint64_t id;
 	uint8_t token[TOKEN_SIZE]; /* LANE, JOIN */
-	uint8_t transport;         /* LANE, like the next four fields */
+	uint8_t transport;         /* LANE, like the next five fields */
+	uint8_t priority;
 	uint16_t from_worker, to_worker;
 	struct port_name from_port, to_port;
 	struct endpoint endpoint; /* LANE, LANE_MADE */

@@ -15,6 +15,7 @@
 
 #include "base/address.h"
 #include "base/counters.h"
+#include "base/priority.h"
 #include "lane/ledger.h"
 
 #define BUNDLE_MAX 4352 /* room for a frame with 4 KiB of payload and two tickets */
@@ -58,6 +59,7 @@ struct lane_spec {
 	uint8_t token[TOKEN_SIZE]; /* admits one connection */
 	uint64_t session;          /* as in a ticket's holder */
 	uint16_t worker;
+	enum priority priority;
 	bool dials;             /* this end makes the connection, and the other accepts it */
 	bool wary;              /* the rail has failed, so the lane must show that it works now */
 	bool long_endpoint;     /* the peer has that feature */

@@ -36,6 +36,7 @@ void queue_start_index(struct haul_queue *queue)
 	if (!queue->indexed)
 		queue_each_op(queue, queue_index_op);
 	queue->indexed = true;
+	store_relaxed(&queue->marks, true);
 	queue->kept_spare = 0;
 }
 

@@ -21,6 +21,16 @@ static inline bool op_reserve_copy(struct op *op, size_t size)
 	return likely(size <= op->copy_size) || op_grow_copy(op, size);
 }
 
+/* Only ops of normal priority start in runs. A reply goes by the channel of its call. */
+static inline void op_set_priority(struct op *op, enum priority priority)
+{
+	op->flags &= (uint16_t)~PRIORITY_FLAGS;
+	if (priority == PRIORITY_NORMAL || op->kind == HAUL_OP_REPLY)
+		return;
+	op->flags |= (uint16_t)priority_to_flags(priority);
+	op->shape = SHAPE_OTHER;
+}
+
 static inline bool region_is(const struct haul_region *region, enum region_kind kind)
 {
 	return region && region->kind == kind;

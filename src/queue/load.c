@@ -324,9 +324,10 @@ static void op_tie_barrier(struct op *barrier, struct handoff *previous)
 static NOINLINE struct handoff *load_flags(struct op *op, const struct haul_op *given,
 					   struct handoff *since)
 {
-	const uint32_t allowed = EASY_FLAGS | HAUL_BARRIER | op_kind(op)->flags;
+	const uint32_t allowed = EASY_FLAGS | PRIORITY_FLAGS | HAUL_BARRIER | op_kind(op)->flags;
 
 	op->flags &= (uint16_t)allowed;
+	op_set_priority(op, priority_from_flags(op->flags));
 	if (op->flags & HAUL_FREE)
 		op_check_freeable(op);
 	if (op->flags & HAUL_NOTICE) {

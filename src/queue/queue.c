@@ -22,9 +22,10 @@ static void queue_free(struct haul_queue *queue)
 	free(queue);
 }
 
-int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, unsigned stripe,
+int queue_new(struct haul_worker *worker, const struct haul_queue_attr *attr, unsigned stripe,
 	      struct haul_queue **out)
 {
+	const uint32_t depth = attr->depth;
 	struct haul_queue *queue = calloc_lines(sizeof(*queue));
 	int error;
 
@@ -39,10 +40,13 @@ int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, u
 	index_init(&queue->by_user);
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;
+	shared->priority = priority_from_flags(attr->flags);
+	queue->marks = shared->priority != PRIORITY_NORMAL;
+	worker_note_priority(worker, shared->priority);
 	queue->depth = depth;
 	queue->kept_spare = depth - MIN(depth, UNINDEXED_MAX);
-	queue->peer_depth = peer_depth ? peer_depth : depth - depth / 4;
-	queue->shares_depth = !peer_depth;
+	queue->peer_depth = attr->peer_depth ? attr->peer_depth : depth - depth / 4;
+	queue->shares_depth = !attr->peer_depth;
 	queue->peer_mask = worker->peer_mask;
 	queue->leases.memory = worker->shared->memory;
 	queue->leases.changes = region_changes(worker->shared->memory);

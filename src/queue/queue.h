@@ -31,8 +31,9 @@ struct haul_queue {
 	uint32_t *asked_by_peer; /* by the batch that is being admitted; otherwise all 0 */
 	bool shares_depth;       /* see queue/room.c */
 	bool pollable;           /* the application has asked for the descriptor */
-	bool was_armed; /* so the descriptor has a write to read before it is armed again */
-	bool indexed;   /* it keeps `by_user` */
+	bool was_armed;     /* so the descriptor has a write to read before it is armed again */
+	bool indexed;       /* it keeps `by_user` */
+	_Atomic bool marks; /* it has been `indexed`, or has had a priority or a limit */
 	uint64_t default_timeout;
 	struct detail *details; /* the reasons of the results that the last reap returned */
 	struct spin spin;
@@ -72,8 +73,8 @@ static inline void queue_take_room(struct haul_queue *queue, struct op *op, unsi
 
 /* ---- queue.c ---- */
 
-/* A peer_depth of 0 gives the default. */
-int queue_new(struct haul_worker *worker, uint32_t depth, uint32_t peer_depth, unsigned stripe,
+/* The attributes have been checked, and have a depth. */
+int queue_new(struct haul_worker *worker, const struct haul_queue_attr *attr, unsigned stripe,
 	      struct haul_queue **queue);
 void queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg);
 int queue_lookup(struct haul_queue *queue, haul_peer peer, const char *name,

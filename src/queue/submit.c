@@ -1,10 +1,24 @@
 /* Admits a batch to a queue, and hands it to the worker. On the queue's thread. */
 #include "base/error.h"
+#include "queue/fields.h"
 #include "queue/load.h"
 #include "queue/room.h"
 #include "worker/loop.h"
 
 #define EXTRA_SLOTS 64 /* added at a time, for ops beyond the depth */
+
+/* Gives a batch that has been loaded whatever its queue adds to each op. */
+static NOINLINE void queue_mark_batch(struct haul_queue *queue, struct handoff *batch,
+				      const struct haul_op *ops, unsigned count)
+{
+	const enum priority priority = queue->shared.priority;
+
+	if (queue->indexed)
+		queue_index_batch(queue, batch, count);
+	for (unsigned i = 0; i < count && priority != PRIORITY_NORMAL; i++, batch = batch->next)
+		if (!(ops[i].flags & PRIORITY_FLAGS))
+			op_set_priority(op_of(batch), priority);
+}
 
 static ALWAYS_INLINE void queue_hand_over(struct haul_queue *queue, const struct haul_op *ops,
 					  unsigned count, bool some_may_not_fit)
@@ -15,8 +29,8 @@ static ALWAYS_INLINE void queue_hand_over(struct haul_queue *queue, const struct
 
 	if (some_may_not_fit)
 		queue_turn_away(queue, first, count);
-	if (unlikely(queue->indexed))
-		queue_index_batch(queue, first, count);
+	if (unlikely(load_relaxed(&queue->marks)))
+		queue_mark_batch(queue, first, ops, count);
 	worker_submit(queue->worker, first, last, now);
 }
 

@@ -7,6 +7,7 @@
 #include <haul.h>
 
 #include "base/list.h"
+#include "base/priority.h"
 #include "session/handoff.h"
 
 struct queue_shared {
@@ -21,6 +22,7 @@ struct queue_shared {
 	_Alignas(CACHE_LINE) struct haul_worker *worker;
 	struct queue_shared **staged_queues; /* the worker's stack of those with staged results */
 	int fd;
+	enum priority priority;
 
 	/* The worker's. It stages results during a turn, and publishes them together at the end. */
 	_Alignas(CACHE_LINE) struct handoff_list staged;

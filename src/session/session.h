@@ -20,7 +20,8 @@ enum feature {
 	FEATURE_INTERFACES = 1 << 4,    /* a TCP lane may be between two named interfaces */
 	FEATURE_ADDRESSES = 1 << 5,     /* a port may have several */
 	FEATURE_LONG_ENDPOINT = 1 << 6, /* a verbs endpoint has more fields */
-	FEATURES_KNOWN = (1 << 7) - 1
+	FEATURE_PRIORITIES = 1 << 7,    /* a lane may have a priority */
+	FEATURES_KNOWN = (1 << 8) - 1
 };
 
 enum rail_state {

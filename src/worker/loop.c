@@ -20,6 +20,7 @@
 #include "worker/rma/transfer.h"
 
 #define STOPPING_POLL MILLISECOND /* a lane that is draining may give no event */
+#define LOWER_BUDGET 64U          /* ops that are taken in a turn for each priority below high */
 
 /* ---- The events of a channel ---- */
 
@@ -102,6 +103,53 @@ static ALWAYS_INLINE unsigned worker_take_inbound(struct haul_worker *worker, un
 	return budget - left;
 }
 
+/* A released message needs no turn, and may free a credit that something urgent waits for. */
+static unsigned worker_sort(struct haul_worker *worker, struct handoff *list)
+{
+	unsigned released = 0;
+
+	for (struct handoff *item; (item = list);) {
+		list = item->next;
+		if (item->kind == HANDOFF_OP) {
+			handoff_list_append(&worker->sorted[op_of(item)->queue->priority], item,
+					    item);
+		} else {
+			message_returned(container_of(item, struct message, handoff));
+			released++;
+		}
+	}
+	return released;
+}
+
+/* Looks at all that has come, so that no queue's ops wait behind those of a lower priority. */
+static NOINLINE unsigned worker_take_by_priority(struct haul_worker *worker, unsigned budget)
+{
+	unsigned taken = worker_sort(worker, worker->taken);
+
+	for (struct handoff *list; (list = worker_next_inbound(worker));)
+		taken += worker_sort(worker, list);
+	for (size_t i = 0; i < PRIORITIES; i++) {
+		struct handoff_list *sorted = &worker->sorted[priorities_from_highest[i]];
+		const unsigned most = i ? MIN(budget, LOWER_BUDGET) : budget;
+		unsigned left = most;
+
+		for (worker->taken = sorted->first; left && worker->taken;)
+			left -= worker_take(worker, left);
+		taken += most - left;
+		sorted->first = worker->taken;
+		if (!sorted->first)
+			handoff_list_init(sorted);
+	}
+	worker->taken = NULL;
+	return taken;
+}
+
+static bool worker_has_ops_to_take(const struct haul_worker *worker)
+{
+	return worker->taken || worker->submitted.first || worker->sorted[PRIORITY_HIGH].first ||
+	       worker->sorted[PRIORITY_NORMAL].first || worker->sorted[PRIORITY_LOW].first;
+}
+
 static inline unsigned worker_run_ops(struct haul_worker *worker)
 {
 	return worker->woken.first ? ops_run_woken(worker) : 0;
@@ -171,7 +219,8 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 	worker->published = 0;
 	if (unlikely(worker->armed || mailbox_has_mail(&worker->mail.box)))
 		work += worker_read_mail(worker);
-	work += worker_take_inbound(worker, budget);
+	work += unlikely(load_relaxed(&worker->mixed)) ? worker_take_by_priority(worker, budget)
+						       : worker_take_inbound(worker, budget);
 	acks_send_due(worker, worker->now);
 	work += worker_post(worker);
 	for (struct transport *const *each = worker->transports; *each; each++)
@@ -189,7 +238,7 @@ unsigned worker_poll(struct haul_worker *worker, unsigned budget)
 
 static bool worker_has_work(struct haul_worker *worker)
 {
-	return worker->taken || worker->submitted.first || worker->woken.first ||
+	return worker_has_ops_to_take(worker) || worker->woken.first ||
 	       !list_empty(&worker->scheduled) || !list_empty(&worker->unflushed) ||
 	       worker->staged || mailbox_has_mail(&worker->mail.box) ||
 	       !mpsc_is_empty(&worker->inbound);
@@ -254,7 +303,7 @@ void worker_serve_stopped(struct haul_worker *worker)
 
 static bool worker_may_stop(struct haul_worker *worker)
 {
-	return worker->closing && !worker->taken && !worker->submitted.first &&
+	return worker->closing && !worker_has_ops_to_take(worker) &&
 	       !mailbox_has_mail(&worker->mail.box) && !worker->op_count && !worker->lane_count &&
 	       !worker->grant_count && !worker->peer_count;
 }
@@ -334,6 +383,8 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 		list_init(lists[i]);
 	mpsc_init(&worker->inbound);
 	handoff_list_init(&worker->submitted);
+	for (size_t i = 0; i < PRIORITIES; i++)
+		handoff_list_init(&worker->sorted[i]);
 	handoff_list_init(&worker->woken);
 	mailbox_init(&worker->mail.box, &worker->poller);
 	mail_init(&worker->mail.poke, worker_poked);

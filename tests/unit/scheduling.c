@@ -89,7 +89,8 @@ START_TEST(a_message_that_is_held_up_holds_up_only_its_own_queue)
 	submit((struct haul_op){ .kind = HAUL_OP_SEND, .method = 4 });
 	require(lane->frames == 1 && frame_method(&lane->frame.header) == 3);
 	/* The next search will not look at the held frames. */
-	require(list_empty(&fake.engine->shared.workers[0]->peers[0]->home->schedule.frames[0]));
+	require(list_empty(
+		&fake.engine->shared.workers[0]->peers[0]->homes[0]->schedule.frames[0]));
 	fake_complete(lane, 1);
 	require(lane->frames == 4 && frame_method(&lane->frame.header) == 4);
 	fake_acknowledge(lane);

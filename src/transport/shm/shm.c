@@ -28,6 +28,7 @@
 struct shm_worker {
 	_Alignas(CACHE_LINE) struct list awake;
 	unsigned dozing;
+	bool mixed; /* it has had a lane whose priority is not normal */
 	uint64_t next_look;
 	struct copier copier;
 };
@@ -243,24 +244,34 @@ static void shm_check_doorbells(struct shm_worker *worker, struct poller *poller
 	poller_dispatch(poller, 0);
 }
 
+static enum priority shm_priority_of(const struct list *node)
+{
+	return container_of(node, struct shm_lane, awake)->stream.lane.spec.priority;
+}
+
+static inline bool shm_take_turn(struct list *node)
+{
+	struct shm_lane *lane = container_of(node, struct shm_lane, awake);
+
+	list_append(&lane->worker->awake, node);
+	if (shm_serve(lane)) {
+		lane->quiet_turns = 0;
+		return true;
+	}
+	if (++lane->quiet_turns == QUIET_TURNS)
+		shm_doze(lane);
+	return false;
+}
+
 static unsigned shm_poll(struct transport *transport, unsigned index)
 {
+	static const struct turn_taker lanes = { shm_priority_of, shm_take_turn };
 	struct shm *shm = shm_of(transport);
 	struct shm_worker *worker = &shm->workers[index];
-	unsigned served = 0;
 
 	if (worker->dozing)
 		shm_check_doorbells(worker, shm->host->workers[index]);
-	/* Serving one lane takes no other off the list: a lane is stopped later in the turn. */
-	list_for_each (lane, &worker->awake, struct shm_lane, awake) {
-		if (shm_serve(lane)) {
-			lane->quiet_turns = 0;
-			served++;
-		} else if (++lane->quiet_turns == QUIET_TURNS) {
-			shm_doze(lane);
-		}
-	}
-	return served;
+	return list_empty(&worker->awake) ? 0 : turns_give(&worker->awake, worker->mixed, &lanes);
 }
 
 static bool shm_arm(struct transport *transport, unsigned index)
@@ -278,6 +289,7 @@ static int shm_attach(struct lane *generic)
 	struct shm_lane *lane = shm_lane_of(generic);
 
 	ASSERT(lane->state == SHM_OFF);
+	lane->worker->mixed |= generic->spec.priority != PRIORITY_NORMAL;
 	lane->state = SHM_AWAKE;
 	list_append(&lane->worker->awake, &lane->awake);
 	lane->watch.ready = shm_doorbell_rang;

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/list.h"
+#include "base/socket.h"
 #include "base/tsan.h"
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
@@ -29,6 +30,7 @@ struct tcp_worker {
 	struct tcp_lane *hot;  /* the last to get anywhere, which is read without an event */
 	unsigned direct_turns; /* left until the poller is dispatched */
 	unsigned lanes;
+	bool mixed;     /* it has had a lane whose priority is not normal */
 	uint8_t *input; /* serves all lanes, since a stream takes in everything that is read */
 };
 
@@ -147,12 +149,31 @@ static void tcp_ready(struct watch *watch, uint32_t events)
 	list_enlist(&lane->worker->ready, &lane->ready);
 }
 
+static enum priority tcp_priority_of(const struct list *node)
+{
+	return container_of(node, struct tcp_lane, ready)->stream.lane.spec.priority;
+}
+
+static inline bool tcp_take_turn(struct list *node)
+{
+	struct tcp_lane *lane = container_of(node, struct tcp_lane, ready);
+	struct tcp_worker *worker = lane->worker;
+
+	if (!tcp_serve(lane))
+		return false;
+	worker->direct_turns = 0; /* that took a while, so others may be waiting */
+	if (!lane->stream.ended) {
+		list_enlist(&worker->ready, &lane->ready);
+		worker->hot = lane->bulk ? NULL : lane;
+	}
+	return true;
+}
+
 static unsigned tcp_poll(struct transport *transport, unsigned index)
 {
+	static const struct turn_taker lanes = { tcp_priority_of, tcp_take_turn };
 	struct tcp *tcp = tcp_of(transport);
 	struct tcp_worker *worker = &tcp->workers[index];
-	unsigned served = 0;
-	struct list turn;
 
 	if (!worker->lanes)
 		return 0;
@@ -164,21 +185,7 @@ static unsigned tcp_poll(struct transport *transport, unsigned index)
 	}
 	if (worker->hot)
 		list_enlist(&worker->ready, &worker->hot->ready);
-
-	for (list_take(&turn, &worker->ready); !list_empty(&turn);) {
-		struct tcp_lane *lane = list_first(&turn, struct tcp_lane, ready);
-
-		list_remove(&lane->ready);
-		if (!tcp_serve(lane))
-			continue;
-		served++;
-		worker->direct_turns = 0; /* that took a while, so others may be waiting */
-		if (!lane->stream.ended) {
-			list_enlist(&worker->ready, &lane->ready);
-			worker->hot = lane->bulk ? NULL : lane;
-		}
-	}
-	return served;
+	return turns_give(&worker->ready, worker->mixed, &lanes);
 }
 
 static bool tcp_arm(struct transport *transport, unsigned index)
@@ -192,6 +199,7 @@ static int tcp_attach(struct lane *generic)
 	struct tcp_worker *worker = lane->worker;
 
 	worker->lanes++;
+	worker->mixed |= generic->spec.priority != PRIORITY_NORMAL;
 	if (!worker->input)
 		worker->input = malloc(INPUT_SIZE);
 	if (!worker->input)
@@ -298,6 +306,7 @@ static int tcp_connect(struct lane *generic, const struct endpoint *remote, int 
 	    setsockopt(socket, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive)))
 		return fail_errno("cannot set up a lane's TCP socket");
 	tcp_keep_alive(socket, lane->config);
+	socket_mark(socket, lane->config, generic->spec.priority);
 	const int error = stream_connect(&lane->stream, remote);
 
 	return error ? error : 1;

@@ -102,14 +102,14 @@ static int cm_resolve_timeout_ms(const struct verbs_lane *lane)
 
 static int cm_resolve_address(struct verbs_lane *lane)
 {
-	const struct config *config = lane->verbs->config;
+	const uint64_t class = config_traffic_class(lane->verbs->config, lane->lane.spec.priority);
 	struct address source = address_from_ip(&lane->lane.spec.local.ip, 0);
 	struct address target = address_from_ip(&lane->lane.spec.remote.ip, lane->remote.cm_port);
-	uint8_t tos = (uint8_t)config->traffic_class;
+	uint8_t tos = (uint8_t) class;
 
 	if (rdma_create_id(lane->verbs->cm, &lane->id, lane, RDMA_PS_TCP))
 		return fail_errno("cannot create an rdma_cm id");
-	if (config->traffic_class != CONFIG_AUTO &&
+	if (class != CONFIG_AUTO &&
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
 		return fail_errno("rdma_cm refused traffic_class");
 	if (rdma_resolve_addr(lane->id, &source.any, &target.any,

@@ -40,9 +40,11 @@ static void endpoint_wire(struct wire *wire, struct lane_end *end, bool is_long)
 /* rdma_cm takes these attributes from the route that it resolves. */
 const char *endpoint_direct_key(const struct config *config)
 {
-	static const char *const keys[] = { "gid_index",     "pkey_index", "mtu",
-					    "service_level", "flow_label", "hop_limit",
-					    "static_rate" };
+	static const char *const keys[] = {
+		"gid_index",     "pkey_index",         "mtu",
+		"service_level", "flow_label",         "hop_limit",
+		"static_rate",   "high_service_level", "low_service_level"
+	};
 
 	for (size_t i = 0; i < COUNT_OF(keys); i++) {
 		uint64_t value;
@@ -99,9 +101,10 @@ int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint)
 		.lid = (uint16_t)port->info.lid,
 		.gid = port->gids[address].gid,
 		.infiniband = port->port.infiniband,
-		.needs_grh = port->needs_grh || config->gid_index != CONFIG_AUTO ||
-			     config->traffic_class != CONFIG_AUTO ||
-			     config->flow_label != CONFIG_AUTO || config->hop_limit != CONFIG_AUTO,
+		.needs_grh =
+			port->needs_grh || config->gid_index != CONFIG_AUTO ||
+			config_traffic_class(config, lane->lane.spec.priority) != CONFIG_AUTO ||
+			config->flow_label != CONFIG_AUTO || config->hop_limit != CONFIG_AUTO,
 		.mtu = (uint8_t)endpoint_choose_mtu(lane),
 		.reads_out = adapter->limits.reads_out,
 		.reads_in = adapter->limits.reads_in,

@@ -120,14 +120,15 @@ int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route)
 }
 
 static struct ibv_qp_attr qp_route_to(const struct config *config, const struct adapter_port *port,
-				      uint16_t lid, const union ibv_gid *gid, bool global)
+				      enum priority priority, uint16_t lid,
+				      const union ibv_gid *gid, bool global)
 {
 	struct ibv_qp_attr route = {
 		.port_num = port->port.number,
 		.pkey_index = (uint16_t)auto_or(config->pkey_index, 0),
 		.path_mtu = port->mtu,
 		.ah_attr = { .dlid = lid,
-			     .sl = (uint8_t)auto_or(config->service_level, 0),
+			     .sl = (uint8_t)auto_or(config_service_level(config, priority), 0),
 			     .static_rate = (uint8_t)auto_or(config->static_rate, IBV_RATE_MAX),
 			     .is_global = global,
 			     .port_num = port->port.number },
@@ -139,7 +140,8 @@ static struct ibv_qp_attr qp_route_to(const struct config *config, const struct 
 			.flow_label = (uint32_t)auto_or(config->flow_label, 0),
 			.sgid_index = (uint8_t)port->info.gid_index,
 			.hop_limit = (uint8_t)auto_or(config->hop_limit, HOP_LIMIT),
-			.traffic_class = (uint8_t)auto_or(config->traffic_class, 0),
+			.traffic_class =
+				(uint8_t)auto_or(config_traffic_class(config, priority), 0),
 		};
 	return route;
 }
@@ -163,12 +165,14 @@ static void qp_follow_site(const struct verbs_lane *lane, struct ibv_qp_attr *ro
 {
 	const struct config *config = lane->verbs->config;
 	const struct site *site = lane->local.site.known ? &lane->local.site : &lane->remote.site;
+	const enum priority priority = lane->lane.spec.priority;
 
 	if (!site->known)
 		return;
-	route->ah_attr.sl = (uint8_t)auto_or(config->service_level, site->service_level);
+	route->ah_attr.sl =
+		(uint8_t)auto_or(config_service_level(config, priority), site->service_level);
 	route->ah_attr.grh.traffic_class =
-		(uint8_t)auto_or(config->traffic_class, site->traffic_class);
+		(uint8_t)auto_or(config_traffic_class(config, priority), site->traffic_class);
 	/* The two ends must agree on it, and an older one knows of no site. */
 	if (config->pkey_index == CONFIG_AUTO && lane->lane.spec.long_endpoint)
 		route->pkey_index = qp_find_pkey(lane, site->pkey);
@@ -181,7 +185,8 @@ struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 	const bool global = local->needs_grh || remote->needs_grh ||
 			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
 	struct ibv_qp_attr route =
-		qp_route_to(lane->verbs->config, lane->port, remote->lid, &remote->gid, global);
+		qp_route_to(lane->verbs->config, lane->port, lane->lane.spec.priority, remote->lid,
+			    &remote->gid, global);
 
 	route.ah_attr.grh.sgid_index = lane->gid_index;
 	qp_follow_site(lane, &route);
@@ -201,8 +206,9 @@ int qp_connect_loopback(struct adapter *adapter, struct ibv_qp *qp)
 		const struct adapter_port *port = &adapter->ports[i];
 
 		if (port->allowed && port->info.gid_index >= 0 && (port->port.up || !attr.port_num))
-			attr = qp_route_to(verbs->config, port, (uint16_t)port->info.lid,
-					   &port->gids[0].gid, port->needs_grh);
+			attr = qp_route_to(verbs->config, port, PRIORITY_NORMAL,
+					   (uint16_t)port->info.lid, &port->gids[0].gid,
+					   port->needs_grh);
 	}
 	pthread_mutex_unlock(&verbs->lock);
 	if (!attr.port_num)

@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "base/priority.h"
 #include "memory/region.h"
 #include "worker/core/frame_header.h"
 #include "worker/core/reason.h"
@@ -131,6 +132,7 @@ struct origin {
 	struct session *session;
 	uint64_t wire_id;
 	uint16_t remote_worker;
+	uint8_t priority;
 };
 
 struct atomic_args {
@@ -142,7 +144,7 @@ struct atomic_args {
 /* The fields that a read or write needs come first, so that it touches few cache lines. */
 struct op {
 	struct handoff handoff; /* also links it into the worker's `woken` */
-	uint16_t flags;         /* enum haul_flags */
+	uint16_t flags;         /* enum haul_flags, and its priority: see op_priority() */
 	uint64_t submitted;
 	struct queue_shared *queue; /* NULL for the engine's own ops */
 	uint32_t *room; /* the queue's count that it is in; NULL once it has been reaped */
@@ -247,6 +249,12 @@ static inline struct op *op_of(struct handoff *handoff)
 static inline const struct op_kind *op_kind(const struct op *op)
 {
 	return &op->worker->kinds[op->kind];
+}
+
+/* The queue has replaced HAUL_PRIORITY_NORMAL by 0. */
+static inline enum priority op_priority(const struct op *op)
+{
+	return (op->flags & PRIORITY_FLAGS) >> PRIORITY_SHIFT;
 }
 
 /* Each is a slice that may be too long for a lane. */

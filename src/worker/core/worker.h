@@ -49,18 +49,21 @@ struct haul_worker {
 	struct worker_peer **peers;               /* by the index in a peer's handle */
 	uint32_t peer_mask;
 	bool armed, closing;
+	_Atomic bool mixed; /* it has had a queue or channel whose priority is not normal */
 	bool has_cancels;   /* `cancelled` needs a look in this turn */
 	unsigned published; /* how many queues got results in the last turn */
 
 	/* Work for this turn or the next. */
 	struct handoff *taken;         /* the rest of the list that the worker is taking */
 	struct handoff_list submitted; /* ops from a reactor's own thread */
-	struct handoff_list woken;     /* ops that may be able to advance */
-	struct list scheduled;         /* channels with something to post */
-	struct list unflushed;         /* lanes that have been posted to */
-	struct queue_shared *staged;   /* queues with results to publish */
-	struct list delayed_acks;      /* channels that owe an acknowledgement, oldest first */
-	struct list stopping;          /* lanes that have failed, and are not yet detached */
+	struct handoff_list
+		sorted[PRIORITIES];  /* if `mixed`: those two, by their queue's priority */
+	struct handoff_list woken;   /* ops that may be able to advance */
+	struct list scheduled;       /* channels with something to post */
+	struct list unflushed;       /* lanes that have been posted to */
+	struct queue_shared *staged; /* queues with results to publish */
+	struct list delayed_acks;    /* channels that owe an acknowledgement, oldest first */
+	struct list stopping;        /* lanes that have failed, and are not yet detached */
 
 	/* It may stop only when these are 0. */
 	uint32_t op_count, lane_count, grant_count, peer_count;
@@ -100,6 +103,13 @@ static inline bool pool_keep(struct pool *pool, struct handoff *spare)
 	pool->top = spare;
 	pool->room--;
 	return true;
+}
+
+/* Any thread. A worker pays for priorities only once it has met one that is not normal. */
+static inline void worker_note_priority(struct haul_worker *worker, enum priority priority)
+{
+	if (priority != PRIORITY_NORMAL)
+		store_relaxed(&worker->mixed, true);
 }
 
 /* Any thread. Wakes a worker if it is asleep. Returns false if it has stopped. */

@@ -145,6 +145,7 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 	message->public.count = header->ticket_count - frame_is_long(header);
 	message->public.timeout_ms = HAUL_FOREVER;
 	message->public.credit_class = message->class = header->class;
+	message->public.priority = channel->priority_flags;
 	message->kind = kinds[header->type];
 	message->answered = !header->call;
 	message->call = header->call;

@@ -250,7 +250,7 @@ unsigned outbox_start(struct haul_worker *worker, unsigned most)
 	if (unlikely(!channel || worker->has_cancels || !scheduler_is_idle(channel) ||
 		     outbox_has_frames(channel) || !remote_engine_gate_is_open(channel->remote)))
 		return 0;
-	const bool is_home = channel == channel->peer->home;
+	const bool is_home = channel == channel->peer->homes[PRIORITY_NORMAL];
 	const bool peer_waits = channel->out.posted == channel->out.acked;
 	const int32_t room = MIN(outbox_window(channel),
 				 (int32_t)MIN(most, peer_waits ? FIRST_FLIGHT : FRAME_WINDOW));
@@ -293,7 +293,7 @@ void outbox_close(struct channel *channel)
 	scheduler_keep_only_replies(channel);
 	channel->in.ack_now = true;
 	outbox_send(channel);
-	worker_lanes_flush(channel->worker);
+	worker_lane_flush(channel->message_lane);
 }
 
 /* ---- Acknowledgements ---- */

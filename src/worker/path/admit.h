@@ -9,7 +9,7 @@ static inline struct channel *op_known_channel(const struct op *op)
 	const enum op_route route = op_kind(op)->route;
 
 	if (route == ROUTE_HOME)
-		return worker_peer_home(op->worker, op->peer_id);
+		return worker_peer_home(op->worker, op->peer_id, op_priority(op));
 	if (route != ROUTE_CALLER || op->origin->worker != op->worker)
 		return NULL;
 	struct channel *channel = op->origin->channel;

@@ -64,7 +64,8 @@ static void inbox_init(struct inbox *in, struct haul_worker *worker)
 	}
 }
 
-struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
+struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker,
+			    enum priority priority)
 {
 	struct channel *channel = calloc_lines(sizeof(*channel));
 
@@ -78,10 +79,14 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker)
 	channel->peer = worker_peer_get(peer);
 	channel->worker = peer->worker;
 	channel->remote_worker = (uint16_t)remote_worker;
+	channel->priority = priority;
+	channel->priority_flags = priority_to_flags(priority);
 	channel->credits = peer->snapshot.credits;
 	channel->features = peer->snapshot.features;
-	channel->origin = (struct origin){ channel, peer->worker, peer->session, channel->wire_id,
-					   channel->remote_worker };
+	channel->origin =
+		(struct origin){ channel,          peer->worker,           peer->session,
+				 channel->wire_id, channel->remote_worker, (uint8_t)priority };
+	worker_note_priority(peer->worker, priority);
 	schedule_init(&channel->schedule);
 	timer_init(&channel->timer, channel_timer_expired);
 	timer_init(&channel->out.probe, channel_probe);

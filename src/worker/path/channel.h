@@ -1,7 +1,7 @@
 /*
- * A channel joins this worker to one worker of a peer. It has the lanes between the two, the ops
- * that use them, and the state of the frames in each direction. A channel outlives its lanes, but
- * it closes when the peer loses or closes the session. On the worker.
+ * A channel joins this worker to one worker of a peer, at one priority. It has lanes of its own
+ * between the two, the ops that use them, and the state of the frames in each direction. A channel
+ * outlives its lanes, but it closes when the peer loses or closes the session. On the worker.
  */
 #pragma once
 
@@ -95,6 +95,8 @@ struct channel {
 	struct list node;
 	uint8_t rank; /* the best among its live lanes, or 0 */
 	uint16_t remote_worker;
+	enum priority priority;
+	enum haul_priority priority_flags; /* the same, for its messages to copy */
 	uint32_t credits;
 	uint32_t telling;            /* how many of its grants are in GRANT_TELLING */
 	uint64_t features;           /* of its session */
@@ -131,7 +133,8 @@ struct channel_events {
 };
 
 /* The peer holds the first reference. NULL if memory is short. */
-struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker);
+struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker,
+			    enum priority priority);
 void channel_free(struct channel *channel);
 
 /* Ends its lanes, ops, messages and grants, and drops the peer's reference to it. */

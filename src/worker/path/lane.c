@@ -161,22 +161,35 @@ static void worker_lane_check_for_stall(struct timer *timer)
 		worker_lane_check_later(lane);
 }
 
+static enum priority worker_lane_priority_of(const struct list *node)
+{
+	return container_of(node, struct worker_lane, unflushed)->priority;
+}
+
+static inline bool worker_lane_take_turn(struct list *node)
+{
+	struct worker_lane *lane = container_of(node, struct worker_lane, unflushed);
+
+	if (unlikely(!timer_is_running(&lane->stall_check))) {
+		lane->since = lane->worker->now;
+		lane->report.used = true;
+		worker_lane_check_later(lane);
+	}
+	lane->io->ops->flush(lane->io);
+	return true;
+}
+
 void worker_lanes_flush(struct haul_worker *worker)
 {
-	struct list lanes; /* one that asks for another flush waits for the next call */
+	static const struct turn_taker lanes = { worker_lane_priority_of, worker_lane_take_turn };
 
-	list_take(&lanes, &worker->unflushed);
-	while (!list_empty(&lanes)) {
-		struct worker_lane *lane = list_first(&lanes, struct worker_lane, unflushed);
+	turns_give(&worker->unflushed, load_relaxed(&worker->mixed), &lanes);
+}
 
-		list_remove(&lane->unflushed);
-		if (unlikely(!timer_is_running(&lane->stall_check))) {
-			lane->since = worker->now;
-			lane->report.used = true;
-			worker_lane_check_later(lane);
-		}
-		lane->io->ops->flush(lane->io);
-	}
+void worker_lane_flush(struct worker_lane *lane)
+{
+	list_remove(&lane->unflushed);
+	worker_lane_take_turn(&lane->unflushed);
 }
 
 /* ---- Opening ---- */
@@ -200,7 +213,7 @@ static void worker_lane_adopt(struct worker_lane *lane)
 	if (!worker_peer_find(lane->worker, lane->session->id, &peer)) {
 		if (peer->snapshot.state != HAUL_PEER_CLOSED &&
 		    peer->snapshot.wire_id == lane->wire_id)
-			channel = worker_peer_channel(peer, lane->remote_worker);
+			channel = worker_peer_channel(peer, lane->remote_worker, lane->priority);
 		worker_peer_put(peer);
 	}
 	if (channel)
@@ -257,7 +270,7 @@ static void worker_lane_on_news(struct mail *mail, uint32_t news)
 
 struct worker_lane *worker_lane_new(struct session *session,
 				    const struct session_snapshot *snapshot, unsigned worker,
-				    unsigned remote_worker, unsigned rail)
+				    unsigned remote_worker, enum priority priority, unsigned rail)
 {
 	struct worker_lane *lane = calloc_lines(sizeof(*lane));
 
@@ -272,6 +285,7 @@ struct worker_lane *worker_lane_new(struct session *session,
 	lane->wire_id = snapshot->wire_id;
 	lane->worker = session->shared->workers[worker];
 	lane->remote_worker = (uint16_t)remote_worker;
+	lane->priority = priority;
 	lane->rail = (uint8_t)rail;
 	lane->rank = rail_rank(&snapshot->rails[rail]);
 	lane->transport = snapshot->rails[rail].transport;
@@ -290,8 +304,9 @@ void worker_lane_free(struct worker_lane *lane)
 bool worker_lane_request(struct channel *channel, unsigned rail)
 {
 	struct worker_peer *peer = channel->peer;
-	struct worker_lane *lane = worker_lane_new(
-		peer->session, &peer->snapshot, peer->worker->index, channel->remote_worker, rail);
+	struct worker_lane *lane =
+		worker_lane_new(peer->session, &peer->snapshot, peer->worker->index,
+				channel->remote_worker, channel->priority, rail);
 
 	if (!lane)
 		return false;

@@ -78,6 +78,7 @@ struct worker_lane {
 	struct haul_worker *worker;
 	uint16_t remote_worker;
 	uint8_t rail, rank;
+	enum priority priority;
 	enum haul_transport transport;
 
 	struct mail to_worker, to_control;
@@ -88,7 +89,7 @@ struct worker_lane {
 /* Any thread. NULL if memory is short. */
 struct worker_lane *worker_lane_new(struct session *session,
 				    const struct session_snapshot *snapshot, unsigned worker,
-				    unsigned remote_worker, unsigned rail);
+				    unsigned remote_worker, enum priority priority, unsigned rail);
 
 /* ---- On the control thread ---- */
 
@@ -114,7 +115,9 @@ static inline bool worker_lane_opens(const struct worker_lane *lane, const struc
 	       (likely(ticket->key_mask & lane->key_bit) || !lane->io->device);
 }
 
+/* Gives the lanes that have been posted to their turns, or one lane its turn now. */
 void worker_lanes_flush(struct haul_worker *worker);
+void worker_lane_flush(struct worker_lane *lane);
 
 /*
  * Takes a lane out of use. It is stopped later in the turn. `path` suspects its rail. Without that,

@@ -19,12 +19,13 @@ void worker_peer_put(struct worker_peer *peer)
 	free(peer);
 }
 
-struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_worker)
+struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_worker,
+				    enum priority priority)
 {
 	list_for_each (channel, &peer->channels, struct channel, node)
-		if (channel->remote_worker == remote_worker)
+		if (channel->remote_worker == remote_worker && channel->priority == priority)
 			return channel;
-	return channel_new(peer, remote_worker);
+	return channel_new(peer, remote_worker, priority);
 }
 
 /* ---- Routing ops ---- */
@@ -52,20 +53,26 @@ static void op_fail_unless_it_may_wait(struct op *op, const struct session_snaps
 static void worker_peer_give_channel(struct worker_peer *peer, struct op *op)
 {
 	const bool home = op_kind(op)->route == ROUTE_HOME;
+	const enum priority priority = home ? op_priority(op) : op->origin->priority;
 
 	if (!home && op->origin->wire_id != peer->snapshot.wire_id) {
 		op_fail(op, -ECONNRESET, "the session that the call came by has ended");
 		return;
 	}
-	struct channel *channel = worker_peer_channel(peer, home ? worker_peer_partner(peer)
-								 : op->origin->remote_worker);
+	if (priority != PRIORITY_NORMAL && !(peer->snapshot.features & FEATURE_PRIORITIES)) {
+		op_fail(op, -EOPNOTSUPP,
+			"the peer's version of haul has no priorities; upgrade it");
+		return;
+	}
+	struct channel *channel = worker_peer_channel(
+		peer, home ? worker_peer_partner(peer) : op->origin->remote_worker, priority);
 
 	if (!channel) {
 		op_fail(op, -ENOMEM, "out of memory for a channel to the peer");
 		return;
 	}
 	if (home)
-		peer->home = channel;
+		peer->homes[priority] = channel;
 	timer_stop(&op->timer);
 	op->timed = false;
 	op->peer = NULL;
@@ -142,7 +149,7 @@ static void worker_peer_renew(struct worker_peer *peer)
 	peer->version = session_read(peer->session, &peer->snapshot);
 	peer->up = snapshot->state == HAUL_PEER_UP && !snapshot->refused;
 	peer->needs_keys = snapshot_may_use_verbs(snapshot);
-	peer->home = NULL;
+	memset(peer->homes, 0, sizeof(peer->homes));
 	if (snapshot->state == HAUL_PEER_CLOSED) {
 		worker_peer_close_channels(peer, snapshot->error, snapshot->reason);
 		if (*place == peer) {

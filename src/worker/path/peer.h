@@ -8,7 +8,7 @@
 
 struct worker_peer {
 	haul_peer id;
-	struct channel *home; /* where this worker's ops go; NULL unless the peer is up */
+	struct channel *homes[PRIORITIES]; /* where this worker's ops go; NULL unless it is up */
 	struct session *session;
 	uint32_t version; /* of the snapshot */
 	uint32_t refs;
@@ -55,11 +55,12 @@ static inline bool worker_peer_is_up(const struct worker_peer *peer)
 }
 
 /* The channel for ops to a peer, if they can go straight to it. Otherwise NULL. */
-static inline struct channel *worker_peer_home(const struct haul_worker *worker, haul_peer id)
+static inline struct channel *worker_peer_home(const struct haul_worker *worker, haul_peer id,
+					       enum priority priority)
 {
 	const struct worker_peer *peer = worker_peer_if_known(worker, id);
 
-	return peer && worker_peer_is_current(peer) ? peer->home : NULL;
+	return peer && worker_peer_is_current(peer) ? peer->homes[priority] : NULL;
 }
 
 /* Finds or makes a peer, brings it up to date, and gives a reference. -ENOTCONN if it is closed. */
@@ -70,7 +71,8 @@ int worker_peer_of_closed(struct haul_worker *worker, struct session *session,
 			  struct worker_peer **peer);
 
 /* Finds or makes the channel to one of the peer's workers. NULL if memory is short. */
-struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_worker);
+struct channel *worker_peer_channel(struct worker_peer *peer, unsigned remote_worker,
+				    enum priority priority);
 
 /* For an op that has a peer and no channel: gives it a channel, makes it wait, or fails it. */
 void worker_peer_route(struct op *op);

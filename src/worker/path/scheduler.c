@@ -275,26 +275,31 @@ static void scheduler_post_slices(struct channel *channel)
 	}
 }
 
+static enum priority scheduler_priority_of(const struct list *node)
+{
+	return container_of(node, struct channel, schedule.node)->priority;
+}
+
+static inline bool scheduler_give_turn(struct list *node)
+{
+	struct channel *channel = container_of(node, struct channel, schedule.node);
+
+	if (channel->closed)
+		return true;
+	channel->schedule.blocked = false;
+	if (channel->replan)
+		channel_plan(channel);
+	channel->worker->events->send_frames(channel);
+	if (unlikely(channel->schedule.parking))
+		scheduler_unpark(channel);
+	scheduler_post_slices(channel);
+	return true;
+}
+
 unsigned scheduler_run(struct haul_worker *worker)
 {
-	struct list channels; /* a channel that is woken again waits for the next call */
-	unsigned count = 0;
+	static const struct turn_taker channels = { scheduler_priority_of, scheduler_give_turn };
 
 	ASSERT(!worker->woken.first); /* so every op that has failed has withdrawn its frame */
-	list_take(&channels, &worker->scheduled);
-	for (; !list_empty(&channels); count++) {
-		struct channel *channel = list_first(&channels, struct channel, schedule.node);
-
-		list_remove(&channel->schedule.node);
-		if (channel->closed)
-			continue;
-		channel->schedule.blocked = false;
-		if (channel->replan)
-			channel_plan(channel);
-		worker->events->send_frames(channel);
-		if (unlikely(channel->schedule.parking))
-			scheduler_unpark(channel);
-		scheduler_post_slices(channel);
-	}
-	return count;
+	return turns_give(&worker->scheduled, load_relaxed(&worker->mixed), &channels);
 }

@@ -2,7 +2,8 @@
  * The scheduler decides all order on a worker: which channel posts next, which op, and on which
  * lane. On the worker.
  *
- *  - Channels take turns. In its turn a channel sends its frames first, and then posts slices.
+ *  - Channels take turns, by priority (see turns_give()). In its turn a channel sends its frames
+ *    first, and then posts slices.
  *  - Classes of credit take turns, one frame at a time. Within a class, frames go in order.
  *  - Small, large and huge transfers take turns, slice_size bytes at a time. Within a size, the
  *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may

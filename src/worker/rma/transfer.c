@@ -212,7 +212,7 @@ unsigned transfers_start(struct haul_worker *worker, unsigned most)
 {
 	struct handoff *next = worker->taken;
 	const haul_peer peer = op_of(next)->peer_id;
-	struct channel *channel = worker_peer_home(worker, peer);
+	struct channel *channel = worker_peer_home(worker, peer, PRIORITY_NORMAL);
 	struct worker_lane *lane = likely(channel && scheduler_is_clear(channel))
 					   ? scheduler_slice_lane(channel)
 					   : NULL;
