@@ -424,6 +424,12 @@ struct haul_queue_attr {
 int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *attr,
 		    struct haul_queue **queue);
 
+/*
+ * Limits the bytes that the queue's ops move in a second. 0 lifts the limit. It slows only ops that
+ * were submitted while the queue had a limit. Any thread may call this while the queue is in use.
+ */
+int haul_queue_set_limit(struct haul_queue *queue, uint64_t bytes_per_second);
+
 typedef void haul_result_fn(void *arg, const struct haul_result *result);
 
 /*

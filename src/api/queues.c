@@ -54,6 +54,14 @@ int haul_queue_open(struct haul_engine *engine, const struct haul_queue_attr *at
 	return 0;
 }
 
+int haul_queue_set_limit(struct haul_queue *queue, uint64_t bytes_per_second)
+{
+	REQUIRE(queue);
+	store_relaxed(&queue->shared.pacer.rate, bytes_per_second);
+	store_relaxed(&queue->marks, true);
+	return 0;
+}
+
 void haul_queue_close(struct haul_queue *queue, haul_result_fn *last, void *arg)
 {
 	if (!queue)

@@ -27,7 +27,8 @@ enum slice_flags {
 	SLICE_CONTINUED = 1 << 3,     /* the next segment of its op continues it in the share */
 	SLICE_UNTOUCHED = 1 << 4,     /* it failed, and certainly none of it landed */
 	SLICE_READ_BACK = 1 << 5,     /* it is SLICE_VISIBLE, and its share is a dmabuf */
-	SLICE_CHOOSY = 1 << 6         /* its region may be choosy: see memory/region.h */
+	SLICE_CHOOSY = 1 << 6,        /* its region may be choosy: see memory/region.h */
+	SLICE_PACED = 1 << 7          /* its op is under its queue's limit */
 };
 
 struct slice_operands {

@@ -221,6 +221,7 @@ static inline void load_reply(struct op *op, const struct haul_op *given)
 static inline void load_no_payload(struct op *op, const struct haul_op *given)
 {
 	op_load_no_buffer(op);
+	op->single.length = 0;
 	if (unlikely(given->count) && given->segments && op->kind != HAUL_OP_CALL)
 		op_reject(op, -EINVAL, "a message cannot have segments; use buf and len");
 }

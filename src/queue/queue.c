@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "worker/path/pacer.h"
 
 static void queue_free(struct haul_queue *queue)
 {
@@ -37,6 +38,7 @@ int queue_new(struct haul_worker *worker, const struct haul_queue_attr *attr, un
 	handoff_list_init(&shared->staged);
 	list_init(&shared->grants);
 	list_init(&shared->subscriptions);
+	pacer_init(&shared->pacer);
 	index_init(&queue->by_user);
 	shared->worker = queue->worker = worker;
 	shared->staged_queues = &worker->staged;

@@ -4,6 +4,7 @@
 #include "queue/load.h"
 #include "queue/room.h"
 #include "worker/loop.h"
+#include "worker/path/pacer.h"
 
 #define EXTRA_SLOTS 64 /* added at a time, for ops beyond the depth */
 
@@ -12,12 +13,18 @@ static NOINLINE void queue_mark_batch(struct haul_queue *queue, struct handoff *
 				      const struct haul_op *ops, unsigned count)
 {
 	const enum priority priority = queue->shared.priority;
+	const bool limited = load_relaxed(&queue->shared.pacer.rate);
 
 	if (queue->indexed)
 		queue_index_batch(queue, batch, count);
-	for (unsigned i = 0; i < count && priority != PRIORITY_NORMAL; i++, batch = batch->next)
+	if (priority == PRIORITY_NORMAL && !limited)
+		return;
+	for (unsigned i = 0; i < count; i++, batch = batch->next) {
 		if (!(ops[i].flags & PRIORITY_FLAGS))
 			op_set_priority(op_of(batch), priority);
+		if (limited)
+			pacer_mark(op_of(batch));
+	}
 }
 
 static ALWAYS_INLINE void queue_hand_over(struct haul_queue *queue, const struct haul_op *ops,

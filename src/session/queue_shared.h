@@ -8,7 +8,17 @@
 
 #include "base/list.h"
 #include "base/priority.h"
+#include "base/timer.h"
 #include "session/handoff.h"
+
+/* A queue's limit: see worker/path/pacer.h. All but `rate` is the worker's. */
+struct pacer {
+	_Atomic uint64_t rate; /* in bytes a second; 0 for no limit */
+	double credit;         /* in bytes; negative for a debt */
+	uint64_t credited;     /* when that was last brought up to date */
+	struct list waiting;   /* ops */
+	struct timer timer;    /* runs while there are any */
+};
 
 struct queue_shared {
 	/* Written by the threads that deliver. */
@@ -29,6 +39,7 @@ struct queue_shared {
 	struct queue_shared *next_staged;
 	_Atomic bool publishing; /* the worker may still touch the queue, so it must not be freed */
 	struct list grants;      /* made by this queue's grant ops, and not yet closed */
+	_Alignas(CACHE_LINE) struct pacer pacer;
 
 	/* The application thread's. `taken` has the results that are next in line to be reaped. */
 	_Alignas(CACHE_LINE) struct handoff *taken;

@@ -46,6 +46,8 @@ libhaul_sources += \
 	src/worker/path/fence.h \
 	src/worker/path/lane.c \
 	src/worker/path/lane.h \
+	src/worker/path/pacer.c \
+	src/worker/path/pacer.h \
 	src/worker/path/peer.c \
 	src/worker/path/peer.h \
 	src/worker/path/results.c \

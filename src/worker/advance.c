@@ -7,6 +7,7 @@
 #include "worker/message/service.h"
 #include "worker/path/admit.h"
 #include "worker/path/fence.h"
+#include "worker/path/pacer.h"
 #include "worker/rma/keys.h"
 #include "worker/rma/slices.h"
 #include "worker/rma/transfer.h"
@@ -42,6 +43,8 @@ static void op_abandon(struct op *op)
 	const struct worker_peer *peer = op_peer(op);
 	const char *cause = peer ? peer->snapshot.reason : "";
 
+	if (!*cause && !cancelled && pacer_holds(op))
+		cause = "its queue's limit was holding it back";
 	if (!*cause && channel && !cancelled && !op->pending &&
 	    !remote_engine_gate_is_open(channel->remote))
 		cause = "an abandoned write may still take effect, until it ends or the peer "
@@ -142,6 +145,13 @@ static inline void op_finish(struct op *op)
 
 /* ---- States ---- */
 
+static NOINLINE void op_end_sequel(struct op *op)
+{
+	op_release_gate(op, &op->gate);
+	if (op->flags & OP_PACED)
+		pacer_settle(op);
+}
+
 /* Takes one step for an op that has nothing pending. Returns false if the op is finished. */
 static ALWAYS_INLINE bool op_step(struct op *op)
 {
@@ -212,7 +222,7 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 		op_move(op, OP_RELEASING);
 		keys_drop_hold(op);
 		if (unlikely(op->has_sequel))
-			op_release_gate(op, &op->gate);
+			op_end_sequel(op);
 		if (unlikely(op->has_resources)) {
 			op_kind(op)->release(op);
 			break;

@@ -11,6 +11,7 @@
 #include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
 #include "worker/path/fence.h"
+#include "worker/path/pacer.h"
 #include "worker/rma/keys.h"
 #include "worker/rma/transfer.h"
 
@@ -29,6 +30,8 @@ static void atomic_op_start(struct op *op)
 
 static void message_op_start(struct op *op)
 {
+	if (unlikely(op->flags & OP_PACED) && !pacer_allows(op, 0))
+		return;
 	if (likely(!op->count && !outgoing_is_long(&op->outgoing))) {
 		outbox_post(op);
 		return;

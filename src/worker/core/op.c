@@ -195,6 +195,7 @@ void op_init(struct op *op, struct haul_worker *worker)
 	timer_init(&op->timer, op_timer_expired);
 	list_init(&op->wait);
 	list_init(&op->outgoing.call.node);
+	list_init(&op->in_pacer);
 	list_init(&op->awaited);
 	list_init(&op->cancel_node);
 }

@@ -60,6 +60,8 @@ enum op_shape {
 	SHAPE_FRAME  /* a message or reply that lends nothing */
 };
 
+#define OP_PACED (1U << 15) /* among its flags: see path/pacer.h */
+
 /* Kinds that only the engine makes. They come after the public kinds of op, and before results'. */
 enum {
 	OP_KIND_REVOKE_ALL = 56, /* the last op of a queue that is closing */
@@ -228,6 +230,8 @@ struct op {
 
 	const char *reason;      /* set with `status` */
 	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
+	struct list in_pacer;    /* among those that wait for their queue's limit */
+	uint64_t paid;           /* if OP_PACED: how many of its bytes the limit has allowed */
 	struct op *barrier;      /* the next barrier in its batch, if `has_barrier` */
 	struct list awaited;     /* a barrier's earlier ops that have no result yet */
 	struct list in_barrier;  /* in the `awaited` of `barrier` */
@@ -318,6 +322,16 @@ static inline bool op_is_final(const struct op *op)
 static inline bool op_is_transferring(const struct op *op)
 {
 	return op_is_in(op, STATE(OP_POSTING) | STATE(OP_IN_FLIGHT));
+}
+
+static inline bool op_is_read_or_write(const struct op *op)
+{
+	return op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
+}
+
+static inline bool op_is_message(const struct op *op)
+{
+	return op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL || op->kind == HAUL_OP_REPLY;
 }
 
 static inline bool op_changes_share(const struct op *op)

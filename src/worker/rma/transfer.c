@@ -5,6 +5,7 @@
  */
 #include "worker/rma/transfer.h"
 
+#include "worker/path/pacer.h"
 #include "worker/path/scheduler.h"
 #include "worker/rma/atomic.h"
 #include "worker/rma/keys.h"
@@ -107,6 +108,8 @@ static void transfer_post_with_care(struct op *op, struct worker_lane *lane)
 	}
 	if (segment->flags & lane->needs_care && !transfer_take_care(op, segment))
 		return;
+	if (op->flags & OP_PACED)
+		most = MIN(most, op->paid - op->cursor);
 	if (region)
 		most = MIN(most, part_room(region->registered.part_bits,
 					   (uint64_t)(segment->buf - region->base) + skip));
@@ -152,17 +155,19 @@ static bool transfer_guessed_wrong(const struct op *op)
 	       atomic_apply(op->kind, &op->rma.atomic, op->value) != op->value;
 }
 
-/* ---- Ops that only some lanes can carry ---- */
+/* ---- Ops that only some lanes can carry, or that are under a limit ---- */
 
-static COLD void transfer_post_anywhere(struct op *op, struct worker_lane *chosen)
+static NOINLINE void transfer_post_anywhere(struct op *op, struct worker_lane *chosen)
 {
 	const bool atomic = op_is_atomic(op);
 
+	if (op->flags & OP_PACED && !pacer_allows(op, op->cursor))
+		return;
+	transfer_seek_segment(op);
 	if (!atomic && !chosen->io->device) {
-		transfer_post_bytes(op, chosen);
+		(op->flags & OP_PACED ? transfer_post_with_care : transfer_post_bytes)(op, chosen);
 		return;
 	}
-	transfer_seek_segment(op);
 	if (keys_renew(op, chosen) || (op->rma.ticket.part && stale_ticket_fails(op)))
 		return;
 	struct worker_lane *lane = route_choose(op);
@@ -184,7 +189,7 @@ enum post_result transfer_post(struct op *op)
 
 	if (!lane)
 		return POST_BLOCKED;
-	if (unlikely(op_is_atomic(op) || op->single.flags & SLICE_CHOOSY ||
+	if (unlikely(op_is_atomic(op) || op->single.flags & (SLICE_CHOOSY | SLICE_PACED) ||
 		     op->rma.ticket.peculiar || !worker_lane_opens(lane, &op->rma.ticket)))
 		transfer_post_anywhere(op, lane);
 	else
