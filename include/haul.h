@@ -60,6 +60,9 @@ int haul_config_set(struct haul_config *config, const char *key, const char *val
 /* Sets "KEY=VALUE" pairs, separated by spaces or semicolons. On error, none takes effect. */
 int haul_config_parse(struct haul_config *config, const char *text);
 
+/* Stores a key's value, in a form that haul_config_set() takes. -ERANGE if `size` is too small. */
+int haul_config_get(const struct haul_config *config, const char *key, char *value, size_t size);
+
 struct haul_config_key {
 	const char *name;
 	const char *initial; /* the default */
@@ -96,6 +99,9 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **engi
  * last queue is closed.
  */
 void haul_engine_close(struct haul_engine *engine);
+
+/* Makes a copy of the configuration that the engine runs with. The caller must free it. */
+int haul_engine_config(struct haul_engine *engine, struct haul_config **config);
 
 /* Accepts peers at "HOST:PORT" or "[IPv6]:PORT". Port 0 picks a free port. May be repeated. */
 int haul_listen(struct haul_engine *engine, const char *address);
@@ -287,7 +293,9 @@ enum haul_kind {
 	HAUL_GOT_PEER_UP,
 	HAUL_GOT_PEER_DOWN,
 	HAUL_GOT_PEER_RESTARTED, /* the peer is up again, but has lost the session's state */
-	HAUL_GOT_PEER_CLOSED     /* the last event; an accepted peer's handle is now stale */
+	HAUL_GOT_PEER_CLOSED,    /* the last event; an accepted peer's handle is now stale */
+
+	HAUL_GOT_WAKE = 96 /* another thread has called haul_queue_wake() */
 };
 
 enum haul_flags {
@@ -466,6 +474,12 @@ int haul_reap(struct haul_queue *queue, struct haul_result *results, unsigned ma
  * haul_reap() returns fewer than `max` results. It also becomes readable when the engine closes.
  */
 int haul_queue_fd(struct haul_queue *queue);
+
+/*
+ * Gives the queue a result of kind HAUL_GOT_WAKE, unless one is waiting to be reaped. Any thread,
+ * or a signal handler, may call this while the queue is in use.
+ */
+int haul_queue_wake(struct haul_queue *queue);
 
 /*
  * Cancels the queue's ops that have this `user`, and returns their number, which may be 0. It does

@@ -164,6 +164,13 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 	return fail(error, "%s", words);
 }
 
+int haul_engine_config(struct haul_engine *engine, struct haul_config **config)
+{
+	REQUIRE(engine);
+	REQUIRE(config);
+	return config_copy(&engine->shared.config, config);
+}
+
 void haul_engine_close(struct haul_engine *engine)
 {
 	if (!engine)

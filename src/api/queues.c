@@ -94,6 +94,13 @@ int haul_queue_fd(struct haul_queue *queue)
 	return queue_fd(queue);
 }
 
+int haul_queue_wake(struct haul_queue *queue)
+{
+	REQUIRE(queue);
+	queue_wake(&queue->shared);
+	return 0;
+}
+
 int haul_cancel(struct haul_queue *queue, const void *user)
 {
 	REQUIRE(queue);

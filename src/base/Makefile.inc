@@ -5,6 +5,7 @@ libhaul_sources += \
 	src/base/clock.h \
 	src/base/config.c \
 	src/base/config.h \
+	src/base/config_format.c \
 	src/base/config_keys.c \
 	src/base/config_keys.h \
 	src/base/config_values.c \

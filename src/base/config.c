@@ -90,19 +90,25 @@ static int config_parse(struct config *config, const char *text)
 	return 0;
 }
 
+int config_copy(const struct config *config, struct haul_config **copy)
+{
+	struct haul_config *made = malloc(sizeof(*made));
+
+	if (!made)
+		return fail(-ENOMEM, "no memory for a configuration");
+	made->values = *config;
+	*copy = made;
+	return 0;
+}
+
 int haul_config_new(struct haul_config **config)
 {
 	if (!config)
 		return fail(-EINVAL, "haul_config_new() was given NULL");
-	struct haul_config *made = malloc(sizeof(*made));
-	const int error = made ? config_set_defaults(&made->values)
-			       : fail(-ENOMEM, "no memory for a configuration");
+	struct config defaults;
+	const int error = config_set_defaults(&defaults);
 
-	if (error)
-		free(made);
-	else
-		*config = made;
-	return error;
+	return error ? error : config_copy(&defaults, config);
 }
 
 void haul_config_free(struct haul_config *config)
@@ -128,6 +134,23 @@ int haul_config_parse(struct haul_config *config, const char *text)
 	if (!error)
 		config->values = draft;
 	return error;
+}
+
+int haul_config_get(const struct haul_config *config, const char *key, char *value, size_t size)
+{
+	if (!config || !key || !value)
+		return fail(-EINVAL, "haul_config_get() was given NULL");
+	const struct setting *setting = setting_find(span_trim(key, strlen(key)));
+	char text[SETTING_VALUE_MAX];
+
+	if (!setting)
+		return -EINVAL;
+	setting_format(setting, &config->values, text);
+	if (strlen(text) >= size)
+		return fail(-ERANGE, "the value of %s needs %zu bytes, and has room for %zu",
+			    setting->key.name, strlen(text) + 1, size);
+	memcpy(value, text, strlen(text) + 1);
+	return 0;
 }
 
 int haul_config_describe(unsigned index, struct haul_config_key *key, size_t size)

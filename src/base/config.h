@@ -65,6 +65,9 @@ struct config {
 /* The caller's settings, or the defaults for NULL, overridden by HAUL_OPTIONS and cross-checked. */
 int config_load(struct config *config, const struct haul_config *given);
 
+/* Makes a configuration for the application to read, change and free. */
+int config_copy(const struct config *config, struct haul_config **copy);
+
 /* Reads a numeric key from a config by its name. */
 int config_number(const struct config *config, const char *key, uint64_t *value);
 

@@ -4,6 +4,8 @@
 #include "base/config.h"
 #include "base/units.h"
 
+#define SETTING_VALUE_MAX PATH_MAX /* bytes, with the NUL */
+
 enum setting_type {
 	SETTING_COUNT,
 	SETTING_SIZE,
@@ -34,3 +36,7 @@ const struct setting *setting_find(struct span name);
 
 /* Leaves the config alone on failure. */
 int setting_store(const struct setting *setting, struct config *config, struct span value);
+
+/* The opposite of setting_store(). */
+void setting_format(const struct setting *setting, const struct config *config,
+		    char text[SETTING_VALUE_MAX]);

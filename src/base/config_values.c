@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 
-#define VALUE_MAX PATH_MAX
-
 _Static_assert(sizeof(enum config_auth) == sizeof(int), "choices are stored as ints");
 
 static int setting_parse_number(enum setting_type type, const char *text, uint64_t *value)
@@ -175,7 +173,7 @@ static bool setting_read_value(const struct setting *setting, struct config *con
 
 int setting_store(const struct setting *setting, struct config *config, struct span value)
 {
-	char text[VALUE_MAX];
+	char text[SETTING_VALUE_MAX];
 
 	if (value.length >= sizeof(text))
 		return fail(-EINVAL, "the value of %s is longer than %zu bytes", setting->key.name,

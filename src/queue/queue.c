@@ -9,7 +9,8 @@
 
 static void queue_free(struct haul_queue *queue)
 {
-	while (load_acquire(&queue->shared.publishing)) /* pairs with queue_push_staged() */
+	/* These pair with queue_push_staged() and queue_wake(). */
+	while (load_acquire(&queue->shared.publishing) || load_acquire(&queue->shared.wakers))
 		sched_yield();
 	ASSERT(list_empty(&queue->shared.grants));
 	queue_free_slots(queue);
@@ -38,6 +39,7 @@ int queue_new(struct haul_worker *worker, const struct haul_queue_attr *attr, un
 	handoff_list_init(&shared->staged);
 	list_init(&shared->grants);
 	list_init(&shared->subscriptions);
+	shared->wake.kind = HANDOFF_WAKE;
 	pacer_init(&shared->pacer);
 	index_init(&queue->by_user);
 	shared->worker = queue->worker = worker;

@@ -151,6 +151,15 @@ static COLD void queue_take_event(struct haul_queue *queue, struct peer_event *e
 	free(event);
 }
 
+/* An exchange, so that the application sees all that was done before any call that this absorbs. */
+static COLD void queue_take_wake(struct haul_queue *queue, struct haul_result *result)
+{
+	*result = (struct haul_result){ .kind = HAUL_GOT_WAKE,
+					.outcome = HAUL_APPLIED,
+					.reason = "" };
+	(void)atomic_exchange(&queue->shared.woken, false);
+}
+
 /* Takes the ops at the head of a list, as spare slots. Returns the place of the next result. */
 static inline struct haul_result *queue_take_ops(struct haul_queue *queue, struct handoff **list,
 						 struct haul_result *results,
@@ -191,6 +200,8 @@ unsigned queue_take(struct haul_queue *queue, struct haul_result *results, unsig
 		if (likely(item->kind == HANDOFF_MESSAGE))
 			queue_take_message(container_of(item, struct message, handoff), result++,
 					   &now);
+		else if (item->kind == HANDOFF_WAKE)
+			queue_take_wake(queue, result++);
 		else
 			queue_take_event(queue, container_of(item, struct peer_event, handoff),
 					 result++);

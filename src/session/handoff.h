@@ -8,7 +8,8 @@
 enum handoff_kind {
 	HANDOFF_OP,
 	HANDOFF_MESSAGE,
-	HANDOFF_EVENT
+	HANDOFF_EVENT,
+	HANDOFF_WAKE
 };
 
 /* Part of each thing that is passed. They go in lists, so one atomic exchange passes any number. */

@@ -1,6 +1,7 @@
 /* Delivers results to a queue, and wakes the application. On the workers and the control thread. */
 #include "session/queue_shared.h"
 
+#include <errno.h>
 #include <sys/eventfd.h>
 
 void queue_ring(struct queue_shared *queue)
@@ -26,6 +27,17 @@ void queue_push_staged(struct queue_shared *queue)
 	store_relaxed(&queue->publishing, true);
 	queue_push(queue, handoff_list_take(&queue->staged));
 	store_release(&queue->publishing, false); /* pairs with queue_free() */
+}
+
+void queue_wake(struct queue_shared *queue)
+{
+	const int interrupted_errno = errno;
+
+	atomic_fetch_add(&queue->wakers, 1);
+	if (!atomic_exchange(&queue->woken, true))
+		queue_deliver(queue, &queue->wake);
+	atomic_fetch_sub(&queue->wakers, 1); /* pairs with queue_free() */
+	errno = interrupted_errno;
 }
 
 void queue_shut(struct queue_shared *queue)

@@ -26,6 +26,9 @@ struct queue_shared {
 	_Atomic bool armed;      /* the next thread to deliver must write to `fd` */
 	_Atomic bool shut;       /* the engine has closed, so there is nothing to wait for */
 	_Atomic uint32_t events; /* how many peer events have not been reaped */
+	struct handoff wake;
+	_Atomic bool woken;      /* `wake` is on its way, or has not been reaped */
+	_Atomic uint32_t wakers; /* threads in queue_wake(), so the queue must not be freed */
 	struct list node;        /* among its worker's queues, under the worker's lock */
 
 	/* Fixed. */
@@ -83,6 +86,9 @@ static inline void queue_publish(struct queue_shared *queue, bool same_thread)
 
 /* Delivers one result from any other thread, inside the RCU section in which it found the queue. */
 void queue_deliver(struct queue_shared *queue, struct handoff *result);
+
+/* Implements haul_queue_wake(). */
+void queue_wake(struct queue_shared *queue);
 
 /* Tells the application that the engine has closed, and no more results will come. */
 void queue_shut(struct queue_shared *queue);
