@@ -5,7 +5,7 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 # Only the library and its unit tests and fuzzers see src/. The builder's own flags come last.
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
 INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) \
-	$(URCU_CFLAGS) $(JEMALLOC_CFLAGS) $(CRYPTO_CFLAGS)
+	$(URCU_CFLAGS) $(JEMALLOC_CFLAGS) $(OPENSSL_CFLAGS) $(XXHASH_CFLAGS)
 # Packing two pointers into a vector register, to store them at once, costs more than it saves.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-tree-slp-vectorize $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
@@ -62,7 +62,7 @@ include tests/guest/Makefile.inc
 include tests/release/Makefile.inc
 include tests/spin/Makefile.inc
 
-libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(CRYPTO_LIBS)
+libhaul_libs = $(IBVERBS_LIBS) $(RDMACM_LIBS) $(URCU_LIBS) $(OPENSSL_LIBS) $(XXHASH_LIBS)
 
 # It cannot be unloaded, because threads that have used it run its destructor when they exit.
 libhaul_link_flags = $(AM_LDFLAGS) -Wl,-z,nodelete \

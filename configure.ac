@@ -52,7 +52,8 @@ HAUL_REQUIRE([IBVERBS], [libibverbs >= 1.13], [libibverbs-dev], [libibverbs-deve
 HAUL_REQUIRE([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [librdmacm-devel])
 HAUL_REQUIRE([URCU], [liburcu-bp >= 0.11], [liburcu-dev], [userspace-rcu-devel])
 HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.3], [libjemalloc-dev], [jemalloc-devel])
-HAUL_REQUIRE([CRYPTO], [libcrypto >= 3.0], [libssl-dev], [openssl-devel])
+HAUL_REQUIRE([OPENSSL], [libssl >= 3.0 libcrypto >= 3.0], [libssl-dev], [openssl-devel])
+HAUL_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev], [xxhash-devel])
 AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old. Install them:
   Debian, Ubuntu:  apt-get install$missing_debs
   Fedora, RHEL:    dnf install$missing_rpms])])
@@ -104,8 +105,6 @@ AC_DEFUN([HAUL_OPTIONAL], [
 
 HAUL_OPTIONAL([CHECK], [check], [check], [check], [check-devel], [the test suites])
 HAUL_OPTIONAL([URING], [liburing], [liburing], [liburing-dev], [liburing-devel], [haul serve])
-HAUL_OPTIONAL([XXHASH], [xxhash], [libxxhash], [libxxhash-dev], [xxhash-devel],
-	      [haul serve, cp and ls])
 HAUL_OPTIONAL([NBDKIT], [nbdkit], [nbdkit], [nbdkit-plugin-dev], [nbdkit-devel],
 	      [the nbdkit plugin])
 
@@ -126,7 +125,6 @@ haul $PACKAGE_VERSION
   warnings are errors          $enable_werror
   test suites (Check)          $have_check
   file tools (liburing)        $have_liburing
-  file tools (libxxhash)       $have_xxhash
   nbdkit plugin                $have_nbdkit
   libhaul in a plugin (dlopen) $dlopen_summary
 

@@ -42,7 +42,7 @@ typedef uint64_t haul_peer;
 #define HAUL_WORD_MAX 64        /* bytes in a key's id, a device's name or the like, with the NUL */
 #define HAUL_TEXT_MAX 256       /* bytes in an explanation, with the NUL */
 #define HAUL_SEGMENTS_MAX 65536 /* segments in a read or write */
-#define HAUL_LOANS_MAX 32       /* buffers lent with a call */
+#define HAUL_LOANS_MAX 32       /* buffers lent with a call, and segments of a message, together */
 #define HAUL_CLASSES 4          /* independent classes of message credits */
 
 /* The library's version, as "MAJOR.MINOR.PATCH". */
@@ -106,8 +106,16 @@ int haul_engine_config(struct haul_engine *engine, struct haul_config **config);
 /* Accepts peers at "HOST:PORT" or "[IPv6]:PORT". Port 0 picks a free port. May be repeated. */
 int haul_listen(struct haul_engine *engine, const char *address);
 
+/* Closes every listening port. Peers can then open no more TCP lanes, so drain the engine first. */
+int haul_unlisten(struct haul_engine *engine);
+
 /* Stores the listening address with this index. */
 int haul_engine_address(struct haul_engine *engine, unsigned index, char address[HAUL_ADDRESS_MAX]);
+
+#define HAUL_END_SESSIONS 1u /* end those whose key is gone, or has another secret */
+
+/* Reads key_file again. After an error, the engine keeps the keys that it had. */
+int haul_reload_keys(struct haul_engine *engine, uint32_t flags);
 
 /* ---- Peers ---- */
 
@@ -119,6 +127,9 @@ int haul_connect(struct haul_engine *engine, const char *address, haul_peer *pee
 
 /* Ends the session, without waiting. Its ops are cancelled, and still get their results. */
 int haul_peer_close(struct haul_engine *engine, haul_peer peer);
+
+/* The same for a peer that dialled, but it may dial again, and then gets a new session. */
+int haul_peer_dismiss(struct haul_engine *engine, haul_peer peer);
 
 /* Sets the `user` of every message, notice and event from this peer that is reaped from now on. */
 int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user);
@@ -144,6 +155,14 @@ enum haul_peer_state {
 	HAUL_PEER_CLOSED
 };
 
+/* Each includes those before it. */
+enum haul_security {
+	HAUL_SECURITY_NONE,
+	HAUL_SECURITY_PROOF,    /* the peer has proved a key, by the handshake of version 0.1 */
+	HAUL_SECURITY_TLS,      /* the control connection is TLS */
+	HAUL_SECURITY_ENCRYPTED /* no data leaves the host without TLS */
+};
+
 struct haul_peer_info {
 	uint64_t instance;          /* the other engine's random id; 0 until it has answered */
 	uint32_t state;             /* enum haul_peer_state */
@@ -153,6 +172,8 @@ struct haul_peer_info {
 	char reason[HAUL_TEXT_MAX]; /* a message that explains `error` */
 	char address[HAUL_ADDRESS_MAX];
 	char key_id[HAUL_WORD_MAX]; /* the key that the peer authenticated with, if any */
+	uint32_t security;          /* enum haul_security */
+	uint32_t reserved;
 };
 
 int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
@@ -257,6 +278,13 @@ int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t
 		uint32_t rights, struct haul_share **share);
 
 /*
+ * The same, but only for peers that have one of these keys. `key_ids` ends with NULL. To other
+ * peers the exposure does not exist. A NIC cannot enforce this: see haul_expose(3).
+ */
+int haul_expose_to(struct haul_engine *engine, const char *name, void *base, size_t length,
+		   uint32_t rights, const char *const *key_ids, struct haul_share **share);
+
+/*
  * Allocates zeroed memory and exposes it. Peers on this host can map it and copy directly.
  * The memory is freed when the exposure ends.
  */
@@ -278,13 +306,16 @@ enum haul_kind {
 	HAUL_OP_WRITE,       /* as for a read; with HAUL_NOTICE, also notice */
 	HAUL_OP_CAS,         /* ticket, offset, compare, operand; with HAUL_MASKED, both masks */
 	HAUL_OP_FAA,         /* ticket, offset, operand; with HAUL_MASKED, operand_mask */
-	HAUL_OP_SEND,        /* method, credit_class, buf, len */
+	HAUL_OP_SEND,        /* method, credit_class; buf and len, or segments and segment_count */
 	HAUL_OP_CALL,        /* as for a send, and also reply_buf, reply_len, loans, count */
-	HAUL_OP_REPLY,       /* request (in place of peer), buf, len */
+	HAUL_OP_REPLY,       /* request (in place of peer), and a payload as for a send */
 	HAUL_OP_GRANT,       /* buf, len, rights, expiry_ms, ticket_out */
 	HAUL_OP_REVOKE,      /* ticket (in place of peer), on the queue that granted it */
 	HAUL_OP_FENCE,       /* none. Waits until no abandoned write can take effect at the peer */
 	HAUL_OP_EVICT,       /* none. Ends the session, and waits until its ops cannot act here */
+
+	/* This acts on the engine itself, and has no peer. */
+	HAUL_OP_DRAIN = 32, /* Refuses new peers, sends and calls, and waits for those under way */
 
 	/* These kinds appear only in results, on a queue that has subscribed. */
 	HAUL_GOT_MESSAGE = 64, /* pass `message` to haul_release() when done */
@@ -321,7 +352,12 @@ enum haul_flags {
 	 */
 	HAUL_MASKED = 1 << 6,
 	/* If the queue has no room for this op, fail it with -EAGAIN, and accept the batch. */
-	HAUL_FAIL_IF_FULL = 1 << 7
+	HAUL_FAIL_IF_FULL = 1 << 7,
+	/*
+	 * Compare the bytes at the destination with those at the source, and fail with -EBADMSG if
+	 * they differ. For reads, writes and messages. A call's reply is then checked too.
+	 */
+	HAUL_CHECKSUM = 1 << 8
 };
 
 /*
@@ -335,7 +371,7 @@ enum haul_priority {
 };
 
 struct haul_segment {
-	uint64_t offset; /* in the share */
+	uint64_t offset; /* in the share; not used in a message */
 	void *buf;
 	uint64_t len;
 };
@@ -377,7 +413,10 @@ struct haul_op {
 	uint64_t compare_mask;
 	uint64_t operand_mask;
 	uint32_t expiry_ms; /* 0: the grant lasts until it is revoked or its session ends */
-	uint32_t reserved32;
+	__extension__ union {
+		uint32_t segment_count; /* of a message */
+		uint32_t reserved32;
+	};
 	uint64_t reserved[2];
 };
 
@@ -396,7 +435,11 @@ struct haul_result {
 	uint64_t value; /* an atomic's old value, a reply's length, a notice or an instance id */
 	struct haul_message *message;
 	const char *reason; /* explains `status`, or is "". Valid until the queue's next reap */
-	uint64_t reserved[2];
+	__extension__ union {
+		uint64_t checksum; /* with HAUL_CHECKSUM: XXH3_64bits() of the data, or of a call's
+				      reply */
+		uint64_t reserved[2];
+	};
 };
 
 /*
@@ -497,11 +540,20 @@ int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 
 /*
  * A topic is a method number, HAUL_TOPIC_NOTICES or HAUL_TOPIC_PEERS. A peer event goes to every
- * subscribed queue. A message, call or notice goes to only one, preferably a queue of the worker
- * that received it.
+ * subscribed queue. A message, call or notice goes to only one, preferably a queue of its own
+ * priority, and of the worker that received it.
  */
 int haul_subscribe(struct haul_queue *queue, uint32_t topic);
 int haul_unsubscribe(struct haul_queue *queue, uint32_t topic);
+
+#define HAUL_IN_TURN 1u /* deal calls over the queues that have this flag, in turn */
+
+/*
+ * Subscribes with flags. Unless `key_ids` is NULL, it ends with NULL, and the queue gets only what
+ * comes from peers that have one of those keys.
+ */
+int haul_subscribe_with(struct haul_queue *queue, uint32_t topic, uint32_t flags,
+			const char *const *key_ids);
 
 /* Frees a message and returns its credit. Releasing a call makes it fail with -ENOMSG. */
 int haul_release(struct haul_message *message);

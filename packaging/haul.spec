@@ -12,6 +12,7 @@ BuildRequires:  make
 BuildRequires:  pkgconfig(check)
 BuildRequires:  pkgconfig(jemalloc) >= 5.3
 BuildRequires:  pkgconfig(libcrypto)
+BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(liburcu-bp)
@@ -51,7 +52,7 @@ An nbdkit plugin that presents a file served by haul as a block device.
 %autosetup
 
 %build
-%configure --disable-silent-rules --with-check --with-liburing --with-xxhash --with-nbdkit
+%configure --disable-silent-rules --with-check --with-liburing --with-nbdkit
 %make_build
 
 %install

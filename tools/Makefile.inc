@@ -10,7 +10,6 @@ tools_haul_LDADD = src/libhaul.la
 tools_haul_SOURCES = tools/cli/main.c tools/cli/cli.c tools/cli/cli.h tools/cli/print.c \
 	tools/cli/info.c tools/cli/ping.c tools/cli/keygen.c tools/cli/keys.c
 
-if HAVE_XXHASH
 noinst_LTLIBRARIES += tools/libfileclient.la
 tools_libfileclient_la_CPPFLAGS = $(TOOLS_CPPFLAGS)
 tools_libfileclient_la_LIBADD = $(XXHASH_LIBS)
@@ -39,7 +38,6 @@ tools_nbdkit_haul_plugin_la_LIBADD = tools/libfileclient.la src/libhaul.la
 # It stays loaded, because jemalloc and liburcu leave thread destructors behind.
 tools_nbdkit_haul_plugin_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -shared \
 	-Wl,-z,nodelete
-endif
 endif
 
 include tests/tools/Makefile.inc

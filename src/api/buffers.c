@@ -114,7 +114,21 @@ int haul_expose(struct haul_engine *engine, const char *name, void *base, size_t
 	REQUIRE(engine);
 	REQUIRE(name);
 	REQUIRE(share);
-	return exposure_add(engine->shared.memory, name, base, length, rights, share);
+	return exposure_add(engine->shared.memory, name, base, length, rights, NULL, share);
+}
+
+int haul_expose_to(struct haul_engine *engine, const char *name, void *base, size_t length,
+		   uint32_t rights, const char *const *key_ids, struct haul_share **share)
+{
+	REQUIRE(engine);
+	REQUIRE(name);
+	REQUIRE(key_ids);
+	REQUIRE(share);
+	const int error = engine_check_has_keys(engine);
+
+	return error ? error
+		     : exposure_add(engine->shared.memory, name, base, length, rights, key_ids,
+				    share);
 }
 
 int haul_expose_mappable(struct haul_engine *engine, const char *name, size_t length,

@@ -164,6 +164,13 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 	return fail(error, "%s", words);
 }
 
+int engine_check_has_keys(const struct haul_engine *engine)
+{
+	if (config_has_keys(&engine->shared.config))
+		return 0;
+	return fail(-EINVAL, "the engine has no keys; set key_file, and leave out auth=none");
+}
+
 int haul_engine_config(struct haul_engine *engine, struct haul_config **config)
 {
 	REQUIRE(engine);
@@ -226,7 +233,8 @@ int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_p
 	struct haul_port_info port = { 0 };
 
 	if (!verbs)
-		return fail(-ENOENT, "`transports` forbids verbs, so no port was looked at");
+		return fail(-ENOENT,
+			    "`transports` or `encrypt` forbids verbs, so no port was looked at");
 	const int error = verbs->ops->describe(verbs, index, &port);
 
 	if (!error)

@@ -19,3 +19,6 @@ void engine_put(struct haul_engine *engine);
 		if (unlikely(!(pointer)))                                                          \
 			return fail(-EINVAL, "%s: %s is NULL", __func__, #pointer);                \
 	} while (0)
+
+/* For a call that makes sense only if peers have keys. */
+int engine_check_has_keys(const struct haul_engine *engine);

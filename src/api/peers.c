@@ -62,6 +62,19 @@ int haul_listen(struct haul_engine *engine, const char *address)
 			    &(struct request){ .index = (unsigned)result, .data = found });
 }
 
+static int peers_close_listeners(struct control *control, void *arg)
+{
+	(void)arg;
+	listeners_close(control, false);
+	return 0;
+}
+
+int haul_unlisten(struct haul_engine *engine)
+{
+	REQUIRE(engine);
+	return control_call(&engine->control, peers_close_listeners, NULL);
+}
+
 static int peers_get_address(struct control *control, void *arg)
 {
 	const struct request *request = arg;
@@ -112,6 +125,37 @@ int haul_connect(struct haul_engine *engine, const char *address, haul_peer *pee
 	return error;
 }
 
+/* ---- Keys ---- */
+
+static int peers_swap_keys(struct control *control, void *arg)
+{
+	struct request *request = arg;
+	struct keys *keys = request->data;
+	const struct keys old = control->keys;
+
+	control->keys = *keys;
+	*keys = old;
+	if (request->index & HAUL_END_SESSIONS)
+		control_peers_check_keys(control);
+	return 0;
+}
+
+int haul_reload_keys(struct haul_engine *engine, uint32_t flags)
+{
+	REQUIRE(engine);
+	struct keys keys = { 0 };
+	int error = flags & ~HAUL_END_SESSIONS ? fail(-EINVAL, "the only flag is HAUL_END_SESSIONS")
+					       : engine_check_has_keys(engine);
+
+	if (!error)
+		error = keys_load(&keys, engine->shared.config.key_file, &engine->shared.log);
+	if (!error)
+		error = control_call(&engine->control, peers_swap_keys,
+				     &(struct request){ .index = flags, .data = &keys });
+	keys_wipe(&keys);
+	return error;
+}
+
 /* ---- Handles ---- */
 
 int haul_peer_close(struct haul_engine *engine, haul_peer peer)
@@ -121,9 +165,25 @@ int haul_peer_close(struct haul_engine *engine, haul_peer peer)
 
 	if (!session)
 		return peers_stale(peer);
-	session_close(session, "this side closed the session");
+	session_close(session, "this side closed the session", true);
 	session_put(session);
 	return 0;
+}
+
+static int peers_dismiss(struct control_peer *peer, struct request *request)
+{
+	if (peer->snapshot.dialled)
+		return fail(-EINVAL, "this side dialled peer %#jx; close it, and connect again",
+			    (uintmax_t)request->id);
+	control_peer_dismiss(peer, "the dialler was dismissed, and may dial again");
+	return 0;
+}
+
+int haul_peer_dismiss(struct haul_engine *engine, haul_peer peer)
+{
+	REQUIRE(engine);
+	return control_call(&engine->control, peers_find,
+			    &(struct request){ .id = peer, .about_peer = peers_dismiss });
 }
 
 int haul_peer_set_user(struct haul_engine *engine, haul_peer peer, void *user)
@@ -155,10 +215,11 @@ static int peers_describe(struct control_peer *peer, struct request *request)
 	info->state = peer->snapshot.state;
 	info->transport = peer->conn ? snapshot_transport(&peer->snapshot) : HAUL_TRANSPORT_NONE;
 	info->dialled = peer->snapshot.dialled;
+	info->security = peer->security;
 	info->error = peer->snapshot.error;
 	text_format(info->reason, sizeof(info->reason), "%s", peer->snapshot.reason);
 	text_format(info->address, sizeof(info->address), "%s", peer->address);
-	text_format(info->key_id, sizeof(info->key_id), "%s", peer->key_id);
+	text_format(info->key_id, sizeof(info->key_id), "%s", peer->snapshot.key_id);
 	return 0;
 }
 

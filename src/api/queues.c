@@ -116,13 +116,27 @@ int haul_lookup(struct haul_queue *queue, haul_peer peer, const char *name,
 	return queue_lookup(queue, peer, name, ticket);
 }
 
-int haul_subscribe(struct haul_queue *queue, uint32_t topic)
+int haul_subscribe_with(struct haul_queue *queue, uint32_t topic, uint32_t flags,
+			const char *const *key_ids)
 {
 	REQUIRE(queue);
 	if (topic > HAUL_TOPIC_PEERS)
 		return fail(-EINVAL, "%#x is neither a method nor a topic that this library knows",
 			    topic);
-	return subscriptions_add(&queue->engine->shared.subscriptions, &queue->shared, topic);
+	if (flags & ~HAUL_IN_TURN || (flags && topic >= HAUL_TOPIC_FIRST))
+		return fail(-EINVAL, "the only flag is HAUL_IN_TURN, and it is only for a method");
+	if (key_ids && topic == HAUL_TOPIC_PEERS)
+		return fail(-EINVAL, "peer events cannot be limited to some keys");
+	const int error = key_ids ? engine_check_has_keys(queue->engine) : 0;
+
+	return error ? error
+		     : subscriptions_add(&queue->engine->shared.subscriptions, &queue->shared,
+					 topic, flags, key_ids);
+}
+
+int haul_subscribe(struct haul_queue *queue, uint32_t topic)
+{
+	return haul_subscribe_with(queue, topic, 0, NULL);
 }
 
 int haul_unsubscribe(struct haul_queue *queue, uint32_t topic)

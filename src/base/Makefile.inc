@@ -2,6 +2,8 @@ libhaul_sources += \
 	src/base/address.c \
 	src/base/address.h \
 	src/base/assert.h \
+	src/base/audience.c \
+	src/base/audience.h \
 	src/base/clock.h \
 	src/base/config.c \
 	src/base/config.h \
@@ -22,6 +24,8 @@ libhaul_sources += \
 	src/base/log.h \
 	src/base/mailbox.c \
 	src/base/mailbox.h \
+	src/base/openssl.c \
+	src/base/openssl.h \
 	src/base/poller.c \
 	src/base/poller.h \
 	src/base/priority.c \
@@ -38,6 +42,8 @@ libhaul_sources += \
 	src/base/ticket.h \
 	src/base/timer.c \
 	src/base/timer.h \
+	src/base/tls.c \
+	src/base/tls.h \
 	src/base/tsan.h \
 	src/base/units.c \
 	src/base/units.h \

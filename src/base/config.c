@@ -202,6 +202,24 @@ static void config_choose_inbound_memory(struct config *config)
 		config->inbound_memory = MAX(MIN(host / 4, config->arena_limit), least);
 }
 
+static int config_check_security(const struct config *config)
+{
+	const char *needs_keys = config->encrypt            ? "encrypt=yes"
+				 : config->auth == AUTH_KEY ? "auth=key"
+				 : config->auth == AUTH_TLS ? "auth=tls"
+							    : NULL;
+
+	if (needs_keys && config->auth == AUTH_NONE)
+		return fail(-EINVAL, "%s needs a key, which auth=none rules out", needs_keys);
+	if (needs_keys && !*config->key_file)
+		return fail(-EINVAL, "%s needs key_file; `haul keygen PATH` makes one", needs_keys);
+	if (!config_transports(config))
+		return fail(
+			-EINVAL,
+			"encrypt=yes cannot protect verbs, and `transports` allows nothing else");
+	return 0;
+}
+
 int config_load(struct config *config, const struct haul_config *given)
 {
 	const char *options = secure_getenv("HAUL_OPTIONS");
@@ -221,8 +239,8 @@ int config_load(struct config *config, const struct haul_config *given)
 			    "peer_timeout (%jums) must be at least twice keepalive (%jums)",
 			    (uintmax_t)(config->peer_timeout / MILLISECOND),
 			    (uintmax_t)(config->keepalive / MILLISECOND));
-	if (config->auth == AUTH_KEY && !config->key_file[0])
-		return fail(-EINVAL, "auth=key needs key_file; `haul keygen PATH` makes one");
+	if ((error = config_check_security(config)))
+		return error;
 	config_choose_inbound_memory(config);
 	return config_fit_to_cpus(config);
 }

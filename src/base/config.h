@@ -18,7 +18,8 @@
 enum config_auth {
 	AUTH_AUTO,
 	AUTH_KEY,
-	AUTH_NONE
+	AUTH_NONE,
+	AUTH_TLS
 };
 enum config_bringup {
 	BRINGUP_AUTO,
@@ -36,12 +37,13 @@ struct config {
 	char tcp_interfaces[INTERFACES_MAX][IF_NAMESIZE]; /* those that are unused are empty */
 	enum config_auth auth;
 	char key_file[PATH_MAX];
+	bool encrypt;
 	enum haul_log_level log_level;
 	haul_log_fn *log;
 	void *log_arg;
 
 	uint64_t timeout, stop_time, keepalive, peer_timeout, session_timeout, lane_timeout;
-	uint64_t connect_timeout, max_peers, max_handshakes;
+	uint64_t connect_timeout, max_redial_wait, max_peers, max_handshakes;
 
 	uint64_t lanes_per_rail; /* may be auto */
 	uint64_t lane_depth, lane_bytes, slice_size;
@@ -93,7 +95,18 @@ static inline uint64_t config_service_level(const struct config *config, enum pr
 	return auto_or(own[priority], config->service_level);
 }
 
+static inline bool config_has_keys(const struct config *config)
+{
+	return *config->key_file && config->auth != AUTH_NONE;
+}
+
+/* A NIC would send the data as it is, so `encrypt` rules out verbs. */
+static inline uint32_t config_transports(const struct config *config)
+{
+	return config->transports & ~((uint32_t)config->encrypt << HAUL_TRANSPORT_VERBS);
+}
+
 static inline bool config_allows(const struct config *config, enum haul_transport transport)
 {
-	return config->transports & (1U << transport);
+	return config_transports(config) & (1U << transport);
 }

@@ -35,12 +35,16 @@ const struct setting settings[] = {
 	    "auto, or up to 8 of the names that `ip link` lists, such as eth1,eth2",
 	    "The network interfaces over which TCP spreads its data, if the peer names its own "
 	    "too. auto uses only the address that was dialled."),
-	KEY(auth, CHOICE, "auto", "auto, key or none",
-	    "Whether peers authenticate with a key. auto is key if key_file is set. Listening on "
-	    "an address other than loopback needs key_file or auth=none.",
-	    .words = "auto|key|none"),
+	KEY(auth, CHOICE, "auto", "auto, key, tls or none",
+	    "Whether peers authenticate with a key. auto is key if key_file is set. tls also "
+	    "refuses peers of version 0.1, whose handshake can be relayed. Listening on an address "
+	    "other than loopback needs key_file or auth=none.",
+	    .words = "auto|key|none|tls"),
 	KEY(key_file, PATH, "", "a path",
 	    "The file of shared keys, with a line \"ID HEX\" for each."),
+	FLAG(encrypt, "no",
+	     "Encrypt TCP lanes with TLS, and use no verbs. It needs key_file, and implies "
+	     "auth=tls. It is enough that one end sets it."),
 	KEY(log_level, CHOICE, "warning", "error, warning, info or debug",
 	    "The lowest severity that is passed to the log hook.",
 	    .words = "error|warning|info|debug"),
@@ -60,6 +64,9 @@ const struct setting settings[] = {
 	      "A lane that makes no progress for this long is stopped and destroyed."),
 	RANGE(connect_timeout, TIME, "5s", "1ms", "1h",
 	      "The time allowed for a handshake, or for setting up a lane."),
+	RANGE(max_redial_wait, TIME, "1280ms", "1ms", "1h",
+	      "The longest wait between two attempts to reach a peer. The wait starts at 10ms, and "
+	      "doubles."),
 	RANGE(max_peers, COUNT, "16384", "1", "65536", "The maximum number of peers."),
 	RANGE(max_handshakes, COUNT, "1024", "1", "65536",
 	      "The maximum number of incoming handshakes in progress."),

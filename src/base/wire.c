@@ -107,9 +107,9 @@ void wire_end(struct wire *outer, const struct wire *inner)
 
 /* A code is an index here, so only append. Any other error, or code, means EIO. */
 static const int errors[] = {
-	0,         EIO,        ESTALE,    EACCES, ERANGE,          EOPNOTSUPP, ENOENT,
-	EINVAL,    ENOMEM,     ENOSYS,    ENOMSG, ETIMEDOUT,       EMSGSIZE,   EBUSY,
-	ECANCELED, ECONNRESET, ESHUTDOWN, EPROTO, EPROTONOSUPPORT, EUSERS,     EFAULT,
+	0,         EIO,    ESTALE,          EACCES,    ERANGE,   EOPNOTSUPP, ENOENT,    EINVAL,
+	ENOMEM,    ENOSYS, ENOMSG,          ETIMEDOUT, EMSGSIZE, EBUSY,      ECANCELED, ECONNRESET,
+	ESHUTDOWN, EPROTO, EPROTONOSUPPORT, EUSERS,    EFAULT,   EBADMSG,
 };
 
 uint8_t wire_from_error(int error)

@@ -41,5 +41,7 @@ libhaul_sources += \
 	src/control/remotes.h \
 	src/control/resolver.c \
 	src/control/resolver.h \
+	src/control/securing.c \
+	src/control/securing.h \
 	src/control/transports.c \
 	src/control/transports.h

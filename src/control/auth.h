@@ -5,12 +5,6 @@
 
 #define PROOF_SIZE 32
 
-/* Call this before auth_prove(). */
-int auth_init(void);
-
 /* Computes the HMAC-SHA-256 of the label, a NUL and the transcript. */
 int auth_prove(const struct key *key, const char *label, const void *transcript, size_t size,
 	       uint8_t proof[PROOF_SIZE]);
-
-/* Compares secrets in constant time. */
-bool auth_equal(const void *a, const void *b, size_t size);

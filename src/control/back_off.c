@@ -5,12 +5,12 @@
 #include "base/thread.h"
 
 #define BACK_OFF_FIRST (10 * MILLISECOND)
-#define BACK_OFF_DOUBLINGS 7
+#define BACK_OFF_DOUBLINGS 32U /* enough for any limit */
 
-uint64_t back_off(uint32_t earlier_failures)
+uint64_t back_off(uint32_t earlier_failures, uint64_t limit)
 {
-	const uint64_t longest = BACK_OFF_FIRST
-				 << MIN(earlier_failures, (uint32_t)BACK_OFF_DOUBLINGS);
+	const uint64_t longest =
+		MIN(BACK_OFF_FIRST << MIN(earlier_failures, BACK_OFF_DOUBLINGS), limit);
 	uint64_t jitter = 0;
 
 	(void)random_fill(&jitter, sizeof(jitter));

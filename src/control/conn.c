@@ -16,7 +16,9 @@
 
 static void conn_write_out(struct conn *conn)
 {
-	if (!conn->connecting && conn->out_length) {
+	if (conn->tls) {
+		(void)tls_send(conn->tls);
+	} else if (!conn->connecting && conn->out_length) {
 		const ssize_t sent =
 			send(conn->watch.fd, conn->out, conn->out_length, MSG_NOSIGNAL);
 
@@ -28,7 +30,9 @@ static void conn_write_out(struct conn *conn)
 			memmove(conn->out, conn->out + sent, conn->out_length);
 		}
 	}
-	const bool writing = conn->connecting || conn->out_length;
+	/* Input that TLS holds would give no event, but room to write does. */
+	const bool writing = conn->connecting || conn->out_length ||
+			     (conn->tls && (tls_unsent(conn->tls) || tls_has_input(conn->tls)));
 
 	if (writing != conn->writing &&
 	    poller_change(conn->poller, &conn->watch, EPOLLIN | (writing ? EPOLLOUT : 0)))
@@ -36,23 +40,45 @@ static void conn_write_out(struct conn *conn)
 	conn->writing = writing;
 }
 
-void conn_send(struct conn *conn, const struct record *record)
+static bool conn_queue(struct conn *conn, const uint8_t *bytes, size_t length)
 {
-	if (!conn)
-		return;
-	uint8_t bytes[RECORD_HEADER + RECORD_MAX];
-	const size_t length = record_encode(bytes, record);
+	if (conn->tls)
+		return tls_unsent(conn->tls) < UNSENT_MAX && !tls_seal(conn->tls, bytes, length);
 	uint8_t *out = conn->out_length < UNSENT_MAX ? realloc(conn->out, conn->out_length + length)
 						     : NULL;
 
-	if (!out) {
-		shutdown(conn->watch.fd, SHUT_RDWR);
-		return;
-	}
+	if (!out)
+		return false;
 	memcpy(out + conn->out_length, bytes, length);
 	conn->out = out;
 	conn->out_length += length;
-	conn_write_out(conn);
+	return true;
+}
+
+void conn_send(struct conn *conn, const struct record *record)
+{
+	uint8_t bytes[RECORD_HEADER + RECORD_MAX];
+
+	if (!conn)
+		return;
+	if (conn_queue(conn, bytes, record_encode(bytes, record)))
+		conn_write_out(conn);
+	else
+		shutdown(conn->watch.fd, SHUT_RDWR);
+}
+
+/* Returns how many bytes came, 0 if there are none yet, or an error. */
+static ssize_t conn_receive(struct conn *conn, uint8_t *to, size_t room)
+{
+	if (conn->tls)
+		return tls_read(conn->tls, to, room);
+	const ssize_t got = recv(conn->watch.fd, to, room, 0);
+
+	if (got == 0)
+		return fail(-ECONNRESET, "the other end closed the connection");
+	if (got < 0)
+		return errno == EAGAIN ? 0 : fail_errno("the connection is lost");
+	return got;
 }
 
 /* Reads until `in` holds `length` bytes. Returns 1 if it does, 0 if not yet, or an error. */
@@ -61,12 +87,10 @@ static int conn_fill(struct conn *conn, size_t length)
 	if (conn->in_length >= length)
 		return 1;
 	const ssize_t got =
-		recv(conn->watch.fd, conn->in + conn->in_length, length - conn->in_length, 0);
+		conn_receive(conn, conn->in + conn->in_length, length - conn->in_length);
 
-	if (got == 0)
-		return fail(-ECONNRESET, "the other end closed the connection");
 	if (got < 0)
-		return errno == EAGAIN ? 0 : fail_errno("the connection is lost");
+		return (int)got;
 	conn->in_length += (size_t)got;
 	return conn->in_length == length;
 }
@@ -118,10 +142,10 @@ static void conn_ready(struct watch *watch, uint32_t events)
 		conn_finish_connecting(conn);
 		return;
 	}
-	if (events & EPOLLOUT)
-		conn_write_out(conn);
 	const int result = conn_read_record(conn, &record);
 
+	if (result >= 0 && (events & EPOLLOUT || conn->tls))
+		conn_write_out(conn);
 	if (result < 0)
 		conn->user->failed(conn, result);
 	else if (result)
@@ -205,6 +229,7 @@ int conn_release(struct conn *conn)
 	const int fd = conn->watch.fd;
 
 	poller_remove(conn->poller, &conn->watch);
+	tls_free(conn->tls);
 	free(conn->out);
 	free(conn);
 	return fd;

@@ -1,6 +1,7 @@
 /* A socket that carries records, and never blocks. On the control thread. */
 #pragma once
 
+#include "base/tls.h"
 #include "control/record.h"
 
 struct conn;
@@ -23,9 +24,10 @@ struct conn {
 	const struct conn_user *user;
 	void *owner;
 	struct address remote;
+	struct tls *tls; /* or NULL. The connection frees it */
 	bool connecting;
 	bool writing; /* the poller is watching for room to write */
-	uint8_t *out; /* bytes that the socket has not taken yet */
+	uint8_t *out; /* without TLS: bytes that the socket has not taken yet */
 	size_t out_length;
 	size_t in_length;
 	uint8_t in[RECORD_HEADER + RECORD_MAX]; /* during received(), the raw record */
@@ -58,7 +60,7 @@ void conn_end_input(struct conn *conn);
 /* Closes the socket and frees the connection, which may be NULL. */
 void conn_close(struct conn *conn);
 
-/* Frees the connection and returns its socket. Nothing after the last record has been read. */
+/* Frees the connection, and returns its socket. Nothing after the last record has been read. */
 int conn_release(struct conn *conn);
 
 struct address conn_local_address(const struct conn *conn);

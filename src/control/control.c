@@ -92,18 +92,20 @@ int control_init(struct control *control, struct engine_shared *shared)
 	control_lanes_init(control);
 	control_identify(&control->identity);
 
-	int error = *config->key_file && config->auth != AUTH_NONE
-			    ? keys_load(&control->keys, config->key_file)
+	int error = config_has_keys(config)
+			    ? keys_load(&control->keys, config->key_file, &shared->log)
 			    : 0;
 
 	if (!error && control->keys.count)
-		error = auth_init();
+		error = tls_context_new(&control->tls);
 	if (!error)
 		error = poller_init(&control->poller);
 	if (error) {
+		tls_context_free(control->tls);
 		keys_wipe(&control->keys);
 		return error;
 	}
+	job_thread_init(&control->tls_thread, "haul-tls");
 	resolver_init(&control->resolver, &shared->control);
 	mailbox_init(&shared->control, &control->poller);
 	return 0;
@@ -120,6 +122,8 @@ int control_start(struct control *control)
 		if (transport && transport->ops->start)
 			error = transport->ops->start(transport);
 	}
+	if (!error && control->tls)
+		error = job_thread_start(&control->tls_thread);
 	if (!error)
 		error = thread_start(&control->thread, "haul-control", control_run, control);
 	control->started = !error;
@@ -168,10 +172,10 @@ static int control_close_all(struct control *control, void *arg)
 {
 	(void)arg;
 	control->shared->closing = true;
-	listeners_close(control);
+	listeners_close(control, true);
 	handshakes_close(control);
 	list_for_each (peer, &control->peers, struct control_peer, node) {
-		session_close(peer->session, "the engine was closed");
+		session_close(peer->session, "the engine was closed", true);
 		control_peer_close(peer, -ECANCELED, "the engine was closed");
 	}
 	return 0;
@@ -197,6 +201,7 @@ void control_stop(struct control *control)
 		pthread_join(control->thread, NULL);
 	}
 	resolver_stop(&control->resolver);
+	job_thread_fini(&control->tls_thread);
 	mailbox_deliver(&control->shared->control);
 	/* The first pass destroys the last lanes. That sets their peers' timers for the second. */
 	timers_expire(&control->timers, NEVER - 1);
@@ -208,6 +213,7 @@ void control_stop(struct control *control)
 
 void control_fini(struct control *control)
 {
+	tls_context_free(control->tls);
 	keys_wipe(&control->keys);
 	resolver_fini(&control->resolver);
 	interfaces_close(control);

@@ -4,6 +4,7 @@
  *
  *   listener    a listening socket
  *   conn        a socket that carries control records
+ *   securing    a socket that is in its TLS handshake
  *   handshake   a new connection, until it is authenticated and belongs to a session
  *   peer        this thread's side of a session, with its rails and lanes
  *   dial        a peer's attempts to connect and reconnect
@@ -19,6 +20,7 @@
 
 #include "base/index.h"
 #include "base/timer.h"
+#include "base/tls.h"
 #include "control/record.h"
 #include "control/resolver.h"
 #include "session/engine_shared.h"
@@ -43,6 +45,8 @@ struct control {
 	struct timers timers;
 	uint64_t features; /* what this engine offers in its HELLO */
 	struct keys keys;
+	struct tls_context *tls;      /* NULL if the engine has no keys */
+	struct job_thread tls_thread; /* likewise not started */
 	struct host identity;
 	struct ports ports;
 	char no_ports[HAUL_TEXT_MAX]; /* the reason, if `ports` is empty */

@@ -32,7 +32,9 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 
 	peer->dial.failures = failures;
 	timer_set(&control->timers, &peer->dial.timer,
-		  control->now + (failures ? back_off(failures - 1) : 0));
+		  control->now + (failures ? back_off(failures - 1,
+						      control->shared->config.max_redial_wait)
+					   : 0));
 }
 
 /* ---- Sharing what was found ---- */
@@ -62,9 +64,12 @@ static bool dial_leave_out_round(struct control_peer *peer)
 		silence->at = control->now; /* the others need not try meanwhile */
 		return false;
 	}
+	const uint64_t longest = control->shared->config.max_redial_wait;
+	const uint64_t look_at =
+		round_up(control->now + back_off(dial->failures++, longest), LOOK_GRAIN);
+
 	dial->silent_at = control->now;
-	timer_set(&control->timers, &dial->timer,
-		  round_up(control->now + back_off(dial->failures++), LOOK_GRAIN));
+	timer_set(&control->timers, &dial->timer, MIN(look_at, control->now + longest));
 	return true;
 }
 
@@ -247,7 +252,19 @@ static void dial_try_next(struct control_peer *peer)
 
 void dial_failed(struct control_peer *peer, int error, bool refused)
 {
+	peer->dial.first_key = 0;
 	dial_attempt_failed(&peer->dial, peer->dial.at, error, refused);
+	dial_try_next(peer);
+}
+
+void dial_offer_more_keys(struct control_peer *peer, size_t first_key)
+{
+	struct dial *dial = &peer->dial;
+
+	handshake_end(dial->handshake);
+	dial->first_key = first_key;
+	dial->first = dial->at;
+	dial->untried |= 1U << dial->at;
 	dial_try_next(peer);
 }
 
@@ -284,6 +301,7 @@ static void dial_start_round(struct control_peer *peer)
 	struct address found[ADDRESSES_MAX];
 
 	dial->answered = false;
+	dial->first_key = 0;
 	dial->error = 0;
 	int count = address_resolve(&dial->where, false, found, COUNT_OF(found));
 

@@ -28,6 +28,7 @@ struct dial {
 	uint32_t racing; /* a bit for each index that has a socket in `racers` */
 	struct conn *racers[2 * ADDRESSES_MAX];
 	struct handshake *handshake;
+	size_t first_key; /* the index of the first key to offer. A HELLO holds only a few */
 
 	/* What to report if this round fails. */
 	int error;
@@ -49,6 +50,9 @@ void dial_answered(struct control_peer *peer);
 
 /* Moves on to the next address after a failed handshake. The reason is in error_text(). */
 void dial_failed(struct control_peer *peer, int error, bool refused);
+
+/* The listener has none of the keys so far. Ends the handshake, and tries that address again. */
+void dial_offer_more_keys(struct control_peer *peer, size_t first_key);
 
 /* Stops connecting, because the peer is closed. */
 void dial_abandon(struct control_peer *peer);

@@ -4,31 +4,40 @@
  * There are three exchanges, and the dialler sends first in each:
  *
  *   HELLO   versions, features, a nonce and key ids
+ *   (TLS)   if there is a key and both ends have the feature; the rest is then inside it
  *   PROOF   an HMAC of both HELLOs, exactly as they were sent; skipped if there is no key
  *   INTRO   instance, session, limits and ports
  *
  * The listener sends its proof only after it has checked the dialler's. So a client without the key
  * gets no HMAC to attack, and no INTRO. Either end may answer with a FAREWELL that says what is
  * wrong.
+ *
+ * TLS ties the rest of the connection to the key, so a party in between can only pass bytes on. The
+ * proofs cover the features in the HELLOs, so it cannot turn TLS or any other feature off.
  */
 #include "control/handshake.h"
 
 #include "base/error.h"
+#include "base/openssl.h"
 #include "base/thread.h"
 #include "control/join.h"
 #include "control/peer.h"
 #include "control/places.h"
+#include "control/securing.h"
 
 struct handshake {
 	struct list node; /* in control->handshakes, if it is inbound */
 	struct control *control;
-	struct conn *conn;
+	struct conn *conn;         /* NULL during the TLS handshake, */
+	struct securing *securing; /* when this has the socket */
+	struct address remote;
 	struct control_peer *peer; /* the peer that is connecting, or NULL if inbound */
 	uint64_t only;             /* the instance that the listener must be, or 0 for any */
 	struct timer timer;        /* connect_timeout */
 	enum record_type expected;
-	uint64_t features; /* those that both ends have */
-	const struct key *key;
+	struct hello ours;
+	size_t next_key; /* the first of a dialler's keys that this had no room for */
+	struct agreement agreed;
 	size_t transcript_length;
 	uint8_t transcript[2 * (RECORD_HEADER + RECORD_MAX)]; /* both HELLOs */
 };
@@ -44,7 +53,16 @@ void handshake_end(struct handshake *handshake)
 	}
 	timer_stop(&handshake->timer);
 	conn_close(handshake->conn);
+	securing_abandon(handshake->securing);
+	explicit_bzero(&handshake->agreed, sizeof(handshake->agreed));
 	free(handshake);
+}
+
+static void handshake_use(struct handshake *handshake, struct conn *conn);
+
+static bool handshake_has_key(const struct handshake *handshake)
+{
+	return *handshake->agreed.key.id;
 }
 
 /* Ends a handshake that has failed. The reason is in error_text(). */
@@ -55,7 +73,7 @@ static void handshake_fail(struct handshake *handshake, int error)
 	char name[HAUL_ADDRESS_MAX];
 
 	if (!peer) {
-		address_format(&handshake->conn->remote, name);
+		address_format(&handshake->remote, name);
 		log_line(&handshake->control->shared->log,
 			 refused || error == -EUSERS ? HAUL_LOG_WARNING : HAUL_LOG_DEBUG,
 			 "no session with %s: %s", name, error_text());
@@ -67,9 +85,39 @@ static void handshake_fail(struct handshake *handshake, int error)
 
 /* ---- Hello ---- */
 
-static int handshake_send_hello(struct handshake *handshake)
+static bool hello_offers(const struct hello *hello, const char *key_id)
+{
+	for (size_t i = 0; i < hello->key_count; i++)
+		if (!strcmp(hello->key_ids[i], key_id))
+			return true;
+	return false;
+}
+
+static void hello_offer(struct hello *hello, const struct key *key)
+{
+	if (key && !hello_offers(hello, key->id))
+		memcpy(hello->key_ids[hello->key_count++], key->id, KEY_ID_MAX);
+}
+
+/* A dialler puts its session's key first, because only that one can resume the session. */
+static void handshake_offer_keys(struct handshake *handshake, struct hello *hello)
 {
 	const struct keys *keys = &handshake->control->keys;
+	const struct control_peer *peer = handshake->peer;
+
+	if (!peer) {
+		hello_offer(hello, keys_find(keys, handshake->agreed.key.id));
+		return;
+	}
+	hello_offer(hello, keys_find(keys, peer->key.id));
+	for (handshake->next_key = peer->dial.first_key;
+	     handshake->next_key < keys->count && hello->key_count < HELLO_KEYS_MAX;
+	     handshake->next_key++)
+		hello_offer(hello, &keys->all[handshake->next_key]);
+}
+
+static int handshake_send_hello(struct handshake *handshake)
+{
 	struct record record = {
 		.type = RECORD_HELLO,
 		.hello = { .oldest = PROTOCOL_VERSION,
@@ -81,9 +129,8 @@ static int handshake_send_hello(struct handshake *handshake)
 
 	if (error)
 		return error;
-	for (const struct key *key = keys->all; key < keys->all + keys->count; key++)
-		if (handshake->peer || key == handshake->key)
-			memcpy(hello->key_ids[hello->key_count++], key->id, KEY_ID_MAX);
+	handshake_offer_keys(handshake, hello);
+	handshake->ours = *hello;
 	handshake->transcript_length +=
 		record_encode(handshake->transcript + handshake->transcript_length, &record);
 	conn_send(handshake->conn, &record);
@@ -98,6 +145,7 @@ static const char *handshake_side(bool dialler)
 /* Both ends see these messages, so they say "dialler" and "listener" and not "this side". */
 static int handshake_check_hello(struct handshake *handshake, const struct hello *hello)
 {
+	const struct config *config = &handshake->control->shared->config;
 	const struct keys *keys = &handshake->control->keys;
 	const char *we = handshake_side(handshake->peer);
 	const char *they = handshake_side(!handshake->peer);
@@ -111,9 +159,19 @@ static int handshake_check_hello(struct handshake *handshake, const struct hello
 		return fail(-EPROTO,
 			    "the %s requires features (%#jx) that the %s lacks; upgrade the %s",
 			    they, (uintmax_t)hello->required, we, we);
-	for (size_t i = 0; i < hello->key_count && !handshake->key; i++)
-		handshake->key = keys_find(keys, hello->key_ids[i]);
-	if (handshake->key || !keys->count)
+	for (size_t i = 0; i < hello->key_count && !handshake_has_key(handshake); i++) {
+		const struct key *key = keys_find(keys, hello->key_ids[i]);
+
+		if (key && (!handshake->peer || hello_offers(&handshake->ours, key->id)))
+			handshake->agreed.key = *key;
+	}
+	if (handshake_has_key(handshake) && (config->encrypt || config->auth == AUTH_TLS) &&
+	    !(handshake->agreed.features & FEATURE_TLS))
+		return fail(
+			-EACCES,
+			"the %s has %s, and the %s's version of haul has no TLS; upgrade the %s",
+			we, config->encrypt ? "encrypt=yes" : "auth=tls", they, they);
+	if (handshake_has_key(handshake) || !keys->count)
 		return 0;
 	if (!hello->key_count)
 		return fail(
@@ -139,18 +197,22 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 			   .credits = (uint16_t)config->credits,
 			   .keepalive_ms =
 				   (uint32_t)MIN(config->keepalive / MILLISECOND, UINT32_MAX),
-			   .transports = config->transports,
+			   .transports = config_transports(config),
 			   .host = control->identity,
-			   .ports = control_ports(control, handshake->features) },
+			   .ports = control_ports(control, handshake->agreed.features),
+			   .has_terms = handshake->agreed.features & FEATURE_TLS,
+			   .encrypt = config->encrypt },
 	};
 
-	if (handshake->features & FEATURE_INTERFACES) {
+	if (handshake->agreed.features & FEATURE_INTERFACES) {
 		const struct address local = conn_local_address(handshake->conn);
 
 		record.intro.interfaces = control->interfaces;
 		record.intro.tcp_port = address_port(&local);
 	}
-	if (!handshake->peer)
+	if (handshake->peer)
+		memcpy(record.intro.claim, handshake->peer->claim, CLAIM_SIZE);
+	else
 		record.intro.place_count =
 			places_list(control, handshake->conn, record.intro.places);
 	conn_send(handshake->conn, &record);
@@ -159,7 +221,7 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 static int handshake_prove(const struct handshake *handshake, bool dialler,
 			   uint8_t proof[PROOF_SIZE])
 {
-	return auth_prove(handshake->key, dialler ? "haul dialler" : "haul listener",
+	return auth_prove(&handshake->agreed.key, dialler ? "haul dialler" : "haul listener",
 			  handshake->transcript, handshake->transcript_length, proof);
 }
 
@@ -173,23 +235,76 @@ static int handshake_send_proof(struct handshake *handshake)
 	return error;
 }
 
+static int handshake_fail_secret(const struct handshake *handshake)
+{
+	return fail(-EACCES,
+		    "authentication failed: the two ends have different secrets for key \"%s\"",
+		    handshake->agreed.key.id);
+}
+
+static void handshake_secured(void *owner, int fd, struct tls *tls)
+{
+	struct handshake *handshake = owner;
+	struct conn *conn = NULL;
+	int error =
+		fd < 0 ? fd : conn_adopt(&handshake->control->host, fd, &handshake->remote, &conn);
+
+	handshake->securing = NULL;
+	if (error) {
+		tls_free(tls);
+		handshake_fail(handshake,
+			       error == -EACCES ? handshake_fail_secret(handshake) : error);
+		return;
+	}
+	conn->tls = tls;
+	handshake_use(handshake, conn);
+	if (handshake->peer && (error = handshake_send_proof(handshake)))
+		handshake_fail(handshake, error);
+}
+
+static int handshake_secure(struct handshake *handshake)
+{
+	const struct securing_request request = { .key = &handshake->agreed.key,
+						  .client = handshake->peer,
+						  .done = handshake_secured,
+						  .owner = handshake };
+	struct conn *conn = handshake->conn;
+
+	handshake->conn = NULL;
+	return securing_start(handshake->control, conn, &request, &handshake->securing);
+}
+
 static int handshake_on_hello(struct handshake *handshake, const struct hello *hello)
 {
 	const size_t length = RECORD_HEADER + (size_t)record_length(handshake->conn->in);
-	const int error = handshake_check_hello(handshake, hello);
+
+	handshake->agreed.features =
+		(hello->required | hello->optional) & handshake->control->features;
+	int error = handshake_check_hello(handshake, hello);
 
 	if (error)
 		return error;
 	memcpy(handshake->transcript + handshake->transcript_length, handshake->conn->in, length);
 	handshake->transcript_length += length;
-	handshake->features = (hello->required | hello->optional) & handshake->control->features;
-	handshake->expected = handshake->key ? RECORD_PROOF : RECORD_INTRO;
+	handshake->expected = handshake_has_key(handshake) ? RECORD_PROOF : RECORD_INTRO;
+	if (!handshake->peer && (error = handshake_send_hello(handshake)))
+		return error;
+	if (handshake_has_key(handshake) && handshake->agreed.features & FEATURE_TLS)
+		return handshake_secure(handshake);
 	if (!handshake->peer)
-		return handshake_send_hello(handshake);
-	if (handshake->key)
+		return 0;
+	if (handshake_has_key(handshake))
 		return handshake_send_proof(handshake);
 	handshake_send_intro(handshake, handshake->peer->snapshot.wire_id, 0);
 	return 0;
+}
+
+/* Inside TLS, the secrets are known to be the same. */
+static int handshake_fail_proof(const struct handshake *handshake)
+{
+	return handshake->conn->tls ? fail(-EACCES, "authentication failed: something between the "
+						    "two ends has changed the handshake")
+				    : handshake_fail_secret(handshake);
 }
 
 static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE])
@@ -199,11 +314,8 @@ static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[P
 
 	if (error)
 		return error;
-	if (!auth_equal(proof, right, PROOF_SIZE))
-		return fail(
-			-EACCES,
-			"authentication failed: the two ends have different secrets for key \"%s\"",
-			handshake->key->id);
+	if (!secrets_equal(proof, right, PROOF_SIZE))
+		return handshake_fail_proof(handshake);
 	handshake->expected = RECORD_INTRO;
 	if (!handshake->peer)
 		return handshake_send_proof(handshake);
@@ -218,8 +330,7 @@ static int handshake_hand_over(struct handshake *handshake, struct control_peer 
 			       const struct intro *intro, uint64_t wire_id)
 {
 	const int error =
-		control_peer_up(peer, handshake->conn, intro, wire_id, handshake->features,
-				handshake->key ? handshake->key->id : "");
+		control_peer_up(peer, handshake->conn, intro, wire_id, &handshake->agreed);
 
 	if (!error)
 		handshake->conn = NULL;
@@ -234,7 +345,7 @@ static int handshake_on_dialler_intro(struct handshake *handshake, const struct 
 
 	if (intro->only && intro->only != control->shared->instance)
 		return fail(-ESTALE, "another engine listens at that address");
-	int error = control_peer_for_intro(control, intro, &peer);
+	int error = control_peer_for_intro(control, intro, handshake->agreed.key.id, &peer);
 
 	if (error == -EPROTONOSUPPORT) /* the dialler needs the INTRO to explain the error */
 		handshake_send_intro(handshake, 0, 0);
@@ -268,6 +379,10 @@ static int handshake_take(struct handshake *handshake, const struct record *reco
 		return handshake_on_hello(handshake, &record->hello);
 	if (record->type == RECORD_PROOF)
 		return handshake_on_proof(handshake, record->proof);
+	if (handshake_has_key(handshake) &&
+	    !keys_include(&handshake->control->keys, &handshake->agreed.key))
+		return fail(-EAGAIN, "key \"%s\" was removed during the handshake",
+			    handshake->agreed.key.id);
 	return handshake->peer ? handshake_on_listener_intro(handshake, &record->intro)
 			       : handshake_on_dialler_intro(handshake, &record->intro);
 }
@@ -283,6 +398,12 @@ static void handshake_received(struct conn *conn, const struct record *record)
 	if (record->type == RECORD_FAREWELL && record->farewell.final && handshake->peer &&
 	    handshake->expected == RECORD_INTRO) {
 		control_peer_close(handshake->peer, record->farewell.error, record->farewell.why);
+		return;
+	}
+	if (record->type == RECORD_FAREWELL && record->farewell.error == -EACCES &&
+	    handshake->peer && handshake->expected == RECORD_HELLO &&
+	    handshake->next_key < control->keys.count) {
+		dial_offer_more_keys(handshake->peer, handshake->next_key);
 		return;
 	}
 	if (record->type == RECORD_FAREWELL) {
@@ -305,9 +426,9 @@ static void handshake_received(struct conn *conn, const struct record *record)
 
 		text_format(farewell.farewell.why, sizeof(farewell.farewell.why), "%s",
 			    error_text());
-		conn_send(conn, &farewell);
+		conn_send(handshake->conn, &farewell);
 		handshake_fail(handshake, error);
-	} else if (!handshake->conn) {
+	} else if (!handshake->conn && !handshake->securing) {
 		handshake_end(handshake);
 	}
 }
@@ -317,12 +438,22 @@ static void handshake_conn_failed(struct conn *conn, int error)
 	handshake_fail(conn->owner, error);
 }
 
+static void handshake_use(struct handshake *handshake, struct conn *conn)
+{
+	static const struct conn_user user = { .received = handshake_received,
+					       .failed = handshake_conn_failed };
+
+	handshake->conn = conn;
+	conn->user = &user;
+	conn->owner = handshake;
+}
+
 static void handshake_expire(struct timer *timer)
 {
 	struct handshake *handshake = container_of(timer, struct handshake, timer);
 	char name[HAUL_ADDRESS_MAX];
 
-	address_format(&handshake->conn->remote, name);
+	address_format(&handshake->remote, name);
 	fail(-ETIMEDOUT, "%s did not finish the handshake within connect_timeout", name);
 	handshake_fail(handshake, -ETIMEDOUT);
 }
@@ -331,8 +462,6 @@ static void handshake_expire(struct timer *timer)
 static struct handshake *handshake_begin(struct control *control, struct conn *conn,
 					 struct control_peer *peer)
 {
-	static const struct conn_user user = { .received = handshake_received,
-					       .failed = handshake_conn_failed };
 	struct handshake *handshake = calloc(1, sizeof(*handshake));
 
 	if (!handshake) {
@@ -340,11 +469,10 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 		return NULL;
 	}
 	handshake->control = control;
-	handshake->conn = conn;
+	handshake->remote = conn->remote;
 	handshake->peer = peer;
 	handshake->expected = RECORD_HELLO;
-	conn->user = &user;
-	conn->owner = handshake;
+	handshake_use(handshake, conn);
 	if (peer) {
 		ASSERT(!peer->dial.handshake);
 		peer->dial.handshake = handshake;

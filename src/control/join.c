@@ -2,9 +2,10 @@
 #include "control/join.h"
 
 #include "base/error.h"
-#include "control/auth.h"
+#include "base/openssl.h"
 #include "control/peer.h"
 #include "control/places.h"
+#include "control/securing.h"
 
 #define TRIES_MAX 128 /* after so many the rail backs off */
 
@@ -15,12 +16,58 @@ static void join_finish(struct control_lane *lane)
 	lane->peer->control->joined(lane, true);
 }
 
+static void join_retry(struct control_lane *lane)
+{
+	if (++lane->join_tries == TRIES_MAX)
+		lane->peer->control->joined(lane, false);
+	else
+		join_dial(lane);
+}
+
+/* The listener may have its socket before it has LANE_MADE. */
+static void join_take_socket(struct control_lane *lane, int fd)
+{
+	lane->socket = fd;
+	if (lane->state == CONTROL_LANE_JOINING)
+		lane->peer->control->joined(lane, true);
+}
+
+static void join_secured(void *owner, int fd, struct tls *tls)
+{
+	struct control_lane *lane = owner;
+
+	lane->securing = NULL;
+	lane->io->tls = tls;
+	if (fd >= 0)
+		join_take_socket(lane, fd);
+	else if (lane->spec.dials)
+		join_retry(lane);
+}
+
+/* Takes over the connection. At the listener, the latest to name the lane displaces any other. */
+static void join_secure(struct control_lane *lane, struct conn *conn)
+{
+	struct key key = { .id = "lane", .length = TOKEN_SIZE };
+	const struct securing_request request = { &key, lane->spec.dials, true, join_secured,
+						  lane };
+
+	memcpy(key.secret, lane->spec.token, TOKEN_SIZE);
+	securing_abandon(lane->securing);
+	lane->securing = NULL;
+	if (securing_start(lane->peer->control, conn, &request, &lane->securing))
+		lane->peer->control->joined(lane, false);
+}
+
 static void join_connected(struct conn *conn)
 {
 	struct control_lane *lane = conn->owner;
 
-	if (lane->worker_lane->transport == HAUL_TRANSPORT_SHM)
+	if (lane->spec.encrypted) {
+		lane->joining = NULL;
+		join_secure(lane, conn);
+	} else if (lane->worker_lane->transport == HAUL_TRANSPORT_SHM) {
 		join_finish(lane);
+	}
 }
 
 void join_confirmed(struct control_lane *lane)
@@ -34,13 +81,13 @@ static void join_failed(struct conn *conn, int error)
 	struct control_lane *lane = conn->owner;
 
 	(void)error;
-	if (conn->connecting || ++lane->join_tries == TRIES_MAX) {
+	if (conn->connecting) {
 		lane->peer->control->joined(lane, false);
 		return;
 	}
 	conn_close(conn);
 	lane->joining = NULL;
-	join_dial(lane);
+	join_retry(lane);
 }
 
 static void join_answered(struct conn *conn, const struct record *record)
@@ -82,7 +129,8 @@ void join_dial(struct control_lane *lane)
 	}
 	lane->joining->user = &user;
 	lane->joining->owner = lane;
-	memcpy(join.lane.token, lane->spec.token, TOKEN_SIZE);
+	if (!lane->spec.encrypted)
+		memcpy(join.lane.token, lane->spec.token, TOKEN_SIZE);
 	conn_send(lane->joining, &join);
 }
 
@@ -95,7 +143,7 @@ static bool join_is_for(const struct control_lane *lane, const struct conn *conn
 	return (lane->state == CONTROL_LANE_REQUESTED || lane->state == CONTROL_LANE_JOINING) &&
 	       !lane->spec.dials && lane->socket < 0 &&
 	       lane->worker_lane->transport == (local ? HAUL_TRANSPORT_SHM : HAUL_TRANSPORT_TCP) &&
-	       auth_equal(lane->spec.token, join->token, TOKEN_SIZE);
+	       (lane->spec.encrypted || secrets_equal(lane->spec.token, join->token, TOKEN_SIZE));
 }
 
 void join_accept(struct control *control, struct conn *conn, const struct lane_record *join)
@@ -103,9 +151,10 @@ void join_accept(struct control *control, struct conn *conn, const struct lane_r
 	control_lanes_with_id (lane, control, join->id) {
 		if (!join_is_for(lane, conn, join))
 			continue;
-		lane->socket = conn_release(conn);
-		if (lane->state == CONTROL_LANE_JOINING)
-			lane->peer->control->joined(lane, true);
+		if (lane->spec.encrypted)
+			join_secure(lane, conn);
+		else
+			join_take_socket(lane, conn_release(conn));
 		return;
 	}
 	conn_close(conn);

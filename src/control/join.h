@@ -4,6 +4,9 @@
  * The session's dialler opens the socket, whichever end asked for the lane, and sends JOIN on it
  * with the lane's token. A balancer may pass a TCP socket to another engine, which closes it. So
  * the dialler tries again, until LANE_ATTACHED shows that the right engine has the socket.
+ *
+ * The token of an encrypted lane is never sent in the clear. Its JOIN has zeros, and a TLS
+ * handshake follows, with the token as its key.
  */
 #pragma once
 

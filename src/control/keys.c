@@ -7,12 +7,15 @@
 #include "control/keys.h"
 
 #include <fcntl.h>
+#include <search.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/openssl.h"
 #include "base/units.h"
 
-#define KEY_FILE_MAX (64 * KIB)
 #define SECRET_MIN 16
 #define FOREIGN '\x7f' /* replaces a character that is allowed only in a comment */
 
@@ -107,6 +110,11 @@ static int keys_read_secret(struct key *key, const char *hex)
 	return 0;
 }
 
+static int keys_compare(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
 static int keys_read_line(struct keys *keys, char *line)
 {
 	char *rest;
@@ -128,6 +136,8 @@ static int keys_read_line(struct keys *keys, char *line)
 	struct key *key = &keys->all[keys->count++];
 
 	memcpy(key->id, id, strlen(id) + 1);
+	if (!tsearch(key, &keys->by_id, keys_compare))
+		return fail(-ENOMEM, "no memory for the key");
 	return keys_read_secret(key, hex);
 }
 
@@ -150,14 +160,19 @@ int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *pa
 
 	keys_wipe(keys);
 	if (size > KEY_FILE_MAX)
-		return fail(-EFBIG, "key file %s is larger than %ju KiB", path,
-			    (uintmax_t)(KEY_FILE_MAX / KIB));
+		return fail(-EFBIG, "key file %s is larger than %ju MiB", path,
+			    (uintmax_t)(KEY_FILE_MAX / MIB));
 	if (size % reader.width)
 		return fail(-EINVAL, "key file %s is not text, or ends within a character", path);
 	char *text = malloc(size + 1);
 
-	if (!text)
+	/* Each key takes at least so many digits, but for one that is found to be bad. */
+	keys->all = calloc(MIN(size / (2 * (size_t)SECRET_MIN) + 1, KEYS_MAX), sizeof(*keys->all));
+	if (!text || !keys->all) {
+		free(text);
+		keys_wipe(keys);
 		return fail(-ENOMEM, "no memory to read key file %s", path);
+	}
 	keys_normalise(&reader, text);
 	const int error = keys_read_lines(keys, text, path);
 
@@ -169,14 +184,19 @@ int keys_parse(struct keys *keys, const void *bytes, size_t size, const char *pa
 }
 
 /* This avoids stdio, which would leave a copy of the secrets in a freed buffer. */
-static ssize_t keys_read_file(const char *path, uint8_t *bytes, size_t room)
+static ssize_t keys_read_file(const char *path, uint8_t *bytes, size_t room, struct log *log)
 {
 	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	struct stat status;
 	size_t size = 0;
 	ssize_t got;
 
 	if (fd < 0)
 		return fail_errno("cannot open key file %s", path);
+	if (!fstat(fd, &status) && S_ISREG(status.st_mode) && status.st_mode & (S_IRGRP | S_IROTH))
+		log_line(log, HAUL_LOG_WARNING,
+			 "other users can read key file %s (mode %04o); run `chmod 600` on it",
+			 path, status.st_mode & ALLPERMS);
 	while ((got = TEMP_FAILURE_RETRY(read(fd, bytes + size, room - size))) > 0)
 		size += (size_t)got;
 	got = got < 0 ? fail_errno("cannot read key file %s", path) : (ssize_t)size;
@@ -184,30 +204,44 @@ static ssize_t keys_read_file(const char *path, uint8_t *bytes, size_t room)
 	return got;
 }
 
-int keys_load(struct keys *keys, const char *path)
+int keys_load(struct keys *keys, const char *path, struct log *log)
 {
 	const size_t room = KEY_FILE_MAX + 1; /* to notice a file that is too large */
-	uint8_t *bytes = calloc(1, room);
+	uint8_t *bytes = mmap(NULL, room, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	if (!bytes)
+	if (bytes == MAP_FAILED)
 		return fail(-ENOMEM, "no memory to read key file %s", path);
-	const ssize_t size = keys_read_file(path, bytes, room);
+	const ssize_t size = keys_read_file(path, bytes, room, log);
 	const int error = size < 0 ? (int)size : keys_parse(keys, bytes, (size_t)size, path);
 
-	explicit_bzero(bytes, room);
-	free(bytes);
+	munmap(bytes, room); /* so the process keeps no copy */
 	return error;
 }
 
 const struct key *keys_find(const struct keys *keys, const char *id)
 {
-	for (size_t i = 0; i < keys->count; i++)
-		if (!strcmp(keys->all[i].id, id))
-			return &keys->all[i];
-	return NULL;
+	const struct key *const *found = tfind(id, &keys->by_id, keys_compare);
+
+	return found ? *found : NULL;
+}
+
+bool keys_include(const struct keys *keys, const struct key *key)
+{
+	const struct key *own = keys_find(keys, key->id);
+
+	return own && own->length == key->length &&
+	       secrets_equal(own->secret, key->secret, key->length);
+}
+
+static void keys_wipe_one(void *key)
+{
+	explicit_bzero(key, sizeof(struct key));
 }
 
 void keys_wipe(struct keys *keys)
 {
-	explicit_bzero(keys, sizeof(*keys));
+	tdestroy(keys->by_id, keys_wipe_one);
+	free(keys->all);
+	*keys = (struct keys){ 0 };
 }

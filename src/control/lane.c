@@ -8,6 +8,7 @@
 #include "control/fence.h"
 #include "control/peer.h"
 #include "control/remotes.h"
+#include "control/securing.h"
 #include "worker/core/worker.h"
 
 #define SETTLE_POLL (10 * MILLISECOND)
@@ -53,6 +54,8 @@ void control_lane_stop(struct control_lane *lane)
 	list_remove(&lane->held);
 	conn_close(lane->joining);
 	lane->joining = NULL;
+	securing_abandon(lane->securing);
+	lane->securing = NULL;
 	worker_lane_tell(lane->worker_lane, NEWS_STOP);
 }
 
@@ -260,6 +263,8 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.spec = { .session = worker_lane->wire_id,
 			  .worker = (uint16_t)worker_lane->worker->index,
 			  .priority = worker_lane->priority,
+			  .encrypted = worker_lane->transport == HAUL_TRANSPORT_TCP &&
+				       peer->security == HAUL_SECURITY_ENCRYPTED,
 			  .long_endpoint = peer->snapshot.features & FEATURE_LONG_ENDPOINT,
 			  .lore = &rail->lore,
 			  .local = rail->local,
@@ -267,6 +272,7 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.fence = fence,
 		.socket = -1,
 	};
+	memcpy(lane->spec.key_id, peer->snapshot.key_id, sizeof(lane->spec.key_id));
 	worker_lane->control_data = lane;
 	list_init(&lane->held);
 	list_append(&peer->lanes, &lane->in_peer);

@@ -66,7 +66,8 @@ struct control_lane {
 
 	/* These are used only before CONNECTING. */
 	struct endpoint theirs;
-	struct conn *joining; /* a stream's socket, while this end connects it */
+	struct conn *joining;      /* a stream's socket, while this end connects it */
+	struct securing *securing; /* the same, during its TLS handshake */
 	uint32_t join_tries;
 	int socket; /* a stream's socket until the transport takes it, or -1 */
 

@@ -207,8 +207,9 @@ int listener_address(struct control *control, unsigned index, char text[HAUL_ADD
 	return fail(-ENOENT, "the engine listens at no more addresses");
 }
 
-void listeners_close(struct control *control)
+void listeners_close(struct control *control, bool local_too)
 {
 	list_for_each (listener, &control->listeners, struct listener, node)
-		listener_close(listener);
+		if (local_too || !listener_is_local(listener))
+			listener_close(listener);
 }

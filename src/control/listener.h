@@ -26,4 +26,6 @@ int listeners_add(struct control *control, struct address *addresses, size_t cou
 
 /* Implements haul_engine_address(). */
 int listener_address(struct control *control, unsigned index, char text[HAUL_ADDRESS_MAX]);
-void listeners_close(struct control *control);
+
+/* The Unix socket stays open for the sessions that go on, unless `local_too` is set. */
+void listeners_close(struct control *control, bool local_too);

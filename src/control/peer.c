@@ -103,24 +103,37 @@ static void control_peer_lose(struct control_peer *peer, int error, const char *
 	control_peer_down(peer, error, false, why);
 }
 
-void control_peer_close(struct control_peer *peer, int error, const char *why)
+static void control_peer_end(struct control_peer *peer, int error, const char *why,
+			     const struct farewell *farewell)
 {
-	struct record farewell = {
-		.type = RECORD_FAREWELL,
-		.farewell = { .error = -ECONNRESET, .final = !peer->control->shared->closing },
-	};
-
 	if (peer->snapshot.state == HAUL_PEER_CLOSED)
 		return;
-	text_format(farewell.farewell.why, HAUL_TEXT_MAX, "the peer closed %s",
-		    peer->control->shared->closing ? "its engine" : "the session");
-	conn_send(peer->conn, &farewell);
+	conn_send(peer->conn, &(struct record){ .type = RECORD_FAREWELL, .farewell = *farewell });
 	control_peer_set_state(peer, HAUL_PEER_CLOSED, error, why);
 	control_peer_disconnect(peer);
 	if (peer->snapshot.dialled)
 		dial_abandon(peer);
 	log_line(&peer->control->shared->log, HAUL_LOG_INFO, "peer %s is closed: %s", peer->address,
 		 peer->snapshot.reason);
+}
+
+void control_peer_close(struct control_peer *peer, int error, const char *why)
+{
+	static const struct farewell engine = { -ECONNRESET, false, "the peer closed its engine" };
+	static const struct farewell session = { -ECONNRESET, true, "the peer closed the session" };
+
+	control_peer_end(peer, error, why, peer->control->shared->closing ? &engine : &session);
+}
+
+/* The workers stop first, as they do when the application closes a session. */
+void control_peer_dismiss(struct control_peer *peer, const char *why)
+{
+	struct farewell farewell = { .error = -ECONNRESET };
+
+	ASSERT(!peer->snapshot.dialled);
+	text_format(farewell.why, sizeof(farewell.why), "the peer ended the session: %s", why);
+	if (session_close(peer->session, why, false))
+		control_peer_end(peer, -ECANCELED, why, &farewell);
 }
 
 /* ---- While it is up ---- */
@@ -182,8 +195,17 @@ static void control_peer_set_remote(struct control_peer *peer, struct remote_eng
 	}
 }
 
+static enum haul_security control_peer_security(const struct control_peer *peer)
+{
+	if (!peer->conn->tls)
+		return *peer->key.id ? HAUL_SECURITY_PROOF : HAUL_SECURITY_NONE;
+	return peer->theirs.encrypt || peer->control->shared->config.encrypt
+		       ? HAUL_SECURITY_ENCRYPTED
+		       : HAUL_SECURITY_TLS;
+}
+
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
-		    uint64_t wire_id, uint64_t features, const char *key_id)
+		    uint64_t wire_id, const struct agreement *agreement)
 {
 	static const struct conn_user user = { .received = control_peer_received,
 					       .failed = control_peer_failed };
@@ -195,6 +217,8 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	ASSERT(!snapshot->dialled || !peer->conn);
 	if (!fresh && theirs->instance != snapshot->remote->instance)
 		return fail(-EPROTO, "another engine claims the session");
+	if (!fresh && strcmp(agreement->key.id, snapshot->key_id) != 0)
+		return fail(-EPROTO, "the listener claims the session with another key");
 	struct remote_engine *remote = remotes_find_or_add(control, theirs->instance);
 
 	if (!remote)
@@ -207,11 +231,13 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 	peer->conn = conn;
 	peer->theirs = *theirs;
 	peer->heard_at = control->now;
-	text_format(peer->key_id, sizeof(peer->key_id), "%s", key_id);
+	text_format(snapshot->key_id, sizeof(snapshot->key_id), "%s", agreement->key.id);
+	peer->key = agreement->key;
+	peer->security = control_peer_security(peer);
 	if (!snapshot->dialled)
 		address_format(&conn->remote, peer->address);
 	session_set_address(peer->session, peer->address);
-	snapshot->features = features;
+	snapshot->features = agreement->features;
 	if (fresh) {
 		snapshot->wire_id = wire_id;
 		snapshot->workers = theirs->workers;
@@ -230,6 +256,18 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		 haul_transport_name(snapshot_transport(snapshot)));
 	control_peer_announce(peer, restarted ? HAUL_GOT_PEER_RESTARTED : HAUL_GOT_PEER_UP);
 	return 0;
+}
+
+void control_peers_check_keys(struct control *control)
+{
+	list_for_each (peer, &control->peers, struct control_peer, node) {
+		if (!*peer->key.id || keys_include(&control->keys, &peer->key))
+			continue;
+		if (!peer->snapshot.dialled)
+			control_peer_dismiss(peer, "its key was removed");
+		else if (peer->conn)
+			control_peer_lose(peer, -EACCES, "its key was removed", false);
+	}
 }
 
 /* Whether this side could reconnect at a different address. */
@@ -325,6 +363,7 @@ static void control_peer_wind_down(struct control_peer *peer)
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
 	session_put(peer->session);
+	explicit_bzero(&peer->key, sizeof(peer->key));
 	free(peer);
 }
 
@@ -372,8 +411,10 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 
 	if (!peer)
 		return fail(-ENOMEM, "out of memory for a peer");
-	const int error = session_new(control->shared, dialled, &peer->session);
+	int error = dialled ? random_fill(peer->claim, sizeof(peer->claim)) : 0;
 
+	if (!error)
+		error = session_new(control->shared, dialled, &peer->session);
 	if (error) {
 		free(peer);
 		return error;
@@ -391,17 +432,23 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 	return 0;
 }
 
-int control_peer_for_intro(struct control *control, const struct intro *intro,
+int control_peer_for_intro(struct control *control, const struct intro *intro, const char *key_id,
 			   struct control_peer **out)
 {
+	struct claim claim = { .instance = intro->instance, .wire_id = intro->session };
 	struct session *session;
 	uint64_t wire_id = 0;
-	int error = session_resume(control->shared, intro->instance, intro->session, &session);
+
+	memcpy(claim.secret, intro->claim, sizeof(claim.secret));
+	text_format(claim.key_id, sizeof(claim.key_id), "%s", key_id);
+	int error = session_resume(control->shared, &claim, &session);
 
 	if (!error && session) {
 		*out = session->control_data;
 		return 0;
 	}
+	if (!error && subscriptions_are_draining(&control->shared->subscriptions))
+		error = fail(-ESHUTDOWN, "the listener is draining, and takes no new peers");
 	if (!error)
 		error = transports_check(control, intro);
 	while (!error && !wire_id)
@@ -412,5 +459,5 @@ int control_peer_for_intro(struct control *control, const struct intro *intro,
 		return error;
 	(*out)->snapshot.wire_id = wire_id;
 	(*out)->snapshot.spread = control->next_spread++;
-	return session_accept((*out)->session, intro->instance, wire_id, intro->session);
+	return session_accept((*out)->session, wire_id, &claim);
 }

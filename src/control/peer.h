@@ -18,6 +18,12 @@
 #include "control/dial.h"
 #include "control/rail.h"
 
+/* What a handshake has settled. */
+struct agreement {
+	uint64_t features;
+	struct key key; /* its id is "" if there is none */
+};
+
 struct control_peer {
 	struct list node, in_remote;
 	struct control *control;
@@ -36,8 +42,10 @@ struct control_peer {
 	uint64_t ping_at;    /* when the next PING is due */
 	uint64_t changed_at; /* when the state was last set */
 	char address[HAUL_ADDRESS_MAX];
-	char key_id[KEY_ID_MAX];
-	struct dial dial; /* only if snapshot.dialled */
+	struct key key; /* of the latest handshake */
+	enum haul_security security;
+	uint8_t claim[CLAIM_SIZE]; /* a dialler's secret: see struct claim */
+	struct dial dial;          /* only if snapshot.dialled */
 };
 
 void control_peers_init(struct control *control);
@@ -47,12 +55,12 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
  * Finds the session that a dialler wants to resume, or makes a new one. Fails with -ECONNRESET if
  * this side has closed that session.
  */
-int control_peer_for_intro(struct control *control, const struct intro *intro,
+int control_peer_for_intro(struct control *control, const struct intro *intro, const char *key_id,
 			   struct control_peer **peer);
 
 /* Brings the peer up, and takes over the connection. After an error, nothing has changed. */
 int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
-		    uint64_t wire_id, uint64_t features, const char *key_id);
+		    uint64_t wire_id, const struct agreement *agreement);
 
 /*
  * Drops the connection and stops the lanes. `refused` means that waiting will not help, because the
@@ -62,6 +70,12 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 
 /* Ends the session for good, and tells the other side. It does nothing if the peer is closed. */
 void control_peer_close(struct control_peer *peer, int error, const char *why);
+
+/* Ends a session that was accepted, but lets its dialler come back for a new one. */
+void control_peer_dismiss(struct control_peer *peer, const char *why);
+
+/* Ends the sessions whose keys the engine no longer has. Their diallers may try other keys. */
+void control_peers_check_keys(struct control *control);
 
 /* Tells every peer of a change in this engine's ports, and updates its rails. */
 void control_peers_ports_changed(struct control *control);

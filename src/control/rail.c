@@ -6,6 +6,7 @@
 #include "control/lane.h"
 #include "control/peer.h"
 
+#define RETRY_WAIT_MAX (1280 * MILLISECOND)
 #define PAUSE (10 * MILLISECOND)
 
 static void rail_log(struct control_peer *peer, unsigned index, enum haul_log_level level,
@@ -66,7 +67,7 @@ void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 		rail_log(peer, index, HAUL_LOG_WARNING, "is down: ", rail->reason);
 	}
 	peer->snapshot.rails[index].state = RAIL_DOWN;
-	rail->retry_at = peer->control->now + back_off(rail->failures++);
+	rail->retry_at = peer->control->now + back_off(rail->failures++, RETRY_WAIT_MAX);
 	timer_set_by(&peer->control->timers, &peer->rails_timer, rail->retry_at);
 	rail_publish(peer);
 	rail_release(peer, index);

@@ -32,7 +32,7 @@ static void record_wire_hello(struct wire *wire, struct hello *hello)
 	wire_u64(wire, &hello->required);
 	wire_u64(wire, &hello->optional);
 	wire_bytes(wire, hello->nonce, sizeof(hello->nonce));
-	record_wire_count(wire, &hello->key_count, KEYS_MAX);
+	record_wire_count(wire, &hello->key_count, HELLO_KEYS_MAX);
 	for (size_t i = 0; i < hello->key_count; i++)
 		wire_text(wire, hello->key_ids[i], KEY_ID_MAX);
 }
@@ -81,7 +81,7 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 		wire_bytes(wire, &place->ip, sizeof(place->ip));
 		wire_u16(wire, &place->port);
 	}
-	if (wire->decoding ? wire->at != wire->end : intro->interfaces.count) {
+	if (wire->decoding ? wire->at != wire->end : intro->interfaces.count || intro->has_terms) {
 		struct wire interfaces = wire_begin(wire);
 
 		if (interfaces.at != interfaces.end)
@@ -89,6 +89,12 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 		if (intro->interfaces.count)
 			wire_u16(&interfaces, &intro->tcp_port);
 		wire_end(wire, &interfaces);
+	}
+	if (wire->decoding)
+		intro->has_terms = wire->end - wire->at > CLAIM_SIZE;
+	if (intro->has_terms) {
+		wire_bool(wire, &intro->encrypt);
+		wire_bytes(wire, intro->claim, sizeof(intro->claim));
 	}
 	wire->bad |= !intro->instance || !intro->workers || !intro->credits;
 }

@@ -3,11 +3,13 @@
 
 #include "control/auth.h"
 #include "lane/transport.h"
+#include "session/history.h"
 
 #define PROTOCOL_VERSION 1
 #define RECORD_HEADER 8
 #define RECORD_MAX 4096
 #define NONCE_SIZE 32
+#define HELLO_KEYS_MAX 16
 
 /* After the handshake, a record of an unknown type is ignored. */
 enum record_type {
@@ -31,7 +33,7 @@ struct hello {
 	uint64_t required, optional; /* features */
 	uint8_t nonce[NONCE_SIZE];
 	uint8_t key_count;
-	char key_ids[KEYS_MAX][KEY_ID_MAX];
+	char key_ids[HELLO_KEYS_MAX][KEY_ID_MAX];
 };
 
 /* Two engines can share memory if these are the same. */
@@ -71,6 +73,10 @@ struct intro {
 	/* With FEATURE_INTERFACES, and only from an end that has some. */
 	struct ports interfaces;
 	uint16_t tcp_port; /* from the listener: where it listens on those */
+	/* Only with FEATURE_TLS, and then `has_terms` is set. */
+	bool has_terms;
+	bool encrypt;
+	uint8_t claim[CLAIM_SIZE]; /* from the dialler: see struct claim */
 };
 
 struct farewell {

@@ -23,6 +23,10 @@ static const char *transport_host_obstacle(const struct host *ours, const struct
 const char *transport_obstacle(const struct control *control, const struct intro *theirs,
 			       enum haul_transport transport)
 {
+	if (transport == HAUL_TRANSPORT_VERBS &&
+	    (control->shared->config.encrypt || theirs->encrypt))
+		return theirs->encrypt ? "the peer has encrypt=yes, and verbs cannot encrypt"
+				       : "this side has encrypt=yes, and verbs cannot encrypt";
 	if (!config_allows(&control->shared->config, transport))
 		return "forbidden by this side's `transports`";
 	if (transport == HAUL_TRANSPORT_VERBS && !control->ports.count)

@@ -56,12 +56,14 @@ struct endpoint {
 
 struct lane_spec {
 	uint64_t id;
-	uint8_t token[TOKEN_SIZE]; /* admits one connection */
-	uint64_t session;          /* as in a ticket's holder */
+	uint8_t token[TOKEN_SIZE];  /* admits one connection */
+	uint64_t session;           /* as in a ticket's holder */
+	char key_id[HAUL_WORD_MAX]; /* of that session */
 	uint16_t worker;
 	enum priority priority;
 	bool dials;             /* this end makes the connection, and the other accepts it */
 	bool wary;              /* the rail has failed, so the lane must show that it works now */
+	bool encrypted;         /* it is a TCP lane that must use TLS */
 	bool long_endpoint;     /* the peer has that feature */
 	struct rail_lore *lore; /* for the control thread alone, until destroy() returns */
 	struct port local, remote; /* their `number` is 0 if the rail has no ports */
@@ -74,6 +76,7 @@ struct room {
 };
 
 struct lane;
+struct tls;
 
 /* What a lane tells its worker, from flush(), poll(), drained() or a watch's handler. */
 struct lane_user {
@@ -108,6 +111,7 @@ struct lane {
 	struct rail_counters *counters, *totals; /* see count_on_lane() */
 	void *worker_data;
 
+	struct tls *tls; /* if `encrypted`: set before connect(), and freed by destroy() */
 	void *control_data;
 	struct lane_spec spec;
 };

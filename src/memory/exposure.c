@@ -30,17 +30,19 @@ static struct exposure *exposure_lookup(struct exposures *exposures, const char 
 	return entry;
 }
 
-int exposure_find(struct memory *memory, const char *name, struct ticket *ticket)
+int exposure_find(struct memory *memory, const char *name, const char *key_id,
+		  struct ticket *ticket)
 {
 	struct exposure *_Atomic *link;
 
 	rcu_enter();
 	const struct exposure *entry = exposure_lookup(&memory->exposures, name, &link);
+	const bool found = entry && audience_has(entry->share->audience, key_id);
 
-	if (entry)
+	if (found)
 		share_ticket(entry->share, ticket);
 	rcu_leave(&memory->exposures.readers);
-	return entry ? 0 : -ENOENT;
+	return found ? 0 : -ENOENT;
 }
 
 static int exposure_name_taken(const char *name)
@@ -102,6 +104,13 @@ static void mappable_unmap(char *base, size_t length, int memfd)
 	close(memfd);
 }
 
+static void exposure_delete_share(struct haul_share *share)
+{
+	free(share->audience);
+	share->audience = NULL;
+	share_delete(share);
+}
+
 /* After an error the share is closed but still holds its range, and this may be called again. */
 int exposure_remove(struct haul_share *share)
 {
@@ -122,7 +131,7 @@ int exposure_remove(struct haul_share *share)
 	share_clear(share);
 	mappable_unmap(base, share->length, share->memfd);
 	share->memfd = -1;
-	share_delete(share);
+	exposure_delete_share(share);
 	return 0;
 }
 
@@ -146,15 +155,17 @@ static int exposure_check(struct memory *memory, const char *name, const void *b
 }
 
 static int exposure_open_share(struct memory *memory, void *base, size_t length, uint32_t rights,
-			       struct haul_share **share)
+			       const char *const *key_ids, struct haul_share **share)
 {
 	int error = share_new(memory, share);
 
 	if (error)
 		return error;
-	error = share_open(*share, base, length, rights, 0);
+	error = audience_new(key_ids, &(*share)->audience);
+	if (!error)
+		error = share_open(*share, base, length, rights, 0);
 	if (error)
-		share_delete(*share);
+		exposure_delete_share(*share);
 	return error;
 }
 
@@ -191,7 +202,7 @@ static int exposure_check_access(const struct haul_share *share, struct range_tr
 }
 
 int exposure_add(struct memory *memory, const char *name, void *base, size_t length,
-		 uint32_t rights, struct haul_share **share)
+		 uint32_t rights, const char *const *key_ids, struct haul_share **share)
 {
 	struct haul_share *made;
 	struct range_traits traits = { .writable = true };
@@ -200,7 +211,7 @@ int exposure_add(struct memory *memory, const char *name, void *base, size_t len
 	if (!error)
 		error = exposure_check(memory, name, base, rights);
 	if (!error)
-		error = exposure_open_share(memory, base, length, rights, &made);
+		error = exposure_open_share(memory, base, length, rights, key_ids, &made);
 	if (error)
 		return error;
 	error = exposure_check_access(made, &traits);
@@ -245,7 +256,7 @@ int exposure_add_mappable(struct memory *memory, const char *name, size_t length
 
 	if (!base)
 		return memfd;
-	error = exposure_open_share(memory, base, length, rights, &made);
+	error = exposure_open_share(memory, base, length, rights, NULL, &made);
 	if (error) {
 		mappable_unmap(base, length, memfd);
 		return error;

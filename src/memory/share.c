@@ -330,20 +330,28 @@ static int share_admit(const struct haul_share *share, uint64_t session, uint32_
 	return 0;
 }
 
-int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
-		uint64_t offset, uint64_t length, struct haul_share **share)
+int share_enter_as(struct memory *memory, const char *key_id, uint64_t id, uint64_t session,
+		   uint32_t rights, uint64_t offset, uint64_t length, struct haul_share **share)
 {
 	struct haul_share *found = shares_at(&memory->shares, share_slot(id));
 
 	if (!found || !share_step_in(found, id))
 		return -ESTALE;
-	const int error = share_admit(found, session, rights, offset, length);
+	const int error = key_id && !audience_has(found->audience, key_id)
+				  ? -ESTALE
+				  : share_admit(found, session, rights, offset, length);
 
 	if (error)
 		share_leave(found);
 	else
 		*share = found;
 	return error;
+}
+
+int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
+		uint64_t offset, uint64_t length, struct haul_share **share)
+{
+	return share_enter_as(memory, NULL, id, session, rights, offset, length, share);
 }
 
 void share_leave(struct haul_share *share)

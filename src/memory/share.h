@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/audience.h"
 #include "memory/region.h"
 
 /* The first page of a mappable exposure's memfd. The range follows at MAPPABLE_OFFSET. */
@@ -26,6 +27,7 @@ struct haul_share {
 	_Atomic uint64_t length;
 	uint32_t rights;
 	uint64_t holder;
+	struct audience *audience;  /* of an exposure, which sets it before it opens the share */
 	struct haul_region *region; /* that has the range, if any */
 	struct memory *memory;
 	struct registration_set registered; /* between share_register() and share_deregister() */
@@ -80,6 +82,10 @@ int share_ticket_part(const struct haul_share *share, uint32_t part, struct tick
  */
 int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
 		uint64_t offset, uint64_t length, struct haul_share **share);
+
+/* The same for a peer that names the share. It is -ESTALE unless its key is in the audience. */
+int share_enter_as(struct memory *memory, const char *key_id, uint64_t id, uint64_t session,
+		   uint32_t rights, uint64_t offset, uint64_t length, struct haul_share **share);
 void share_leave(struct haul_share *share);
 
 /* Checks rights as a caller gave them. */
@@ -87,10 +93,11 @@ int share_check_rights(uint32_t rights, const void *base);
 
 /* Exposures: shares with names. These block, and are the public calls of like names. */
 int exposure_add(struct memory *memory, const char *name, void *base, size_t length,
-		 uint32_t rights, struct haul_share **share);
+		 uint32_t rights, const char *const *key_ids, struct haul_share **share);
 int exposure_add_mappable(struct memory *memory, const char *name, size_t length, uint32_t rights,
 			  struct haul_share **share);
 int exposure_remove(struct haul_share *share);
 
-/* Lock-free. -ENOENT, with no error text, if there is none. */
-int exposure_find(struct memory *memory, const char *name, struct ticket *ticket);
+/* Lock-free. -ENOENT, with no error text, if there is none for this key. */
+int exposure_find(struct memory *memory, const char *name, const char *key_id,
+		  struct ticket *ticket);

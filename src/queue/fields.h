@@ -13,8 +13,12 @@ bool op_grow_copy(struct op *op, size_t size) COLD;
 struct haul_region *load_region(struct op *op, const void *buf, uint64_t length, bool written);
 void load_buffer_slowly(struct slice *slice, bool written);
 
-/* For HAUL_FREE. */
+/* For an op that has a segment_count. */
+void load_gathered(struct op *op, const struct haul_op *given);
+
+/* For HAUL_FREE, and for HAUL_CHECKSUM. */
 void op_check_freeable(struct op *op);
+void op_check_summable(struct op *op);
 
 static inline bool op_reserve_copy(struct op *op, size_t size)
 {

@@ -3,6 +3,7 @@
 
 #include "memory/share.h"
 #include "queue/fields.h"
+#include "worker/message/gather.h"
 #include "worker/message/message.h"
 #include "worker/message/outgoing.h"
 
@@ -222,8 +223,10 @@ static inline void load_no_payload(struct op *op, const struct haul_op *given)
 {
 	op_load_no_buffer(op);
 	op->single.length = 0;
-	if (unlikely(given->count) && given->segments && op->kind != HAUL_OP_CALL)
-		op_reject(op, -EINVAL, "a message cannot have segments; use buf and len");
+	if (unlikely(given->count) && given->segments && op->kind != HAUL_OP_CALL &&
+	    !given->segment_count)
+		op_reject(op, -EINVAL,
+			  "a message's segments are counted by segment_count, not count");
 }
 
 static ALWAYS_INLINE void load_message(const struct batch *batch, struct op *op,
@@ -268,6 +271,11 @@ static ALWAYS_INLINE void load_message(const struct batch *batch, struct op *op,
 		outgoing_make_long(outgoing);
 		op->shape = SHAPE_OTHER;
 	}
+	if (type == FRAME_REPLY && likely(op->message) &&
+	    unlikely(op->message->flags & FRAME_SUMMED)) {
+		gather_add_checksum(op);
+		op_check_summable(op);
+	}
 }
 
 static NOINLINE void load_other(struct op *op, const struct haul_op *given)
@@ -289,6 +297,7 @@ static NOINLINE void load_other(struct op *op, const struct haul_op *given)
 		break;
 	case HAUL_OP_FENCE:
 	case HAUL_OP_EVICT:
+	case HAUL_OP_DRAIN:
 		break;
 	default:
 		op->kind = 0;
@@ -329,6 +338,14 @@ static NOINLINE struct handoff *load_flags(struct op *op, const struct haul_op *
 
 	op->flags &= (uint16_t)allowed;
 	op_set_priority(op, priority_from_flags(op->flags));
+	if (op->flags & HAUL_CHECKSUM && op_is_message(op))
+		gather_add_checksum(op);
+	if (given->segment_count)
+		load_gathered(op, given);
+	if (op->flags & HAUL_CHECKSUM) {
+		op_make_visible(op);
+		op_check_summable(op);
+	}
 	if (op->flags & HAUL_FREE)
 		op_check_freeable(op);
 	if (op->flags & HAUL_NOTICE) {
@@ -338,7 +355,7 @@ static NOINLINE struct handoff *load_flags(struct op *op, const struct haul_op *
 	op->has_sequel |= op->flags & (HAUL_NOTICE | HAUL_MASKED);
 	if (given->flags & ~allowed)
 		op_reject(op, -EINVAL, "the op has a flag that is unknown, or not for its kind");
-	if (given->reserved32 | given->reserved[0] | given->reserved[1])
+	if (given->reserved[0] | given->reserved[1])
 		op_reject(op, -EINVAL,
 			  "the op has fields that this library does not know; zero them");
 	if (!(op->flags & HAUL_BARRIER))
@@ -374,7 +391,7 @@ struct handoff *queue_load(struct haul_queue *queue, const struct haul_op *ops, 
 			load_common(&batch, op, given, given->kind);
 			load_other(op, given);
 		}
-		if (unlikely((given->flags & ~(uint32_t)EASY_FLAGS) | given->reserved32 |
+		if (unlikely((given->flags & ~(uint32_t)EASY_FLAGS) | given->segment_count |
 			     given->reserved[0] | given->reserved[1]))
 			since = load_flags(op, given, since);
 		if (++given == end)

@@ -43,13 +43,16 @@ static NOINLINE void queue_clean_up(struct haul_queue *queue, struct op *op,
 		if (op->flags & HAUL_FREE)
 			arena_free(leases->memory, at->buf);
 	}
-	if (op->kind == HAUL_OP_CALL) {
+	for (unsigned i = 0; op->flags & HAUL_FREE && i < op_gathered_count(op); i++)
+		arena_free(leases->memory, op_gathered(op, i)->buf);
+	for (uint32_t i = 0; op_is_message(op) && i < op->count + op->outgoing.inlined; i++)
+		leases_put(leases, op_loans(op)[i].region);
+	if (op->kind == HAUL_OP_CALL)
 		leases_put(leases, op->call.reply.region);
-		for (uint32_t i = 0; i < op->count; i++)
-			leases_put(leases, op_loans(op)[i].region);
-	}
 	if (op->status)
 		queue_report_failure(queue, op, result);
+	else if (op->flags & HAUL_CHECKSUM)
+		result->checksum = op->checksum;
 	if (load_relaxed(&op->cancelled))
 		queue_forget_cancel(queue, op);
 	index_remove(&queue->by_user, &op->by_user);
@@ -117,6 +120,8 @@ static inline void queue_take_message(struct message *message, struct haul_resul
 		message->public.timeout_ms =
 			(uint32_t)MAX((MAX(message->deadline, *now) - *now) / MILLISECOND, 1);
 	}
+	if (unlikely(message->flags & FRAME_SUMMED))
+		result->checksum = message->sum;
 	store_relaxed(&message->reaped, true);
 	result->message = &message->public;
 }

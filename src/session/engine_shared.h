@@ -13,7 +13,9 @@
 /* What a worker can be asked to look at. */
 enum poke {
 	POKE_CANCELS = 1 << 0,
-	POKE_CLOSE = 1 << 1
+	POKE_CLOSE = 1 << 1,
+	POKE_DRAIN = 1 << 2, /* the engine has begun to drain */
+	POKE_DRAINED = 1 << 3
 };
 
 /* How other threads reach a worker, off the data path. */
@@ -37,6 +39,7 @@ struct engine_shared {
 	/* Two threads, so that a long registration never holds up a revoke. */
 	struct job_thread registrar, revoker;
 
+	_Atomic uint32_t drained_workers;
 	_Atomic bool closing;
 	struct mailbox control;
 	/* The control thread's handlers for mail about lanes, and about closed sessions. */

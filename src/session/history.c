@@ -1,6 +1,8 @@
 /* Keeps the traces of sessions, and forgets the oldest. Under the session table's lock. */
 #include "session/history.h"
 
+#include "base/openssl.h"
+
 #define HISTORY_MIN 4096U
 
 /* The limit allows every peer to time out at once, and then to be evicted. */
@@ -50,11 +52,11 @@ void history_add(struct history *history, struct trace *trace, struct session *s
 	index_add(&history->by_handle, &trace->by_handle, handle);
 }
 
-void history_accept(struct history *history, struct trace *trace, uint64_t instance,
-		    uint64_t wire_id, struct trace *earlier)
+void history_accept(struct history *history, struct trace *trace, const struct claim *claim,
+		    struct trace *earlier)
 {
-	trace->instance = instance;
-	index_add(&history->by_wire_id, &trace->by_wire_id, wire_id);
+	trace->claim = *claim;
+	index_add(&history->by_wire_id, &trace->by_wire_id, claim->wire_id);
 	if (earlier)
 		list_append(&earlier->kin, &trace->kin);
 }
@@ -85,13 +87,22 @@ struct trace *history_find(const struct history *history, uint64_t handle)
 	return entry ? container_of(entry, struct trace, by_handle) : NULL;
 }
 
-struct trace *history_find_accepted(const struct history *history, uint64_t instance,
-				    uint64_t wire_id)
+static bool claim_matches(const struct claim *claim, const struct claim *known)
 {
-	struct index_entry *entry = index_find(&history->by_wire_id, wire_id);
+	static const uint8_t none[CLAIM_SIZE];
+
+	return claim->instance == known->instance &&
+	       secrets_equal(claim->secret, known->secret, CLAIM_SIZE) &&
+	       (!secrets_equal(known->secret, none, CLAIM_SIZE) ||
+		!strcmp(claim->key_id, known->key_id));
+}
+
+struct trace *history_find_accepted(const struct history *history, const struct claim *claim)
+{
+	struct index_entry *entry = index_find(&history->by_wire_id, claim->wire_id);
 	struct trace *trace = entry ? container_of(entry, struct trace, by_wire_id) : NULL;
 
-	return trace && trace->instance == instance ? trace : NULL;
+	return trace && claim_matches(claim, &trace->claim) ? trace : NULL;
 }
 
 void history_bar_kin(struct history *history, struct trace *trace)

@@ -7,9 +7,23 @@
  */
 #pragma once
 
+#include <haul.h>
+
 #include "base/index.h"
 
 struct session;
+
+#define CLAIM_SIZE 16
+
+/*
+ * How a dialler shows that a session was its own. The wire id alone will not do, because it is in
+ * the tickets of grants. A dialler of version 0.1 has no secret, so it needs the same key instead.
+ */
+struct claim {
+	uint64_t instance, wire_id;
+	uint8_t secret[CLAIM_SIZE]; /* random for each of the dialler's handles, or all zeros */
+	char key_id[HAUL_WORD_MAX];
+};
 
 struct trace {
 	struct index_entry by_handle;
@@ -17,7 +31,7 @@ struct trace {
 	struct list kin;               /* a ring, which has no head */
 	struct list age;         /* in one of the history's lists, once the session is freed */
 	struct session *session; /* NULL from then on */
-	uint64_t instance;       /* of the dialler */
+	struct claim claim;      /* that its dialler must make */
 	bool barred;             /* this side ended it, so its dialler may not return */
 };
 
@@ -40,16 +54,15 @@ void history_add(struct history *history, struct trace *trace, struct session *s
 		 uint64_t handle);
 
 /* Notes that a session was accepted. `earlier` is its dialler's previous session, or NULL. */
-void history_accept(struct history *history, struct trace *trace, uint64_t instance,
-		    uint64_t wire_id, struct trace *earlier);
+void history_accept(struct history *history, struct trace *trace, const struct claim *claim,
+		    struct trace *earlier);
 
 /* The session is being freed. Its trace is kept if its dialler may still try to resume it. */
 void history_retire(struct history *history, struct trace *trace, bool may_return);
 
 /* These return NULL if the session is unknown or forgotten. */
 struct trace *history_find(const struct history *history, uint64_t handle);
-struct trace *history_find_accepted(const struct history *history, uint64_t instance,
-				    uint64_t wire_id);
+struct trace *history_find_accepted(const struct history *history, const struct claim *claim);
 
 /* Bars a session and its kin. This may free any trace whose session has been freed. */
 void history_bar_kin(struct history *history, struct trace *trace);

@@ -253,24 +253,27 @@ uint32_t session_read(struct session *session, struct session_snapshot *copy)
 }
 
 /* All under one lock, or a worker could see a new session at its index while this one is open. */
-static void session_close_locked(struct session *session, const char *reason)
+static bool session_close_locked(struct session *session, const char *reason, bool bar)
 {
 	if (!session_forget_locked(session))
-		return;
+		return false;
 	session->snapshot.state = HAUL_PEER_CLOSED;
 	session->snapshot.error = -ECANCELED;
 	text_format(session->snapshot.reason, sizeof(session->snapshot.reason), "%s", reason);
-	session->trace->barred = true;
+	session->trace->barred |= bar;
 	followers_hold_gate(session);
 	session_changed(session);
 	mailbox_post(&session->shared->control, &session->to_control, SESSION_CLOSED_HERE);
+	return true;
 }
 
-void session_close(struct session *session, const char *reason)
+bool session_close(struct session *session, const char *reason, bool bar)
 {
 	pthread_mutex_lock(&session->shared->sessions.lock);
-	session_close_locked(session, reason);
+	const bool closed = session_close_locked(session, reason, bar);
+
 	pthread_mutex_unlock(&session->shared->sessions.lock);
+	return closed;
 }
 
 static struct session *sessions_evict_kin(struct sessions *sessions, struct trace *trace)
@@ -281,7 +284,7 @@ static struct session *sessions_evict_kin(struct sessions *sessions, struct trac
 	do {
 		if (!kin->session)
 			continue;
-		session_close_locked(kin->session, "the peer was evicted");
+		session_close_locked(kin->session, "the peer was evicted", true);
 		/* The control thread holds a reference until the session has settled. */
 		if (!unsettled && !kin->session->snapshot.settled)
 			unsettled = session_get(kin->session);
@@ -305,13 +308,12 @@ static int trace_check_not_barred(const struct trace *trace)
 	return trace && trace->barred ? fail(-ECONNRESET, "the peer closed the session") : 0;
 }
 
-int session_resume(struct engine_shared *shared, uint64_t instance, uint64_t wire_id,
-		   struct session **out)
+int session_resume(struct engine_shared *shared, const struct claim *claim, struct session **out)
 {
 	pthread_mutex_lock(&shared->sessions.lock);
-	const struct trace *trace =
-		history_find_accepted(&shared->sessions.history, instance, wire_id);
-	struct session *session = trace ? trace->session : NULL;
+	const struct trace *trace = history_find_accepted(&shared->sessions.history, claim);
+	struct session *session =
+		trace && !strcmp(trace->claim.key_id, claim->key_id) ? trace->session : NULL;
 	const int error = trace_check_not_barred(trace);
 
 	*out = session && session->snapshot.state != HAUL_PEER_CLOSED ? session : NULL;
@@ -319,19 +321,20 @@ int session_resume(struct engine_shared *shared, uint64_t instance, uint64_t wir
 	return error;
 }
 
-int session_accept(struct session *session, uint64_t instance, uint64_t wire_id,
-		   uint64_t old_wire_id)
+int session_accept(struct session *session, uint64_t wire_id, const struct claim *claim)
 {
 	struct sessions *sessions = &session->shared->sessions;
+	struct claim next = *claim;
 
+	next.wire_id = wire_id;
 	pthread_mutex_lock(&sessions->lock);
-	struct trace *earlier = history_find_accepted(&sessions->history, instance, old_wire_id);
+	struct trace *earlier = history_find_accepted(&sessions->history, claim);
 	const int error = trace_check_not_barred(earlier);
 
 	if (error)
-		session_close_locked(session, "the peer was evicted");
+		session_close_locked(session, "the peer was evicted", true);
 	else
-		history_accept(&sessions->history, session->trace, instance, wire_id, earlier);
+		history_accept(&sessions->history, session->trace, &next, earlier);
 	pthread_mutex_unlock(&sessions->lock);
 	return error;
 }

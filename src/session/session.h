@@ -21,7 +21,10 @@ enum feature {
 	FEATURE_ADDRESSES = 1 << 5,     /* a port may have several */
 	FEATURE_LONG_ENDPOINT = 1 << 6, /* a verbs endpoint has more fields */
 	FEATURE_PRIORITIES = 1 << 7,    /* a lane may have a priority */
-	FEATURES_KNOWN = (1 << 8) - 1
+	FEATURE_CHECKSUMS = 1 << 8,     /* FRAME_SUMMED, and SERVICE_CHECK */
+	FEATURE_GATHER = 1 << 9,        /* FRAME_GATHERED */
+	FEATURE_TLS = 1 << 10, /* with a key, TLS follows the HELLOs; and INTRO has more fields */
+	FEATURES_KNOWN = (1 << 11) - 1
 };
 
 enum rail_state {
@@ -54,7 +57,8 @@ struct session_snapshot {
 	bool settled; /* it is closed, and its lanes, ops and grants are gone */
 	int error;
 	char reason[HAUL_TEXT_MAX];
-	uint64_t wire_id;  /* it changes when the peer has lost the session's state */
+	uint64_t wire_id;           /* it changes when the peer has lost the session's state */
+	char key_id[HAUL_WORD_MAX]; /* or "". It changes only with the wire id */
 	uint64_t features; /* the optional ones that both ends offered in the latest handshake */
 	struct remote_engine *remote;
 	uint32_t workers; /* how many the peer has */
@@ -126,18 +130,17 @@ int session_next(struct engine_shared *shared, haul_peer *id);
 bool session_was_issued(struct engine_shared *shared, haul_peer id);
 
 /*
- * On the control thread: finds the session that a dialler names by its wire id, and gives no
- * reference. It gives NULL unless that is still open, and fails with -ECONNRESET if it is barred.
+ * On the control thread: finds the session that a dialler claims, and gives no reference. It gives
+ * NULL unless that is still open and has the same key, and fails with -ECONNRESET if it is barred.
  */
-int session_resume(struct engine_shared *shared, uint64_t instance, uint64_t wire_id,
+int session_resume(struct engine_shared *shared, const struct claim *claim,
 		   struct session **session);
 
 /*
- * On the control thread: gives a new session to a dialler that had `old_wire_id`. If that one has
- * been barred since session_resume(), this closes the new one too, and fails in the same way.
+ * On the control thread: gives a new session to the dialler that made this claim. If its old one
+ * has been barred since session_resume(), this closes the new one too, and fails in the same way.
  */
-int session_accept(struct session *session, uint64_t instance, uint64_t wire_id,
-		   uint64_t old_wire_id);
+int session_accept(struct session *session, uint64_t wire_id, const struct claim *claim);
 
 /* Once a session is closed, only `settled` changes. */
 void session_publish(struct session *session, const struct session_snapshot *snapshot);
@@ -148,8 +151,11 @@ uint32_t session_read(struct session *session, struct session_snapshot *copy);
 /* Makes the handle stale. Returns false if it was already. */
 bool session_forget(struct session *session);
 
-/* Closes a session from this side. The workers see that at once; the control thread gets mail. */
-void session_close(struct session *session, const char *reason);
+/*
+ * Closes a session from this side. The workers see that at once; the control thread gets mail. With
+ * `bar`, its dialler may not return. Returns false if the handle was stale already.
+ */
+bool session_close(struct session *session, const char *reason, bool bar);
 
 /*
  * Closes and bars a session and its kin (see session/history.h). The handle may be stale. Gives a

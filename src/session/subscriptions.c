@@ -12,12 +12,15 @@ struct subscription {
 	struct list in_queue;
 	struct queue_shared *queue;
 	uint32_t topic;
+	bool in_turn;
+	struct audience *audience;
 };
 
 /* A removal only clears a place in `all`, and so cannot fail. */
 struct topic {
 	uint32_t number;
 	size_t live, count;
+	_Atomic size_t turn; /* counts the calls that were dealt */
 	struct subscription *_Atomic all[];
 };
 
@@ -136,21 +139,32 @@ static int subscriptions_add_locked(struct subscriptions *subscriptions,
 	return 0;
 }
 
+static void subscription_free(struct subscription *subscription)
+{
+	free(subscription->audience);
+	free(subscription);
+}
+
 int subscriptions_add(struct subscriptions *subscriptions, struct queue_shared *queue,
-		      uint32_t topic)
+		      uint32_t topic, bool in_turn, const char *const *key_ids)
 {
 	struct subscription *subscription = malloc(sizeof(*subscription));
-	int error = -ENOMEM;
 
-	if (subscription) {
-		*subscription = (struct subscription){ .queue = queue, .topic = topic };
-		pthread_mutex_lock(&subscriptions->lock);
-		error = subscriptions_add_locked(subscriptions, subscription);
-		pthread_mutex_unlock(&subscriptions->lock);
+	if (!subscription)
+		return fail(-ENOMEM, "out of memory for a subscription");
+	*subscription = (struct subscription){ .queue = queue, .topic = topic, .in_turn = in_turn };
+	int error = audience_new(key_ids, &subscription->audience);
+
+	if (error) {
+		subscription_free(subscription);
+		return error;
 	}
+	pthread_mutex_lock(&subscriptions->lock);
+	error = subscriptions_add_locked(subscriptions, subscription);
+	pthread_mutex_unlock(&subscriptions->lock);
 	if (!error)
 		return 0;
-	free(subscription);
+	subscription_free(subscription);
 	if (error == -EEXIST)
 		return fail(error, "the queue has subscribed to topic %u already", topic);
 	return fail(error, "out of memory for a subscription");
@@ -182,7 +196,7 @@ int subscriptions_remove(struct subscriptions *subscriptions, struct queue_share
 		return fail(-ENOENT, "the queue has not subscribed to topic %u", topic);
 	list_remove(&subscription->in_queue);
 	rcu_wait(&subscriptions->table);
-	free(subscription);
+	subscription_free(subscription);
 	return 0;
 }
 
@@ -194,7 +208,7 @@ void subscriptions_remove_all(struct subscriptions *subscriptions, struct queue_
 		subscriptions_take(subscriptions, queue, subscription->topic);
 	rcu_wait(&subscriptions->table);
 	list_for_each (subscription, &queue->subscriptions, struct subscription, in_queue)
-		free(subscription);
+		subscription_free(subscription);
 	list_init(&queue->subscriptions);
 }
 
@@ -207,38 +221,80 @@ static struct queue_shared *topic_queue(const struct topic *topic, size_t at)
 	return subscription ? subscription->queue : NULL;
 }
 
-/* Prefers a queue of this worker. The search starts at a place that depends on the source. */
-static struct queue_shared *topic_choose(const struct topic *topic,
-					 const struct haul_worker *worker, uint64_t source)
+/*
+ * 0 if it may not have the message. The message's own priority counts most, and then normal
+ * priority. After that, a queue of the worker that received it is better, unless they take turns.
+ */
+static unsigned subscription_score(const struct subscription *subscription,
+				   const struct delivery *delivery)
 {
-	const size_t count = topic ? topic->count : 0;
-	struct queue_shared *chosen = NULL;
+	if (!subscription || !audience_has(subscription->audience, delivery->key_id))
+		return 0;
+	const struct queue_shared *queue = subscription->queue;
 
-	for (size_t i = 0; i < count; i++) {
-		struct queue_shared *queue =
-			topic_queue(topic, count == 1 ? 0 : (source + i) % count);
-
-		if (queue && queue->worker == worker)
-			return queue;
-		if (!chosen)
-			chosen = queue;
-	}
-	return chosen;
+	return 1 + 4U * (queue->priority == delivery->priority) +
+	       2U * (queue->priority == PRIORITY_NORMAL) +
+	       (subscription->in_turn || queue->worker == delivery->worker);
 }
 
-bool subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-			   uint32_t topic, uint64_t source, struct handoff *message,
-			   struct subscriber *note)
+/* Gives the next turn to one of the subscriptions that suit the call as well as `best` does. */
+static const struct subscription *topic_deal(struct topic *topic, const struct delivery *delivery,
+					     const struct subscription *best)
+{
+	const unsigned score = subscription_score(best, delivery);
+
+	for (size_t tries = 0; tries < topic->count; tries++) {
+		const size_t turn =
+			atomic_fetch_add_explicit(&topic->turn, 1, memory_order_relaxed);
+		const struct subscription *next = load_acquire(&topic->all[turn % topic->count]);
+
+		if (subscription_score(next, delivery) == score && next->in_turn)
+			return next;
+	}
+	return best;
+}
+
+/* Among equals, the choice depends on the source. */
+static const struct subscription *topic_choose(const struct topic *topic,
+					       const struct delivery *delivery)
+{
+	const size_t count = topic ? topic->count : 0;
+	const struct subscription *best = NULL;
+	unsigned most = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct subscription *subscription =
+			load_acquire(&topic->all[count == 1 ? 0 : (delivery->source + i) % count]);
+		const unsigned score = subscription_score(subscription, delivery);
+
+		if (score > most) {
+			best = subscription;
+			most = score;
+		}
+	}
+	return best;
+}
+
+bool subscriptions_deliver(struct subscriptions *subscriptions, const struct delivery *delivery,
+			   struct handoff *message, struct subscriber *note)
 {
 	const uint64_t version = load_acquire(&subscriptions->version); /* before the table */
+	const bool draining = version & VERSION_DRAINING;
 
+	if (draining && !delivery->accepted && delivery->topic < HAUL_TOPIC_FIRST)
+		return false;
 	rcu_enter();
-	struct queue_shared *queue =
-		topic_choose(subscriptions_find(subscriptions, topic), worker, source);
+	struct topic *topic = subscriptions_find(subscriptions, delivery->topic);
+	const struct subscription *chosen = topic_choose(topic, delivery);
 
-	if (queue && queue->worker == worker)
-		*note = (struct subscriber){ version, queue, topic };
-	if (queue && message && queue->worker == worker)
+	if (chosen && chosen->in_turn && delivery->is_call)
+		chosen = topic_deal(topic, delivery, chosen);
+	struct queue_shared *queue = chosen ? chosen->queue : NULL;
+	const bool local = queue && queue->worker == delivery->worker;
+
+	if (local && !chosen->in_turn && !draining)
+		*note = (struct subscriber){ version, queue, delivery->topic };
+	if (local && message)
 		queue_stage(queue, message, message);
 	else if (queue && message)
 		queue_deliver(queue, message);

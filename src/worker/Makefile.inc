@@ -20,11 +20,17 @@ libhaul_sources += \
 	src/worker/message/ack.h \
 	src/worker/message/bundle.c \
 	src/worker/message/bundle.h \
+	src/worker/message/checksum.c \
+	src/worker/message/checksum.h \
 	src/worker/message/defer.c \
 	src/worker/message/defer.h \
 	src/worker/message/delivery.c \
 	src/worker/message/delivery.h \
+	src/worker/message/drain.c \
+	src/worker/message/drain.h \
 	src/worker/message/frame.h \
+	src/worker/message/gather.c \
+	src/worker/message/gather.h \
 	src/worker/message/inbox.c \
 	src/worker/message/inbox.h \
 	src/worker/message/message.c \

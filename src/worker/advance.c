@@ -3,7 +3,10 @@
 
 #include "worker/core/op_job.h"
 #include "worker/grant/lend.h"
+#include "worker/message/checksum.h"
+#include "worker/message/drain.h"
 #include "worker/message/outbox.h"
+#include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
 #include "worker/path/admit.h"
 #include "worker/path/fence.h"
@@ -26,6 +29,7 @@ static const char *const op_was[OP_DONE + 1] = {
 	[OP_REGISTERING] = "while its memory was being registered",
 	[OP_NEEDS_KEYS] = "during the transfer",
 	[OP_IN_FLIGHT] = "during the transfer",
+	[OP_SUMMING] = "while its checksum was being computed",
 	[OP_GRANTING] = "while its buffers were being granted",
 	[OP_AWAIT_CREDIT] = "while waiting for the peer to have room for a message",
 	[OP_AWAIT_ACK] = "before the peer acknowledged the message",
@@ -33,6 +37,7 @@ static const char *const op_was[OP_DONE + 1] = {
 	[OP_FETCHING_REPLY] = "while reading the reply",
 	[OP_AWAIT_FENCE] = "before the peer confirmed the fence",
 	[OP_AWAIT_EVICTION] = "before the peer had let go",
+	[OP_AWAIT_DRAIN] = "while sends or calls were still under way",
 };
 
 /* Fails an op whose deadline has passed or that was cancelled, with the likeliest cause. */
@@ -150,6 +155,8 @@ static NOINLINE void op_end_sequel(struct op *op)
 	op_release_gate(op, &op->gate);
 	if (op->flags & OP_PACED)
 		pacer_settle(op);
+	if (op->summing)
+		checksum_release(op);
 }
 
 /* Takes one step for an op that has nothing pending. Returns false if the op is finished. */
@@ -180,7 +187,7 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 		op_kind(op)->start(op);
 		break;
 	case OP_ALLOCATING:
-		transfer_start(op);
+		rendezvous_start(op);
 		break;
 	case OP_POSTING:
 	case OP_REGISTERING:
@@ -192,10 +199,15 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 	case OP_IN_FLIGHT:
 		if (!transfer_conclude(op))
 			break;
-		if (unlikely(op->flags & HAUL_NOTICE) && !op->status)
-			outbox_post_notice(op);
-		else
+		if (likely(!(op->flags & (HAUL_CHECKSUM | HAUL_NOTICE))) || op->status)
 			op_end(op);
+		else if (op->flags & HAUL_CHECKSUM)
+			checksum_start(op);
+		else
+			outbox_post_notice(op);
+		break;
+	case OP_SUMMING:
+		checksum_step(op);
 		break;
 	case OP_GRANTING:
 		if (op->kind == HAUL_OP_GRANT)
@@ -213,6 +225,9 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 		break;
 	case OP_AWAIT_EVICTION:
 		evict_op_check(op);
+		break;
+	case OP_AWAIT_DRAIN:
+		drain_op_check(op);
 		break;
 	case OP_FETCHING_REPLY:
 	case OP_REVOKING:

@@ -10,8 +10,10 @@
 #include "worker/grant/grant.h"
 #include "worker/kinds.h"
 #include "worker/message/ack.h"
+#include "worker/message/checksum.h"
 #include "worker/message/defer.h"
 #include "worker/message/delivery.h"
+#include "worker/message/drain.h"
 #include "worker/message/inbox.h"
 #include "worker/message/outbox.h"
 #include "worker/path/scheduler.h"
@@ -41,6 +43,7 @@ static void worker_on_channel_closed(struct channel *channel)
 static const struct channel_events channel_events = {
 	.send_frames = outbox_send,
 	.post_slices = transfer_post,
+	.sum = checksums_advance,
 	.slices_done = slices_done,
 	.frames_received = inbox_receive,
 	.memory_granted = delivery_memory_granted,
@@ -63,6 +66,7 @@ static void worker_poked(struct mail *mail, uint32_t bits)
 	}
 	if (bits & POKE_CANCELS)
 		worker->has_cancels = true;
+	drain_poked(worker, bits);
 }
 
 static inline struct handoff *worker_next_inbound(struct haul_worker *worker)
@@ -401,6 +405,7 @@ int worker_new(struct engine_shared *shared, unsigned index, struct haul_worker 
 	worker->peers = peers;
 	worker->op_pool.room = POOL_MAX;
 	messages_init(worker);
+	drain_init(worker);
 	worker->peer_mask = shared->sessions.mask;
 	shared->worker_mail[index] = &worker->mail;
 	*out = worker;

@@ -16,7 +16,8 @@ static void round_trip(const struct keys *keys)
 		*end++ = '\n';
 	}
 	require(keys_parse(&again, text, (size_t)(end - text), "again") == 0);
-	require(!memcmp(&again, keys, sizeof(again)));
+	require(again.count == keys->count &&
+		!memcmp(again.all, keys->all, keys->count * sizeof(*keys->all)));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

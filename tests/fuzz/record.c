@@ -15,7 +15,7 @@ static void check_ports(const struct ports *ports)
 static void check_limits(const struct record *record)
 {
 	if (record->type == RECORD_HELLO) {
-		require(record->hello.key_count <= KEYS_MAX);
+		require(record->hello.key_count <= HELLO_KEYS_MAX);
 		for (size_t i = 0; i < record->hello.key_count; i++)
 			require(is_text(record->hello.key_ids[i]));
 	} else if (record->type == RECORD_INTRO) {

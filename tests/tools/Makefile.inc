@@ -5,7 +5,6 @@ dist_noinst_SCRIPTS += tests/tools/guest tests/tools/soak
 dist_check_SCRIPTS += tests/tools/command tests/tools/copy tests/tools/confine tests/tools/crash \
 	tests/tools/nbd
 
-if HAVE_XXHASH
 if HAVE_URING
 TESTS += tests/tools/command tests/tools/copy tests/tools/confine tests/tools/crash
 
@@ -16,7 +15,6 @@ tests_tools_protocol_LDFLAGS = $(AM_LDFLAGS) -no-install
 
 if HAVE_NBDKIT
 TESTS += tests/tools/nbd
-endif
 endif
 endif
 

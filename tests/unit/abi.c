@@ -71,6 +71,18 @@ START_TEST(constants_keep_their_values)
 	ck_assert_uint_eq(HAUL_PORT_ATOMICS, 4);
 	ck_assert_uint_eq(HAUL_PORT_ODP, 8);
 	ck_assert_uint_eq(HAUL_LATENCY_BUCKETS, 32);
+	ck_assert_uint_eq(HAUL_OP_DRAIN, 32);
+	ck_assert_uint_eq(HAUL_GOT_WAKE, 96);
+	ck_assert_uint_eq(HAUL_CHECKSUM, 256);
+	ck_assert_uint_eq(HAUL_PRIORITY_HIGH, 0x1000);
+	ck_assert_uint_eq(HAUL_PRIORITY_LOW, 0x2000);
+	ck_assert_uint_eq(HAUL_PRIORITY_NORMAL, 0x3000);
+	ck_assert_uint_eq(HAUL_IN_TURN, 1);
+	ck_assert_uint_eq(HAUL_END_SESSIONS, 1);
+	ck_assert_uint_eq(HAUL_SECURITY_NONE, 0);
+	ck_assert_uint_eq(HAUL_SECURITY_PROOF, 1);
+	ck_assert_uint_eq(HAUL_SECURITY_TLS, 2);
+	ck_assert_uint_eq(HAUL_SECURITY_ENCRYPTED, 3);
 }
 END_TEST
 

@@ -16,7 +16,7 @@ static struct haul_share *expose(void *base, size_t length)
 	char name[16];
 
 	text_format(name, sizeof(name), "%u", serial++);
-	succeeds(exposure_add(memory, name, base, length, HAUL_READ, &share));
+	succeeds(exposure_add(memory, name, base, length, HAUL_READ, NULL, &share));
 	return share;
 }
 

@@ -72,7 +72,7 @@ static void fake_close_bundle(struct lane *io, uint32_t length)
 {
 	struct fake_lane *lane = fake_of(io);
 	struct receipt receipt;
-	struct frame frame;
+	struct frame frame = { 0 };
 
 	require(frame_read_first(&frame, &receipt, lane->bytes, length));
 	lane->credits_freed = receipt.freed[0];

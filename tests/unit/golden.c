@@ -296,7 +296,7 @@ START_TEST(frames_keep_their_bytes)
 	const uint32_t tickets = header.ticket_count * (uint32_t)sizeof(struct ticket);
 	struct bundle bundle = golden_bundle(FEATURES_KNOWN, header.ack_error);
 	struct receipt receipt;
-	struct frame frame;
+	struct frame frame = { 0 };
 
 	header.ack_error = 0;
 	require(bundle_add(&bundle, &header, tickets) == written.at + FIRST_HEADER);
@@ -326,7 +326,7 @@ static void write_two_sends(uint64_t features)
 START_TEST(a_bundle_of_two_frames_keeps_its_bytes)
 {
 	struct receipt receipt;
-	struct frame frame;
+	struct frame frame = { 0 };
 
 	write_two_sends(FEATURE_BUNDLES);
 	require_bytes(written.at, written.length,

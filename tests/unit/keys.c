@@ -1,7 +1,9 @@
 /* Key files and proofs. */
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/openssl.h"
 #include "control/auth.h"
 #include "unit.h"
 
@@ -78,16 +80,19 @@ START_TEST(errors_give_the_line_and_no_secret)
 		{ HEX HEX " " HEX, "at most 63" },
 		{ "a " HEX HEX HEX HEX HEX HEX HEX HEX "00", "258 hex digits" },
 	};
-	char many[(KEYS_MAX + 1) * sizeof("a " HEX) + 1] = "";
+	static char many[(KEYS_MAX + 1) * sizeof("65536 " HEX) + 1];
+	char *end = many;
 
 	for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
 		fails(parse(mistakes[i][0]), -EINVAL, mistakes[i][1]);
 		require(!strstr(error_text(), "0011") && !keys.count);
 	}
-	for (size_t i = 0; i <= KEYS_MAX; i++)
-		text_format(many + strlen(many), sizeof(many) - strlen(many), "%c " HEX "\n",
-			    (int)('a' + i));
-	fails(parse(many), -EINVAL, "line 17");
+	for (size_t i = 0; i < KEYS_MAX; i++)
+		end += sprintf(end, "%zu " HEX "\n", i);
+	succeeds(parse(many));
+	require(keys_find(&keys, "54321") == &keys.all[54321]);
+	require(sprintf(end, "a " HEX) > 0);
+	fails(parse(many), -EINVAL, "line 65537");
 }
 END_TEST
 
@@ -99,13 +104,13 @@ START_TEST(files_are_read_up_to_a_limit)
 
 	require(write(fd, text, strlen(text)) == (ssize_t)strlen(text));
 	text_format(path, sizeof(path), "/proc/self/fd/%d", fd);
-	succeeds(keys_load(&keys, path));
+	succeeds(keys_load(&keys, path, &(struct log){ 0 }));
 	require_both_keys();
-	succeeds(ftruncate(fd, MIB));
-	fails(keys_load(&keys, path), -EFBIG, "64 KiB");
+	succeeds(ftruncate(fd, KEY_FILE_MAX + 1));
+	fails(keys_load(&keys, path, &(struct log){ 0 }), -EFBIG, "32 MiB");
 	close(fd);
-	fails(keys_load(&keys, path), -ENOENT, path);
-	fails(keys_load(&keys, "/"), -EISDIR, "cannot read");
+	fails(keys_load(&keys, path, &(struct log){ 0 }), -ENOENT, path);
+	fails(keys_load(&keys, "/", &(struct log){ 0 }), -EISDIR, "cannot read");
 }
 END_TEST
 
@@ -121,9 +126,9 @@ START_TEST(a_proof_is_the_hmac_of_label_and_transcript)
 
 	succeeds(parse("a " HEX));
 	succeeds(auth_prove(&keys.all[0], "label", "transcript", 10, proof));
-	require(auth_equal(proof, expected, PROOF_SIZE));
+	require(secrets_equal(proof, expected, PROOF_SIZE));
 	proof[PROOF_SIZE - 1] ^= 1;
-	require(!auth_equal(proof, expected, PROOF_SIZE));
+	require(!secrets_equal(proof, expected, PROOF_SIZE));
 }
 END_TEST
 

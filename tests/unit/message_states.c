@@ -197,15 +197,14 @@ static bool subscribes_after_a_miss;
 // NOLINTBEGIN(bugprone-reserved-identifier)
 typeof(subscriptions_deliver) __real_subscriptions_deliver, __wrap_subscriptions_deliver;
 
-bool __wrap_subscriptions_deliver(struct subscriptions *subscriptions, struct haul_worker *worker,
-				  uint32_t topic, uint64_t source, struct handoff *message,
+bool __wrap_subscriptions_deliver(struct subscriptions *subscriptions,
+				  const struct delivery *delivery, struct handoff *message,
 				  struct subscriber *note)
 {
-	const bool found =
-		__real_subscriptions_deliver(subscriptions, worker, topic, source, message, note);
+	const bool found = __real_subscriptions_deliver(subscriptions, delivery, message, note);
 
 	if (!found && subscribes_after_a_miss)
-		succeeds(haul_subscribe(fake.queue, topic));
+		succeeds(haul_subscribe(fake.queue, delivery->topic));
 	return found;
 }
 // NOLINTEND(bugprone-reserved-identifier)

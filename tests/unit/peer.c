@@ -50,8 +50,9 @@ static struct control_peer *accept_silent_peer(struct control *control, int *far
 	succeeds(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair));
 	succeeds(conn_adopt(&control->host, pair[0],
 			    &(struct address){ .local.sun_family = AF_UNIX }, &conn));
-	succeeds(control_peer_for_intro(control, &intro, &peer));
-	succeeds(control_peer_up(peer, conn, &intro, peer->snapshot.wire_id, 0, ""));
+	succeeds(control_peer_for_intro(control, &intro, "", &peer));
+	succeeds(control_peer_up(peer, conn, &intro, peer->snapshot.wire_id,
+				 &(struct agreement){ 0 }));
 	ck_assert_uint_eq(peer->snapshot.rail_count, 2);
 	*far_socket = pair[1];
 	return peer;
@@ -151,7 +152,7 @@ static struct ended accept_and_end(struct control *control, uint64_t wire_id, in
 	const struct intro intro = intro_of(control, wire_id);
 	struct control_peer *peer;
 
-	succeeds(control_peer_for_intro(control, &intro, &peer));
+	succeeds(control_peer_for_intro(control, &intro, "", &peer));
 	const struct ended ended = { peer->session->id, peer->snapshot.wire_id };
 
 	control_peer_close(peer, error, "a test");
@@ -163,7 +164,9 @@ static bool is_barred(struct control *control, struct ended ended)
 {
 	struct session *session;
 
-	return session_resume(control->shared, 1, ended.wire_id, &session) == -ECONNRESET;
+	return session_resume(control->shared,
+			      &(struct claim){ .instance = 1, .wire_id = ended.wire_id },
+			      &session) == -ECONNRESET;
 }
 
 static int evict_after_many_endings(struct control *control, void *arg)

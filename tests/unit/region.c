@@ -246,7 +246,7 @@ START_TEST(a_dmabuf_is_kept_from_the_cpu)
 	fails(region_get(memory, region->base + 1, MIB, 0, &found), -EFAULT, "dmabuf");
 	fails(region_get(memory, region->base - 1, 2, 0, &found), -EFAULT, "dmabuf");
 
-	succeeds(exposure_add(memory, "gpu", region->base + 16, 64, HAUL_READ, &share));
+	succeeds(exposure_add(memory, "gpu", region->base + 16, 64, HAUL_READ, NULL, &share));
 	ck_assert_uint_eq(request_on(&share->registered, 0)->dmabuf_offset, MIB + 24);
 	require(lseek(request_on(&share->registered, 0)->dmabuf, 0, SEEK_CUR) == 0);
 	require(share_enter(memory, share->id, 1, HAUL_READ, 0, 1, &share) == -EOPNOTSUPP);

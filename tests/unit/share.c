@@ -34,7 +34,7 @@ static struct ticket ticket_of(const char *name)
 {
 	struct ticket ticket;
 
-	succeeds(exposure_find(memory, name, &ticket));
+	succeeds(exposure_find(memory, name, "", &ticket));
 	return ticket;
 }
 
@@ -147,20 +147,21 @@ START_TEST(bad_exposures_are_refused)
 
 	memory = open_memory("");
 	memset(name, 'n', HAUL_NAME_MAX);
-	fails(exposure_add(memory, name, buf, 8, BOTH, &share), -EINVAL, "name");
-	fails(exposure_add(memory, "", buf, 8, BOTH, &share), -EINVAL, "name");
-	fails(exposure_add(memory, "a", buf, 0, BOTH, &share), -EINVAL, "length");
+	fails(exposure_add(memory, name, buf, 8, BOTH, NULL, &share), -EINVAL, "name");
+	fails(exposure_add(memory, "", buf, 8, BOTH, NULL, &share), -EINVAL, "name");
+	fails(exposure_add(memory, "a", buf, 0, BOTH, NULL, &share), -EINVAL, "length");
 	fails(exposure_add_mappable(memory, "a", 0, BOTH, &share), -EINVAL, "length");
-	fails(exposure_add(memory, "a", buf, 8, 0, &share), -EINVAL, "rights");
-	fails(exposure_add(memory, "a", buf, 8, 0x100, &share), -EINVAL, "rights");
-	fails(exposure_add(memory, "a", buf, 8, RIGHTS_ALL, &share), -EINVAL, "one home");
-	fails(exposure_add(memory, "a", buf + 4, 8, HAUL_ATOMIC, &share), -EINVAL, "aligned");
-	fails(exposure_add(memory, "a", buf, 8, HAUL_ATOMIC_NIC, &share), -EOPNOTSUPP, "atomics");
-	fails(exposure_add(memory, "a", map_pages(8, PROT_READ), 8, BOTH, &share), -EFAULT,
+	fails(exposure_add(memory, "a", buf, 8, 0, NULL, &share), -EINVAL, "rights");
+	fails(exposure_add(memory, "a", buf, 8, 0x100, NULL, &share), -EINVAL, "rights");
+	fails(exposure_add(memory, "a", buf, 8, RIGHTS_ALL, NULL, &share), -EINVAL, "one home");
+	fails(exposure_add(memory, "a", buf + 4, 8, HAUL_ATOMIC, NULL, &share), -EINVAL, "aligned");
+	fails(exposure_add(memory, "a", buf, 8, HAUL_ATOMIC_NIC, NULL, &share), -EOPNOTSUPP,
+	      "atomics");
+	fails(exposure_add(memory, "a", map_pages(8, PROT_READ), 8, BOTH, NULL, &share), -EFAULT,
 	      "read-only");
-	ck_assert_int_eq(exposure_find(memory, "a", &ticket), -ENOENT);
-	succeeds(exposure_add(memory, name + 1, buf, 8, BOTH, &share));
-	fails(exposure_add(memory, name + 1, buf, 8, BOTH, &share), -EEXIST, "already");
+	ck_assert_int_eq(exposure_find(memory, "a", "", &ticket), -ENOENT);
+	succeeds(exposure_add(memory, name + 1, buf, 8, BOTH, NULL, &share));
+	fails(exposure_add(memory, name + 1, buf, 8, BOTH, NULL, &share), -EEXIST, "already");
 }
 END_TEST
 
@@ -175,14 +176,14 @@ START_TEST(many_names_come_and_go)
 
 	for (size_t i = 0; i < COUNT_OF(shares); i++) {
 		text_format(name, sizeof(name), "%zu", i);
-		succeeds(exposure_add(memory, name, block, i + 1, BOTH, &shares[i]));
+		succeeds(exposure_add(memory, name, block, i + 1, BOTH, NULL, &shares[i]));
 	}
 	for (size_t i = 0; i < COUNT_OF(shares); i += 3)
 		succeeds(exposure_remove(shares[i]));
 	for (size_t i = 0; i < COUNT_OF(shares); i++) {
 		text_format(name, sizeof(name), "%zu", i);
 		require(i % 3 ? ticket_of(name).length == i + 1
-			      : exposure_find(memory, name, &ticket) == -ENOENT);
+			      : exposure_find(memory, name, "", &ticket) == -ENOENT);
 	}
 }
 END_TEST
@@ -195,7 +196,7 @@ START_TEST(an_iova_is_never_used_again)
 	memory = open_memory("");
 	fake_add(2);
 	for (int round = 0; round < 3; round++) {
-		succeeds(exposure_add(memory, "a", buf + 1, 99, HAUL_READ, &share));
+		succeeds(exposure_add(memory, "a", buf + 1, 99, HAUL_READ, NULL, &share));
 		const struct registration_request *request = request_on(&share->registered, 2);
 		const struct ticket ticket = ticket_of("a");
 
@@ -219,12 +220,12 @@ START_TEST(atomics_have_one_home)
 	fake_add(0);
 	fake_add(1)->device.atomics = true;
 	fake_add(2)->device.atomics = true;
-	succeeds(exposure_add(memory, "nic", buf, 8, HAUL_READ | HAUL_ATOMIC_NIC, &share));
+	succeeds(exposure_add(memory, "nic", buf, 8, HAUL_READ | HAUL_ATOMIC_NIC, NULL, &share));
 	require(ticket_of("nic").atomic_slot == 1);
 	for (unsigned slot = 0; slot < 3; slot++)
 		require(request_on(&share->registered, slot)->rights ==
 			(slot == 1 ? HAUL_READ | HAUL_ATOMIC_NIC : HAUL_READ));
-	succeeds(exposure_add(memory, "cpu", buf, 8, HAUL_READ | HAUL_ATOMIC, &share));
+	succeeds(exposure_add(memory, "cpu", buf, 8, HAUL_READ | HAUL_ATOMIC, NULL, &share));
 	require(request_on(&share->registered, 1)->rights == HAUL_READ);
 }
 END_TEST
@@ -234,7 +235,7 @@ START_TEST(tickets_follow_the_devices)
 	struct haul_share *share;
 
 	memory = open_memory("");
-	succeeds(exposure_add(memory, "a", buf, 8, BOTH, &share));
+	succeeds(exposure_add(memory, "a", buf, 8, BOTH, NULL, &share));
 	require(ticket_of("a").epoch == 0 && ticket_of("a").key_mask == 0);
 	struct fake_device *old = fake_add(0);
 	const struct ticket first = ticket_of("a");
@@ -260,7 +261,7 @@ START_TEST(a_refused_unpin_keeps_the_block)
 	struct fake_device *fake = fake_add(0);
 	void *block = allocate(8);
 
-	succeeds(exposure_add(memory, "a", block, 8, BOTH, &share));
+	succeeds(exposure_add(memory, "a", block, 8, BOTH, NULL, &share));
 	fake->refuse_unpin = true;
 	fails(exposure_remove(share), -EIO, "refused");
 	ck_assert_int_eq(arena_free(memory, block), -EBUSY);
@@ -355,7 +356,7 @@ static void *keep_writing(void *unused)
 	struct ticket ticket;
 
 	while (!load_relaxed(&stopping)) {
-		if (exposure_find(memory, "a", &ticket) ||
+		if (exposure_find(memory, "a", "", &ticket) ||
 		    share_enter(memory, ticket.share, SESSION, HAUL_WRITE, 0, 1, &share))
 			continue;
 		atomic_fetch_add_explicit(&writes, 1, memory_order_relaxed);

@@ -5,14 +5,10 @@
 
 #include "cli/cli.h"
 
-#ifndef HAVE_XXHASH
-const struct command cp_command = { .name = "cp", .summary = "not built: needs libxxhash" };
-const struct command ls_command = { .name = "ls", .summary = "not built: needs libxxhash" };
-#endif
-#if !defined(HAVE_XXHASH) || !defined(HAVE_URING)
+#ifndef HAVE_URING
 const struct command serve_command = {
 	.name = "serve",
-	.summary = "not built: needs liburing and libxxhash",
+	.summary = "not built: needs liburing",
 };
 #endif
 

@@ -32,8 +32,7 @@ static void *stream_destination(struct stream *stream)
 	return to;
 }
 
-/* After stream_destination() has given one. */
-static bool stream_destination_is_fragile(const struct stream *stream)
+bool stream_destination_is_fragile(const struct stream *stream)
 {
 	const struct ledger *ledger = &stream->lane.ledger;
 

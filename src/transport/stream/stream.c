@@ -66,8 +66,9 @@ int stream_enter(struct stream *stream, uint64_t id, uint32_t rights, uint64_t o
 	if (!share || share->id != id || stream->inside_rights != rights ||
 	    !range_fits(offset, length, load_relaxed(&share->length))) {
 		stream_leave(stream);
-		const int error = share_enter(stream->memory, id, stream->lane.spec.session, rights,
-					      offset, length, &share);
+		const int error =
+			share_enter_as(stream->memory, stream->lane.spec.key_id, id,
+				       stream->lane.spec.session, rights, offset, length, &share);
 		if (error)
 			return error;
 		stream->inside = share;

@@ -114,6 +114,9 @@ void stream_input(struct stream *stream, const uint8_t *bytes, size_t length);
 struct iovec stream_landing(struct stream *stream);
 void stream_landed(struct stream *stream, size_t length);
 
+/* Whether the CPU must not write to that place itself: see memory/fragile.h. */
+bool stream_destination_is_fragile(const struct stream *stream);
+
 /* That place has faulted. The rest of its payload will be discarded, and its op will fail. */
 void stream_landing_faulted(struct stream *stream) COLD;
 

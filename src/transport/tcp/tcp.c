@@ -12,7 +12,9 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/socket.h"
+#include "base/tls.h"
 #include "base/tsan.h"
+#include "memory/fragile.h"
 #include "transport/stream/stream.h"
 #include "transport/transports.h"
 
@@ -24,6 +26,8 @@
 #define DIRECT_TURNS 8           /* idle reads of the busy socket between looks at the others */
 #define BULK_MEMORY 8            /* small reads and writes, before a long one is forgotten */
 #define COPIED_MAX (4 * KIB)     /* the kernel takes one long part faster than many of this size */
+#define RECORD_SIZE (16 * KIB)   /* the most that TLS puts in one */
+#define SEALED_MAX (128 * KIB)   /* that go in one system call */
 
 struct tcp_worker {
 	_Alignas(CACHE_LINE) struct list ready;
@@ -126,6 +130,80 @@ static size_t tcp_read(struct tcp_lane *lane, bool *more)
 	return (size_t)got;
 }
 
+/* ---- With TLS. Unsent records stay only while the socket is `full`. ---- */
+
+static int tcp_send_sealed(struct tcp_lane *lane)
+{
+	struct tls *tls = lane->stream.lane.tls;
+	const int error = tls_send(tls);
+
+	lane->full = tls_unsent(tls);
+	return error;
+}
+
+static NOINLINE int tcp_seal_fragile(struct tls *tls, const char *bytes, size_t length)
+{
+	char copy[RECORD_SIZE];
+
+	return copy_from_fragile(copy, bytes, length) ? tls_seal(tls, copy, length) : -EFAULT;
+}
+
+static ssize_t tcp_write_sealed(struct stream *stream, const struct iovec *parts, unsigned count)
+{
+	struct tcp_lane *lane = tcp_lane_of(&stream->lane);
+	size_t taken = 0;
+	int error = 0;
+
+	for (size_t i = 0, at = 0; i < count && taken < SEALED_MAX;) {
+		const size_t length = MIN(parts[i].iov_len - at, RECORD_SIZE);
+		const char *bytes = (const char *)parts[i].iov_base + at;
+
+		error = stream->out.fragile ? tcp_seal_fragile(stream->lane.tls, bytes, length)
+					    : tls_seal(stream->lane.tls, bytes, length);
+		if (error)
+			break;
+		taken += length;
+		at += length;
+		if (at == parts[i].iov_len) {
+			at = 0;
+			i++;
+		}
+	}
+	if (taken)
+		error = tcp_send_sealed(lane);
+	tcp_note_moved(lane, taken);
+	return error ? error : (ssize_t)taken;
+}
+
+static const struct pipe_ops sealed_pipe = { OUTPUT_SIZE, COPIED_MAX, tcp_room, tcp_write_sealed,
+					     NULL };
+
+/* libssl checks a whole record before it gives any of it, so only true bytes reach their place. */
+static size_t tcp_read_sealed(struct tcp_lane *lane, bool *more)
+{
+	struct stream *stream = &lane->stream;
+	const struct iovec landing = stream_landing(stream);
+	const bool direct = landing.iov_len && !stream_destination_is_fragile(stream);
+	const ssize_t got = direct ? tls_read(stream->lane.tls, landing.iov_base, landing.iov_len)
+				   : tls_read(stream->lane.tls, lane->worker->input, RECORD_SIZE);
+
+	*more = got > 0;
+	if (got == -EPROTO)
+		stream_violated(stream, "%s", error_text());
+	else if (got < 0)
+		stream_broke(stream, (int)got);
+	if (got <= 0)
+		return 0;
+	tcp_note_moved(lane, (size_t)got);
+	if (direct)
+		stream_landed(stream, (size_t)got);
+	else
+		stream_input(stream, lane->worker->input, (size_t)got);
+	return (size_t)got;
+}
+
+/* ---- Turns ---- */
+
 /* Returns whether the lane got anywhere. If not, only an event can change that. */
 static bool tcp_serve(struct tcp_lane *lane)
 {
@@ -135,8 +213,15 @@ static bool tcp_serve(struct tcp_lane *lane)
 	if (stream->ended)
 		return false;
 	for (bool more = true; more && got < INPUT_BUDGET && !stream->ended;)
-		got += tcp_read(lane, &more);
+		got += unlikely(stream->lane.tls) ? tcp_read_sealed(lane, &more)
+						  : tcp_read(lane, &more);
 	stream_end_input(stream);
+	if (unlikely(stream->lane.tls) && !lane->full && !stream->ended) {
+		const int error = tcp_send_sealed(lane);
+
+		if (error)
+			stream_broke(stream, error);
+	}
 	return stream_flush(stream) || got || stream->ended;
 }
 
@@ -256,6 +341,7 @@ static void tcp_destroy(struct lane *generic)
 	struct tcp_lane *lane = tcp_lane_of(generic);
 
 	tcp_hang_up(lane);
+	tls_free(generic->tls);
 	stream_fini(&lane->stream);
 	free(lane);
 }
@@ -274,7 +360,8 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 	lane->watch = (struct watch){ -1, tcp_ready };
 	list_init(&lane->ready);
 	lane->stream.lane.ops = &tcp_transport;
-	const int error = stream_init(&lane->stream, &socket_pipe, tcp->host, spec, local);
+	const int error = stream_init(&lane->stream, spec->encrypted ? &sealed_pipe : &socket_pipe,
+				      tcp->host, spec, local);
 
 	if (error)
 		tcp_destroy(&lane->stream.lane);

@@ -4,11 +4,11 @@
  */
 #include "transport/verbs/cm.h"
 
-#include <openssl/crypto.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/openssl.h"
 #include "transport/verbs/qp.h"
 
 #define BACKLOG 1024
@@ -169,8 +169,7 @@ static struct verbs_lane *cm_find_requested(struct verbs *verbs, const struct cm
 		return NULL;
 	struct verbs_lane *lane = container_of(entry, struct verbs_lane, accepting);
 
-	if (CRYPTO_memcmp(event->request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE) !=
-	    0)
+	if (!secrets_equal(event->request + sizeof(uint64_t), lane->lane.spec.token, TOKEN_SIZE))
 		return NULL;
 	return cm_is_on_port(lane, event->id) ? lane : NULL;
 }

@@ -30,6 +30,7 @@ enum op_state {
 	OP_REGISTERING,   /* A job is registering its buffers. */
 	OP_NEEDS_KEYS,    /* Its ticket has no key for the lane, so it must ask the peer for one. */
 	OP_IN_FLIGHT,     /* All of its slices are posted, and it waits for them to complete. */
+	OP_SUMMING,       /* It is computing a checksum, a part in each turn. */
 	OP_GRANTING,      /* It waits for its grants to open. */
 	OP_AWAIT_CREDIT,  /* Its frame waits for a credit, and for its turn. */
 	OP_AWAIT_ACK,     /* Its frame has a number, and waits to be sent and acknowledged. */
@@ -37,6 +38,7 @@ enum op_state {
 	OP_FETCHING_REPLY, /* A child op is reading its long reply. */
 	OP_AWAIT_FENCE,    /* It waits for the gate to open. */
 	OP_AWAIT_EVICTION, /* It waits until the lanes of the evicted session are gone. */
+	OP_AWAIT_DRAIN,    /* It waits until the engine has no send or call under way. */
 	OP_REVOKING,       /* It waits for the grants that it revokes to close. It cannot fail. */
 	OP_ENDING,         /* Its status is final, so its kind's release() comes next. */
 	OP_RELEASING,      /* It waits for its loans to close and its buffers to be deregistered. */
@@ -69,6 +71,7 @@ enum {
 	OP_KIND_ANSWER,          /* a reply from the engine itself */
 	OP_KIND_FETCH_MESSAGE,   /* reads the payload of a long message */
 	OP_KIND_FETCH_REPLY,     /* reads a long reply into the caller's buffer */
+	OP_KIND_CHECK,           /* computes a checksum in a share, for the peer */
 	OP_KINDS
 };
 
@@ -105,7 +108,7 @@ enum {
 	CLASS_NONE = CLASSES /* a reply needs no credit */
 };
 
-/* A buffer that a call lends, or its room for the reply. */
+/* A buffer that a call lends, its room for the reply, or a segment of a message. */
 struct loan {
 	char *buf;
 	uint64_t length;
@@ -118,13 +121,15 @@ struct loan {
 struct outgoing {
 	struct frame_header header;
 	const void *payload;
-	uint32_t length;   /* of the payload in the frame; 0 if the peer is to fetch it */
+	uint32_t length;   /* of what follows the tickets in the frame */
 	uint32_t number;   /* on its channel */
 	uint32_t unpushed; /* how much of a long payload is yet to go ahead of the frame */
 	bool wants_reply;
-	bool posted;             /* it has been on a lane at least once */
-	bool may_linger;         /* it can wait for the channel's next acknowledgement */
-	struct index_entry call; /* in the worker's `calls`, while the op waits for a reply */
+	bool posted;              /* it has been on a lane at least once */
+	bool may_linger;          /* it can wait for the channel's next acknowledgement */
+	bool assembled;           /* that is not just a copy of `payload`: see message/gather.h */
+	uint8_t inlined, fetched; /* segments that are in the frame, and that the peer reads */
+	struct index_entry call;  /* in the worker's `calls`, while the op waits for a reply */
 };
 
 /* Where a message came from. Any thread may read it while the message is held. */
@@ -232,6 +237,8 @@ struct op {
 	struct detail *detail;   /* holds the reason if that is not static; otherwise NULL */
 	struct list in_pacer;    /* among those that wait for their queue's limit */
 	uint64_t paid;           /* if OP_PACED: how many of its bytes the limit has allowed */
+	struct summing *summing; /* NULL until it begins a checksum */
+	uint64_t checksum;
 	struct op *barrier;      /* the next barrier in its batch, if `has_barrier` */
 	struct list awaited;     /* a barrier's earlier ops that have no result yet */
 	struct list in_barrier;  /* in the `awaited` of `barrier` */
@@ -261,6 +268,16 @@ static inline enum priority op_priority(const struct op *op)
 	return (op->flags & PRIORITY_FLAGS) >> PRIORITY_SHIFT;
 }
 
+static inline bool op_is_read_or_write(const struct op *op)
+{
+	return op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
+}
+
+static inline bool op_is_message(const struct op *op)
+{
+	return op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL || op->kind == HAUL_OP_REPLY;
+}
+
 /* Each is a slice that may be too long for a lane. */
 static inline struct slice *op_segments(struct op *op)
 {
@@ -275,6 +292,22 @@ static inline struct slice *op_segments_end(struct op *op)
 static inline struct loan *op_loans(const struct op *op)
 {
 	return op->copy;
+}
+
+static inline unsigned op_gathered_count(const struct op *op)
+{
+	return op_is_message(op) ? op->outgoing.inlined + op->outgoing.fetched : 0;
+}
+
+/*
+ * A message's segments, in order. Those that the peer reads are stored as the last of its loans,
+ * and those that go in the frame come after the loans.
+ */
+static inline struct loan *op_gathered(const struct op *op, unsigned index)
+{
+	const unsigned inlined = op->outgoing.inlined;
+
+	return op_loans(op) + op->count + index - (index < inlined ? 0 : op_gathered_count(op));
 }
 
 /* ---- Its memory. A queue's thread calls these too, for ops that the worker does not own. ---- */
@@ -322,16 +355,6 @@ static inline bool op_is_final(const struct op *op)
 static inline bool op_is_transferring(const struct op *op)
 {
 	return op_is_in(op, STATE(OP_POSTING) | STATE(OP_IN_FLIGHT));
-}
-
-static inline bool op_is_read_or_write(const struct op *op)
-{
-	return op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE;
-}
-
-static inline bool op_is_message(const struct op *op)
-{
-	return op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL || op->kind == HAUL_OP_REPLY;
 }
 
 static inline bool op_changes_share(const struct op *op)

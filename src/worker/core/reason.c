@@ -19,6 +19,11 @@ const char *refusal_reason(int error)
 		return "the peer has exposed nothing under that name";
 	case -ENOSYS:
 		return "no queue of the peer has subscribed to that method, or to notices";
+	case -ESHUTDOWN:
+		return "the peer is draining; try another, or try again later";
+	case -EBADMSG:
+		return "the checksums at the source and the destination differ: the bytes were "
+		       "damaged on the way, or were changed during the op";
 	case -ENOMSG:
 		return "the peer released the call without a reply";
 	case -EMSGSIZE:

@@ -72,7 +72,9 @@ struct haul_worker {
 	struct list spare_grants;
 	uint32_t spare_grant_room; /* how many more it may keep */
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
-	struct timer pooling; /* runs while the message pools are paused */
+	struct timer pooling;    /* runs while the message pools are paused */
+	struct timer drain_look; /* see message/drain.h */
+	struct list drain_ops;
 	uint64_t last_call;
 	struct worker_counters counters;
 	struct op_counters peerless; /* stands in for the peer of an op that has none; never read */

@@ -24,31 +24,21 @@ void lend_start(struct op *op, uint32_t rights)
 		op_failf(op, error, "%s", error_text());
 }
 
-/* Visits the grants that an op has opened. */
-static inline void lend_each(struct op *op, void (*visit)(struct op *op, struct grant *grant))
+void lend_withdraw(struct op *op)
 {
 	for (uint32_t i = 0; i < op->count; i++)
 		if (op_loans(op)[i].grant)
-			visit(op, op_loans(op)[i].grant);
+			grant_withdraw(op_loans(op)[i].grant);
 	if (op->grant)
-		visit(op, op->grant);
+		grant_withdraw(op->grant);
 }
 
-static void lend_withdraw_one(struct op *op, struct grant *grant)
+/* The peer's engine reads a payload before it answers. Its application uses the loans. */
+static inline void lend_close(struct op *op, struct grant *grant, bool is_payload)
 {
-	(void)op;
-	grant_withdraw(grant);
-}
-
-void lend_withdraw(struct op *op)
-{
-	lend_each(op, lend_withdraw_one);
-}
-
-static inline void lend_close_one(struct op *op, struct grant *grant)
-{
-	/* The peer's engine reads a payload before it answers. Its application uses the loans. */
-	const bool ended = op->applied && (grant == op->grant || op->call.loans_ended);
+	if (!grant)
+		return;
+	const bool ended = op->applied && (is_payload || op->call.loans_ended);
 
 	grant_await(grant, op);
 	grant_close(grant, !ended && op->maybe_applied);
@@ -56,7 +46,9 @@ static inline void lend_close_one(struct op *op, struct grant *grant)
 
 void lend_release(struct op *op)
 {
-	lend_each(op, lend_close_one);
+	for (uint32_t i = 0; i < op->count; i++)
+		lend_close(op, op_loans(op)[i].grant, i + op->outgoing.fetched >= op->count);
+	lend_close(op, op->grant, true);
 }
 
 void grant_op_succeed(struct op *op)

@@ -3,25 +3,33 @@
 
 #include "worker/message/rendezvous.h"
 
-bool delivery_look_up(struct channel *channel, uint32_t topic, struct handoff *message)
+bool delivery_look_up(struct channel *channel, uint32_t topic, bool accepted,
+		      struct message *message)
 {
-	struct haul_worker *worker = channel->worker;
+	const struct delivery delivery = {
+		.topic = topic,
+		.worker = channel->worker,
+		.source = channel->peer->snapshot.spread + channel->remote_worker,
+		.key_id = channel->key_id,
+		.priority = channel->priority,
+		.accepted = accepted,
+		.is_call = message && message->kind == HAUL_GOT_CALL,
+	};
 
-	return subscriptions_deliver(&worker->shared->subscriptions, worker, topic,
-				     channel->peer->snapshot.spread + channel->remote_worker,
-				     message, &channel->in.subscriber);
+	return subscriptions_deliver(&channel->worker->shared->subscriptions, &delivery,
+				     message ? &message->handoff : NULL, &channel->in.subscriber);
 }
 
 /* The sender of a long send gets its answer first, while this thread still has the message. */
 static void delivery_complete(struct message *message)
 {
 	const bool served =
-		delivery_has_subscriber(message->origin.channel, message->public.method);
+		delivery_look_up(message->origin.channel, message->public.method, true, NULL);
 
 	list_remove(&message->undelivered);
 	if (served && !message->answered && message->kind == HAUL_GOT_MESSAGE)
 		message_answer(message, 0, 0);
-	if (served && delivery_try(message))
+	if (served && delivery_try(message, true))
 		return;
 	if (!message->answered)
 		message_answer(message, -ENOSYS, 0);
@@ -94,6 +102,8 @@ void delivery_fetched(struct op *op)
 	const unsigned class = message->public.credit_class;
 	const bool recalled = message->recalled;
 
+	if (rendezvous_goes_on(op))
+		return;
 	message->recalled = false;
 	if (recalled && !channel->closed) {
 		delivery_start_over(message);

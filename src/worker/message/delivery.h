@@ -7,27 +7,40 @@
 #include "worker/message/message.h"
 
 /* As subscriptions_deliver(), for a message from this channel. */
-bool delivery_look_up(struct channel *channel, uint32_t topic, struct handoff *message);
+bool delivery_look_up(struct channel *channel, uint32_t topic, bool accepted,
+		      struct message *message);
 
 static inline bool delivery_has_subscriber(struct channel *channel, uint32_t topic)
 {
-	return delivery_look_up(channel, topic, NULL);
+	return delivery_look_up(channel, topic, false, NULL);
+}
+
+/* The error for a message that has none. */
+static inline int delivery_refusal(const struct channel *channel, uint32_t topic)
+{
+	const bool draining = subscriptions_are_draining(&channel->worker->shared->subscriptions);
+
+	return draining && topic < HAUL_TOPIC_FIRST ? -ESHUTDOWN : -ENOSYS;
+}
+
+static inline uint32_t message_topic(const struct message *message)
+{
+	return message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
 }
 
 /*
  * Moves a message to MESSAGE_HELD, and gives it to a subscriber. Returns false if there is none.
  * After true, another thread may have the message.
  */
-static inline bool delivery_try(struct message *message)
+static inline bool delivery_try(struct message *message, bool accepted)
 {
 	struct channel *channel = message->origin.channel;
 	const struct subscriber *last = &channel->in.subscriber;
-	const uint32_t topic =
-		message->kind == HAUL_GOT_NOTICE ? HAUL_TOPIC_NOTICES : message->public.method;
+	const uint32_t topic = message_topic(message);
 
 	message_move(message, MESSAGE_HELD);
 	if (unlikely(!subscriber_takes(last, &channel->worker->shared->subscriptions, topic)))
-		return delivery_look_up(channel, topic, &message->handoff);
+		return delivery_look_up(channel, topic, accepted, message);
 	queue_stage(last->queue, &message->handoff, &message->handoff);
 	return true;
 }

@@ -32,14 +32,20 @@ enum frame_flags {
 	 */
 	FRAME_SIZED = 1 << 1,
 	/* In a reply: no op will present the keys of the call's loans again. */
-	FRAME_LOANS_ENDED = 1 << 2
+	FRAME_LOANS_ENDED = 1 << 2,
+	/* The next two each add a field after the payload, in this order. */
+	FRAME_SUMMED = 1 << 3, /* the checksum of the whole payload */
+	/* A long payload begins in the frame. A byte says how many tickets have the rest of it. */
+	FRAME_GATHERED = 1 << 4,
+	FRAME_TRAILED = FRAME_SUMMED | FRAME_GATHERED
 };
 
 enum service {
 	SERVICE_LOOKUP = 1, /* takes a name, and returns a ticket */
-	SERVICE_REKEY,  /* takes a share's id and any part, and returns a ticket with its keys */
-	SERVICE_ATOMIC, /* performs an atomic with the CPU, and returns the old value */
-	SERVICE_REVOKED /* takes the id of a grant that has ended: see session/remote_engine.h */
+	SERVICE_REKEY,   /* takes a share's id and any part, and returns a ticket with its keys */
+	SERVICE_ATOMIC,  /* performs an atomic with the CPU, and returns the old value */
+	SERVICE_REVOKED, /* takes the id of a grant that has ended: see session/remote_engine.h */
+	SERVICE_CHECK    /* takes a share's id, a checksum and ranges: see checksum.h */
 };
 
 /* Laid out as on the wire, where it is little-endian. */
@@ -57,6 +63,9 @@ struct frame {
 	struct frame_header header;
 	const uint8_t *tickets, *payload;
 	size_t length; /* of the payload */
+	/* frame_read_trailer() sets those that the flags call for. */
+	uint64_t sum;
+	uint8_t fetched;
 };
 
 static inline uint64_t frame_subject(uint32_t method, uint32_t timeout_ms)
@@ -77,6 +86,19 @@ static inline uint32_t frame_timeout_ms(const struct frame_header *header)
 static inline bool frame_is_long(const struct frame_header *header)
 {
 	return header->flags & FRAME_LONG;
+}
+
+/* How many of its last tickets are for the payload. */
+static inline unsigned frame_fetched(const struct frame *frame)
+{
+	return frame->header.flags & FRAME_GATHERED ? frame->fetched
+						    : frame_is_long(&frame->header);
+}
+
+static inline uint32_t frame_trailer_size(const struct frame_header *header)
+{
+	return (header->flags & FRAME_SUMMED ? (uint32_t)sizeof(uint64_t) : 0) +
+	       !!(header->flags & FRAME_GATHERED);
 }
 
 static inline bool frame_fits(uint64_t payload, uint32_t tickets)
@@ -120,7 +142,9 @@ static ALWAYS_INLINE bool frame_makes_sense(const struct frame *frame)
 	const struct frame_header *header = &frame->header;
 	unsigned loans = header->ticket_count;
 
-	if (unlikely(frame_is_long(header)) && (!loans-- || frame->length || !header->call))
+	if (unlikely(frame_is_long(header)) &&
+	    (!frame_fetched(frame) || __builtin_sub_overflow(loans, frame_fetched(frame), &loans) ||
+	     (frame->length && !(header->flags & FRAME_GATHERED)) || !header->call))
 		return false;
 	if (header->type == FRAME_REPLY)
 		return !loans && header->class == CLASS_NONE;
@@ -137,6 +161,21 @@ static ALWAYS_INLINE bool frame_makes_sense(const struct frame *frame)
 	return header->class <= CLASS_NONE &&
 	       (header->type == FRAME_ACK || header->type == FRAME_VOID ||
 		header->type == FRAME_PART);
+}
+
+/* Takes the trailer off the payload of a frame that has one. Returns false if it is impossible. */
+static inline bool frame_read_trailer(struct frame *frame)
+{
+	const struct frame_header *header = &frame->header;
+	const uint32_t size = frame_trailer_size(header);
+
+	if (frame->length < size || (header->flags & FRAME_GATHERED && !frame_is_long(header)))
+		return false;
+	frame->length -= size;
+	frame->sum = header->flags & FRAME_SUMMED ? get64(frame->payload + frame->length) : 0;
+	frame->fetched = frame->payload[frame->length + size - 1];
+	return header->type == FRAME_SEND || header->type == FRAME_CALL ||
+	       header->type == FRAME_REPLY;
 }
 
 static inline void frame_read_header(struct frame *frame, const uint8_t *bytes)

@@ -2,6 +2,7 @@
 #include "worker/message/inbox.h"
 
 #include "worker/message/ack.h"
+#include "worker/message/checksum.h"
 #include "worker/message/defer.h"
 #include "worker/message/delivery.h"
 #include "worker/message/outbox.h"
@@ -15,31 +16,37 @@
  */
 #define TRY_AGAIN (-EAGAIN)
 
-/* The length of a long frame's payload. 0 if the ticket for it is bad. */
-static uint64_t frame_long_length(const struct frame *frame)
+/* The message's credit goes back with the verdict. */
+static int inbox_refuse(struct message *message, int verdict)
 {
-	struct ticket ticket;
-
-	return ticket_decode(&ticket, frame->payload - sizeof(ticket)) ? ticket.length : 0;
+	message->class = CLASS_NONE;
+	message_release(message);
+	return verdict;
 }
 
-/* For a message that is long, or is behind one that is. */
+/* For a message that is long, has a checksum, or is behind one that is long. */
 static NOINLINE int inbox_on_waiting_message(struct channel *channel, const struct frame *frame)
 {
 	const bool is_long = frame_is_long(&frame->header);
-	const uint64_t length = is_long ? frame_long_length(frame) : frame->length;
+	const uint64_t length = is_long ? rendezvous_length(frame) : frame->length;
 
 	if (is_long && !length)
 		return -EINVAL;
 	if (length > channel->worker->shared->config.max_message)
 		return -EMSGSIZE;
 	if (!delivery_has_subscriber(channel, frame_method(&frame->header)))
-		return -ENOSYS;
+		return delivery_refusal(channel, frame_method(&frame->header));
 	struct message *message = message_new(channel, frame);
 
 	if (!message)
 		return defer_frame(channel, frame->header.class);
-	message->public.len = length;
+	if (frame->header.flags & FRAME_SUMMED)
+		message->sum = frame->sum;
+	if (is_long)
+		rendezvous_prepare(message, frame, length);
+	else if (frame->header.flags & FRAME_SUMMED &&
+		 checksum_of(message->public.data, length) != frame->sum)
+		return inbox_refuse(message, -EBADMSG);
 	delivery_enqueue(message, is_long);
 	push_forget(channel);
 	return 0;
@@ -53,8 +60,8 @@ static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct 
 		defer_drop(channel, class);
 		return 0;
 	}
-	if (class < HAUL_CLASSES &&
-	    unlikely(frame_is_long(&frame->header) || !list_empty(&channel->in.undelivered[class])))
+	if (class < HAUL_CLASSES && unlikely(frame->header.flags & (FRAME_LONG | FRAME_SUMMED) ||
+					     !list_empty(&channel->in.undelivered[class])))
 		return inbox_on_waiting_message(channel, frame);
 	if (unlikely(frame->length > channel->worker->shared->config.max_message))
 		return -EMSGSIZE;
@@ -62,11 +69,9 @@ static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct 
 
 	if (unlikely(!message))
 		return defer_frame(channel, class);
-	if (likely(delivery_try(message)))
+	if (likely(delivery_try(message, false)))
 		return 0;
-	message->class = CLASS_NONE; /* its credit goes back with the verdict */
-	message_release(message);
-	return -ENOSYS;
+	return inbox_refuse(message, delivery_refusal(channel, message_topic(message)));
 }
 
 static NOINLINE int inbox_on_service(struct channel *channel, const struct frame *frame)
@@ -76,7 +81,6 @@ static NOINLINE int inbox_on_service(struct channel *channel, const struct frame
 	if (!message)
 		return TRY_AGAIN;
 	service_serve(message);
-	message_release(message);
 	return 0;
 }
 
@@ -107,7 +111,7 @@ static inline bool call_got_reply(struct op *call, const struct frame *reply, ui
 static NOINLINE int inbox_on_long_reply(struct channel *channel, struct op *call,
 					const struct frame *frame)
 {
-	const uint64_t length = frame_long_length(frame);
+	const uint64_t length = rendezvous_length(frame);
 	struct message *message = NULL;
 
 	if (!length)
@@ -116,9 +120,26 @@ static NOINLINE int inbox_on_long_reply(struct channel *channel, struct op *call
 		return TRY_AGAIN;
 	if (!call_got_reply(call, frame, length) || !message)
 		return -EMSGSIZE;
-	message->public.len = length;
+	message->sum = frame->header.flags & FRAME_SUMMED ? frame->sum : 0;
+	if (call->flags & HAUL_CHECKSUM)
+		message->flags |= FRAME_SUMMED; /* so a reply that has lost the flag fails */
+	rendezvous_prepare(message, frame, length);
 	rendezvous_fetch_reply(message, call);
 	push_forget(channel);
+	return 0;
+}
+
+/* Ends a call that has its reply in its buffer, and has more to do than get its result. */
+static NOINLINE int call_conclude(struct op *call, const struct frame *reply)
+{
+	if (reply->header.flags & FRAME_SUMMED || call->flags & HAUL_CHECKSUM) {
+		call->checksum = checksum_of(call->call.reply.buf, reply->length);
+		if (!(reply->header.flags & FRAME_SUMMED) || call->checksum != reply->sum) {
+			op_fail(call, -EBADMSG, refusal_reason(-EBADMSG));
+			return -EBADMSG;
+		}
+	}
+	op_end(call);
 	return 0;
 }
 
@@ -159,10 +180,10 @@ static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct fr
 		return 0;
 	if (frame->length)
 		memcpy(op->call.reply.buf, frame->payload, frame->length);
-	if (!op->chores && likely(op->channel == channel))
-		results_add(results, op);
-	else
-		op_end(op);
+	if (op->chores || unlikely(op->channel != channel) ||
+	    unlikely(frame->header.flags & FRAME_SUMMED))
+		return call_conclude(op, frame);
+	results_add(results, op);
 	return 0;
 }
 
@@ -247,6 +268,15 @@ static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct resu
 	return true;
 }
 
+/* It works on a copy, because the next frame starts after the trailer. */
+static NOINLINE bool inbox_take_trailed(struct worker_lane *lane, struct results *results,
+					struct frame frame, uint32_t *number)
+{
+	if (!frame_read_trailer(&frame))
+		return inbox_fail(lane, -EPROTO, malformed);
+	return inbox_take_frame(lane, results, &frame, frame.header.type, number);
+}
+
 static inline bool inbox_take_receipt(struct worker_lane *lane, const struct receipt *receipt,
 				      uint8_t ack_error)
 {
@@ -275,7 +305,9 @@ static inline void inbox_take_frames(struct worker_lane *lane, struct frame *fra
 		bool taken;
 
 		/* The compiler makes a short copy of the function for each common type. */
-		if (type == FRAME_REPLY)
+		if (unlikely(frame->header.flags & FRAME_TRAILED))
+			taken = inbox_take_trailed(lane, &results, *frame, &number);
+		else if (type == FRAME_REPLY)
 			taken = inbox_take_frame(lane, &results, frame, FRAME_REPLY, &number);
 		else if (type == FRAME_CALL)
 			taken = inbox_take_frame(lane, &results, frame, FRAME_CALL, &number);

@@ -142,10 +142,11 @@ struct message *message_new(struct channel *channel, const struct frame *frame)
 	message->public.data = message->bytes + size - frame->length;
 	message->public.len = frame->length;
 	message->public.method = frame_method(header);
-	message->public.count = header->ticket_count - frame_is_long(header);
+	message->public.count = header->ticket_count;
 	message->public.timeout_ms = HAUL_FOREVER;
 	message->public.credit_class = message->class = header->class;
 	message->public.priority = channel->priority_flags;
+	message->flags = header->flags;
 	message->kind = kinds[header->type];
 	message->answered = !header->call;
 	message->call = header->call;

@@ -31,14 +31,22 @@ struct message {
 	bool recalled; /* its sender went down during the fetch, so it will start over */
 	uint8_t class; /* CLASS_NONE once its credit has been returned */
 	uint8_t pool;
+	uint8_t flags;   /* of its frame */
 	uint32_t charge; /* against inbound_memory, apart from its `block` */
 	uint64_t call, arrived, deadline;
+	uint64_t sum; /* with FRAME_SUMMED, or for SERVICE_CHECK: what the sender computed */
 	struct origin origin;
 	struct list node;        /* in the worker's `messages`, even while it is spare */
 	struct list undelivered; /* in its channel's list of that name */
 	void *block;             /* the payload of a long message */
-	struct op *caller;       /* for a long reply: the call */
-	struct op *op; /* so that an answer cannot fail; made when first wanted, and kept */
+	struct {
+		uint32_t inlined;    /* the bytes of it that came in the frame */
+		uint8_t count, next; /* of its tickets */
+		uint64_t filled;
+		struct haul_region *region;
+	} fetch;
+	struct op *caller; /* for a long reply: the call */
+	struct op *op;     /* so that an answer cannot fail; made when first wanted, and kept */
 	_Alignas(16) uint8_t bytes[]; /* the tickets, and then the payload of a short message */
 };
 

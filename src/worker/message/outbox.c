@@ -4,6 +4,7 @@
 #include "worker/grant/grant.h"
 #include "worker/message/ack.h"
 #include "worker/message/defer.h"
+#include "worker/message/gather.h"
 #include "worker/message/message.h"
 #include "worker/message/push.h"
 #include "worker/path/admit.h"
@@ -110,13 +111,12 @@ static inline uint32_t op_time_left_ms(const struct op *op)
 
 static uint8_t *outbox_write_tickets(const struct op *op, uint8_t *to)
 {
-	const bool is_long = outgoing_is_long(&op->outgoing);
-
 	for (uint32_t i = 0; i < op->count; i++, to += sizeof(struct ticket))
 		ticket_encode(to, &op_loans(op)[i].grant->ticket);
-	if (is_long)
-		ticket_encode(to, &op->grant->ticket);
-	return to + is_long * sizeof(struct ticket);
+	if (!op->grant)
+		return to;
+	ticket_encode(to, &op->grant->ticket);
+	return to + sizeof(struct ticket);
 }
 
 /* For a frame that is sent again, or that is the engine's own business. */
@@ -161,7 +161,9 @@ static ALWAYS_INLINE bool outbox_write(struct bundle *bundle, struct op *op, enu
 	outgoing->posted = true;
 	if (tickets)
 		body = outbox_write_tickets(op, body);
-	if (outgoing->length)
+	if (shape != SHAPE_FRAME && unlikely(outgoing->assembled))
+		gather_write(op, body);
+	else if (outgoing->length)
 		memcpy(body, outgoing->payload, outgoing->length);
 	return true;
 }

@@ -18,6 +18,8 @@ static inline void outgoing_init(struct outgoing *outgoing, enum frame_type type
 	outgoing->wants_reply = type == FRAME_CALL || type == FRAME_SERVICE;
 	outgoing->posted = false;
 	outgoing->may_linger = false;
+	outgoing->assembled = false;
+	outgoing->inlined = outgoing->fetched = 0;
 }
 
 /* The payload will not be in the frame, but in a grant. */

@@ -19,7 +19,7 @@ void push_plan(struct op *op)
 	const uint64_t most = scheduler_has_frames(channel) ? BUSY_PUSH_MAX : PUSH_MAX;
 
 	if (channel->features & FEATURE_PUSH && op->single.length <= most &&
-	    !(op->single.flags & SLICE_DEVICE_MEMORY))
+	    !op->outgoing.assembled && !(op->single.flags & SLICE_DEVICE_MEMORY))
 		op->outgoing.unpushed = (uint32_t)op->single.length;
 }
 

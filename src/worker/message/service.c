@@ -3,6 +3,7 @@
 
 #include "memory/fragile.h"
 #include "memory/share.h"
+#include "worker/message/checksum.h"
 #include "worker/message/outbox.h"
 #include "worker/rma/atomic.h"
 #include "worker/rma/keys.h"
@@ -63,6 +64,8 @@ void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 
 	if (service == SERVICE_REVOKED) {
 		op_end(op);
+	} else if (service == SERVICE_CHECK) {
+		checksum_confirmed(op);
 	} else if (service == SERVICE_ATOMIC && length >= sizeof(uint64_t)) {
 		op->value = get64(answer);
 		op_end(op);
@@ -79,7 +82,7 @@ void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 
 /* ---- The server. Each returns the length of the answer that it has written, or an error. ---- */
 
-static int service_lookup(struct memory *memory, const struct haul_message *request,
+static int service_lookup(const struct channel *channel, const struct haul_message *request,
 			  uint8_t *answer)
 {
 	char name[HAUL_NAME_MAX] = "";
@@ -88,7 +91,8 @@ static int service_lookup(struct memory *memory, const struct haul_message *requ
 	if (request->len >= sizeof(name) || memchr(request->data, '\0', request->len))
 		return -EINVAL;
 	memcpy(name, request->data, request->len);
-	const int error = exposure_find(memory, name, &ticket);
+	const int error =
+		exposure_find(channel->worker->shared->memory, name, channel->key_id, &ticket);
 
 	if (error)
 		return error;
@@ -97,8 +101,7 @@ static int service_lookup(struct memory *memory, const struct haul_message *requ
 }
 
 /* A grant's keys are given only part by part. */
-static int service_rekey(struct memory *memory, uint64_t session, struct wire *wire,
-			 uint8_t *answer)
+static int service_rekey(const struct channel *channel, struct wire *wire, uint8_t *answer)
 {
 	struct haul_share *share;
 	struct ticket ticket;
@@ -108,8 +111,9 @@ static int service_rekey(struct memory *memory, uint64_t session, struct wire *w
 	wire_u64(wire, &id);
 	if (wire->at != wire->end)
 		wire_u32(wire, &part);
-	int error =
-		wire->bad ? -EINVAL : share_enter(memory, id, part ? session : 0, 0, 0, 0, &share);
+	int error = wire->bad ? -EINVAL
+			      : share_enter_as(channel->worker->shared->memory, channel->key_id, id,
+					       part ? channel->wire_id : 0, 0, 0, 0, &share);
 
 	if (error)
 		return error;
@@ -120,8 +124,7 @@ static int service_rekey(struct memory *memory, uint64_t session, struct wire *w
 	return error ? error : (int)sizeof(ticket);
 }
 
-static int service_atomic(struct memory *memory, uint64_t session, struct wire *wire,
-			  uint8_t *answer)
+static int service_atomic(const struct channel *channel, struct wire *wire, uint8_t *answer)
 {
 	struct atomic_request request;
 	struct haul_share *share;
@@ -129,8 +132,9 @@ static int service_atomic(struct memory *memory, uint64_t session, struct wire *
 	wire_atomic(wire, &request);
 	if (wire->bad || request.offset % sizeof(uint64_t))
 		return -EINVAL;
-	const int error = share_enter(memory, request.share, session, HAUL_ATOMIC, request.offset,
-				      sizeof(uint64_t), &share);
+	const int error = share_enter_as(channel->worker->shared->memory, channel->key_id,
+					 request.share, channel->wire_id, HAUL_ATOMIC,
+					 request.offset, sizeof(uint64_t), &share);
 
 	if (error)
 		return error;
@@ -152,21 +156,20 @@ static int service_atomic(struct memory *memory, uint64_t session, struct wire *
 
 static int service_dispatch(struct message *request, uint8_t *answer)
 {
-	struct memory *memory = request->origin.worker->shared->memory;
+	const struct channel *channel = request->origin.channel;
 	struct wire wire = wire_decoder(request->public.data, request->public.len);
 	uint64_t id;
 
 	switch (request->public.method) {
 	case SERVICE_LOOKUP:
-		return service_lookup(memory, &request->public, answer);
+		return service_lookup(channel, &request->public, answer);
 	case SERVICE_ATOMIC:
-		return service_atomic(memory, request->origin.channel->wire_id, &wire, answer);
+		return service_atomic(channel, &wire, answer);
 	case SERVICE_REKEY:
-		return service_rekey(memory, request->origin.channel->wire_id, &wire, answer);
+		return service_rekey(channel, &wire, answer);
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
-		return wire.bad ? -EINVAL
-				: remote_engine_revoked(request->origin.channel->remote, id);
+		return wire.bad ? -EINVAL : remote_engine_revoked(channel->remote, id);
 	default:
 		return -ENOSYS;
 	}
@@ -174,7 +177,12 @@ static int service_dispatch(struct message *request, uint8_t *answer)
 
 void service_serve(struct message *request)
 {
+	if (request->public.method == SERVICE_CHECK) {
+		checksum_serve(request);
+		return;
+	}
 	const int result = service_dispatch(request, request->op->answer);
 
 	message_answer(request, MIN(result, 0), (uint32_t)MAX(result, 0));
+	message_release(request);
 }

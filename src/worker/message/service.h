@@ -7,5 +7,5 @@
 void service_call(struct op *op, enum service service);
 void service_answered(struct op *op, const uint8_t *answer, uint32_t length);
 
-/* Carries out a request, and answers it. */
+/* Carries out a request, answers it and releases it. */
 void service_serve(struct message *request);

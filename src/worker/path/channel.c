@@ -86,6 +86,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker,
 	channel->origin =
 		(struct origin){ channel,          peer->worker,           peer->session,
 				 channel->wire_id, channel->remote_worker, (uint8_t)priority };
+	memcpy(channel->key_id, peer->snapshot.key_id, sizeof(channel->key_id));
 	worker_note_priority(peer->worker, priority);
 	schedule_init(&channel->schedule);
 	timer_init(&channel->timer, channel_timer_expired);
@@ -116,6 +117,16 @@ void channel_free(struct channel *channel)
 	free(channel);
 }
 
+static NOINLINE void channel_check_features(const struct channel *channel, struct op *op)
+{
+	if (op->flags & HAUL_CHECKSUM && !(channel->features & FEATURE_CHECKSUMS))
+		op_fail(op, -EOPNOTSUPP, "the peer's version of haul has no checksums; upgrade it");
+	if (op_is_message(op) && op->outgoing.fetched && !(channel->features & FEATURE_GATHER))
+		op_fail(op, -EOPNOTSUPP,
+			"the peer's version of haul cannot take a long message in segments; "
+			"upgrade it");
+}
+
 void channel_add_op(struct channel *channel, struct op *op)
 {
 	channel_link_op(channel_get(channel), op);
@@ -123,6 +134,8 @@ void channel_add_op(struct channel *channel, struct op *op)
 	if (op_kind(op)->ordered)
 		scheduler_reserve_frame(op);
 	op_admitted(op);
+	if (unlikely(op->has_sequel))
+		channel_check_features(channel, op);
 }
 
 void channel_close(struct channel *channel, int error, const char *why)

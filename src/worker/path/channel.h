@@ -73,6 +73,7 @@ struct schedule {
 	struct list stranded; /* the same, but they need a lane that the channel lacks just now */
 	struct list frames[CLASSES + 1]; /* ops whose frames have no number yet, by class */
 	struct list sidings;             /* the same, behind one that is not ready */
+	struct list sums;                /* ops that are computing a checksum */
 };
 
 struct channel {
@@ -100,6 +101,7 @@ struct channel {
 	uint32_t credits;
 	uint32_t telling;            /* how many of its grants are in GRANT_TELLING */
 	uint64_t features;           /* of its session */
+	char key_id[HAUL_WORD_MAX];  /* likewise */
 	char trouble[HAUL_TEXT_MAX]; /* the first fault since any of its lanes made progress */
 	struct origin origin;        /* for its messages to copy */
 	struct outbox out;
@@ -116,6 +118,8 @@ struct channel_events {
 	/* It is the channel's turn to send frames, or one op's turn to post slices. */
 	void (*send_frames)(struct channel *channel);
 	enum post_result (*post_slices)(struct op *op);
+	/* It is the channel's turn to go on with its `sums`. */
+	void (*sum)(struct channel *channel);
 	/* A lane has completed slices, or has received a bundle of frames. */
 	void (*slices_done)(struct worker_lane *lane);
 	void (*frames_received)(struct worker_lane *lane, const uint8_t *bytes, uint32_t length);

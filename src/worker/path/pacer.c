@@ -32,7 +32,7 @@ static uint64_t pacer_price(const struct op *op, uint64_t rate)
 
 		return MIN(bytes - op->paid, rate ? quantum : bytes);
 	}
-	for (uint32_t i = 0; i < op->count; i++)
+	for (uint32_t i = 0; i < op->count - op->outgoing.fetched; i++)
 		bytes += op_loans(op)[i].length;
 	return MAX(bytes + (op->kind == HAUL_OP_CALL ? op->call.reply.length : 0), 1);
 }

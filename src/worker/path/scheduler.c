@@ -293,6 +293,8 @@ static inline bool scheduler_give_turn(struct list *node)
 	if (unlikely(channel->schedule.parking))
 		scheduler_unpark(channel);
 	scheduler_post_slices(channel);
+	if (unlikely(!list_empty(&channel->schedule.sums)))
+		channel->worker->events->sum(channel);
 	return true;
 }
 

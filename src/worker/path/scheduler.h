@@ -3,7 +3,7 @@
  * lane. On the worker.
  *
  *  - Channels take turns, by priority (see turns_give()). In its turn a channel sends its frames
- *    first, and then posts slices.
+ *    first, then posts slices, and then computes a bounded amount of checksums.
  *  - Classes of credit take turns, one frame at a time. Within a class, frames go in order.
  *  - Small, large and huge transfers take turns, slice_size bytes at a time. Within a size, the
  *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may
@@ -23,6 +23,7 @@ static inline void schedule_init(struct schedule *schedule)
 	list_init(&schedule->node);
 	list_init(&schedule->stranded);
 	list_init(&schedule->sidings);
+	list_init(&schedule->sums);
 	for (size_t i = 0; i < COUNT_OF(schedule->transfers); i++)
 		list_init(&schedule->transfers[i]);
 	for (size_t i = 0; i < COUNT_OF(schedule->frames); i++)

@@ -300,8 +300,9 @@ bool transfer_conclude(struct op *op)
 		transfer_resume(op);
 		return false;
 	}
-	/* An abandoned op has succeeded after all, unless it still has a notice to send. */
-	if (unlikely(op->status) && !(op->flags & HAUL_NOTICE)) {
+	/* An abandoned op has succeeded after all, unless it still has a check or a notice to send.
+	 */
+	if (unlikely(op->status) && !(op->flags & (HAUL_CHECKSUM | HAUL_NOTICE))) {
 		free(op->detail);
 		op->detail = NULL;
 		op->status = 0;
