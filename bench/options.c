@@ -17,6 +17,7 @@
 
 const char *const op_names[OP_KINDS] = { "write", "read", "send", "call", "lend", "cas", "faa" };
 const char *const memory_names[MEMORY_KINDS] = { "arena", "own", "plain" };
+const char *const priority_names[PRIORITY_KINDS] = { "normal", "high", "low" };
 
 static const uint64_t sweep[] = { 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB };
 
@@ -51,6 +52,11 @@ static const char help[] =
 	"  --mappable          ask the target for memory that clients on its host can map\n"
 	"  --home cpu|nic      execute atomics on the target's CPU (default) or its NIC\n"
 	"  --beside BYTES      keep one write of this size in flight in the background\n"
+	"  --priority P        give the ops this priority: high, normal (default) or low\n"
+	"  --beside-priority P\n"
+	"                      the same for the write of --beside\n"
+	"  --limit BYTES       limit each thread's queue to BYTES a second\n"
+	"  --checksum          have haul check each op's bytes with HAUL_CHECKSUM\n"
 	"  --idle N            open N more sessions before measuring, and leave them idle\n"
 	"  --json              print one JSON object for each size\n"
 	"\n"
@@ -89,6 +95,10 @@ static const struct option long_options[] = {
 	{ "mappable", no_argument, NULL, 'm' },
 	{ "home", required_argument, NULL, 'H' },
 	{ "beside", required_argument, NULL, 'B' },
+	{ "priority", required_argument, NULL, 'y' },
+	{ "beside-priority", required_argument, NULL, 'Y' },
+	{ "limit", required_argument, NULL, 'L' },
+	{ "checksum", no_argument, NULL, 'k' },
 	{ "idle", required_argument, NULL, 'i' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "transport", required_argument, NULL, 'T' },
@@ -261,6 +271,18 @@ static void take_option(struct options *options, int letter, const char *name, c
 	case 'B':
 		options->beside = parse_bytes(name, text);
 		break;
+	case 'y':
+		options->priority = parse_choice(name, text, priority_names, PRIORITY_KINDS);
+		break;
+	case 'Y':
+		options->beside_priority = parse_choice(name, text, priority_names, PRIORITY_KINDS);
+		break;
+	case 'L':
+		options->limit = parse_bytes(name, text);
+		break;
+	case 'k':
+		options->checksum = true;
+		break;
 	case 'i':
 		options->idle = (uint32_t)parse_number(name, text, DEPTH_MAX);
 		break;
@@ -380,6 +402,10 @@ static void check_combination(const struct options *options)
 		refuse("--batch %u does not fit in --depth %u", options->batch, options->depth);
 	if (options->beside && options->verify)
 		refuse("--verify does not cover --beside");
+	if (options->beside_priority != PRIORITY_NORMAL && !options->beside)
+		refuse("--beside-priority is for --beside");
+	if ((options->checksum || options->limit) && op_is_atomic(options->op))
+		refuse("--checksum and --limit do not apply to --op %s", op_names[options->op]);
 	if (options->nic_atomics && !op_is_atomic(options->op))
 		refuse("--home is for --op cas and faa");
 	if (options->memory != MEMORY_ARENA && op_is_atomic(options->op))

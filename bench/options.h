@@ -44,6 +44,23 @@ enum memory {
 
 extern const char *const memory_names[MEMORY_KINDS];
 
+enum priority {
+	PRIORITY_NORMAL,
+	PRIORITY_HIGH,
+	PRIORITY_LOW,
+	PRIORITY_KINDS
+};
+
+extern const char *const priority_names[PRIORITY_KINDS];
+
+/* Normal priority needs no flag, and an op with none takes the shortest path. */
+static inline uint32_t priority_flag(enum priority priority)
+{
+	return priority == PRIORITY_HIGH  ? HAUL_PRIORITY_HIGH
+	       : priority == PRIORITY_LOW ? HAUL_PRIORITY_LOW
+					  : 0;
+}
+
 /* Texts for haul_config_parse(), in order. */
 struct settings {
 	const char *texts[SETTINGS_MAX];
@@ -57,11 +74,12 @@ struct options {
 	enum memory memory;
 	uint64_t sizes[SIZES_MAX];
 	unsigned size_count;
-	uint64_t span, beside;
+	uint64_t span, beside, limit;
+	enum priority priority, beside_priority;
 	uint32_t depth, batch, threads, workers, deadline_ms, idle, peers, segments;
 	uint64_t count, duration_ns, warmup_ns;
 	const char *transport; /* NULL for any */
-	bool reactor, verify, json, mappable, nic_atomics, visible, scatter;
+	bool reactor, verify, json, mappable, nic_atomics, visible, scatter, checksum;
 	cpu_set_t cpus, target_cpus; /* an empty set means any CPU */
 	struct settings settings, target_settings;
 };

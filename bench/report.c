@@ -94,6 +94,12 @@ static void print_pattern(const struct options *options)
 		printf(", scattered");
 	if (options->mappable)
 		printf(", mappable span");
+	if (options->priority != PRIORITY_NORMAL)
+		printf(", %s priority", priority_names[options->priority]);
+	if (options->limit)
+		printf(", limited to %" PRIu64 " bytes a second", options->limit);
+	if (options->checksum)
+		printf(", with checksums");
 	if (options->verify)
 		printf(", checking every byte");
 }
@@ -200,6 +206,9 @@ static void print_json_mode(const struct options *options, const struct shape *s
 	print_count("peers", options->peers);
 	print_count("segments", MAX(options->segments, 1U));
 	print_flag("scatter", options->scatter);
+	printf(", \"priority\": \"%s\"", priority_names[options->priority]);
+	print_count("limit", options->limit);
+	print_flag("checksum", options->checksum);
 }
 
 void report_print_json(const struct options *options, const struct report *report)
@@ -230,6 +239,7 @@ void report_print_json(const struct options *options, const struct report *repor
 	if (options->beside) {
 		print_count("beside_ops", stats->beside_ops);
 		print_real("beside_mean_us", beside_mean_us(stats));
+		printf(", \"beside_priority\": \"%s\"", priority_names[options->beside_priority]);
 	}
 	puts("}");
 }

@@ -99,6 +99,7 @@ static void init_op(const struct stream *stream, struct haul_op *op, struct haul
 		*op = (struct haul_op){ .kind = HAUL_OP_FAA, .operand = 1 };
 		break;
 	}
+	op->flags |= priority_flag(options->priority) | (options->checksum ? HAUL_CHECKSUM : 0);
 	op->timeout_ms = options->deadline_ms;
 }
 
@@ -111,6 +112,8 @@ bool stream_open(struct stream *stream)
 	stream->queue = side_open_queue(stream->engine, stream->index, shape->depth + 1);
 	if (!stream->queue)
 		return false;
+	if (stream->options->limit)
+		haul_queue_set_limit(stream->queue, stream->options->limit);
 	stream->ops = calloc(shape->batch, sizeof(*stream->ops));
 	stream->loans = calloc(shape->batch, sizeof(*stream->loans));
 	stream->tallies = calloc(stream->options->peers, sizeof(*stream->tallies));
@@ -263,6 +266,7 @@ static void submit_bulk(struct stream *stream, uint64_t now)
 {
 	const struct haul_op write = {
 		.kind = HAUL_OP_WRITE,
+		.flags = priority_flag(stream->options->beside_priority),
 		.peer = stream->remotes[0].peer,
 		.ticket = &stream->remotes[0].ticket,
 		.offset = stream->options->threads * stream->shape.stride,

@@ -25,6 +25,7 @@ struct pull {
 	struct haul_message *call;
 	struct span *span;
 	uint64_t offset, length;
+	uint32_t flags; /* the call's priority, and a checksum if it had one */
 };
 
 struct server {
@@ -139,8 +140,9 @@ static void end_pull(struct server *server, struct pull *pull, bool done)
 	free(pull);
 }
 
-static void take_loan(struct server *server, struct haul_message *call)
+static void take_loan(struct server *server, const struct haul_result *result)
 {
+	struct haul_message *call = result->message;
 	const bool sound = call->len == sizeof(uint64_t) && call->count == 1;
 	struct pull *pull = sound ? malloc(sizeof(*pull)) : NULL;
 
@@ -153,6 +155,8 @@ static void take_loan(struct server *server, struct haul_message *call)
 		.span = spans_hold(&server->target->spans, call->peer),
 		.offset = le64toh(*(const uint64_t *)call->data),
 		.length = haul_ticket_length(&call->tickets[0]),
+		.flags = (call->priority == HAUL_PRIORITY_NORMAL ? 0 : call->priority) |
+			 (result->checksum ? HAUL_CHECKSUM : 0),
 	};
 	if (!span_holds(pull->span, pull->offset, pull->length)) {
 		end_pull(server, pull, false);
@@ -166,6 +170,7 @@ static struct haul_op read_of(struct pull *pull)
 {
 	return (struct haul_op){
 		.kind = HAUL_OP_READ,
+		.flags = pull->flags,
 		.peer = pull->call->peer,
 		.user = pull,
 		.timeout_ms = MAX(pull->call->timeout_ms, 1U),
@@ -205,12 +210,14 @@ static void take_message(struct spans *spans, struct haul_message *message)
 	haul_release(message);
 }
 
-static void take_call(struct server *server, struct haul_message *call)
+static void take_call(struct server *server, const struct haul_result *result)
 {
+	struct haul_message *call = result->message;
+
 	if (call->method == METHOD_ECHO)
 		reply(server, call, call->data, call->len, 0);
 	else if (call->method == METHOD_LEND)
-		take_loan(server, call);
+		take_loan(server, result);
 	else
 		take_request(server, call);
 }
@@ -222,7 +229,7 @@ static void take_result(struct server *server, const struct haul_result *result)
 		take_message(&server->target->spans, result->message);
 		break;
 	case HAUL_GOT_CALL:
-		take_call(server, result->message);
+		take_call(server, result);
 		break;
 	case HAUL_OP_READ:
 		end_pull(server, result->user, !result->status);

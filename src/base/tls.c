@@ -24,7 +24,7 @@ struct tls_context {
 struct tls {
 	SSL *ssl;
 	int fd;
-	int socket_error; /* of a read. The end of the input is -ECONNRESET */
+	int socket_error; /* of the last call's read. The end of the input is -ECONNRESET */
 	const struct tls_terms *terms;
 	size_t records; /* under the present key */
 	uint8_t *out;
@@ -40,10 +40,10 @@ static int tls_socket_read(BIO *bio, char *to, size_t room, size_t *got)
 
 	BIO_clear_retry_flags(bio);
 	*got = (size_t)MAX(result, 0);
-	if (result < 0 && errno == EAGAIN)
-		BIO_set_retry_read(bio);
-	else if (result <= 0)
+	if (result <= 0)
 		tls->socket_error = result ? -errno : -ECONNRESET;
+	if (tls->socket_error == -EAGAIN)
+		BIO_set_retry_read(bio);
 	return result > 0;
 }
 
@@ -247,16 +247,22 @@ void tls_free(struct tls *tls)
 
 /* ---- In use ---- */
 
-/* After a call that did not succeed. Returns 0 if that only waits for input. */
-static int tls_failure(const struct tls *tls)
+/*
+ * After a call that did not succeed. Returns 0 if that only waits for input. SSL_get_error() would
+ * be misled by any error that the application has left in a reactor thread's queue.
+ */
+static int tls_failure(struct tls *tls)
 {
-	if (tls->socket_error == -ECONNRESET)
-		return fail(-ECONNRESET, "the other end closed the connection");
-	if (tls->socket_error) {
-		errno = -tls->socket_error;
-		return fail_errno("the connection is lost");
-	}
-	return SSL_want_read(tls->ssl) ? 0 : fail(-EPROTO, "TLS failed: %s", openssl_reason());
+	const int error = tls->socket_error;
+
+	tls->socket_error = 0;
+	if (error == -EAGAIN)
+		return 0;
+	if (error == -ECONNRESET)
+		return fail(error, "the other end closed the connection");
+	errno = -error;
+	return error ? fail_errno("the connection is lost")
+		     : fail(-EPROTO, "TLS failed: %s", openssl_reason());
 }
 
 /* The server finds that out, and the client gets an alert, which depends on libssl's version. */

@@ -158,13 +158,15 @@ static ALWAYS_INLINE bool outbox_write(struct bundle *bundle, struct op *op, enu
 	} else {
 		outbox_count_unusual(bundle->channel->message_lane, op);
 	}
-	outgoing->posted = true;
 	if (tickets)
 		body = outbox_write_tickets(op, body);
-	if (shape != SHAPE_FRAME && unlikely(outgoing->assembled))
+	if (shape != SHAPE_FRAME && unlikely(outgoing->assembled)) {
 		gather_write(op, body);
-	else if (outgoing->length)
+		bundle->bytes -= outgoing->posted ? 0 : frame_trailer_size(header);
+	} else if (outgoing->length) {
 		memcpy(body, outgoing->payload, outgoing->length);
+	}
+	outgoing->posted = true;
 	return true;
 }
 
