@@ -11,7 +11,6 @@
 #include "base/util.h"
 
 #define SUITE "TLS_AES_128_GCM_SHA256"
-#define READ_AHEAD (128 * KIB)
 
 /* AES-GCM is safe for about 2^24 records under one key (RFC 8446, 5.5). libssl does not count. */
 #define RECORDS_PER_KEY (1U << 16)
@@ -203,10 +202,9 @@ static bool tls_configure(struct tls *tls, const struct tls_context *context)
 	(tls->terms->client ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
 	/* A server has no certificate and a client trusts none, so only the key can succeed. */
 	SSL_set_verify(tls->ssl, tls->terms->client ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+	/* A larger buffer is slower, because libssl moves all that it holds for each record. */
 	SSL_set_read_ahead(tls->ssl, tls->terms->bulk);
-	if (tls->terms->bulk)
-		SSL_set_default_read_buffer_len(tls->ssl, READ_AHEAD);
-	else
+	if (!tls->terms->bulk)
 		SSL_set_mode(tls->ssl, SSL_MODE_RELEASE_BUFFERS);
 	return true;
 }

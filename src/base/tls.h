@@ -16,7 +16,7 @@ struct tls;
 /* What one end brings to a handshake. */
 struct tls_terms {
 	bool client;
-	bool bulk; /* it will carry data, so it keeps large buffers, and reads ahead */
+	bool bulk; /* it will carry data, so it keeps its buffers, and reads ahead */
 	const char *identity;
 	const uint8_t *secret;
 	size_t secret_length;

@@ -1,2 +1,4 @@
 libhaul_sources += \
-	src/transport/tcp/tcp.c
+	src/transport/tcp/tcp.c \
+	src/transport/tcp/yield.c \
+	src/transport/tcp/yield.h

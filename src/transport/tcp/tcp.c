@@ -16,6 +16,7 @@
 #include "base/tsan.h"
 #include "memory/fragile.h"
 #include "transport/stream/stream.h"
+#include "transport/tcp/yield.h"
 #include "transport/transports.h"
 
 /* Less the room for a bundle, this just fits two segments on loopback. */
@@ -26,8 +27,9 @@
 #define DIRECT_TURNS 8           /* idle reads of the busy socket between looks at the others */
 #define BULK_MEMORY 8            /* small reads and writes, before a long one is forgotten */
 #define COPIED_MAX (4 * KIB)     /* the kernel takes one long part faster than many of this size */
+#define HIGH_MEMORY SECOND       /* for which a lane of high priority counts as busy */
 #define RECORD_SIZE (16 * KIB)   /* the most that TLS puts in one */
-#define SEALED_MAX (128 * KIB)   /* that go in one system call */
+#define SEALED_MAX (112 * KIB)   /* that go in one system call */
 
 struct tcp_worker {
 	_Alignas(CACHE_LINE) struct list ready;
@@ -41,10 +43,12 @@ struct tcp_worker {
 struct tcp {
 	struct transport transport;
 	const struct transport_host *host;
+	_Atomic uint64_t high_until; /* until then, lanes of normal priority yield */
 	struct tcp_worker workers[];
 };
 
 struct tcp_lane {
+	struct tcp *tcp;
 	struct tcp_worker *worker;
 	const struct config *config;
 	struct poller *poller;
@@ -52,6 +56,7 @@ struct tcp_lane {
 	struct list ready;
 	bool full;    /* until EPOLLOUT */
 	uint8_t bulk; /* not 0 while it moves long runs of bytes */
+	struct yield yield;
 	struct stream stream;
 };
 
@@ -234,6 +239,26 @@ static void tcp_ready(struct watch *watch, uint32_t events)
 	list_enlist(&lane->worker->ready, &lane->ready);
 }
 
+static NOINLINE void tcp_note_high(struct tcp *tcp)
+{
+	const uint64_t now = clock_now();
+
+	if (load_relaxed(&tcp->high_until) < now + HIGH_MEMORY / 2) /* all workers read the line */
+		store_relaxed(&tcp->high_until, now + HIGH_MEMORY);
+}
+
+/* Low priority always yields, because what needs the link may be another process's. */
+static uint64_t tcp_window(struct lane *generic, uint64_t now)
+{
+	struct tcp_lane *lane = tcp_lane_of(generic);
+	const enum priority priority = generic->spec.priority;
+
+	if (priority == PRIORITY_LOW ||
+	    (priority == PRIORITY_NORMAL && now < load_relaxed(&lane->tcp->high_until)))
+		return yield_window(&lane->yield, lane->watch.fd, now);
+	return UINT64_MAX;
+}
+
 static enum priority tcp_priority_of(const struct list *node)
 {
 	return container_of(node, struct tcp_lane, ready)->stream.lane.spec.priority;
@@ -246,6 +271,8 @@ static inline bool tcp_take_turn(struct list *node)
 
 	if (!tcp_serve(lane))
 		return false;
+	if (unlikely(lane->stream.lane.spec.priority == PRIORITY_HIGH))
+		tcp_note_high(lane->tcp);
 	worker->direct_turns = 0; /* that took a while, so others may be waiting */
 	if (!lane->stream.ended) {
 		list_enlist(&worker->ready, &lane->ready);
@@ -354,6 +381,7 @@ static int tcp_create(struct transport *transport, const struct lane_spec *spec,
 
 	if (!lane)
 		return fail(-ENOMEM, "no memory for a TCP lane");
+	lane->tcp = tcp;
 	lane->worker = &tcp->workers[spec->worker];
 	lane->config = tcp->host->config;
 	lane->poller = tcp->host->workers[spec->worker];
@@ -434,6 +462,7 @@ const struct transport_ops tcp_transport = {
 	.open_bundle = stream_open_bundle,
 	.close_bundle = stream_close_bundle,
 	.flush = tcp_flush,
+	.window = tcp_window,
 	.stop = tcp_stop,
 	.detach = tcp_detach,
 	.poll = tcp_poll,

@@ -161,6 +161,18 @@ static void worker_lane_check_for_stall(struct timer *timer)
 		worker_lane_check_later(lane);
 }
 
+/* A small window takes two slices, so that one is on its way while the other is answered. */
+void worker_lane_size(struct worker_lane *lane)
+{
+	const struct config *config = &lane->worker->shared->config;
+	struct lane *io = lane->io;
+	const uint64_t wanted =
+		io->ops->window ? io->ops->window(io, lane->worker->now) : UINT64_MAX;
+
+	lane->window = MIN(config->lane_bytes, wanted);
+	lane->max_slice = MIN(MIN(io->max_slice, config->slice_size), wanted / 2);
+}
+
 static enum priority worker_lane_priority_of(const struct list *node)
 {
 	return container_of(node, struct worker_lane, unflushed)->priority;
@@ -237,7 +249,7 @@ static void worker_lane_attach(struct worker_lane *lane)
 	io->counters = &lane->channel->peer->counters->rails[lane->rail];
 	io->totals = &lane->worker->counters.rails;
 	lane->io = io;
-	lane->max_slice = MIN(io->max_slice, lane->worker->shared->config.slice_size);
+	worker_lane_size(lane);
 	lane->needs_care = io->device ? SLICE_UNREGISTERED : SLICE_DEVICE_MEMORY;
 	if (io->device) {
 		lane->key_bit = (uint8_t)(1U << io->spec.remote.slot);

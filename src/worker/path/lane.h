@@ -54,6 +54,7 @@ struct worker_lane {
 	struct channel *channel;
 	uint64_t backlog;   /* bytes in the ledger */
 	uint64_t turn_ends; /* the backlog at which the scheduler chooses a lane again */
+	uint64_t window;    /* the backlog at which it is full */
 	uint64_t max_slice;
 	uint32_t key_epoch; /* a ticket needs this epoch or later, */
 	uint8_t key_bit;    /* and this in its key_mask. Both are 0 if the lane needs no keys */
@@ -114,6 +115,9 @@ static inline bool worker_lane_opens(const struct worker_lane *lane, const struc
 	return likely(ticket->epoch >= lane->key_epoch) &&
 	       (likely(ticket->key_mask & lane->key_bit) || !lane->io->device);
 }
+
+/* Sets `window` and `max_slice`, which a transport may want smaller from time to time. */
+void worker_lane_size(struct worker_lane *lane);
 
 /* Gives the lanes that have been posted to their turns, or one lane its turn now. */
 void worker_lanes_flush(struct haul_worker *worker);

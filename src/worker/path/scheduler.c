@@ -18,13 +18,17 @@ struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
 		/* Use a lane on another NUMA node only once each near one has a slice. */
 		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
 
-		if (channel_uses(channel, lane) && !scheduler_lane_is_full(lane) && cost < least) {
+		if (!channel_uses(channel, lane))
+			continue;
+		if (lane->io->ops->window)
+			worker_lane_size(lane);
+		if (!scheduler_lane_is_full(lane) && cost < least) {
 			best = lane;
 			least = cost;
 		}
 	}
 	if (best)
-		best->turn_ends = MIN(best->backlog + best->max_slice, config->lane_bytes);
+		best->turn_ends = MIN(best->backlog + best->max_slice, best->window);
 	channel->slice_lane = best;
 	return best;
 }

@@ -82,8 +82,7 @@ void scheduler_park(struct op *op, struct worker_lane *lane);
 
 static inline bool scheduler_lane_is_full(const struct worker_lane *lane)
 {
-	return !ledger_room(&lane->io->ledger) ||
-	       lane->backlog >= lane->worker->shared->config.lane_bytes;
+	return !ledger_room(&lane->io->ledger) || lane->backlog >= lane->window;
 }
 
 struct worker_lane *scheduler_choose_slice_lane(struct channel *channel);
