@@ -18,11 +18,14 @@ contract_tests = \
 	tests/contract/auth.c \
 	tests/contract/blame.c \
 	tests/contract/calls.c \
+	tests/contract/checksums.c \
 	tests/contract/config.c \
 	tests/contract/counters.c \
 	tests/contract/deadlines.c \
 	tests/contract/deaths.c \
+	tests/contract/draining.c \
 	tests/contract/endings.c \
+	tests/contract/gather.c \
 	tests/contract/grants.c \
 	tests/contract/inbound.c \
 	tests/contract/links.c \
@@ -32,12 +35,15 @@ contract_tests = \
 	tests/contract/networks.c \
 	tests/contract/ordering.c \
 	tests/contract/peers.c \
+	tests/contract/priorities.c \
 	tests/contract/process.c \
 	tests/contract/queues.c \
 	tests/contract/rails.c \
 	tests/contract/reactor.c \
 	tests/contract/scale.c \
 	tests/contract/shortage.c \
+	tests/contract/tenants.c \
+	tests/contract/tls.c \
 	tests/contract/transfer.c
 
 contract_model_tests = \
@@ -76,11 +82,13 @@ TESTS += $(CONTRACT_SETTINGS)
 
 tests_contract_contract_SOURCES = $(contract_harness) $(contract_tests) \
 	tests/contract/fabric_host.c
-tests_contract_contract_LDADD = src/libhaul-checked.la $(CHECK_LIBS)
+tests_contract_contract_LDADD = src/libhaul-checked.la $(CHECK_LIBS) \
+	$(XXHASH_LIBS)
 tests_contract_contract_LDFLAGS = $(AM_LDFLAGS) -no-install
 
 tests_contract_contract_model_SOURCES = $(contract_harness) $(contract_tests) \
 	tests/contract/fabric_model.c $(contract_model_tests)
-tests_contract_contract_model_LDADD = tests/nic/libnic.la src/libhaul-checked.la $(CHECK_LIBS)
+tests_contract_contract_model_LDADD = tests/nic/libnic.la src/libhaul-checked.la $(CHECK_LIBS) \
+	$(XXHASH_LIBS)
 tests_contract_contract_model_LDFLAGS = $(AM_LDFLAGS) -no-install
 endif

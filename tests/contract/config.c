@@ -244,3 +244,46 @@ TEST(haul_prints_nothing_and_handles_no_signal, ANYWHERE)
 		      after.sa_handler == before[number].sa_handler);
 	check(!fflush(NULL) && !stat(output, &written) && !written.st_size);
 }
+
+static const char *value_of(const struct haul_config *config, const char *key)
+{
+	char value[HAUL_TEXT_MAX];
+
+	ok(haul_config_get(config, key, value, sizeof(value)));
+	return text("%s", value);
+}
+
+TEST(the_configuration_reads_back_as_it_can_be_set, TCP)
+{
+	static const char *const cases[][3] = {
+		{ "timeout", "1.5 s", "1500ms" },
+		{ "slice_size", "1024K", "1M" },
+		{ "cpus", "0,1,2,5", "0-2,5" },
+		{ "transports", "tcp,shm", "shm,tcp" },
+		{ "arena_limit", "none", "none" },
+		{ "auth", "TLS", "tls" },
+		{ "pin", "off", "no" },
+		{ "devices", "a:1, b", "a:1,b" },
+	};
+	struct haul_config *config;
+	struct haul_config_key key;
+	char small[4];
+
+	ok(haul_config_new(&config));
+	for (unsigned i = 0; !haul_config_describe(i, &key, sizeof(key)); i++)
+		ok(haul_config_set(config, key.name, value_of(config, key.name)));
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		ok(haul_config_set(config, cases[i][0], cases[i][1]));
+		check(!strcmp(value_of(config, cases[i][0]), cases[i][2]));
+	}
+	refused(haul_config_get(config, "timeout", small, sizeof(small)), -ERANGE);
+	refused(haul_config_get(config, "timeuot", small, sizeof(small)), -EINVAL);
+	haul_config_free(config);
+
+	setenv("HAUL_OPTIONS", "credits=7", 1);
+	node_open(&target, TARGET, "workers=auto");
+	ok(haul_engine_config(target.engine, &config));
+	check(!strcmp(value_of(config, "credits"), "7"));
+	check(!strcmp(value_of(config, "workers"), text("%u", haul_worker_count(target.engine))));
+	haul_config_free(config);
+}

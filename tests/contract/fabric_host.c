@@ -121,6 +121,21 @@ void link_flake(unsigned one_in)
 	relay_limit(one_in * 4 * KIB);
 }
 
+static void flip_once(const struct passing *passing)
+{
+	char *mark = memmem(passing->bytes, passing->length, FLIP_MARK, strlen(FLIP_MARK));
+
+	if (!mark)
+		return;
+	*mark ^= 1;
+	relay_tamper(NULL);
+}
+
+void link_flip(void)
+{
+	relay_tamper(flip_once);
+}
+
 void link_drain(void)
 {
 	if (setting_has(TCP)) {

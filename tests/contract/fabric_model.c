@@ -94,6 +94,11 @@ void link_flake(unsigned one_in)
 		nic_fail_randomly(NULL, faults[i], one_in > 1 ? one_in * COUNT(faults) : one_in);
 }
 
+void link_flip(void)
+{
+	nic_flip(FLIP_MARK);
+}
+
 void link_drain(void)
 {
 	set_hold(false, false);

@@ -276,6 +276,9 @@ struct haul_result await_event(struct node *node, enum haul_kind kind);
 /* Answers the next call with its own payload. */
 void echo_once(struct node *node);
 
+/* Submits a call from the initiator, and returns it as the target has it. */
+struct haul_message *call_target(struct haul_op call);
+
 /*
  * Fills the node's ticket with a fresh pattern, in writes of `block` bytes, and reads it back.
  * `meanwhile`, unless it is NULL, runs once the writes are submitted and several are on a lane.
@@ -308,6 +311,10 @@ void link_drain(void);    /* ends the hold, and waits until all has arrived or b
 
 /* With LINKS and NATIVE. About one 4 KiB write in so many kills its lane; 0 for none. */
 void link_flake(unsigned one_in);
+
+/* With LINKS and NATIVE. Flips one bit, unnoticed, in the next FLIP_MARK that passes. */
+#define FLIP_MARK "flip me!"
+void link_flip(void);
 
 /* On the model, keeps completed writes from the target's CPU for as long as a NIC may. */
 void link_hide_writes(void);

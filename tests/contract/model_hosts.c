@@ -236,3 +236,16 @@ TEST(a_bond_gets_a_lane_for_each_link, MODEL | LONG)
 	eventually((round_trip(&initiator, MIB), nic_counts("nic_b0").qps == 3));
 	check_int(setting_of(&initiator, "lanes_per_rail"), ==, 3);
 }
+
+TEST(each_priority_has_its_own_traffic_class_and_service_level, MODEL)
+{
+	pair_open("traffic_class=32 low_traffic_class=8 high_service_level=5");
+	round_trip(&initiator, KIB);
+	run_many(&initiator, OP(WRITE, .flags = HAUL_PRIORITY_LOW, .buf = buffer, .len = MIB), 1,
+		 1);
+	check(busiest_qp().attr.ah_attr.grh.traffic_class == 8 && !busiest_qp().attr.ah_attr.sl);
+	run_many(&initiator, OP(WRITE, .flags = HAUL_PRIORITY_HIGH, .buf = buffer, .len = MIB), 16,
+		 4);
+	check(busiest_qp().attr.ah_attr.grh.traffic_class == 32 &&
+	      busiest_qp().attr.ah_attr.sl == 5);
+}

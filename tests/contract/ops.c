@@ -145,6 +145,12 @@ struct haul_result await_event(struct node *node, enum haul_kind kind)
 	return event;
 }
 
+struct haul_message *call_target(struct haul_op call)
+{
+	submit(&initiator, call);
+	return next_of(&target, HAUL_GOT_CALL).message;
+}
+
 void echo_once(struct node *node)
 {
 	struct haul_message *request = next_of(node, HAUL_GOT_CALL).message;

@@ -358,3 +358,27 @@ TEST(send_queues_eight_deep_with_sixteen_threads_both_ways, THREADS)
 	check_int(pushed_back, >, 0);
 	check_int(lanes_lost(&initiator) + lanes_lost(&target), ==, 0);
 }
+
+static void wake_or_wait(unsigned index)
+{
+	struct haul_result result;
+
+	if (index) {
+		nap_us(2000);
+		ok(haul_queue_wake(initiator.queue));
+	} else {
+		check(haul_reap(initiator.queue, &result, 1, -1) == 1 &&
+		      result.kind == HAUL_GOT_WAKE);
+	}
+}
+
+TEST(another_thread_can_wake_a_queue, ANYWHERE)
+{
+	node_open(&initiator, INITIATOR, "");
+	in_threads(2, wake_or_wait);
+	ok(haul_queue_wake(initiator.queue));
+	ok(haul_queue_wake(initiator.queue));
+	next_of(&initiator, HAUL_GOT_WAKE);
+	check(is_quiet(initiator.queue));
+	ok(haul_queue_wake(initiator.queue)); /* closing the queue drops it */
+}

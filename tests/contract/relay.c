@@ -26,6 +26,7 @@ struct packet {
 /* One direction of a connection. Flow 2n comes from the dialler, and flow 2n + 1 goes back. */
 struct flow {
 	int from, to;
+	unsigned connection;
 	bool open, spared, read_all, wrote_all;
 	bool caught_write;
 	struct packet *first, *last;
@@ -40,6 +41,7 @@ static struct {
 	_Atomic bool running, spare_control, drop, cut, holds_write, abandoned;
 	_Atomic enum hold hold;
 	_Atomic size_t limit;
+	void (*_Atomic tamper)(const struct passing *passing);
 	_Atomic unsigned accepted, diverted, packets, turns;
 } relay;
 
@@ -83,6 +85,7 @@ static void accept_connection(void)
 		check(pair + 2 < relay.flows + FLOWS_MAX);
 	pair[0] = (struct flow){ .from = near, .to = far, .open = true, .spared = spared };
 	pair[1] = (struct flow){ .from = far, .to = near, .open = true, .spared = spared };
+	pair[0].connection = pair[1].connection = relay.accepted - 1;
 }
 
 static void take(struct flow *flow)
@@ -93,6 +96,9 @@ static void take(struct flow *flow)
 
 	if (got < 0 && errno == EAGAIN)
 		return;
+	if (relay.tamper)
+		relay.tamper(&(struct passing){ flow->connection, (flow - relay.flows) % 2 == 0,
+						flow->taken, bytes, length });
 	struct packet *packet = malloc(sizeof(*packet) + length);
 	check(packet);
 	*packet = (struct packet){ .length = length };
@@ -260,6 +266,16 @@ void relay_cut(bool cut)
 void relay_limit(size_t bytes)
 {
 	relay.limit = bytes;
+}
+
+void relay_tamper(void (*tamper)(const struct passing *passing))
+{
+	relay.tamper = tamper;
+}
+
+unsigned relay_connections(void)
+{
+	return relay.accepted;
 }
 
 bool relay_is_empty(void)

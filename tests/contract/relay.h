@@ -29,6 +29,19 @@ void relay_cut(bool cut);
 /* Closes each connection soon after its dialler has sent this much. 0 lifts the limit. */
 void relay_limit(size_t bytes);
 
+/* Some bytes that are passing through. Connections are numbered from 0. */
+struct passing {
+	unsigned connection;
+	bool from_dialler;
+	size_t offset; /* in the stream */
+	char *bytes;
+	size_t length;
+};
+
+/* Has the relay's thread show all bytes to a function, which may change them. */
+void relay_tamper(void (*tamper)(const struct passing *passing));
+
+unsigned relay_connections(void); /* ever accepted */
 bool relay_is_empty(void);
 
 /* Whether every dialler has closed its end. */

@@ -6,6 +6,10 @@
 #define CANCEL_ODDS 100
 #define CANCEL_MS 4
 #define FAIL_FAST_ODDS 16
+#define PRIORITY_ODDS 8
+#define CHECKSUM_ODDS 8
+#define LIMIT_ODDS 4
+#define LIMIT (50 << 20)
 #define RESULTS_MAX 32
 
 /* ---- Tasks ---- */
@@ -48,6 +52,13 @@ void task_end(struct actor *actor, struct task *task)
 	actor->task_count--;
 }
 
+static bool op_may_have_checksum(const struct haul_op *op)
+{
+	if (op->kind == HAUL_OP_READ || op->kind == HAUL_OP_WRITE)
+		return haul_ticket_rights(op->ticket) & HAUL_READ;
+	return op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL || op->kind == HAUL_OP_REPLY;
+}
+
 static void make_trouble(struct actor *actor, struct task *task)
 {
 	struct dice *dice = &actor->dice;
@@ -58,6 +69,10 @@ static void make_trouble(struct actor *actor, struct task *task)
 		task->cancel_at = actor->now + roll(dice, CANCEL_MS);
 	if (!task->plain && one_in(dice, FAIL_FAST_ODDS))
 		task->op.flags |= HAUL_FAIL_FAST;
+	if (!task->plain && !task->op.method && one_in(dice, PRIORITY_ODDS))
+		task->op.flags |= one_in(dice, 2) ? HAUL_PRIORITY_HIGH : HAUL_PRIORITY_LOW;
+	if (!task->plain && one_in(dice, CHECKSUM_ODDS) && op_may_have_checksum(&task->op))
+		task->op.flags |= HAUL_CHECKSUM;
 }
 
 static void fenced_cancel(struct actor *actor, struct task *fence, const struct haul_result *result)
@@ -228,6 +243,8 @@ static int open_queue(struct actor *actor)
 
 	if (error)
 		return error;
+	if (one_in(&actor->dice, LIMIT_ODDS))
+		must(haul_queue_set_limit(queue, LIMIT));
 	error = haul_subscribe(queue, HAUL_TOPIC_PEERS);
 	if (error)
 		haul_queue_close(queue, NULL, NULL);

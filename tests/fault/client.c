@@ -109,11 +109,12 @@ static void fenced(struct actor *actor, struct task *task, const struct haul_res
 }
 
 /* The same bytes in the same places, as segments in either order. */
-static void cut_up(struct dice *dice, struct task *task)
+void task_cut_up(struct dice *dice, struct task *task)
 {
 	struct haul_op *op = &task->op;
 	const uint32_t count = 1 + roll(dice, COUNT_OF(task->segments));
-	const bool backwards = one_in(dice, 2);
+	const bool is_message = op->kind == HAUL_OP_SEND || op->kind == HAUL_OP_CALL;
+	const bool backwards = !is_message && one_in(dice, 2);
 	uint64_t done = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
@@ -125,7 +126,7 @@ static void cut_up(struct dice *dice, struct task *task)
 		done += length;
 	}
 	op->segments = task->segments;
-	op->count = count;
+	*(is_message ? &op->segment_count : &op->count) = count;
 	op->buf = NULL;
 	op->len = op->offset = 0;
 }
@@ -154,7 +155,7 @@ static void transfer(struct actor *actor, struct task *task, bool writes)
 		op->notice = stamp_to_notice(task->stamp);
 	}
 	if (one_in(dice, 8))
-		cut_up(dice, task);
+		task_cut_up(dice, task);
 }
 
 static bool claim_slot(struct actor *actor, struct task *task)

@@ -22,6 +22,12 @@ static struct letter *compose(struct actor *actor, struct task *task, uint64_t *
 	task->op.len = count * WORD;
 	task->op.method = METHOD;
 	task->op.credit_class = roll(&actor->dice, HAUL_CLASSES);
+	if (!task->op.flags && one_in(&actor->dice, 8))
+		task_cut_up(&actor->dice, task);
+	/* Order holds only within a priority, so each class keeps to one. */
+	if (task->op.credit_class >= 2)
+		task->op.flags |=
+			task->op.credit_class == 2 ? HAUL_PRIORITY_HIGH : HAUL_PRIORITY_LOW;
 	return letter;
 }
 
@@ -126,7 +132,7 @@ bool begin_hasty_call(struct actor *actor, struct task *task)
 	task_aim(actor, task, HAUL_OP_CALL, called_hastily);
 	compose(actor, task, task_buffer(actor, task, LETTER_WORDS), LETTER_WORDS)->hasty = true;
 	task->op.loans = loans;
-	task->op.count = LOANS_MAX;
+	task->op.count = LOANS_MAX - task->op.segment_count;
 	return true;
 }
 

@@ -292,6 +292,7 @@ void task_submit(struct actor *actor, struct task *task, result_fn *on_result);
 
 uint32_t some_words(struct dice *dice, uint32_t least);
 void task_aim(struct actor *actor, struct task *task, enum haul_kind kind, result_fn *on_result);
+void task_cut_up(struct dice *dice, struct task *task);
 void task_record(const struct task *task, const struct haul_result *result);
 bool begin_send(struct actor *actor, struct task *task);
 bool begin_call(struct actor *actor, struct task *task);

@@ -53,12 +53,30 @@ static bool resolve_local(const struct qp *qp, const struct wqe *wqe, struct buf
 		       fetches ? IBV_ACCESS_LOCAL_WRITE : 0, local);
 }
 
+static const char *_Atomic flip_mark;
+
+void nic_flip(const char *mark)
+{
+	flip_mark = mark;
+}
+
+static void move(char *to, const char *from, size_t length)
+{
+	const char *mark = atomic_load_explicit(&flip_mark, memory_order_relaxed);
+
+	memmove(to, from, length);
+	char *found = mark ? memmem(to, length, mark, strlen(mark)) : NULL;
+
+	if (found && atomic_exchange(&flip_mark, NULL))
+		*found ^= 1;
+}
+
 static void gather(char *to, const struct buffers *from, uint64_t length)
 {
 	for (uint32_t i = 0; i < from->count && length; i++) {
 		const size_t part = MIN(length, from->piece[i].iov_len);
 
-		memmove(to, from->piece[i].iov_base, part);
+		move(to, from->piece[i].iov_base, part);
 		to += part;
 		length -= part;
 	}
@@ -70,7 +88,7 @@ static void scatter(const struct buffers *to, uint64_t offset, const char *from,
 		const size_t skip = MIN(offset, to->piece[i].iov_len);
 		const size_t part = MIN(length, to->piece[i].iov_len - skip);
 
-		memmove((char *)to->piece[i].iov_base + skip, from, part);
+		move((char *)to->piece[i].iov_base + skip, from, part);
 		offset -= skip;
 		from += part;
 		length -= part;

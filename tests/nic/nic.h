@@ -163,6 +163,9 @@ void nic_seed(uint64_t seed);
  */
 void nic_spoil(const void *byte);
 
+/* Flips one bit of this text the next time that it is moved, and reports nothing. */
+void nic_flip(const char *mark);
+
 /* Until the next reset, a bind keeps its window's key, as if the 8 bits had just gone round. */
 void nic_fix_window_keys(void);
 

@@ -169,6 +169,38 @@ static bool is_barred(struct control *control, struct ended ended)
 			      &session) == -ECONNRESET;
 }
 
+/* Returns whether a dialler with this secret and key gets the session that the first one made. */
+static bool resumes(struct control *control, uint8_t first_secret, uint8_t secret,
+		    const char *key_id)
+{
+	struct intro intro = intro_of(control, 0);
+	struct control_peer *first, *second;
+
+	intro.claim[0] = first_secret;
+	succeeds(control_peer_for_intro(control, &intro, "red", &first));
+	intro.session = first->snapshot.wire_id;
+	intro.claim[0] = secret;
+	succeeds(control_peer_for_intro(control, &intro, key_id, &second));
+	control_peer_close(first, -ECONNRESET, "a test");
+	control_peer_close(second, -ECONNRESET, "a test");
+	return first == second;
+}
+
+static int claim_sessions(struct control *control, void *arg)
+{
+	(void)arg;
+	require(resumes(control, 1, 1, "red") && resumes(control, 0, 0, "red"));
+	require(!resumes(control, 1, 1, "blue") && !resumes(control, 0, 0, "blue"));
+	require(!resumes(control, 1, 2, "red") && !resumes(control, 1, 0, "red"));
+	return 0;
+}
+
+START_TEST(a_session_s_token_resumes_it_only_with_its_key_and_its_dialler_s_secret)
+{
+	on_control_thread(claim_sessions);
+}
+END_TEST
+
 static int evict_after_many_endings(struct control *control, void *arg)
 {
 	const struct ended first = accept_and_end(control, 0, -ETIMEDOUT);
@@ -331,6 +363,8 @@ void peer_tests(TCase *tests)
 	tcase_add_test(
 		tests,
 		an_eviction_bars_every_session_of_a_dialler_among_the_last_max_peers_to_time_out);
+	tcase_add_test(tests,
+		       a_session_s_token_resumes_it_only_with_its_key_and_its_dialler_s_secret);
 	tcase_add_test(tests, a_fence_goes_over_only_a_few_of_an_engine_s_connections);
 	tcase_add_test(tests, sessions_share_their_attempts_to_reach_a_dead_server);
 	tcase_add_test(tests,

@@ -118,8 +118,48 @@ START_TEST(a_sender_that_waits_for_credit_notices_a_silent_lane)
 }
 END_TEST
 
+/* Completes whatever is posted for a second, with four reads always under way. */
+static uint64_t bytes_in_a_second(struct fake_lane *lane)
+{
+	const struct ledger *ledger = &lane->io.ledger;
+	struct haul_result result;
+	uint64_t bytes = 0;
+
+	for (const uint64_t end = fake_now() + SECOND; fake_now() < end;) {
+		if (!ledger_count(ledger))
+			run_for(MILLISECOND);
+		if (!ledger_count(ledger))
+			continue;
+		bytes += ledger_at(ledger, ledger->head)->length;
+		fake_complete(lane, 1);
+		while (has_result(&result))
+			submit_read(0, FAKE_BUFFER);
+	}
+	return bytes;
+}
+
+START_TEST(a_limit_holds_and_can_be_changed)
+{
+	static const uint64_t rates[] = { 100000, 5000000, 300000 };
+
+	fake_open("");
+	struct fake_lane *lane = fake_lane_open();
+
+	succeeds(haul_queue_set_limit(fake.queue, rates[0]));
+	for (unsigned i = 0; i < 4; i++)
+		submit_read(0, FAKE_BUFFER);
+	for (size_t i = 0; i < COUNT_OF(rates); i++) {
+		succeeds(haul_queue_set_limit(fake.queue, rates[i]));
+		ck_assert_double_eq_tol((double)bytes_in_a_second(lane) / (double)rates[i], 1,
+					0.04);
+	}
+	fake_close();
+}
+END_TEST
+
 void scheduling_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_limit_holds_and_can_be_changed);
 	tcase_add_test(tests, large_ops_go_oldest_first);
 	tcase_add_test(tests, a_replay_goes_ahead_of_the_ops_that_have_not_begun);
 	tcase_add_test(tests, small_ops_share_the_lane_with_large_ones_by_bytes);

@@ -49,7 +49,7 @@ static void pacer_charge(struct pacer *pacer, struct op *op, uint64_t rate)
 /* The timer never waits long, so that a new rate needs no mail. */
 static void pacer_set_timer(struct pacer *pacer, struct haul_worker *worker, uint64_t rate)
 {
-	const double wait = rate ? -pacer->credit / pacer_bytes(rate, 1) : 0;
+	const double wait = rate ? -pacer->credit / pacer_bytes(rate, 1) + 1 : 0;
 
 	timer_set(&worker->timers, &pacer->timer,
 		  list_empty(&pacer->waiting)
