@@ -1,11 +1,14 @@
 """One run of each program, and the figure that it gives. Each function returns a Meter."""
 
 import json
+import secrets
+import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from . import release
-from .rig import Failure, Rig, free_port
+from .rig import Failure, Rig, free_port, run
 
 Meter = Callable[[Rig], float]
 
@@ -64,6 +67,33 @@ def haul_beside(reactor: bool) -> Meter:
         work = ["--op", "read", "--size", "4K", "--depth", "1", "--beside", "64M"]
         result = haul_run(rig, "tcp", reactor, work)
         return float(result["p99_us"] / result["beside_mean_us"])
+
+    return measure
+
+
+def haul_encrypted(work: Sequence[str]) -> Meter:
+    """Both sides read a key file of this host, so the row must be local."""
+
+    def measure(rig: Rig) -> float:
+        with tempfile.NamedTemporaryFile("w") as key:
+            print("compare", secrets.token_hex(32), file=key, flush=True)
+            settings = [*rig.settings, "-o", f"key_file={key.name}", "-o", "encrypt=yes"]
+            return float(haul_run(replace(rig, settings=settings), "tcp", True, work)["mib_per_s"])
+
+    return measure
+
+
+def haul_shaped(field: str, released: bool = False) -> Meter:
+    """Small reads beside bulk writes, on a 1 Gb/s loopback in a network namespace of its own."""
+
+    def measure(rig: Rig) -> float:
+        shape = "ip link set lo up && tc qdisc add dev lo root tbf rate 1gbit burst 256k limit 8m"
+        command = ["unshare", "--map-root-user", "--net", "sh", "-c", f'{shape} && exec "$@"', "sh"]
+        command += release.bench(rig.build) if released else rig.program("bench/haul-bench")
+        command += ["--transport", "tcp", "--op", "read", "--size", "4K", "--depth", "1", "--json"]
+        command += ["--beside", "16M", *([] if released else ["--beside-priority", "low"])]
+        command += ["--seconds", str(max(rig.seconds, 0.5)), "--warmup", "0.2", *rig.settings]
+        return float(json.loads(run(command))[field])
 
     return measure
 

@@ -170,6 +170,19 @@ def first_reads_row() -> Row:
     return Row("mappable-first-reads-16K", MIBS, ours, {"the ring": ring}, 1)
 
 
+def storage_rows() -> Iterator[Row]:
+    for op in OPS:
+        ours = haul("tcp", op, "64K", "--checksum")
+        yield Row(f"tcp-{op}-64K-checksum", MIBS, ours, {"no flag": haul("tcp", op, "64K")}, 0.7)
+    work = ["--op", "write", "--size", "1M"]
+    ours, plain = meters.haul_encrypted(work), {"plain": meters.haul(MIBS, "tcp", work)}
+    yield Row("tcp-write-1M-encrypted", MIBS, ours, plain, 0.3, local=True)
+    for name, field, target in (("read-4K", "p50_us", 0.2), ("write-16M", "beside_mean_us", 1.25)):
+        released = {release.NAME: meters.haul_shaped(field, released=True)}
+        ours = meters.haul_shaped(field)
+        yield Row(f"tcp-shaped-{name}", MICROSECONDS, ours, released, target, local=True)
+
+
 def tcp_rows() -> Iterator[Row]:
     yield against_ucx("tcp", "send", "64", UCX_TCP, 10)
     for size, target in (("64", 10), ("4K", 5), ("64K", 1.3), ("1M", 1.1)):
@@ -190,6 +203,7 @@ def tcp_rows() -> Iterator[Row]:
     threads = {"haul, engine threads": meters.haul_beside(reactor=False)}
     unit = "of a 64 MiB write's time, at p99"
     yield Row("tcp-read-4K-beside-writes", unit, meters.haul_beside(reactor=True), {}, 0.1, threads)
+    yield from storage_rows()
 
 
 def shm_rows() -> Iterator[Row]:
