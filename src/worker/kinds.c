@@ -30,21 +30,8 @@ static void atomic_op_start(struct op *op)
 		service_call(op, SERVICE_ATOMIC);
 }
 
-/* Returns false if the op has to wait. It then starts again. */
-static NOINLINE bool message_op_prepare(struct op *op)
+static inline void message_op_send(struct op *op)
 {
-	if (op->flags & OP_PACED && !pacer_allows(op, 0))
-		return false;
-	if (!(op->flags & HAUL_CHECKSUM) || op->summing)
-		return true;
-	checksum_start(op);
-	return false;
-}
-
-static void message_op_start(struct op *op)
-{
-	if (unlikely(op->flags & (OP_PACED | HAUL_CHECKSUM)) && !message_op_prepare(op))
-		return;
 	if (likely(!op->count && !outgoing_is_long(&op->outgoing))) {
 		outbox_post(op);
 		return;
@@ -52,6 +39,25 @@ static void message_op_start(struct op *op)
 	if (op_kind(op)->ordered)
 		scheduler_reserve_frame(op);
 	lend_start(op, outgoing_is_long(&op->outgoing) && !op->outgoing.fetched ? HAUL_READ : 0);
+}
+
+/* The op starts again once it has paid, and once it has its checksum. */
+static NOINLINE void message_op_prepare(struct op *op)
+{
+	if (op->flags & OP_PACED && !pacer_allows(op, 0))
+		return;
+	if (op->flags & HAUL_CHECKSUM && !op->summing)
+		checksum_start(op);
+	else
+		message_op_send(op);
+}
+
+static void message_op_start(struct op *op)
+{
+	if (unlikely(op->flags & (OP_PACED | HAUL_CHECKSUM)))
+		message_op_prepare(op);
+	else
+		message_op_send(op);
 }
 
 static void grant_op_start(struct op *op)

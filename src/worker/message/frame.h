@@ -137,15 +137,8 @@ static inline bool frame_is_for_a_method(const struct frame_header *header)
 	return header->class < HAUL_CLASSES && frame_method(header) < HAUL_TOPIC_FIRST;
 }
 
-static ALWAYS_INLINE bool frame_makes_sense(const struct frame *frame)
+static ALWAYS_INLINE bool frame_suits_its_type(const struct frame_header *header, unsigned loans)
 {
-	const struct frame_header *header = &frame->header;
-	unsigned loans = header->ticket_count;
-
-	if (unlikely(frame_is_long(header)) &&
-	    (!frame_fetched(frame) || __builtin_sub_overflow(loans, frame_fetched(frame), &loans) ||
-	     (frame->length && !(header->flags & FRAME_GATHERED)) || !header->call))
-		return false;
 	if (header->type == FRAME_REPLY)
 		return !loans && header->class == CLASS_NONE;
 	if (header->type == FRAME_CALL)
@@ -161,6 +154,18 @@ static ALWAYS_INLINE bool frame_makes_sense(const struct frame *frame)
 	return header->class <= CLASS_NONE &&
 	       (header->type == FRAME_ACK || header->type == FRAME_VOID ||
 		header->type == FRAME_PART);
+}
+
+/* For a frame that has had any trailer taken off. */
+static inline bool frame_makes_sense(const struct frame *frame)
+{
+	const struct frame_header *header = &frame->header;
+	const unsigned fetched = frame_fetched(frame);
+
+	if (frame_is_long(header) && (!fetched || fetched > header->ticket_count || !header->call ||
+				      (frame->length && !(header->flags & FRAME_GATHERED))))
+		return false;
+	return frame_suits_its_type(header, header->ticket_count - fetched);
 }
 
 /* Takes the trailer off the payload of a frame that has one. Returns false if it is impossible. */

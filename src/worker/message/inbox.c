@@ -52,7 +52,8 @@ static NOINLINE int inbox_on_waiting_message(struct channel *channel, const stru
 	return 0;
 }
 
-static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct frame *frame)
+static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct frame *frame,
+					  bool unusual)
 {
 	const unsigned class = frame->header.class;
 
@@ -60,8 +61,8 @@ static ALWAYS_INLINE int inbox_on_message(struct channel *channel, const struct 
 		defer_drop(channel, class);
 		return 0;
 	}
-	if (class < HAUL_CLASSES && unlikely(frame->header.flags & (FRAME_LONG | FRAME_SUMMED) ||
-					     !list_empty(&channel->in.undelivered[class])))
+	if (class < HAUL_CLASSES &&
+	    unlikely(unusual || !list_empty(&channel->in.undelivered[class])))
 		return inbox_on_waiting_message(channel, frame);
 	if (unlikely(frame->length > channel->worker->shared->config.max_message))
 		return -EMSGSIZE;
@@ -129,15 +130,17 @@ static NOINLINE int inbox_on_long_reply(struct channel *channel, struct op *call
 	return 0;
 }
 
-/* Ends a call that has its reply in its buffer, and has more to do than get its result. */
-static NOINLINE int call_conclude(struct op *call, const struct frame *reply)
+/* For a short reply that has a checksum, or should have. */
+static NOINLINE int inbox_on_checked_reply(struct op *call, const struct frame *frame)
 {
-	if (reply->header.flags & FRAME_SUMMED || call->flags & HAUL_CHECKSUM) {
-		call->checksum = checksum_of(call->call.reply.buf, reply->length);
-		if (!(reply->header.flags & FRAME_SUMMED) || call->checksum != reply->sum) {
-			op_fail(call, -EBADMSG, refusal_reason(-EBADMSG));
-			return -EBADMSG;
-		}
+	if (!call_got_reply(call, frame, frame->length))
+		return 0;
+	if (frame->length)
+		memcpy(call->call.reply.buf, frame->payload, frame->length);
+	call->checksum = checksum_of(call->call.reply.buf, frame->length);
+	if (!(frame->header.flags & FRAME_SUMMED) || call->checksum != frame->sum) {
+		op_fail(call, -EBADMSG, refusal_reason(-EBADMSG));
+		return -EBADMSG;
 	}
 	op_end(call);
 	return 0;
@@ -162,7 +165,8 @@ static NOINLINE int inbox_on_answer(struct op *op, const struct frame *frame)
 	return frame_is_long(&frame->header) ? -EINVAL : 0;
 }
 
-static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct frame *frame)
+static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct frame *frame,
+					bool unusual)
 {
 	struct channel *channel = results->channel;
 	struct index_entry *entry = index_find(&channel->worker->calls, frame->header.subject);
@@ -174,16 +178,17 @@ static ALWAYS_INLINE int inbox_on_reply(struct results *results, const struct fr
 		return frame_is_long(&frame->header) ? -ECANCELED : 0;
 	if (unlikely(frame->header.error || op->outgoing.header.type != FRAME_CALL))
 		return inbox_on_answer(op, frame);
-	if (unlikely(frame_is_long(&frame->header)))
-		return inbox_on_long_reply(channel, op, frame);
+	if (unlikely(unusual || op->flags & HAUL_CHECKSUM))
+		return frame_is_long(&frame->header) ? inbox_on_long_reply(channel, op, frame)
+						     : inbox_on_checked_reply(op, frame);
 	if (!call_got_reply(op, frame, frame->length))
 		return 0;
 	if (frame->length)
 		memcpy(op->call.reply.buf, frame->payload, frame->length);
-	if (op->chores || unlikely(op->channel != channel) ||
-	    unlikely(frame->header.flags & FRAME_SUMMED))
-		return call_conclude(op, frame);
-	results_add(results, op);
+	if (!op->chores && likely(op->channel == channel))
+		results_add(results, op);
+	else
+		op_end(op);
 	return 0;
 }
 
@@ -211,7 +216,8 @@ static COLD bool inbox_fail(struct worker_lane *lane, int error, const char *why
 
 /* This and the next two return false if they have failed the lane. */
 static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct results *results,
-					  const struct frame *frame, enum frame_type type)
+					  const struct frame *frame, enum frame_type type,
+					  bool unusual)
 {
 	struct channel *channel = results->channel;
 	struct inbox *in = &channel->in;
@@ -219,14 +225,14 @@ static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct resul
 	int verdict = 0;
 
 	if (type == FRAME_REPLY) {
-		verdict = inbox_on_reply(results, frame);
+		verdict = inbox_on_reply(results, frame, unusual);
 	} else if (type != FRAME_VOID || class != CLASS_NONE) {
 		if (unlikely(in->taken[class] - in->freed[class] >= channel->credits))
 			return inbox_fail(lane, -EPROTO, "the peer sent a message without credit");
 		if (type == FRAME_SERVICE)
 			verdict = inbox_on_service(channel, frame);
 		else if (type != FRAME_VOID)
-			verdict = inbox_on_message(channel, frame);
+			verdict = inbox_on_message(channel, frame, unusual);
 		if (likely(verdict != TRY_AGAIN))
 			in->taken[class]++;
 		if (unlikely(verdict ? verdict != TRY_AGAIN && verdict != DEFERRED
@@ -243,14 +249,16 @@ static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct resul
 	return true;
 }
 
-/* `number` is the one that the frame has if it has any. */
+/* `number` is the one that the frame has if it has any. An `unusual` one is long or has a trailer.
+ */
 static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct results *results,
 					   const struct frame *frame, enum frame_type type,
-					   uint32_t *number)
+					   bool unusual, uint32_t *number)
 {
 	struct inbox *in = &results->channel->in;
 
-	if (unlikely(!frame_makes_sense(frame)))
+	if (unlikely(unusual ? !frame_makes_sense(frame)
+			     : !frame_suits_its_type(&frame->header, frame->header.ticket_count)))
 		return inbox_fail(lane, -EPROTO, malformed);
 	if (type == FRAME_PART) {
 		count_on_lane(lane->io, bytes, frame->length);
@@ -261,7 +269,7 @@ static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct resu
 	const uint32_t own = (*number)++;
 
 	if (likely(own == in->received + 1 && own - in->seen <= FRAME_WINDOW))
-		return inbox_take_next(lane, results, frame, type);
+		return inbox_take_next(lane, results, frame, type, unusual);
 	if (number_is_after(own, in->received))
 		return inbox_fail(lane, -EPROTO, "the peer sent a frame out of order");
 	in->ack_now = true; /* a repeat, so the sender has missed the acknowledgement */
@@ -269,12 +277,14 @@ static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct resu
 }
 
 /* It works on a copy, because the next frame starts after the trailer. */
-static NOINLINE bool inbox_take_trailed(struct worker_lane *lane, struct results *results,
-					struct frame frame, uint32_t *number)
+static NOINLINE bool inbox_take_unusual(struct worker_lane *lane, struct results *results,
+					const struct frame *whole, uint32_t number)
 {
-	if (!frame_read_trailer(&frame))
+	struct frame frame = *whole;
+
+	if (frame.header.flags & FRAME_TRAILED && !frame_read_trailer(&frame))
 		return inbox_fail(lane, -EPROTO, malformed);
-	return inbox_take_frame(lane, results, &frame, frame.header.type, number);
+	return inbox_take_frame(lane, results, &frame, frame.header.type, true, &number);
 }
 
 static inline bool inbox_take_receipt(struct worker_lane *lane, const struct receipt *receipt,
@@ -305,14 +315,15 @@ static inline void inbox_take_frames(struct worker_lane *lane, struct frame *fra
 		bool taken;
 
 		/* The compiler makes a short copy of the function for each common type. */
-		if (unlikely(frame->header.flags & FRAME_TRAILED))
-			taken = inbox_take_trailed(lane, &results, *frame, &number);
+		if (unlikely(frame->header.flags & (FRAME_LONG | FRAME_TRAILED)))
+			taken = inbox_take_unusual(lane, &results, frame, number++);
 		else if (type == FRAME_REPLY)
-			taken = inbox_take_frame(lane, &results, frame, FRAME_REPLY, &number);
+			taken = inbox_take_frame(lane, &results, frame, FRAME_REPLY, false,
+						 &number);
 		else if (type == FRAME_CALL)
-			taken = inbox_take_frame(lane, &results, frame, FRAME_CALL, &number);
+			taken = inbox_take_frame(lane, &results, frame, FRAME_CALL, false, &number);
 		else
-			taken = inbox_take_frame(lane, &results, frame, type, &number);
+			taken = inbox_take_frame(lane, &results, frame, type, false, &number);
 		if (!taken || frame_end(frame) == end)
 			break;
 		if (unlikely(!frame_read_next(frame, end))) {
