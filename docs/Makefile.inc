@@ -13,6 +13,7 @@ function_pages = \
 	docs/man/haul_queue_open.3 \
 	docs/man/haul_reap.3 \
 	docs/man/haul_register.3 \
+	docs/man/haul_reload_keys.3 \
 	docs/man/haul_submit.3 \
 	docs/man/haul_subscribe.3 \
 	docs/man/haul_worker_poll.3
@@ -20,7 +21,7 @@ function_pages = \
 dist_man_MANS += docs/man/haul.7 docs/man/haul-bench.1 $(function_pages)
 dist_doc_DATA += docs/architecture.md docs/configuration.md docs/developing.md docs/embedding.md \
 	docs/failure.md docs/performance.md docs/performance.svg docs/real-nics.md \
-	docs/troubleshooting.md docs/wire-format.md
+	docs/security.md docs/troubleshooting.md docs/wire-format.md
 dist_noinst_SCRIPTS += docs/links
 
 # Related functions share a page, and each of the others is installed as a link to it.

@@ -355,7 +355,8 @@ enum haul_flags {
 	HAUL_FAIL_IF_FULL = 1 << 7,
 	/*
 	 * Compare the bytes at the destination with those at the source, and fail with -EBADMSG if
-	 * they differ. For reads, writes and messages. A call's reply is then checked too.
+	 * they differ. For reads, writes and messages. A call's reply is then checked too. A share
+	 * needs HAUL_READ, even for a write.
 	 */
 	HAUL_CHECKSUM = 1 << 8
 };

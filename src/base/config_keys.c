@@ -81,11 +81,11 @@ const struct setting settings[] = {
 	RANGE(slice_size, SIZE, "256K", "4K", "1G",
 	      "The maximum size of a slice. Larger ops are split."),
 	RANGE(credits, COUNT, "256", "1", "1024",
-	      "The maximum number of unreleased messages, for each credit class and pair of "
-	      "workers."),
+	      "The maximum number of unreleased messages, for each credit class, priority and pair "
+	      "of workers."),
 	RANGE(message_memory, SIZE, "64M", "0", "1T",
-	      "How many bytes of long messages a receiver holds, for each credit class and pair of "
-	      "workers. A single message may exceed this."),
+	      "How many bytes of long messages a receiver holds, for each credit class, priority "
+	      "and pair of workers. A single message may exceed this."),
 	RANGE_OR(inbound_memory, SIZE, "auto", "1M", "1P",
 		 "How much memory the messages from all peers may hold. auto is a quarter of the "
 		 "host's memory, or arena_limit if that is less, but at least 64M and 4 times "
