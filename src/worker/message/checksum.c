@@ -14,6 +14,7 @@
 
 #define TURN_BYTES (256 * KIB)
 #define AT_ONCE_BYTES (16 * KIB) /* need not wait for a turn */
+#define BUSY_BACKLOG (512 * KIB) /* keeps a lane busy while an answer lingers */
 #define PIECE_BYTES 256U         /* what a piece counts for, besides its length */
 
 /* A request has two words, the share and the sum, and then two for each range. */
@@ -194,6 +195,7 @@ void checksum_release(struct op *op)
 
 static void checksum_ask(struct op *op, uint64_t sum)
 {
+	const struct worker_lane *lane = op->channel->message_lane;
 	struct summing *summing = op->summing;
 	const uint32_t count = summing->end - summing->first;
 
@@ -208,6 +210,8 @@ static void checksum_ask(struct op *op, uint64_t sum)
 	outgoing_init(&op->outgoing, FRAME_SERVICE, CLASS_SERVICE, SERVICE_CHECK);
 	op->outgoing.payload = summing->request;
 	op->outgoing.length = (uint32_t)RANGE_AT(count);
+	if (lane && lane->backlog >= BUSY_BACKLOG)
+		op->outgoing.header.flags |= FRAME_UNHURRIED;
 	outbox_post(op);
 }
 
@@ -262,6 +266,7 @@ void checksum_served(struct op *op)
 	struct message *request = op->message;
 
 	message_answer(request, op->status, 0);
+	op->outgoing.may_linger = request->flags & FRAME_UNHURRIED;
 	message_release(request);
 }
 

@@ -37,6 +37,8 @@ enum frame_flags {
 	FRAME_SUMMED = 1 << 3, /* the checksum of the whole payload */
 	/* A long payload begins in the frame. A byte says how many tickets have the rest of it. */
 	FRAME_GATHERED = 1 << 4,
+	/* In a SERVICE_CHECK: the answer may wait a little, to share a packet with others. */
+	FRAME_UNHURRIED = 1 << 5,
 	FRAME_TRAILED = FRAME_SUMMED | FRAME_GATHERED
 };
 
