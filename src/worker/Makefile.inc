@@ -44,6 +44,8 @@ libhaul_sources += \
 	src/worker/message/rendezvous.h \
 	src/worker/message/service.c \
 	src/worker/message/service.h \
+	src/worker/message/sum.c \
+	src/worker/message/sum.h \
 	src/worker/path/admit.c \
 	src/worker/path/admit.h \
 	src/worker/path/channel.c \

@@ -8,6 +8,7 @@
 #include "worker/message/outbox.h"
 #include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
+#include "worker/message/sum.h"
 #include "worker/path/admit.h"
 #include "worker/path/fence.h"
 #include "worker/path/pacer.h"
@@ -156,7 +157,7 @@ static NOINLINE void op_end_sequel(struct op *op)
 	if (op->flags & OP_PACED)
 		pacer_settle(op);
 	if (op->summing)
-		checksum_release(op);
+		sum_release(op);
 }
 
 /* Takes one step for an op that has nothing pending. Returns false if the op is finished. */
@@ -202,7 +203,7 @@ static ALWAYS_INLINE bool op_step(struct op *op)
 		if (likely(!(op->flags & (HAUL_CHECKSUM | HAUL_NOTICE))) || op->status)
 			op_end(op);
 		else if (op->flags & HAUL_CHECKSUM)
-			checksum_start(op);
+			sum_start(op);
 		else
 			outbox_post_notice(op);
 		break;

@@ -12,6 +12,7 @@
 #include "worker/message/outbox.h"
 #include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
+#include "worker/message/sum.h"
 #include "worker/path/fence.h"
 #include "worker/path/pacer.h"
 #include "worker/rma/keys.h"
@@ -47,7 +48,7 @@ static NOINLINE void message_op_prepare(struct op *op)
 	if (op->flags & OP_PACED && !pacer_allows(op, 0))
 		return;
 	if (op->flags & HAUL_CHECKSUM && !op->summing)
-		checksum_start(op);
+		sum_start(op);
 	else
 		message_op_send(op);
 }
@@ -117,7 +118,7 @@ const struct op_kind op_kinds[OP_KINDS] = {
 	/* op_spawn() gives these their channel, so they have no route. */
 	[OP_KIND_TELL_REVOKED] = { .start = tell_revoked_start, .finish = grant_told },
 	[OP_KIND_ANSWER] = { .start = outbox_post, .finish = message_answered },
-	[OP_KIND_CHECK] = { .start = checksum_start, .finish = checksum_served },
+	[OP_KIND_CHECK] = { .start = sum_start, .finish = checksum_served },
 	[OP_KIND_FETCH_MESSAGE] = { .start = rendezvous_start,
 				    .release = keys_release,
 				    .finish = delivery_fetched,

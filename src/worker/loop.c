@@ -10,12 +10,12 @@
 #include "worker/grant/grant.h"
 #include "worker/kinds.h"
 #include "worker/message/ack.h"
-#include "worker/message/checksum.h"
 #include "worker/message/defer.h"
 #include "worker/message/delivery.h"
 #include "worker/message/drain.h"
 #include "worker/message/inbox.h"
 #include "worker/message/outbox.h"
+#include "worker/message/sum.h"
 #include "worker/path/scheduler.h"
 #include "worker/rma/slices.h"
 #include "worker/rma/stale.h"
@@ -43,7 +43,7 @@ static void worker_on_channel_closed(struct channel *channel)
 static const struct channel_events channel_events = {
 	.send_frames = outbox_send,
 	.post_slices = transfer_post,
-	.sum = checksums_advance,
+	.sum = sums_advance,
 	.slices_done = slices_done,
 	.frames_received = inbox_receive,
 	.memory_granted = delivery_memory_granted,

@@ -2,13 +2,13 @@
 #include "worker/message/inbox.h"
 
 #include "worker/message/ack.h"
-#include "worker/message/checksum.h"
 #include "worker/message/defer.h"
 #include "worker/message/delivery.h"
 #include "worker/message/outbox.h"
 #include "worker/message/push.h"
 #include "worker/message/rendezvous.h"
 #include "worker/message/service.h"
+#include "worker/message/sum.h"
 
 /*
  * The handler for each type of frame returns its verdict: 0, an error that refuses the frame, or
@@ -45,7 +45,7 @@ static NOINLINE int inbox_on_waiting_message(struct channel *channel, const stru
 	if (is_long)
 		rendezvous_prepare(message, frame, length);
 	else if (frame->header.flags & FRAME_SUMMED &&
-		 checksum_of(message->public.data, length) != frame->sum)
+		 sum_of(message->public.data, length) != frame->sum)
 		return inbox_refuse(message, -EBADMSG);
 	delivery_enqueue(message, is_long);
 	push_forget(channel);
@@ -137,7 +137,7 @@ static NOINLINE int inbox_on_checked_reply(struct op *call, const struct frame *
 		return 0;
 	if (frame->length)
 		memcpy(call->call.reply.buf, frame->payload, frame->length);
-	call->checksum = checksum_of(call->call.reply.buf, frame->length);
+	call->checksum = sum_of(call->call.reply.buf, frame->length);
 	if (!(frame->header.flags & FRAME_SUMMED) || call->checksum != frame->sum) {
 		op_fail(call, -EBADMSG, refusal_reason(-EBADMSG));
 		return -EBADMSG;

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "worker/core/op_job.h"
-#include "worker/message/checksum.h"
 #include "worker/message/push.h"
+#include "worker/message/sum.h"
 #include "worker/path/admit.h"
 #include "worker/rma/transfer.h"
 
@@ -64,7 +64,7 @@ static void rendezvous_step(struct op *op)
 	op->single.flags = region_slice_flags(op->single.region);
 	op->single.kind = SLICE_READ;
 	if (message->fetch.next == message->fetch.count) {
-		checksum_start(op);
+		sum_start(op);
 		return;
 	}
 	if (!message->fetch.next)
