@@ -23,8 +23,9 @@ enum feature {
 	FEATURE_PRIORITIES = 1 << 7,    /* a lane may have a priority */
 	FEATURE_CHECKSUMS = 1 << 8,     /* FRAME_SUMMED, and SERVICE_CHECK */
 	FEATURE_GATHER = 1 << 9,        /* FRAME_GATHERED */
-	FEATURE_TLS = 1 << 10, /* with a key, TLS follows the HELLOs; and INTRO has more fields */
-	FEATURES_KNOWN = (1 << 11) - 1
+	FEATURE_TLS = 1 << 10,   /* with a key, TLS follows the HELLOs; and INTRO has more fields */
+	FEATURE_DRAIN = 1 << 11, /* SERVICE_DRAINING */
+	FEATURES_KNOWN = (1 << 12) - 1
 };
 
 enum rail_state {

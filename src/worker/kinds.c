@@ -71,6 +71,11 @@ static void tell_revoked_start(struct op *op)
 	service_call(op, SERVICE_REVOKED);
 }
 
+static void tell_draining_start(struct op *op)
+{
+	service_call(op, SERVICE_DRAINING);
+}
+
 const struct op_kind op_kinds[OP_KINDS] = {
 	[HAUL_OP_LOOKUP] = { .start = lookup_op_start, .route = ROUTE_HOME, .restartable = true },
 	[HAUL_OP_READ] = { .start = transfer_start,
@@ -117,6 +122,7 @@ const struct op_kind op_kinds[OP_KINDS] = {
 
 	/* op_spawn() gives these their channel, so they have no route. */
 	[OP_KIND_TELL_REVOKED] = { .start = tell_revoked_start, .finish = grant_told },
+	[OP_KIND_TELL_DRAINING] = { .start = tell_draining_start, .finish = drain_told },
 	[OP_KIND_ANSWER] = { .start = outbox_post, .finish = message_answered },
 	[OP_KIND_CHECK] = { .start = sum_start, .finish = checksum_served },
 	[OP_KIND_FETCH_MESSAGE] = { .start = rendezvous_start,

@@ -96,3 +96,43 @@ TEST(the_wait_between_redials_has_a_limit, TCP)
 	ok(haul_connect(initiator.engine, address, &initiator.peer));
 	eventually(relay_connections() > 200);
 }
+
+/* The server closes at once, while a full window of sends and calls is coming. */
+TEST(closing_after_a_drain_leaves_no_request_in_doubt, ANYWHERE)
+{
+	struct haul_op requests[200];
+	static struct haul_result results[COUNT(requests)];
+	struct haul_result got;
+	unsigned served = 0;
+
+	pair_open("credits=64 stop_time=60s");
+	ok(haul_subscribe(target.queue, METHOD_ECHO));
+	for (size_t i = 0; i < COUNT(requests); i++)
+		requests[i] = i % 2 ? OP(SEND, .flags = HAUL_FAIL_FAST, .method = METHOD_ECHO)
+				    : OP(CALL, .flags = HAUL_FAIL_FAST, .method = METHOD_ECHO);
+	submit_batch(&initiator, requests, COUNT(requests));
+	while ((got = next(&target)).kind != HAUL_OP_DRAIN) {
+		if (got.message && !served++)
+			submit(&target, OP(DRAIN));
+		if (got.kind == HAUL_GOT_CALL)
+			submit(&target, OP(REPLY, .request = got.message));
+		else if (got.message)
+			ok(haul_release(got.message));
+	}
+	node_close(&target);
+	collect(&initiator, results, COUNT(requests));
+	for (size_t i = 0; i < COUNT(requests); i++) {
+		if (results[i].status)
+			not_applied(results[i], -ESHUTDOWN);
+		served -= !results[i].status;
+	}
+	check_int(served, ==, 0);
+}
+
+TEST(a_frozen_peer_does_not_hold_up_a_drain, LINKS | NATIVE)
+{
+	pair_open_via(SLOW_TIMERS, link_route);
+	link_drop(true);
+	applied(run(&target, OP(DRAIN)));
+	link_drop(false);
+}

@@ -68,6 +68,7 @@ enum op_shape {
 enum {
 	OP_KIND_REVOKE_ALL = 56, /* the last op of a queue that is closing */
 	OP_KIND_TELL_REVOKED,    /* tells a holder that its grant has ended */
+	OP_KIND_TELL_DRAINING,   /* tells a channel's other end to send no more */
 	OP_KIND_ANSWER,          /* a reply from the engine itself */
 	OP_KIND_FETCH_MESSAGE,   /* reads the payload of a long message */
 	OP_KIND_FETCH_REPLY,     /* reads a long reply into the caller's buffer */

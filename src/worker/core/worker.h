@@ -74,6 +74,7 @@ struct haul_worker {
 	struct pool op_pool, message_pools[MESSAGE_POOLS];
 	struct timer pooling;    /* runs while the message pools are paused */
 	struct timer drain_look; /* see message/drain.h */
+	uint64_t drained_by;
 	struct list drain_ops;
 	uint64_t last_call;
 	struct worker_counters counters;

@@ -2,6 +2,7 @@
 #include "worker/message/drain.h"
 
 #include "worker/message/message.h"
+#include "worker/path/admit.h"
 
 #define DRAIN_POLL MILLISECOND
 
@@ -20,19 +21,58 @@ static bool message_is_under_way(const struct message *message)
 	return message->state != MESSAGE_RELEASED || message->origin.channel->peer->up;
 }
 
-/* This polls, so that an engine which is not draining need not count its messages. */
+static bool drain_has_messages(struct haul_worker *worker)
+{
+	list_for_each (message, &worker->messages, struct message, node)
+		if (message_is_under_way(message))
+			return true;
+	return false;
+}
+
+void drain_told(struct op *op)
+{
+	op->channel->drain = op->status == -EBUSY ? DRAIN_TOLD : DRAIN_CONFIRMED;
+	op_free(op);
+}
+
+/* Returns whether its other end has nothing to confirm. One that was busy is asked again if `idle`.
+ */
+static bool drain_tell(struct channel *channel, bool idle)
+{
+	struct haul_worker *worker = channel->worker;
+	struct op *op;
+
+	if (channel->drain == DRAIN_CONFIRMED || !channel->rank)
+		return true;
+	if (channel->features & FEATURE_DRAIN &&
+	    (channel->drain == DRAIN_UNTOLD || (channel->drain == DRAIN_TOLD && idle)) &&
+	    (op = op_alloc(worker))) {
+		channel->drain = DRAIN_TELLING;
+		op_spawn(op, channel, OP_KIND_TELL_DRAINING, NEVER);
+	}
+	return false;
+}
+
+/*
+ * This polls, so that an engine which is not draining need not count its messages. A peer that is
+ * frozen, or too old to confirm, gets the stop time.
+ */
 static void drain_look(struct timer *timer)
 {
 	struct haul_worker *worker = container_of(timer, struct haul_worker, drain_look);
 	struct engine_shared *shared = worker->shared;
+	const bool idle = !drain_has_messages(worker);
+	bool confirmed = true;
 
-	list_for_each (message, &worker->messages, struct message, node) {
-		if (message_is_under_way(message)) {
-			timer_set(&worker->timers, timer, worker->now + DRAIN_POLL);
-			return;
-		}
-	}
-	if (atomic_fetch_add(&shared->drained_workers, 1) + 1 == shared->config.workers)
+	list_for_each (peer, &worker->all_peers, struct worker_peer, node)
+		list_for_each (channel, &peer->channels, struct channel, node)
+			confirmed &= drain_tell(channel, idle);
+	if (idle)
+		worker->drained_by =
+			MIN(worker->drained_by, worker->now + shared->config.stop_time);
+	if (!idle || (!confirmed && worker->now < worker->drained_by))
+		timer_set(&worker->timers, timer, worker->now + DRAIN_POLL);
+	else if (atomic_fetch_add(&shared->drained_workers, 1) + 1 == shared->config.workers)
 		drain_poke_all(shared, POKE_DRAINED);
 }
 
@@ -40,6 +80,7 @@ void drain_init(struct haul_worker *worker)
 {
 	list_init(&worker->drain_ops);
 	timer_init(&worker->drain_look, drain_look);
+	worker->drained_by = NEVER;
 }
 
 void drain_op_start(struct op *op)

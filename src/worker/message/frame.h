@@ -47,7 +47,8 @@ enum service {
 	SERVICE_REKEY,   /* takes a share's id and any part, and returns a ticket with its keys */
 	SERVICE_ATOMIC,  /* performs an atomic with the CPU, and returns the old value */
 	SERVICE_REVOKED, /* takes the id of a grant that has ended: see session/remote_engine.h */
-	SERVICE_CHECK    /* takes a share's id, a checksum and ranges: see checksum.h */
+	SERVICE_CHECK,   /* takes a share's id, a checksum and ranges: see checksum.h */
+	SERVICE_DRAINING /* takes nothing: see drain.h */
 };
 
 /* Laid out as on the wire, where it is little-endian. */

@@ -39,7 +39,7 @@ void service_call(struct op *op, enum service service)
 	if (service == SERVICE_LOOKUP) {
 		outgoing->payload = op->copy;
 		outgoing->length = (uint32_t)strlen(op->copy);
-	} else {
+	} else if (service != SERVICE_DRAINING) {
 		struct wire wire = wire_encoder(op->rma.request, sizeof(op->rma.request));
 
 		if (service == SERVICE_ATOMIC)
@@ -62,7 +62,7 @@ void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 	const enum service service = frame_method(&op->outgoing.header);
 	struct ticket ticket;
 
-	if (service == SERVICE_REVOKED) {
+	if (service == SERVICE_REVOKED || service == SERVICE_DRAINING) {
 		op_end(op);
 	} else if (service == SERVICE_CHECK) {
 		checksum_confirmed(op);
@@ -156,7 +156,7 @@ static int service_atomic(const struct channel *channel, struct wire *wire, uint
 
 static int service_dispatch(struct message *request, uint8_t *answer)
 {
-	const struct channel *channel = request->origin.channel;
+	struct channel *channel = request->origin.channel;
 	struct wire wire = wire_decoder(request->public.data, request->public.len);
 	uint64_t id;
 
@@ -170,6 +170,8 @@ static int service_dispatch(struct message *request, uint8_t *answer)
 	case SERVICE_REVOKED:
 		wire_u64(&wire, &id);
 		return wire.bad ? -EINVAL : remote_engine_revoked(channel->remote, id);
+	case SERVICE_DRAINING:
+		return channel_stop_messages(channel);
 	default:
 		return -ENOSYS;
 	}

@@ -222,3 +222,22 @@ void channel_want_tcp(struct channel *channel)
 	channel->wants_tcp = channel->replan = true;
 	scheduler_wake(channel);
 }
+
+int channel_stop_messages(struct channel *channel)
+{
+	const uint32_t gone =
+		STATE(OP_AWAIT_ACK) | STATE(OP_AWAIT_REPLY) | STATE(OP_FETCHING_REPLY);
+	int result = 0;
+
+	channel->peer->draining = true;
+	memset(channel->peer->homes, 0, sizeof(channel->peer->homes));
+	list_for_each (op, &channel->ops, struct op, member) {
+		if (!op_kind(op)->ordered)
+			continue;
+		if (op_is_in(op, gone))
+			result = -EBUSY;
+		else
+			op_fail(op, -ESHUTDOWN, refusal_reason(-ESHUTDOWN));
+	}
+	return result;
+}

@@ -76,6 +76,14 @@ struct schedule {
 	struct list sums;                /* ops that are computing a checksum */
 };
 
+/* What a channel's other end knows of this engine's draining: see message/drain.h. */
+enum channel_drain {
+	DRAIN_UNTOLD,
+	DRAIN_TELLING,
+	DRAIN_TOLD, /* it has stopped sending, but had yet to hear of some frames */
+	DRAIN_CONFIRMED
+};
+
 struct channel {
 	uint32_t refs;
 	bool closed;
@@ -98,6 +106,7 @@ struct channel {
 	uint16_t remote_worker;
 	enum priority priority;
 	enum haul_priority priority_flags; /* the same, for its messages to copy */
+	enum channel_drain drain;
 	uint32_t credits;
 	uint32_t telling;            /* how many of its grants are in GRANT_TELLING */
 	uint64_t features;           /* of its session */
@@ -194,6 +203,12 @@ void channel_lanes_changed(struct channel *channel);
 void channel_plan(struct channel *channel);
 
 void channel_want_tcp(struct channel *channel);
+
+/*
+ * The peer is draining, so the sends and calls that have not gone fail, and later ones too. Returns
+ * -EBUSY while any that have gone await their fate.
+ */
+int channel_stop_messages(struct channel *channel);
 
 /* Whether a lane is one of those that the channel posts to now. */
 static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)

@@ -59,6 +59,10 @@ static void worker_peer_give_channel(struct worker_peer *peer, struct op *op)
 		op_fail(op, -ECONNRESET, "the session that the call came by has ended");
 		return;
 	}
+	if (peer->draining && op_kind(op)->ordered) {
+		op_fail(op, -ESHUTDOWN, refusal_reason(-ESHUTDOWN));
+		return;
+	}
 	if (priority != PRIORITY_NORMAL && !(peer->snapshot.features & FEATURE_PRIORITIES)) {
 		op_fail(op, -EOPNOTSUPP,
 			"the peer's version of haul has no priorities; upgrade it");
@@ -71,7 +75,7 @@ static void worker_peer_give_channel(struct worker_peer *peer, struct op *op)
 		op_fail(op, -ENOMEM, "out of memory for a channel to the peer");
 		return;
 	}
-	if (home)
+	if (home && !peer->draining)
 		peer->homes[priority] = channel;
 	timer_stop(&op->timer);
 	op->timed = false;
@@ -157,6 +161,7 @@ static void worker_peer_renew(struct worker_peer *peer)
 			timer_set(&worker->timers, &peer->leaving, worker->now);
 		}
 	} else if (snapshot->wire_id != wire_id) {
+		peer->draining = false;
 		list_for_each (channel, &peer->channels, struct channel, node)
 			list_for_each (op, &channel->ops, struct op, member)
 				op_restart_if_safe(op);

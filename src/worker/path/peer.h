@@ -13,6 +13,7 @@ struct worker_peer {
 	uint32_t version; /* of the snapshot */
 	uint32_t refs;
 	bool up;         /* by the snapshot, ops may go to it */
+	bool draining;   /* it takes no more sends or calls in this session, so it has no `homes` */
 	bool needs_keys; /* it may come by verbs, either now or when a rail comes back */
 	struct peer_counters *counters;
 	struct haul_worker *worker;
