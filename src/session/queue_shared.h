@@ -13,11 +13,11 @@
 
 /* A queue's limit: see worker/path/pacer.h. All but `rate` is the worker's. */
 struct pacer {
-	_Atomic uint64_t rate; /* in bytes a second; 0 for no limit */
-	double credit;         /* in bytes; negative for a debt */
-	uint64_t credited;     /* when that was last brought up to date */
-	struct list waiting;   /* ops */
-	struct timer timer;    /* runs while there are any */
+	_Atomic uint64_t rate;           /* in bytes a second; 0 for no limit */
+	double credit;                   /* in bytes; negative for a debt */
+	uint64_t credited;               /* when that was last brought up to date */
+	struct list waiting[PRIORITIES]; /* ops */
+	struct timer timer;              /* runs while there are any */
 };
 
 struct queue_shared {

@@ -221,20 +221,32 @@ static struct queue_shared *topic_queue(const struct topic *topic, size_t at)
 	return subscription ? subscription->queue : NULL;
 }
 
-/*
- * 0 if it may not have the message. The message's own priority counts most, and then normal
- * priority. After that, a queue of the worker that received it is better, unless they take turns.
- */
+/* What makes a subscription the one for a message. Each counts more than all before it. */
+enum merit {
+	MERIT_ADMITTED = 1 << 0,
+	MERIT_SAME_WORKER = 1 << 1,
+	MERIT_IN_TURN = 1 << 2,
+	MERIT_NORMAL_PRIORITY = 1 << 3,
+	MERIT_SAME_PRIORITY = 1 << 4
+};
+
 static unsigned subscription_score(const struct subscription *subscription,
 				   const struct delivery *delivery)
 {
 	if (!subscription || !audience_has(subscription->audience, delivery->key_id))
 		return 0;
 	const struct queue_shared *queue = subscription->queue;
+	unsigned score = MERIT_ADMITTED;
 
-	return 1 + 4U * (queue->priority == delivery->priority) +
-	       2U * (queue->priority == PRIORITY_NORMAL) +
-	       (subscription->in_turn || queue->worker == delivery->worker);
+	if (subscription->in_turn)
+		score |= MERIT_IN_TURN;
+	else if (queue->worker == delivery->worker)
+		score |= MERIT_SAME_WORKER;
+	if (queue->priority == delivery->priority)
+		score |= MERIT_SAME_PRIORITY;
+	else if (queue->priority == PRIORITY_NORMAL)
+		score |= MERIT_NORMAL_PRIORITY;
+	return score;
 }
 
 /* Gives the next turn to one of the subscriptions that suit the call as well as `best` does. */
@@ -248,7 +260,7 @@ static const struct subscription *topic_deal(struct topic *topic, const struct d
 			atomic_fetch_add_explicit(&topic->turn, 1, memory_order_relaxed);
 		const struct subscription *next = load_acquire(&topic->all[turn % topic->count]);
 
-		if (subscription_score(next, delivery) == score && next->in_turn)
+		if (subscription_score(next, delivery) == score)
 			return next;
 	}
 	return best;

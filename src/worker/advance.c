@@ -49,14 +49,15 @@ static void op_abandon(struct op *op)
 	const struct worker_peer *peer = op_peer(op);
 	const char *cause = peer ? peer->snapshot.reason : "";
 
-	if (!*cause && !cancelled && pacer_holds(op))
-		cause = "its queue's limit was holding it back";
 	if (!*cause && channel && !cancelled && !op->pending &&
 	    !remote_engine_gate_is_open(channel->remote))
 		cause = "an abandoned write may still take effect, until it ends or the peer "
 			"confirms a fence";
 	if (!*cause && channel)
 		cause = channel->trouble;
+	if (!*cause && !cancelled && op->flags & OP_PACED &&
+	    (pacer_holds(op) || op_is_transferring(op)))
+		cause = "its queue's limit was slowing it";
 	op_failf(op, cancelled ? -ECANCELED : -ETIMEDOUT, "%s %s%s%s",
 		 cancelled ? "cancelled" : "the deadline passed", op_was[op->state],
 		 *cause ? ": " : "", cause);

@@ -107,6 +107,11 @@ static ALWAYS_INLINE unsigned worker_take_inbound(struct haul_worker *worker, un
 	return budget - left;
 }
 
+static enum priority worker_priority_of(const struct op *op)
+{
+	return op->kind == HAUL_OP_REPLY && op->message ? op->origin->priority : op_priority(op);
+}
+
 /* A released message needs no turn, and may free a credit that something urgent waits for. */
 static unsigned worker_sort(struct haul_worker *worker, struct handoff *list)
 {
@@ -115,7 +120,7 @@ static unsigned worker_sort(struct haul_worker *worker, struct handoff *list)
 	for (struct handoff *item; (item = list);) {
 		list = item->next;
 		if (item->kind == HANDOFF_OP) {
-			handoff_list_append(&worker->sorted[op_of(item)->queue->priority], item,
+			handoff_list_append(&worker->sorted[worker_priority_of(op_of(item))], item,
 					    item);
 		} else {
 			message_returned(container_of(item, struct message, handoff));
@@ -125,7 +130,7 @@ static unsigned worker_sort(struct haul_worker *worker, struct handoff *list)
 	return released;
 }
 
-/* Looks at all that has come, so that no queue's ops wait behind those of a lower priority. */
+/* Looks at all that has come, so that no ops wait behind those of a lower priority. */
 static NOINLINE unsigned worker_take_by_priority(struct haul_worker *worker, unsigned budget)
 {
 	unsigned taken = worker_sort(worker, worker->taken);

@@ -141,6 +141,26 @@ TEST(a_limit_holds_ops_back_until_it_is_lifted, ANYWHERE)
 	view_close(slow);
 }
 
+/* Each of the large things here would take more than PATIENCE_MS at the limit. */
+TEST(a_limit_charges_for_what_moves_and_has_a_line_for_each_priority, ANYWHERE)
+{
+	pair_open("");
+	ok(haul_subscribe(target.queue, METHOD_ECHO));
+	struct node *slow = view_with(&initiator, 0);
+
+	ok(haul_queue_set_limit(slow->queue, 32 * KIB));
+	not_applied(run(slow, OP(SEND, .method = METHOD_SINK, .buf = buffer, .len = POOL)),
+		    -ENOSYS);
+	submit(slow, OP(CALL, .method = METHOD_ECHO, .reply_buf = buffer, .reply_len = POOL));
+	struct haul_message *unanswered = next_of(&target, HAUL_GOT_CALL).message;
+
+	submit(slow, OP(WRITE, .flags = HAUL_PRIORITY_LOW, .offset = 8, .buf = buffer + 8,
+			.len = POOL - 8));
+	applied(run(slow, OP(READ, .flags = HAUL_PRIORITY_HIGH, .buf = buffer, .len = 8)));
+	view_close(slow);
+	ok(haul_release(unanswered));
+}
+
 TEST(a_queue_closes_while_its_limit_holds_ops_back, ANYWHERE)
 {
 	pair_open("");
@@ -176,6 +196,7 @@ TEST(calls_are_dealt_in_turn_and_sends_are_not, ANYWHERE)
 	unsigned with_sends = 0;
 
 	pair_open("workers=2");
+	ok(haul_subscribe(target.queue, METHOD_ECHO)); /* those that take turns come before it */
 	for (size_t i = 0; i < COUNT(handlers); i++) {
 		handlers[i] = view_with(&target, 0);
 		ok(haul_subscribe_with(handlers[i]->queue, METHOD_ECHO, HAUL_IN_TURN, NULL));

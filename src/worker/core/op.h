@@ -301,14 +301,21 @@ static inline unsigned op_gathered_count(const struct op *op)
 }
 
 /*
- * A message's segments, in order. Those that the peer reads are stored as the last of its loans,
- * and those that go in the frame come after the loans.
+ * A message's op_loans() are the application's loans, then the segments that the peer reads, and
+ * then those that go in the frame. `count` covers the first two groups, which are all lent.
  */
+static inline unsigned op_loan_count(const struct op *op)
+{
+	return op->count - op->outgoing.fetched;
+}
+
+/* Its segments in the order of the payload, which starts with those in the frame. */
 static inline struct loan *op_gathered(const struct op *op, unsigned index)
 {
 	const unsigned inlined = op->outgoing.inlined;
 
-	return op_loans(op) + op->count + index - (index < inlined ? 0 : op_gathered_count(op));
+	return &op_loans(
+		op)[index < inlined ? op->count + index : op_loan_count(op) + index - inlined];
 }
 
 /* ---- Its memory. A queue's thread calls these too, for ops that the worker does not own. ---- */

@@ -54,16 +54,15 @@ struct haul_worker {
 	unsigned published; /* how many queues got results in the last turn */
 
 	/* Work for this turn or the next. */
-	struct handoff *taken;         /* the rest of the list that the worker is taking */
-	struct handoff_list submitted; /* ops from a reactor's own thread */
-	struct handoff_list
-		sorted[PRIORITIES];  /* if `mixed`: those two, by their queue's priority */
-	struct handoff_list woken;   /* ops that may be able to advance */
-	struct list scheduled;       /* channels with something to post */
-	struct list unflushed;       /* lanes that have been posted to */
-	struct queue_shared *staged; /* queues with results to publish */
-	struct list delayed_acks;    /* channels that owe an acknowledgement, oldest first */
-	struct list stopping;        /* lanes that have failed, and are not yet detached */
+	struct handoff *taken;                  /* the rest of the list that the worker is taking */
+	struct handoff_list submitted;          /* ops from a reactor's own thread */
+	struct handoff_list sorted[PRIORITIES]; /* those two, if it is `mixed` */
+	struct handoff_list woken;              /* ops that may be able to advance */
+	struct list scheduled;                  /* channels with something to post */
+	struct list unflushed;                  /* lanes that have been posted to */
+	struct queue_shared *staged;            /* queues with results to publish */
+	struct list delayed_acks; /* channels that owe an acknowledgement, oldest first */
+	struct list stopping;     /* lanes that have failed, and are not yet detached */
 
 	/* It may stop only when these are 0. */
 	uint32_t op_count, lane_count, grant_count, peer_count;

@@ -47,7 +47,7 @@ static inline void lend_close(struct op *op, struct grant *grant, bool is_payloa
 void lend_release(struct op *op)
 {
 	for (uint32_t i = 0; i < op->count; i++)
-		lend_close(op, op_loans(op)[i].grant, i + op->outgoing.fetched >= op->count);
+		lend_close(op, op_loans(op)[i].grant, i >= op_loan_count(op));
 	lend_close(op, op->grant, true);
 }
 

@@ -249,8 +249,7 @@ static ALWAYS_INLINE bool inbox_take_next(struct worker_lane *lane, struct resul
 	return true;
 }
 
-/* `number` is the one that the frame has if it has any. An `unusual` one is long or has a trailer.
- */
+/* `number` is the frame's, if it has one. An `unusual` frame is long, or has a trailer. */
 static ALWAYS_INLINE bool inbox_take_frame(struct worker_lane *lane, struct results *results,
 					   const struct frame *frame, enum frame_type type,
 					   bool unusual, uint32_t *number)

@@ -2,8 +2,8 @@
  * Holds a queue to its limit, with a token bucket. On the worker, except where noted.
  *
  * An op pays before it moves bytes, and may go ahead whenever the queue is not in debt. A read or
- * write pays for a few milliseconds' worth at a time. A message pays for all that it may move: its
- * payload, its loans and its room for a reply. It gets back the room that the reply left unused.
+ * write pays for a few milliseconds' worth at a time. A message pays for its payload, its loans and
+ * the start of any reply. When it ends, it settles for what it really moved.
  */
 #pragma once
 

@@ -300,8 +300,7 @@ bool transfer_conclude(struct op *op)
 		transfer_resume(op);
 		return false;
 	}
-	/* An abandoned op has succeeded after all, unless it still has a check or a notice to send.
-	 */
+	/* An abandoned op has succeeded after all, unless a check or a notice was to follow. */
 	if (unlikely(op->status) && !(op->flags & (HAUL_CHECKSUM | HAUL_NOTICE))) {
 		free(op->detail);
 		op->detail = NULL;
