@@ -84,6 +84,7 @@ int control_init(struct control *control, struct engine_shared *shared)
 	timers_init(&control->timers);
 	list_init(&control->listeners);
 	list_init(&control->handshakes);
+	list_init(&control->unbegun);
 	list_init(&control->peers);
 	list_init(&control->orphans);
 	index_init(&control->remotes);

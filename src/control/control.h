@@ -47,6 +47,8 @@ struct control {
 	struct keys keys;
 	struct tls_context *tls;      /* NULL if the engine has no keys */
 	struct job_thread tls_thread; /* likewise not started */
+	struct list unbegun;          /* TLS handshakes that wait for that thread, newest first */
+	uint32_t tls_jobs;            /* that it has */
 	struct host identity;
 	struct ports ports;
 	char no_ports[HAUL_TEXT_MAX]; /* the reason, if `ports` is empty */

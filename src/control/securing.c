@@ -1,6 +1,7 @@
 /* Passes a TLS handshake to and fro between the poller and a job thread. On the control thread. */
 #include "control/securing.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -10,8 +11,10 @@
 
 struct securing {
 	struct control *control;
-	struct watch watch;     /* in the poller, unless `working` */
-	bool working;           /* the job thread has the job, or its mail is on the way */
+	struct watch watch; /* in the poller while it waits for the other end */
+	bool working;       /* the job thread has the job, or its mail is on the way */
+	bool begun;
+	struct list node;       /* in control->unbegun */
 	securing_done_fn *done; /* NULL once it is abandoned */
 	void *owner;
 
@@ -33,17 +36,9 @@ static void securing_free(struct securing *securing)
 	free(securing);
 }
 
-void securing_abandon(struct securing *securing)
+static bool securing_is_deserted(const struct securing *securing)
 {
-	if (!securing)
-		return;
-	struct control *control = securing->control;
-
-	securing->done = NULL;
-	poller_remove(&control->poller, &securing->watch);
-	shutdown(securing->watch.fd, SHUT_RDWR); /* a forked child may still have the socket open */
-	if (!securing->working || job_thread_withdraw(&control->tls_thread, &securing->job))
-		securing_free(securing);
+	return poll(&(struct pollfd){ securing->watch.fd, POLLRDHUP, 0 }, 1, 0) > 0;
 }
 
 static void securing_run(struct job *job)
@@ -51,7 +46,9 @@ static void securing_run(struct job *job)
 	struct securing *securing = container_of(job, struct securing, job);
 	int result = 0;
 
-	if (!securing->tls)
+	if (!securing->tls && securing_is_deserted(securing))
+		result = fail(-ECONNRESET, "the other end closed the connection");
+	else if (!securing->tls)
 		result = tls_new(securing->control->tls, securing->watch.fd, &securing->terms,
 				 &securing->tls);
 	securing->result = result ? result : tls_handshake(securing->tls);
@@ -61,8 +58,30 @@ static void securing_run(struct job *job)
 
 static void securing_work(struct securing *securing)
 {
-	securing->working = true;
+	securing->working = securing->begun = true;
+	securing->control->tls_jobs++;
 	(void)job_thread_add(&securing->control->tls_thread, &securing->job); /* it has started */
+}
+
+/* The job thread gets one job in reserve, so that it need not wait for this thread. */
+static void securing_begin_more(struct control *control)
+{
+	while (control->tls_jobs < 2 && !list_empty(&control->unbegun)) {
+		struct securing *newest = list_first(&control->unbegun, struct securing, node);
+
+		list_remove(&newest->node);
+		securing_work(newest);
+	}
+}
+
+static void securing_take_turn(struct securing *securing)
+{
+	if (securing->begun) {
+		securing_work(securing);
+		return;
+	}
+	list_prepend(&securing->control->unbegun, &securing->node);
+	securing_begin_more(securing->control);
 }
 
 static void securing_ready(struct watch *watch, uint32_t events)
@@ -71,7 +90,19 @@ static void securing_ready(struct watch *watch, uint32_t events)
 
 	(void)events;
 	poller_remove(&securing->control->poller, watch);
-	securing_work(securing);
+	securing_take_turn(securing);
+}
+
+void securing_abandon(struct securing *securing)
+{
+	if (!securing)
+		return;
+	securing->done = NULL;
+	list_remove(&securing->node);
+	poller_remove(&securing->control->poller, &securing->watch);
+	shutdown(securing->watch.fd, SHUT_RDWR); /* a forked child may still have the socket open */
+	if (!securing->working)
+		securing_free(securing);
 }
 
 static void securing_on_mail(struct mail *mail, uint32_t bits)
@@ -81,6 +112,8 @@ static void securing_on_mail(struct mail *mail, uint32_t bits)
 
 	(void)bits;
 	securing->working = false;
+	securing->control->tls_jobs--;
+	securing_begin_more(securing->control);
 	if (!securing->done) {
 		securing_free(securing);
 		return;
@@ -121,7 +154,16 @@ int securing_start(struct control *control, struct conn *conn,
 			   request->key->length },
 	};
 	mail_init(&securing->job.done, securing_on_mail);
-	securing_work(securing);
+	list_init(&securing->node);
+	const int error =
+		request->client ? 0 : poller_add(&control->poller, &securing->watch, EPOLLIN);
+
+	if (error) {
+		securing_abandon(securing);
+		return error;
+	}
+	if (request->client)
+		securing_take_turn(securing);
 	*out = securing;
 	return 0;
 }

@@ -3,6 +3,10 @@
  *
  * The handshake's arithmetic is done by another thread, so that a crowd of them delays no fence or
  * keepalive. The owner keeps the time-out.
+ *
+ * A crowd can need more of that thread's time than the time-outs allow, and time spent on a
+ * handshake that then expires is lost. So those that have begun are finished first. The others wait
+ * in a stack: the newest has the most time left, and the oldest expire having cost nothing.
  */
 #pragma once
 

@@ -194,3 +194,17 @@ TEST(encryption_needs_a_key_and_a_transport, TCP)
 		haul_config_free(configs[i]);
 	}
 }
+
+/* Far more than the listener lets wait, so that it drops some, and those dial again. */
+TEST(a_crowd_of_handshakes_all_get_through, TCP | LONG)
+{
+	const unsigned crowd = 300;
+	haul_peer peer;
+
+	target_open(keyed("max_handshakes=32"));
+	node_open(&initiator, INITIATOR, keyed("max_redial_wait=200ms"));
+	for (unsigned i = 0; i < crowd; i++)
+		ok(haul_connect(initiator.engine, target.address, &peer));
+	for (unsigned i = 0; i < crowd; i++)
+		await_event(&initiator, HAUL_GOT_PEER_UP);
+}
