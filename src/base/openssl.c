@@ -5,7 +5,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
-#include <stdlib.h>
 
 #include "base/error.h"
 
@@ -28,21 +27,27 @@ static void openssl_in_child(void)
 	openssl_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
-static void openssl_on_exit(void)
+__attribute__((unused)) static void openssl_on_exit(void)
 {
 	openssl_lock_out();
 	openssl_exiting = true;
 	openssl_unlock();
 }
 
-/* A handler that is registered later runs earlier, so ours runs before OpenSSL's own. */
+/*
+ * If haul is the first to use OpenSSL, that frees nothing at exit, so an engine works to the end.
+ * Otherwise its clean-up begins with our handler. From version 4 it has none at exit anyway.
+ */
 static void openssl_start(void)
 {
 	if (pthread_atfork(openssl_lock_out, openssl_unlock, openssl_in_child))
 		return;
 	openssl_lock_out();
-	openssl_ready = OPENSSL_init_ssl(OPENSSL_INIT_LOAD_SSL_STRINGS, NULL) &&
-			atexit(openssl_on_exit) == 0;
+	openssl_ready =
+		OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL);
+#if OPENSSL_VERSION_MAJOR < 4
+	openssl_ready = openssl_ready && OPENSSL_atexit(openssl_on_exit);
+#endif
 	openssl_unlock();
 }
 

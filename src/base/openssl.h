@@ -1,9 +1,9 @@
 /*
  * How haul shares OpenSSL with the application. Any thread.
  *
- * haul never configures it or cleans it up. OpenSSL frees its state during exit(), when the
- * engine's threads may still be running, and its locks must be free during fork(). So every call
- * to it comes between openssl_enter() and openssl_leave(), for which both of those wait.
+ * haul never cleans it up. But OpenSSL may free its state during exit(), when the engine's threads
+ * may still be running, and its locks must be free during fork(). So every call to it comes between
+ * openssl_enter() and openssl_leave(), for which both of those wait.
  */
 #pragma once
 

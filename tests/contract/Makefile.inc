@@ -83,12 +83,12 @@ TESTS += $(CONTRACT_SETTINGS)
 tests_contract_contract_SOURCES = $(contract_harness) $(contract_tests) \
 	tests/contract/fabric_host.c
 tests_contract_contract_LDADD = src/libhaul-checked.la $(CHECK_LIBS) \
-	$(XXHASH_LIBS)
+	$(OPENSSL_LIBS) $(XXHASH_LIBS)
 tests_contract_contract_LDFLAGS = $(AM_LDFLAGS) -no-install
 
 tests_contract_contract_model_SOURCES = $(contract_harness) $(contract_tests) \
 	tests/contract/fabric_model.c $(contract_model_tests)
 tests_contract_contract_model_LDADD = tests/nic/libnic.la src/libhaul-checked.la $(CHECK_LIBS) \
-	$(XXHASH_LIBS)
+	$(OPENSSL_LIBS) $(XXHASH_LIBS)
 tests_contract_contract_model_LDFLAGS = $(AM_LDFLAGS) -no-install
 endif

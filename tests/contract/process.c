@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <openssl/crypto.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -101,7 +102,7 @@ static unsigned threads_confined_to(int cpu, const char *name)
 		cpu_set_t cpus;
 
 		check(file && fgets(comm, sizeof(comm), file) && !fclose(file));
-		if (strncmp(comm, name, strlen(name)))
+		if (strncmp(comm, name, strlen(name)) != 0)
 			continue;
 		check(!sched_getaffinity(id, sizeof(cpus), &cpus));
 		found++;
@@ -215,11 +216,30 @@ static void exit_during_handshakes(const char *options)
 {
 	haul_peer peer;
 
+	check(!atexit(OPENSSL_cleanup)); /* as if the program had started OpenSSL itself */
 	initiator_open(options, server_address);
 	for (unsigned i = 0; i < 8; i++)
 		ok(haul_connect(initiator.engine, server_address, &peer));
 	nap_us(linger_us);
 	exit(EXIT_SUCCESS);
+}
+
+static void write_once_more(void)
+{
+	round_trip(&initiator, KIB);
+}
+
+/* The child is the first to use OpenSSL, after it has registered its handler. */
+static void be_both_ends(const char *options)
+{
+	check(!atexit(write_once_more));
+	pair_open(text("%s encrypt=yes", options));
+	exit(EXIT_SUCCESS);
+}
+
+TEST(an_engine_with_keys_works_in_an_exit_handler, TCP | THREADS)
+{
+	in_child(be_both_ends, options_with_key());
 }
 
 TEST(a_process_may_exit_with_its_engine_open, TCP | LONG)
