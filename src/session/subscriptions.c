@@ -227,7 +227,8 @@ enum merit {
 	MERIT_SAME_WORKER = 1 << 1,
 	MERIT_IN_TURN = 1 << 2,
 	MERIT_NORMAL_PRIORITY = 1 << 3,
-	MERIT_SAME_PRIORITY = 1 << 4
+	MERIT_SAME_PRIORITY = 1 << 4,
+	MERIT_NAMES_KEY = 1 << 5
 };
 
 static unsigned subscription_score(const struct subscription *subscription,
@@ -236,7 +237,7 @@ static unsigned subscription_score(const struct subscription *subscription,
 	if (!subscription || !audience_has(subscription->audience, delivery->key_id))
 		return 0;
 	const struct queue_shared *queue = subscription->queue;
-	unsigned score = MERIT_ADMITTED;
+	unsigned score = MERIT_ADMITTED | (subscription->audience ? MERIT_NAMES_KEY : 0);
 
 	if (subscription->in_turn)
 		score |= MERIT_IN_TURN;

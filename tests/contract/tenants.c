@@ -71,7 +71,7 @@ TEST(only_its_keys_reach_a_subscription, ANYWHERE)
 			-ENOSYS);
 	struct node *others = node_view(&target, NULL);
 
-	ok(haul_subscribe_with(others->queue, METHOD_ECHO, 0, (const char *[]){ "blue", NULL }));
+	ok(haul_subscribe(others->queue, METHOD_ECHO));
 	submit(&blue, OP(CALL, .method = METHOD_ECHO));
 	submit(&initiator, OP(CALL, .method = METHOD_ECHO));
 	echo_once(others);
