@@ -302,9 +302,12 @@ static int handshake_on_hello(struct handshake *handshake, const struct hello *h
 /* Inside TLS, the secrets are known to be the same. */
 static int handshake_fail_proof(const struct handshake *handshake)
 {
-	return handshake->conn->tls ? fail(-EACCES, "authentication failed: something between the "
-						    "two ends has changed the handshake")
-				    : handshake_fail_secret(handshake);
+	static const char changed[] = "something between the two ends has changed the handshake";
+
+	if (handshake->conn->tls)
+		return fail(-EACCES, "authentication failed: %s", changed);
+	handshake_fail_secret(handshake);
+	return fail(-EACCES, "%s, or %s", error_text(), changed);
 }
 
 static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[PROOF_SIZE])

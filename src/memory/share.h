@@ -83,7 +83,10 @@ int share_ticket_part(const struct haul_share *share, uint32_t part, struct tick
 int share_enter(struct memory *memory, uint64_t id, uint64_t session, uint32_t rights,
 		uint64_t offset, uint64_t length, struct haul_share **share);
 
-/* The same for a peer that names the share. It is -ESTALE unless its key is in the audience. */
+/*
+ * Use this whenever the id has come from a peer. The share is also -ESTALE unless its audience has
+ * the key. share_enter() is for the engine itself, and for a share that a peer was admitted to.
+ */
 int share_enter_as(struct memory *memory, const char *key_id, uint64_t id, uint64_t session,
 		   uint32_t rights, uint64_t offset, uint64_t length, struct haul_share **share);
 void share_leave(struct haul_share *share);

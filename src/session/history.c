@@ -87,6 +87,7 @@ struct trace *history_find(const struct history *history, uint64_t handle)
 	return entry ? container_of(entry, struct trace, by_handle) : NULL;
 }
 
+/* With the secret, a dialler is known under any key, so a new key does not escape an eviction. */
 static bool claim_matches(const struct claim *claim, const struct claim *known)
 {
 	static const uint8_t none[CLAIM_SIZE];

@@ -85,6 +85,20 @@ static void print_line(const char *label, const char *name, const char *text)
 	putchar('\n');
 }
 
+static const struct security {
+	const char *name, *meaning;
+} securities[] = {
+	[HAUL_SECURITY_NONE] = { "none", "" },
+	[HAUL_SECURITY_PROOF] = { "proof", "proved without TLS, because the peer is too old" },
+	[HAUL_SECURITY_TLS] = { "tls", "proved with TLS; data is not encrypted" },
+	[HAUL_SECURITY_ENCRYPTED] = { "encrypted", "proved with TLS; data is encrypted too" },
+};
+
+static const struct security *security_of(const struct ping *ping)
+{
+	return &securities[MIN(ping->info.security, (uint32_t)HAUL_SECURITY_ENCRYPTED)];
+}
+
 static void print_text(const struct ping *ping)
 {
 	struct haul_rail_info rail;
@@ -95,7 +109,7 @@ static void print_text(const struct ping *ping)
 	printf("%s: engine %016" PRIx64 ", over %s\n", ping->address, ping->info.instance,
 	       haul_transport_name(ping->info.transport));
 	if (*ping->info.key_id)
-		print_line("key", ping->info.key_id, "proved");
+		print_line("key", ping->info.key_id, security_of(ping)->meaning);
 	for (enum haul_transport t = HAUL_TRANSPORT_SHM; t <= HAUL_TRANSPORT_TCP; t++)
 		if (!haul_peer_explain(ping->engine, ping->peer, t, why))
 			print_line(t == ping->info.transport ? "using" : "not using",
@@ -139,6 +153,7 @@ static void print_json(const struct ping *ping)
 	json_value(&json, "instance", "\"%016" PRIx64 "\"", ping->info.instance);
 	json_text(&json, "transport", haul_transport_name(ping->info.transport));
 	json_text(&json, "key_id", ping->info.key_id);
+	json_text(&json, "security", security_of(ping)->name);
 	print_json_paths(ping, &json);
 	json_value(&json, "round_trips", "%zu", ping->done);
 	if (ping->done) {

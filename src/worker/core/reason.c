@@ -8,7 +8,7 @@ const char *refusal_reason(int error)
 	switch (error) {
 	case -ESTALE:
 		return "the ticket is stale: its share was revoked or has expired, its owner has "
-		       "restarted, or it was granted to another session";
+		       "restarted, or it was granted to another session or is for other keys";
 	case -EACCES:
 		return "the share does not give the right that the op needs";
 	case -ERANGE:
@@ -18,7 +18,8 @@ const char *refusal_reason(int error)
 	case -ENOENT:
 		return "the peer has exposed nothing under that name";
 	case -ENOSYS:
-		return "no queue of the peer has subscribed to that method, or to notices";
+		return "no queue of the peer has subscribed to that method, or to notices, for "
+		       "this side's key";
 	case -ESHUTDOWN:
 		return "the peer is draining; try another, or try again later";
 	case -EBADMSG:
