@@ -59,6 +59,7 @@ static void submit(enum step_kind step, uint32_t number)
 	const struct haul_op ops[] = {
 		[SEND] = { .kind = HAUL_OP_SEND, .buf = rig.buffer, .len = number },
 		[CALL] = { .kind = HAUL_OP_CALL,
+			   .flags = number & 2 ? HAUL_CHECKSUM : 0,
 			   .reply_buf = reply + RIG_BUFFER - number,
 			   .reply_len = number,
 			   .loans = &loan,

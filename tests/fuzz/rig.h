@@ -66,6 +66,12 @@ static struct room lane_open_bundle(struct lane *io, uint32_t least)
 	return (struct room){ rig.bundle, BUNDLE_MAX };
 }
 
+static bool frame_is_sound(struct frame frame)
+{
+	return (!(frame.header.flags & FRAME_TRAILED) || frame_read_trailer(&frame)) &&
+	       frame_makes_sense(&frame);
+}
+
 /* Whatever it has been fed, the engine's own frames are well-formed. */
 static void lane_close_bundle(struct lane *io, uint32_t length)
 {
@@ -74,7 +80,7 @@ static void lane_close_bundle(struct lane *io, uint32_t length)
 
 	(void)io;
 	require(frame_read_first(&frame, &receipt, rig.bundle, length));
-	while (require(frame_makes_sense(&frame)), frame_end(&frame) != rig.bundle + length)
+	while (require(frame_is_sound(frame)), frame_end(&frame) != rig.bundle + length)
 		require(frame_read_next(&frame, rig.bundle + length));
 }
 
@@ -117,7 +123,7 @@ static void rig_open(void)
 	require(haul_subscribe(rig.queue, RIG_METHOD) == 0);
 	require(haul_subscribe(rig.queue, HAUL_TOPIC_NOTICES) == 0);
 	require(haul_expose(rig.engine, "x", calloc(1, sizeof(uint64_t)), sizeof(uint64_t),
-			    HAUL_ATOMIC, &share) == 0);
+			    HAUL_READ | HAUL_ATOMIC, &share) == 0);
 	/* The engine stays open, and the leak checker does not search the tables that it maps. */
 	__lsan_ignore_object(share->exposure);
 }
