@@ -33,7 +33,7 @@ BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
 EXTRA_DIST = LICENSE .clang-format .clang-tidy src/libhaul.map src/libhaul.abi tests/tsan.supp \
-	packaging
+	tests/.clang-tidy packaging
 PHONY_TARGETS = soak
 
 include src/base/Makefile.inc

@@ -159,7 +159,7 @@ static unsigned rail_named(const char *name)
 {
 	unsigned rail = 0;
 
-	while (strcmp(rail_info(&initiator, rail).name, name))
+	while (strcmp(rail_info(&initiator, rail).name, name) != 0)
 		rail++;
 	return rail;
 }

@@ -260,8 +260,8 @@ static struct fault {
 } faults[] = {
 #define FAULT(function, weight_, longest, traits_)                                                 \
 	{                                                                                          \
-		.name = #function, .apply = function, .weight = weight_, .longest_ms = longest,    \
-		.traits = traits_                                                                  \
+		.name = #function, .apply = (function), .weight = (weight_),                       \
+		.longest_ms = (longest), .traits = (traits_)                                       \
 	}
 	FAULT(delay_rail, 8, 150, MODEL),
 	FAULT(drop_on_rail, 4, 400, MODEL),

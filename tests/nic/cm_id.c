@@ -165,7 +165,7 @@ struct context *cm_context(struct device *device)
 
 struct ibv_context **rdma_get_devices(int *num_devices)
 {
-	struct ibv_context **list = zalloc((DEVICES + 1) * sizeof(*list));
+	struct ibv_context **list = zalloc(sizeof(struct ibv_context * [DEVICES + 1]));
 	int count = 0;
 	EXCLUSIVE();
 

@@ -28,9 +28,11 @@ static struct device *select_device(const char *name, unsigned int index)
 	return NULL;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `device` is a name that is declared */
 #define for_each_device(device, name)                                                              \
 	for (struct device *device = select_device(name, 0); device;                               \
 	     device = select_device(name, device->index + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 int violation(int error, const char *format, ...)
 {

@@ -62,7 +62,7 @@ const struct profile *profile_find(const char *name)
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = zalloc((DEVICES + 1) * sizeof(*list));
+	struct ibv_device **list = zalloc(sizeof(struct ibv_device * [DEVICES + 1]));
 	int count = 0;
 	EXCLUSIVE();
 
