@@ -96,9 +96,11 @@ static void take(struct flow *flow)
 
 	if (got < 0 && errno == EAGAIN)
 		return;
-	if (relay.tamper)
-		relay.tamper(&(struct passing){ flow->connection, (flow - relay.flows) % 2 == 0,
-						flow->taken, bytes, length });
+	void (*const tamper)(const struct passing *) = atomic_load(&relay.tamper);
+
+	if (tamper)
+		tamper(&(struct passing){ flow->connection, (flow - relay.flows) % 2 == 0,
+					  flow->taken, bytes, length });
 	struct packet *packet = malloc(sizeof(*packet) + length);
 	check(packet);
 	*packet = (struct packet){ .length = length };
