@@ -122,9 +122,12 @@ TEST(closing_after_a_drain_leaves_no_request_in_doubt, ANYWHERE)
 	node_close(&target);
 	collect(&initiator, results, COUNT(requests));
 	for (size_t i = 0; i < COUNT(requests); i++) {
-		if (results[i].status)
-			not_applied(results[i], -ESHUTDOWN);
-		served -= !results[i].status;
+		const int status = results[i].status;
+
+		/* An op that its worker starts only after the close finds the peer down. */
+		if (status)
+			not_applied(results[i], status == -EHOSTUNREACH ? status : -ESHUTDOWN);
+		served -= !status;
 	}
 	check_int(served, ==, 0);
 }
