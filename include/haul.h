@@ -155,14 +155,6 @@ enum haul_peer_state {
 	HAUL_PEER_CLOSED
 };
 
-/* Each includes those before it. */
-enum haul_security {
-	HAUL_SECURITY_NONE,
-	HAUL_SECURITY_PROOF,    /* the peer has proved a key, by the handshake of version 0.1 */
-	HAUL_SECURITY_TLS,      /* the control connection is TLS */
-	HAUL_SECURITY_ENCRYPTED /* no data leaves the host without TLS */
-};
-
 struct haul_peer_info {
 	uint64_t instance;          /* the other engine's random id; 0 until it has answered */
 	uint32_t state;             /* enum haul_peer_state */
@@ -172,12 +164,20 @@ struct haul_peer_info {
 	char reason[HAUL_TEXT_MAX]; /* a message that explains `error` */
 	char address[HAUL_ADDRESS_MAX];
 	char key_id[HAUL_WORD_MAX]; /* the key that the peer authenticated with, if any */
-	uint32_t security;          /* enum haul_security */
-	uint32_t reserved;
 };
 
 int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_peer_info *info,
 		       size_t size);
+
+/* Each includes those before it. */
+enum haul_security {
+	HAUL_SECURITY_NONE,
+	HAUL_SECURITY_PROOF,    /* the peer has proved a key, by the handshake of version 0.1 */
+	HAUL_SECURITY_TLS,      /* the control connection is TLS */
+	HAUL_SECURITY_ENCRYPTED /* no data leaves the host without TLS */
+};
+
+int haul_peer_security(struct haul_engine *engine, haul_peer peer, enum haul_security *security);
 
 /* Stores a message that says why a transport is, or is not, used with a peer. */
 int haul_peer_explain(struct haul_engine *engine, haul_peer peer, enum haul_transport transport,

@@ -215,7 +215,6 @@ static int peers_describe(struct control_peer *peer, struct request *request)
 	info->state = peer->snapshot.state;
 	info->transport = peer->conn ? snapshot_transport(&peer->snapshot) : HAUL_TRANSPORT_NONE;
 	info->dialled = peer->snapshot.dialled;
-	info->security = peer->security;
 	info->error = peer->snapshot.error;
 	text_format(info->reason, sizeof(info->reason), "%s", peer->snapshot.reason);
 	text_format(info->address, sizeof(info->address), "%s", peer->address);
@@ -236,6 +235,21 @@ int haul_peer_describe(struct haul_engine *engine, haul_peer peer, struct haul_p
 	if (!error)
 		copy_out(info, size, &ours, sizeof(ours));
 	return error;
+}
+
+static int peers_security(struct control_peer *peer, struct request *request)
+{
+	*(enum haul_security *)request->data = peer->security;
+	return 0;
+}
+
+int haul_peer_security(struct haul_engine *engine, haul_peer peer, enum haul_security *security)
+{
+	REQUIRE(engine);
+	REQUIRE(security);
+	return control_call(
+		&engine->control, peers_find,
+		&(struct request){ .id = peer, .data = security, .about_peer = peers_security });
 }
 
 static int peers_explain(struct control_peer *peer, struct request *request)

@@ -230,6 +230,8 @@ TEST(a_stale_handle_only_gives_errors, ANYWHERE)
 		refused(haul_peer_close(engine, stale[i]), -ENOTCONN);
 		refused(haul_peer_set_user(engine, stale[i], NULL), -ENOTCONN);
 		refused(haul_peer_describe(engine, stale[i], &info, sizeof(info)), -ENOTCONN);
+		refused(haul_peer_security(engine, stale[i], &(enum haul_security){ 0 }),
+			-ENOTCONN);
 		refused(haul_peer_explain(engine, stale[i], HAUL_TRANSPORT_TCP, why), -ENOTCONN);
 		refused(haul_rail_describe(engine, stale[i], 0, &rail, sizeof(rail)), -ENOTCONN);
 		refused(haul_rail_setting(engine, stale[i], 0, "mtu", &value), -ENOTCONN);

@@ -15,6 +15,14 @@ static const char *keyed(const char *more)
 	return text("key_file=%s max_redial_wait=20ms %s", temporary_file(KEY), more);
 }
 
+static enum haul_security security_of(const struct node *node)
+{
+	enum haul_security security;
+
+	ok(haul_peer_security(node->engine, node->peer, &security));
+	return security;
+}
+
 /* ---- Recording ---- */
 
 static _Atomic unsigned later_records, secrets_seen;
@@ -47,25 +55,25 @@ static void move_secrets(const char *target_options, const char *initiator_optio
 	echo_once(&target);
 	applied(next(&initiator));
 	check(bytes_seen > 2 * MIB && !later_records);
-	check_int(peer_info(&initiator).security, ==, peer_info(&target).security);
+	check_int(security_of(&initiator), ==, security_of(&target));
 }
 
 TEST(a_key_hides_the_control_connection_but_not_the_data, TCP)
 {
 	move_secrets("", "");
-	check(secrets_seen && peer_info(&initiator).security == HAUL_SECURITY_TLS);
+	check(secrets_seen && security_of(&initiator) == HAUL_SECURITY_TLS);
 }
 
 TEST(a_listener_can_have_the_data_encrypted, TCP)
 {
 	move_secrets("encrypt=yes", "");
-	check(!secrets_seen && peer_info(&initiator).security == HAUL_SECURITY_ENCRYPTED);
+	check(!secrets_seen && security_of(&initiator) == HAUL_SECURITY_ENCRYPTED);
 }
 
 TEST(a_dialler_can_have_the_data_encrypted, TCP)
 {
 	move_secrets("", "encrypt=yes");
-	check(!secrets_seen && peer_info(&initiator).security == HAUL_SECURITY_ENCRYPTED);
+	check(!secrets_seen && security_of(&initiator) == HAUL_SECURITY_ENCRYPTED);
 }
 
 /* ---- Changing ---- */
@@ -92,7 +100,7 @@ static void check_hiding_fails(unsigned feature)
 	check(is_quiet(target.events));
 	relay_tamper(NULL);
 	await_event(&initiator, HAUL_GOT_PEER_UP);
-	check_int(peer_info(&initiator).security, ==, HAUL_SECURITY_TLS);
+	check_int(security_of(&initiator), ==, HAUL_SECURITY_TLS);
 }
 
 TEST(a_relay_cannot_force_the_old_handshake, TCP)

@@ -17,6 +17,7 @@ struct ping {
 	struct haul_queue *queue;
 	haul_peer peer;
 	struct haul_peer_info info;
+	enum haul_security security;
 	char error[HAUL_TEXT_MAX]; /* why it stopped early */
 	size_t count, done;
 	uint64_t *times;
@@ -64,6 +65,7 @@ static void measure(struct ping *ping)
 	}
 	qsort(ping->times, ping->done, sizeof(*ping->times), by_value);
 	haul_peer_describe(ping->engine, ping->peer, &ping->info, sizeof(ping->info));
+	haul_peer_security(ping->engine, ping->peer, &ping->security);
 }
 
 static double percentile_us(const struct ping *ping, size_t percent)
@@ -96,7 +98,7 @@ static const struct security {
 
 static const struct security *security_of(const struct ping *ping)
 {
-	return &securities[MIN(ping->info.security, (uint32_t)HAUL_SECURITY_ENCRYPTED)];
+	return &securities[MIN((size_t)ping->security, (size_t)HAUL_SECURITY_ENCRYPTED)];
 }
 
 static void print_text(const struct ping *ping)
