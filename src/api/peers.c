@@ -293,7 +293,7 @@ static int peers_describe_rail(struct control_peer *peer, struct request *reques
 	rail_name(peer, index, info->name, sizeof(info->name));
 	if (!info->up)
 		text_format(info->reason, sizeof(info->reason), "%s",
-			    peer->conn ? peer->rails[index].reason : peer->snapshot.reason);
+			    peer->conn ? peer->rails[index]->reason : peer->snapshot.reason);
 	return 0;
 }
 

@@ -32,7 +32,7 @@ void blame_rail(struct control_lane *lane, const char *why)
 	ASSERT(!lane->history.blamed);
 	if ((lane->state == CONTROL_LANE_JOINING || lane->state == CONTROL_LANE_CONNECTING) &&
 	    lane->peer->snapshot.rails[rail].state != RAIL_DOWN)
-		lane->peer->rails[rail].unanswered++;
+		lane->peer->rails[rail]->unanswered++;
 	lane->history.blamed = true;
 	blame_note(lane, LANE_FAULT_RAIL, why);
 	rail_failed(lane->peer, rail, lane->history.why);
@@ -90,7 +90,7 @@ void blame_judge(struct control_lane *lane)
 	struct control_peer *peer = lane->peer;
 
 	if (worker_lane->report.fruitful)
-		peer->rails[worker_lane->rail].failures = 0;
+		peer->rails[worker_lane->rail]->failures = 0;
 	if (lane->history.blamed || worker_lane->remote != peer->snapshot.remote)
 		return;
 	blame_note_report(lane);

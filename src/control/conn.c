@@ -82,12 +82,11 @@ static ssize_t conn_receive(struct conn *conn, uint8_t *to, size_t room)
 }
 
 /* Reads until `in` holds `length` bytes. Returns 1 if it does, 0 if not yet, or an error. */
-static int conn_fill(struct conn *conn, size_t length)
+static int conn_fill(struct conn *conn, uint8_t *in, size_t length)
 {
 	if (conn->in_length >= length)
 		return 1;
-	const ssize_t got =
-		conn_receive(conn, conn->in + conn->in_length, length - conn->in_length);
+	const ssize_t got = conn_receive(conn, in + conn->in_length, length - conn->in_length);
 
 	if (got < 0)
 		return (int)got;
@@ -95,15 +94,27 @@ static int conn_fill(struct conn *conn, size_t length)
 	return conn->in_length == length;
 }
 
+/* An idle connection keeps only as much as its last record took. */
+static int conn_read_header(struct conn *conn)
+{
+	int result = conn_fill(conn, conn->header, RECORD_HEADER);
+
+	if (result <= 0 || (result = record_length(conn->header)) < 0)
+		return result;
+	free(conn->in);
+	conn->in = malloc(RECORD_HEADER + (size_t)result);
+	if (!conn->in)
+		return fail(-ENOMEM, "out of memory for a record");
+	memcpy(conn->in, conn->header, RECORD_HEADER);
+	return 1;
+}
+
 static int conn_read_record(struct conn *conn, struct record *record)
 {
-	int result = conn_fill(conn, RECORD_HEADER);
+	int result = conn->in_length < RECORD_HEADER ? conn_read_header(conn) : 1;
 
-	if (result <= 0)
-		return result;
-	result = record_length(conn->in);
-	if (result >= 0)
-		result = conn_fill(conn, RECORD_HEADER + (size_t)result);
+	if (result > 0)
+		result = conn_fill(conn, conn->in, RECORD_HEADER + (size_t)record_length(conn->in));
 	if (result <= 0)
 		return result;
 	conn->in_length = 0;
@@ -231,6 +242,7 @@ int conn_release(struct conn *conn)
 	poller_remove(conn->poller, &conn->watch);
 	tls_free(conn->tls);
 	free(conn->out);
+	free(conn->in);
 	free(conn);
 	return fd;
 }

@@ -30,7 +30,8 @@ struct conn {
 	uint8_t *out; /* without TLS: bytes that the socket has not taken yet */
 	size_t out_length;
 	size_t in_length;
-	uint8_t in[RECORD_HEADER + RECORD_MAX]; /* during received(), the raw record */
+	uint8_t header[RECORD_HEADER];
+	uint8_t *in; /* from when a header has come until the next has: the raw record */
 };
 
 /* Where a connection is to leave this host. */

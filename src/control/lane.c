@@ -167,7 +167,7 @@ static void control_lane_destroy(struct control_lane *lane)
 	index_remove(&peer->control->lanes, &lane->by_id);
 	control_remote_of(lane->worker_lane->remote)->lane_count--;
 	remotes_drop_if_unused(lane->worker_lane->remote);
-	peer->rails[lane->worker_lane->rail].lane_count--;
+	peer->rails[lane->worker_lane->rail]->lane_count--;
 	if (--peer->lane_count == 0 && peer->snapshot.state == HAUL_PEER_CLOSED)
 		control_peer_wind_down_soon(peer);
 	worker_lane_free(lane->worker_lane);
@@ -245,7 +245,7 @@ static void control_lane_expire(struct timer *timer)
 
 struct control_lane *control_lane_new(struct control_peer *peer, struct worker_lane *worker_lane)
 {
-	struct rail *rail = &peer->rails[worker_lane->rail];
+	struct rail *rail = peer->rails[worker_lane->rail];
 	struct control_lane *lane = malloc(sizeof(*lane));
 	struct fence *fence = malloc(sizeof(*fence));
 

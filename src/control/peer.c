@@ -363,6 +363,7 @@ static void control_peer_wind_down(struct control_peer *peer)
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
 	session_put(peer->session);
+	rails_fini(peer);
 	explicit_bzero(&peer->key, sizeof(peer->key));
 	free(peer);
 }

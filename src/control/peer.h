@@ -31,8 +31,8 @@ struct control_peer {
 	struct session_snapshot snapshot; /* the original, which session_publish() copies */
 	struct conn *conn;                /* NULL unless the peer is up */
 	struct intro theirs;              /* from the latest handshake, with the latest ports */
-	struct rail rails[RAILS_MAX];
-	struct timer rails_timer; /* expires when the first rail's back-off ends */
+	struct rail *rails[RAILS_MAX];    /* the first snapshot.rail_count of them */
+	struct timer rails_timer;         /* expires when the first rail's back-off ends */
 	struct list lanes;
 	uint32_t lane_count;
 	bool is_carrier; /* of fences: see control/fence.h */

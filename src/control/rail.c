@@ -21,18 +21,18 @@ static void rail_log(struct control_peer *peer, unsigned index, enum haul_log_le
 
 bool rail_is_in_doubt(const struct control_peer *peer, unsigned index)
 {
-	return peer->rails[index].failures && peer->snapshot.rails[index].state != RAIL_UP;
+	return peer->rails[index]->failures && peer->snapshot.rails[index].state != RAIL_UP;
 }
 
 void rail_opened(struct control_peer *peer, unsigned index)
 {
-	peer->rails[index].proved_with = peer->theirs.instance;
-	if (peer->snapshot.rails[index].state == RAIL_UP || !peer->rails[index].present)
+	peer->rails[index]->proved_with = peer->theirs.instance;
+	if (peer->snapshot.rails[index].state == RAIL_UP || !peer->rails[index]->present)
 		return;
 	peer->snapshot.rails[index].state = RAIL_UP;
-	rail_log(peer, index, peer->rails[index].failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
+	rail_log(peer, index, peer->rails[index]->failures > 1 ? HAUL_LOG_DEBUG : HAUL_LOG_INFO,
 		 "is up", "");
-	if (peer->rails[index].lore.drops_jumbo)
+	if (peer->rails[index]->lore.drops_jumbo)
 		rail_log(peer, index, HAUL_LOG_WARNING, "loses full-sized packets, ",
 			 "so it uses an MTU of 1024; check the MTU of each switch on the path");
 	rail_publish(peer);
@@ -41,7 +41,7 @@ void rail_opened(struct control_peer *peer, unsigned index)
 /* Ends a pause or an inquiry. */
 static void rail_release(struct control_peer *peer, unsigned index)
 {
-	struct rail *rail = &peer->rails[index];
+	struct rail *rail = peer->rails[index];
 
 	rail->held_until = 0;
 	rail->inquiring = false;
@@ -58,7 +58,7 @@ static void rail_release(struct control_peer *peer, unsigned index)
 
 void rail_failed(struct control_peer *peer, unsigned index, const char *why)
 {
-	struct rail *rail = &peer->rails[index];
+	struct rail *rail = peer->rails[index];
 
 	if (!peer->conn || peer->snapshot.rails[index].state == RAIL_DOWN)
 		return;
@@ -81,7 +81,7 @@ static void rail_hold_for(struct control_peer *peer, struct rail *rail, uint64_t
 
 bool rail_holds(struct control_lane *lane)
 {
-	struct rail *rail = &lane->peer->rails[lane->worker_lane->rail];
+	struct rail *rail = lane->peer->rails[lane->worker_lane->rail];
 
 	if (rail->held_until)
 		list_append(&rail->held, &lane->held);
@@ -90,13 +90,13 @@ bool rail_holds(struct control_lane *lane)
 
 void rail_pause(struct control_peer *peer, unsigned index)
 {
-	if (peer->conn && !peer->rails[index].held_until)
-		rail_hold_for(peer, &peer->rails[index], PAUSE);
+	if (peer->conn && !peer->rails[index]->held_until)
+		rail_hold_for(peer, peer->rails[index], PAUSE);
 }
 
 void rail_suspect(struct control_peer *peer, unsigned index, uint64_t lane_id, const char *why)
 {
-	struct rail *rail = &peer->rails[index];
+	struct rail *rail = peer->rails[index];
 
 	if (!peer->conn || peer->snapshot.rails[index].state == RAIL_DOWN || rail->inquiring)
 		return;
@@ -111,14 +111,14 @@ static void rail_confirm_suspicion(struct control_peer *peer, unsigned index)
 {
 	char why[HAUL_TEXT_MAX];
 
-	text_format(why, sizeof(why), "%s", peer->rails[index].reason);
+	text_format(why, sizeof(why), "%s", peer->rails[index]->reason);
 	rail_failed(peer, index, why);
 }
 
 void rails_end_inquiry(struct control_peer *peer, uint64_t lane_id, bool excused)
 {
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
-		struct rail *rail = &peer->rails[index];
+		struct rail *rail = peer->rails[index];
 
 		if (!rail->inquiring || rail->suspect != lane_id)
 			continue;
@@ -141,7 +141,7 @@ static bool rail_is_due(struct control_peer *peer, uint64_t when)
 static void rail_retry(struct control_peer *peer, unsigned index)
 {
 	rail_review_partner(peer, index);
-	if (peer->rails[index].present)
+	if (peer->rails[index]->present)
 		peer->snapshot.rails[index].state = RAIL_RETRY;
 	else
 		control_lanes_stop(peer, 1U << index);
@@ -155,7 +155,7 @@ static void rails_expire(struct timer *timer)
 
 	ASSERT(peer->snapshot.state == HAUL_PEER_UP);
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
-		const struct rail *rail = &peer->rails[index];
+		const struct rail *rail = peer->rails[index];
 
 		if (rail->held_until && rail_is_due(peer, rail->held_until))
 			(rail->inquiring ? rail_confirm_suspicion : rail_release)(peer, index);
@@ -168,4 +168,10 @@ static void rails_expire(struct timer *timer)
 void rails_init(struct control_peer *peer)
 {
 	timer_init(&peer->rails_timer, rails_expire);
+}
+
+void rails_fini(struct control_peer *peer)
+{
+	for (unsigned index = 0; index < peer->snapshot.rail_count; index++)
+		free(peer->rails[index]);
 }

@@ -50,6 +50,7 @@ void rail_review_partner(struct control_peer *peer, unsigned index);
 /* ---- Failing and recovering ---- */
 
 void rails_init(struct control_peer *peer);
+void rails_fini(struct control_peer *peer);
 
 /* Whether it has failed, and no lane has opened on it since. */
 bool rail_is_in_doubt(const struct control_peer *peer, unsigned index);

@@ -14,7 +14,7 @@ static const struct port no_port; /* stands for both ports of a rail that has no
 void rail_name(const struct control_peer *peer, unsigned index, char *text, size_t size)
 {
 	const enum haul_transport transport = peer->snapshot.rails[index].transport;
-	const struct rail *rail = &peer->rails[index];
+	const struct rail *rail = peer->rails[index];
 
 	if (transport == HAUL_TRANSPORT_VERBS)
 		text_format(text, size, "%s:%u-%s:%u", rail->local.device, rail->local.number,
@@ -32,8 +32,8 @@ void rail_publish(struct control_peer *peer)
 	peer->snapshot.devices = 0;
 	for (uint32_t i = 0; i < peer->snapshot.rail_count; i++)
 		if (peer->snapshot.rails[i].transport == HAUL_TRANSPORT_VERBS &&
-		    peer->rails[i].present)
-			peer->snapshot.devices |= 1U << peer->rails[i].local.slot;
+		    peer->rails[i]->present)
+			peer->snapshot.devices |= 1U << peer->rails[i]->local.slot;
 	for (int transport = TRANSPORTS; !snapshot_transport(&peer->snapshot) && --transport;)
 		if (!transport_obstacle(peer->control, &peer->theirs, transport) ||
 		    (!*why && transport == HAUL_TRANSPORT_SHM))
@@ -62,6 +62,19 @@ static struct rail_ends rail_ends(const struct control_peer *peer, enum haul_tra
 	return (struct rail_ends){ peer->control->interfaces, &peer->theirs.interfaces };
 }
 
+/* If memory is short, it returns RAILS_MAX, and the next connection works out the rails afresh. */
+static unsigned rail_add(struct control_peer *peer)
+{
+	struct rail *rail = malloc(sizeof(*rail));
+
+	if (!rail) {
+		conn_end_input(peer->conn);
+		return RAILS_MAX;
+	}
+	peer->rails[peer->snapshot.rail_count] = rail;
+	return peer->snapshot.rail_count++;
+}
+
 /*
  * Returns an index that was never used, or else that of a rail which has no lanes and is not in
  * `wanted`: one that is absent, or failing that, one that has never worked. RAILS_MAX if none.
@@ -71,9 +84,9 @@ static unsigned rail_free_index(struct control_peer *peer, uint32_t wanted)
 	unsigned found = RAILS_MAX;
 
 	if (peer->snapshot.rail_count < RAILS_MAX)
-		return peer->snapshot.rail_count++;
+		return rail_add(peer);
 	for (unsigned index = 0; index < RAILS_MAX; index++) {
-		const struct rail *rail = &peer->rails[index];
+		const struct rail *rail = peer->rails[index];
 
 		if (wanted >> index & 1 || rail->lane_count)
 			continue;
@@ -93,14 +106,14 @@ static unsigned rail_place(struct control_peer *peer, enum haul_transport transp
 
 	for (unsigned index = 0; index < snapshot->rail_count; index++)
 		if (snapshot->rails[index].transport == transport &&
-		    port_is(&peer->rails[index].local, local) &&
-		    port_is(&peer->rails[index].remote, remote))
+		    port_is(&peer->rails[index]->local, local) &&
+		    port_is(&peer->rails[index]->remote, remote))
 			return index;
 	const unsigned index = rail_free_index(peer, wanted);
 
 	if (index < RAILS_MAX) {
-		peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
-		list_init(&peer->rails[index].held);
+		*peer->rails[index] = (struct rail){ .local = *local, .remote = *remote };
+		list_init(&peer->rails[index]->held);
 		snapshot->rails[index] =
 			(struct rail_snapshot){ .transport = transport,
 						.state = RAIL_DOWN,
@@ -116,7 +129,7 @@ static bool rails_have_proved(const struct control_peer *peer, enum haul_transpo
 			      const struct port *port, bool theirs)
 {
 	for (unsigned index = 0; index < peer->snapshot.rail_count; index++) {
-		const struct rail *rail = &peer->rails[index];
+		const struct rail *rail = peer->rails[index];
 
 		if (peer->snapshot.rails[index].transport == transport && rail->present &&
 		    rail_is_proved(peer, rail) &&
@@ -186,7 +199,7 @@ static bool rail_port_was_replaced(const struct port *before, const struct port 
 /* Returns whether the rail's lanes must stop, because it is absent or has a different port. */
 static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, bool afresh)
 {
-	struct rail *rail = &peer->rails[index];
+	struct rail *rail = peer->rails[index];
 	struct rail_snapshot *snapshot = &peer->snapshot.rails[index];
 	const char *absence = wanted ? NULL : "the two sides no longer have it in common";
 	bool replaced = false;
@@ -278,7 +291,7 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 
 	if (index == RAILS_MAX)
 		return fail(-ENOSPC, "the peer has its limit of %d rails", RAILS_MAX);
-	if (!peer->rails[index].present) {
+	if (!peer->rails[index]->present) {
 		/* Its earlier lanes were stopped when it became absent. */
 		(void)rail_update(peer, index, true, false);
 		rail_publish(peer);
@@ -293,7 +306,7 @@ static const struct port *rail_next_partner(const struct control_peer *peer, uns
 {
 	const enum haul_transport transport = peer->snapshot.rails[index].transport;
 	const struct ports *theirs = rail_ends(peer, transport).theirs;
-	const struct rail *rail = &peer->rails[index];
+	const struct rail *rail = peer->rails[index];
 	const bool is_rival = rails_have_proved(peer, transport, &rail->remote, true);
 	size_t at = 0;
 
@@ -316,7 +329,7 @@ static const struct port *rail_next_partner(const struct control_peer *peer, uns
 static void rail_change_partner(struct control_peer *peer, unsigned index)
 {
 	const enum haul_transport transport = peer->snapshot.rails[index].transport;
-	struct rail *rail = &peer->rails[index];
+	struct rail *rail = peer->rails[index];
 
 	if (rails_have_proved(peer, transport, &rail->local, false)) {
 		if (rails_have_proved(peer, transport, &rail->remote, true))
@@ -331,16 +344,16 @@ static void rail_change_partner(struct control_peer *peer, unsigned index)
 	if (next == RAILS_MAX)
 		return;
 	rail->present = false;
-	if (peer->rails[next].present)
+	if (peer->rails[next]->present)
 		return;
 	(void)rail_update(peer, next, true, false);
-	peer->rails[next].failures = rail->failures;
-	memcpy(peer->rails[next].reason, rail->reason, sizeof(rail->reason));
+	peer->rails[next]->failures = rail->failures;
+	memcpy(peer->rails[next]->reason, rail->reason, sizeof(rail->reason));
 }
 
 void rail_review_partner(struct control_peer *peer, unsigned index)
 {
-	const struct rail *rail = &peer->rails[index];
+	const struct rail *rail = peer->rails[index];
 
 	if (rail->local.number && !rail_is_proved(peer, rail) && !rail->lore.drops_jumbo &&
 	    rail->unanswered >= TRIES_PER_PARTNER)

@@ -61,7 +61,7 @@ const char *transport_trouble(const struct control_peer *peer, enum haul_transpo
 			continue;
 		if (peer->snapshot.rails[i].state == RAIL_UP)
 			return NULL;
-		trouble = peer->rails[i].reason;
+		trouble = peer->rails[i]->reason;
 	}
 	return trouble;
 }

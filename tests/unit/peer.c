@@ -103,13 +103,13 @@ static int fail_both_rails(struct control *control, void *far_socket)
 {
 	struct control_peer *peer = accept_silent_peer(control, far_socket);
 
-	peer->rails[0].failures = 3; /* so its back-off is the longer one, whatever the jitter */
+	peer->rails[0]->failures = 3; /* so its back-off is the longer one, whatever the jitter */
 	rail_failed(peer, 1, "a test");
 	rail_failed(peer, 0, "a test");
 	for (unsigned index = 2; index--;) {
-		advance_to(control, peer->rails[index].retry_at - 1);
+		advance_to(control, peer->rails[index]->retry_at - 1);
 		ck_assert_int_eq(peer->snapshot.rails[index].state, RAIL_DOWN);
-		advance_to(control, peer->rails[index].retry_at);
+		advance_to(control, peer->rails[index]->retry_at);
 		ck_assert_int_eq(peer->snapshot.rails[index].state, RAIL_RETRY);
 	}
 	return 0;
@@ -127,7 +127,7 @@ static int fail_a_rail_and_go_down(struct control *control, void *far_socket)
 
 	rail_failed(peer, 0, "a test");
 	control_peer_down(peer, -ECONNRESET, false, "the cause");
-	advance_to(control, peer->rails[0].retry_at);
+	advance_to(control, peer->rails[0]->retry_at);
 	ck_assert_int_eq(peer->snapshot.rails[0].state, RAIL_DOWN);
 	ck_assert_str_eq(peer->snapshot.reason, "the cause");
 	return 0;

@@ -107,7 +107,7 @@ static unsigned replace_ports(struct control_peer *peer, uint8_t first_subnet, u
 	}
 	rails_update(peer, false);
 	for (unsigned i = 0; i < peer->snapshot.rail_count; i++)
-		present += peer->rails[i].present;
+		present += peer->rails[i]->present;
 	return present;
 }
 
