@@ -358,7 +358,12 @@ enum haul_flags {
 	 * they differ. For reads, writes and messages. A call's reply is then checked too. A share
 	 * needs HAUL_READ, even for a write.
 	 */
-	HAUL_CHECKSUM = 1 << 8
+	HAUL_CHECKSUM = 1 << 8,
+	/*
+	 * CAS and FAA on `len` bytes, which is 16 or 32, of a share with HAUL_ATOMIC. `buf` points
+	 * to a struct haul_wide, which takes the place of the op's own operands.
+	 */
+	HAUL_WIDE = 1 << 9
 };
 
 /*
@@ -375,6 +380,17 @@ struct haul_segment {
 	uint64_t offset; /* in the share; not used in a message */
 	void *buf;
 	uint64_t len;
+};
+
+#define HAUL_WIDE_WORDS 4
+
+/* Word 0 has the lowest address, and is the least significant. */
+struct haul_wide {
+	uint64_t compare[HAUL_WIDE_WORDS];
+	uint64_t operand[HAUL_WIDE_WORDS];
+	uint64_t compare_mask[HAUL_WIDE_WORDS];
+	uint64_t operand_mask[HAUL_WIDE_WORDS];
+	uint64_t old[HAUL_WIDE_WORDS]; /* haul sets these if the op succeeds */
 };
 
 /* A buffer that haul grants to the server with a call, and revokes before the call's result. */

@@ -150,6 +150,8 @@ int haul_engine_open(const struct haul_config *config, struct haul_engine **out)
 	log_init(&shared->log, &shared->config);
 	subscriptions_init(&shared->subscriptions);
 	inbound_init(&shared->inbound, shared->config.inbound_memory);
+	for (size_t i = 0; i < ATOMIC_LOCKS; i++)
+		pthread_mutex_init(&shared->atomic_locks[i], NULL);
 	job_thread_init(&shared->registrar, "haul-registrar");
 	job_thread_init(&shared->revoker, "haul-revoker");
 	error = engine_assemble(engine);

@@ -6,6 +6,7 @@
 #include "worker/message/gather.h"
 #include "worker/message/message.h"
 #include "worker/message/outgoing.h"
+#include "worker/rma/atomic.h"
 
 /* These need nothing while an op is loaded. */
 #define EASY_FLAGS (HAUL_VISIBLE | HAUL_ONCE | HAUL_FAIL_FAST | HAUL_FAIL_IF_FULL)
@@ -98,24 +99,36 @@ static ALWAYS_INLINE void load_transfer(const struct batch *batch, struct op *op
 		op_check_range(op, op->single.offset, op->single.length);
 }
 
+static void load_wide(struct op *op, const struct haul_op *given)
+{
+	op->rma.wide = given->buf;
+	if (!given->buf || (uintptr_t)given->buf % _Alignof(struct haul_wide) ||
+	    (given->len != 16 && given->len != 32))
+		op_reject(op, -EINVAL,
+			  "with HAUL_WIDE, buf must point to a struct haul_wide, and len be 16 or "
+			  "32");
+	else if (op->rma.ticket.rights & HAUL_ATOMIC_NIC)
+		op_reject(op, -EOPNOTSUPP,
+			  "a NIC's atomics have 8 bytes; HAUL_WIDE needs a share with HAUL_ATOMIC");
+	else if (op_reserve_copy(op, WIDE_REQUEST_MAX))
+		op->single.length = given->len;
+}
+
 static void load_atomic(struct op *op, const struct haul_op *given)
 {
-	const bool masked = given->flags & HAUL_MASKED;
-
 	op->single.offset = given->offset;
-	op->rma.atomic = (struct atomic_args){
-		.compare = given->compare,
-		.operand = given->operand,
-		.compare_mask = masked ? given->compare_mask : UINT64_MAX,
-		.operand_mask = masked                       ? given->operand_mask
-				: given->kind == HAUL_OP_CAS ? UINT64_MAX
-							     : 0,
-	};
+	op->single.length = sizeof(uint64_t);
+	op->rma.atomic = atomic_args_of(op, (struct atomic_args){ given->compare, given->operand,
+								  given->compare_mask,
+								  given->operand_mask });
 	if (!load_ticket(op, given, HAUL_ATOMIC | HAUL_ATOMIC_NIC))
 		return;
-	op_check_range(op, given->offset, sizeof(uint64_t));
-	if (given->offset % sizeof(uint64_t))
-		op_reject(op, -EINVAL, "an atomic's offset must be a multiple of 8");
+	if (given->flags & HAUL_WIDE)
+		load_wide(op, given);
+	op_check_range(op, given->offset, op->single.length);
+	if (given->offset % op->single.length)
+		op_reject(op, -EINVAL,
+			  "an atomic's offset must be a multiple of 8, or with HAUL_WIDE of len");
 }
 
 static void load_lookup(struct op *op, const struct haul_op *given)

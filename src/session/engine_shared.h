@@ -11,6 +11,8 @@
 #include "session/subscriptions.h"
 
 /* What a worker can be asked to look at. */
+#define ATOMIC_LOCKS 64
+
 enum poke {
 	POKE_CANCELS = 1 << 0,
 	POKE_CLOSE = 1 << 1,
@@ -38,6 +40,8 @@ struct engine_shared {
 
 	/* Two threads, so that a long registration never holds up a revoke. */
 	struct job_thread registrar, revoker;
+
+	pthread_mutex_t atomic_locks[ATOMIC_LOCKS]; /* see worker/message/cpu_atomic.h */
 
 	_Atomic uint32_t drained_workers;
 	_Atomic bool closing;

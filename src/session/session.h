@@ -25,7 +25,8 @@ enum feature {
 	FEATURE_GATHER = 1 << 9,        /* FRAME_GATHERED */
 	FEATURE_TLS = 1 << 10,   /* with a key, TLS follows the HELLOs; and INTRO has more fields */
 	FEATURE_DRAIN = 1 << 11, /* SERVICE_DRAINING */
-	FEATURES_KNOWN = (1 << 12) - 1
+	FEATURE_WIDE_ATOMICS = 1 << 12, /* SERVICE_ATOMIC may have several words */
+	FEATURES_KNOWN = (1 << 13) - 1
 };
 
 enum rail_state {

@@ -22,6 +22,8 @@ libhaul_sources += \
 	src/worker/message/bundle.h \
 	src/worker/message/checksum.c \
 	src/worker/message/checksum.h \
+	src/worker/message/cpu_atomic.c \
+	src/worker/message/cpu_atomic.h \
 	src/worker/message/defer.c \
 	src/worker/message/defer.h \
 	src/worker/message/delivery.c \

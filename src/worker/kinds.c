@@ -7,6 +7,7 @@
 #include "worker/grant/grant.h"
 #include "worker/grant/lend.h"
 #include "worker/message/checksum.h"
+#include "worker/message/cpu_atomic.h"
 #include "worker/message/delivery.h"
 #include "worker/message/drain.h"
 #include "worker/message/outbox.h"
@@ -28,7 +29,7 @@ static void atomic_op_start(struct op *op)
 	if (op->rma.ticket.rights & HAUL_ATOMIC_NIC)
 		transfer_start(op);
 	else
-		service_call(op, SERVICE_ATOMIC);
+		cpu_atomic_start(op);
 }
 
 static inline void message_op_send(struct op *op)
@@ -91,12 +92,12 @@ const struct op_kind op_kinds[OP_KINDS] = {
 	[HAUL_OP_CAS] = { .start = atomic_op_start,
 			  .release = keys_release,
 			  .route = ROUTE_HOME,
-			  .flags = HAUL_MASKED,
+			  .flags = HAUL_MASKED | HAUL_WIDE,
 			  .has_ticket = true },
 	[HAUL_OP_FAA] = { .start = atomic_op_start,
 			  .release = keys_release,
 			  .route = ROUTE_HOME,
-			  .flags = HAUL_MASKED,
+			  .flags = HAUL_MASKED | HAUL_WIDE,
 			  .has_ticket = true },
 	[HAUL_OP_SEND] = { .start = message_op_start,
 			   .release = lend_release,

@@ -44,7 +44,8 @@ contract_tests = \
 	tests/contract/shortage.c \
 	tests/contract/tenants.c \
 	tests/contract/tls.c \
-	tests/contract/transfer.c
+	tests/contract/transfer.c \
+	tests/contract/wide_atomics.c
 
 contract_model_tests = \
 	tests/contract/model.h \

@@ -74,6 +74,8 @@ START_TEST(constants_keep_their_values)
 	ck_assert_uint_eq(HAUL_OP_DRAIN, 32);
 	ck_assert_uint_eq(HAUL_GOT_WAKE, 96);
 	ck_assert_uint_eq(HAUL_CHECKSUM, 256);
+	ck_assert_uint_eq(HAUL_WIDE, 512);
+	ck_assert_uint_eq(HAUL_WIDE_WORDS, 4);
 	ck_assert_uint_eq(HAUL_PRIORITY_HIGH, 0x1000);
 	ck_assert_uint_eq(HAUL_PRIORITY_LOW, 0x2000);
 	ck_assert_uint_eq(HAUL_PRIORITY_NORMAL, 0x3000);

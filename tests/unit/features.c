@@ -148,6 +148,16 @@ START_TEST(an_op_that_needs_a_feature_which_the_peer_lacks_says_so)
 	require_refusal(dialler, op, -EOPNOTSUPP, "in segments");
 	op.segment_count = 1; /* this one arrives */
 	require_refusal(dialler, op, -ENOSYS, "subscribed");
+
+	struct haul_wide wide = { .operand = { 1 } };
+	struct haul_share *share;
+	struct haul_ticket ticket;
+
+	succeeds(haul_expose(listener, "words", haul_alloc(listener, 64), 64, HAUL_ATOMIC, &share));
+	haul_share_ticket(share, &ticket);
+	op = (struct haul_op){ HAUL_OP_FAA,  HAUL_WIDE, op.peer,
+			       .buf = &wide, .len = 16, .ticket = &ticket };
+	require_refusal(dialler, op, -EOPNOTSUPP, "no wide atomics");
 	haul_engine_close(dialler);
 	haul_engine_close(listener);
 }

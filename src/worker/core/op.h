@@ -148,6 +148,7 @@ struct atomic_args {
 };
 
 #define SERVICE_REQUEST_MAX 56
+#define WIDE_REQUEST_MAX (SERVICE_REQUEST_MAX + (HAUL_WIDE_WORDS - 1) * sizeof(struct atomic_args))
 
 /* The fields that a read or write needs come first, so that it touches few cache lines. */
 struct op {
@@ -208,7 +209,10 @@ struct op {
 			struct ticket ticket;
 			struct hold *hold;
 			uint32_t notice;
-			struct atomic_args atomic;
+			union {
+				struct atomic_args atomic;
+				struct haul_wide *wide; /* with HAUL_WIDE */
+			};
 			union {
 				/* For a NIC. A masked atomic compares with a guess. */
 				struct slice_operands operands;
@@ -249,7 +253,7 @@ struct op {
 	struct remote_engine *cancel_gate; /* until the worker sees the cancel; under its lock */
 	struct index_entry by_user;        /* the queue's: see queue/cancel.c */
 	struct op_job *job;                /* made on first use, and kept */
-	void *copy; /* the queue's copy of the segments, the loans or a name */
+	void *copy; /* the queue's copy of the segments, the loans or a name; or a wide request */
 	size_t copy_size;
 };
 

@@ -1,29 +1,11 @@
 /* Both ends of each service. On the worker. */
 #include "worker/message/service.h"
 
-#include "memory/fragile.h"
 #include "memory/share.h"
 #include "worker/message/checksum.h"
+#include "worker/message/cpu_atomic.h"
 #include "worker/message/outbox.h"
-#include "worker/rma/atomic.h"
 #include "worker/rma/keys.h"
-
-struct atomic_request {
-	uint64_t share, offset;
-	struct atomic_args args;
-	bool swap; /* compare-and-swap; otherwise fetch-and-add */
-};
-
-static void wire_atomic(struct wire *wire, struct atomic_request *request)
-{
-	wire_u64(wire, &request->share);
-	wire_u64(wire, &request->offset);
-	wire_u64(wire, &request->args.compare);
-	wire_u64(wire, &request->args.operand);
-	wire_u64(wire, &request->args.compare_mask);
-	wire_u64(wire, &request->args.operand_mask);
-	wire_bool(wire, &request->swap);
-}
 
 /* ---- The caller ---- */
 
@@ -31,10 +13,6 @@ void service_call(struct op *op, enum service service)
 {
 	struct outgoing *outgoing = &op->outgoing;
 
-	if (service == SERVICE_ATOMIC && op->rma.ticket.instance != op->channel->instance) {
-		op_fail(op, -ESTALE, refusal_reason(-ESTALE));
-		return;
-	}
 	outgoing_init(outgoing, FRAME_SERVICE, CLASS_SERVICE, service);
 	if (service == SERVICE_LOOKUP) {
 		outgoing->payload = op->copy;
@@ -42,12 +20,7 @@ void service_call(struct op *op, enum service service)
 	} else if (service != SERVICE_DRAINING) {
 		struct wire wire = wire_encoder(op->rma.request, sizeof(op->rma.request));
 
-		if (service == SERVICE_ATOMIC)
-			wire_atomic(&wire, &(struct atomic_request){
-						   op->rma.ticket.share, op->single.offset,
-						   op->rma.atomic, op->kind == HAUL_OP_CAS });
-		else
-			wire_u64(&wire, &op->rma.ticket.share);
+		wire_u64(&wire, &op->rma.ticket.share);
 		if (service == SERVICE_REKEY && op->rma.ticket.part_bits)
 			wire_u32(&wire, &(uint32_t){ keys_part(op) });
 		ASSERT(!wire.bad);
@@ -66,9 +39,8 @@ void service_answered(struct op *op, const uint8_t *answer, uint32_t length)
 		op_end(op);
 	} else if (service == SERVICE_CHECK) {
 		checksum_confirmed(op);
-	} else if (service == SERVICE_ATOMIC && length >= sizeof(uint64_t)) {
-		op->value = get64(answer);
-		op_end(op);
+	} else if (service == SERVICE_ATOMIC && length >= op->single.length) {
+		cpu_atomic_answered(op, answer);
 	} else if (service == SERVICE_ATOMIC || length < sizeof(ticket) ||
 		   !ticket_decode(&ticket, answer)) {
 		op_fail(op, -EPROTO, "the peer's answer is malformed");
@@ -124,36 +96,6 @@ static int service_rekey(const struct channel *channel, struct wire *wire, uint8
 	return error ? error : (int)sizeof(ticket);
 }
 
-static int service_atomic(const struct channel *channel, struct wire *wire, uint8_t *answer)
-{
-	struct atomic_request request;
-	struct haul_share *share;
-
-	wire_atomic(wire, &request);
-	if (wire->bad || request.offset % sizeof(uint64_t))
-		return -EINVAL;
-	const int error = share_enter_as(channel->worker->shared->memory, channel->key_id,
-					 request.share, channel->wire_id, HAUL_ATOMIC,
-					 request.offset, sizeof(uint64_t), &share);
-
-	if (error)
-		return error;
-	_Atomic uint64_t *word = (void *)(load_relaxed(&share->base) + request.offset);
-	const unsigned kind = request.swap ? HAUL_OP_CAS : HAUL_OP_FAA;
-
-	if (unlikely(share_is_fragile(share)) && !fragile_prepare_word((void *)word)) {
-		share_leave(share);
-		return -EFAULT;
-	}
-	uint64_t old = atomic_load(word);
-
-	while (!atomic_compare_exchange_weak(word, &old, atomic_apply(kind, &request.args, old)))
-		;
-	share_leave(share);
-	put64(answer, old);
-	return sizeof(old);
-}
-
 static int service_dispatch(struct message *request, uint8_t *answer)
 {
 	struct channel *channel = request->origin.channel;
@@ -164,7 +106,7 @@ static int service_dispatch(struct message *request, uint8_t *answer)
 	case SERVICE_LOOKUP:
 		return service_lookup(channel, &request->public, answer);
 	case SERVICE_ATOMIC:
-		return service_atomic(channel, &wire, answer);
+		return cpu_atomic_serve(channel, &wire, answer);
 	case SERVICE_REKEY:
 		return service_rekey(channel, &wire, answer);
 	case SERVICE_REVOKED:

@@ -278,7 +278,6 @@ void transfer_start(struct op *op)
 	}
 	op->cursor = 0;
 	if (unlikely(op_is_atomic(op))) {
-		op->single.length = sizeof(uint64_t);
 		op->rma.operands.compare = op->rma.atomic.compare;
 	} else if (unlikely(!op->single.length)) {
 		op_move(op, OP_IN_FLIGHT);
