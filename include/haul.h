@@ -632,6 +632,17 @@ struct haul_port_info {
 int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
 		       size_t size);
 
+/* A counter that a port's hardware keeps. It covers every process that uses the port. */
+struct haul_port_counter {
+	char name[HAUL_WORD_MAX]; /* the driver's */
+	char kind[HAUL_WORD_MAX]; /* "resends", "out_of_sequence", "rnr", "congestion" or "other" */
+	uint64_t value;
+};
+
+/* Reads the counter with this index. `port` is an index too, as in haul_port_describe(). */
+int haul_port_counter_get(struct haul_engine *engine, unsigned port, unsigned index,
+			  struct haul_port_counter *reading, size_t size);
+
 #define HAUL_LATENCY_BUCKETS 32
 
 /* Totals since the engine opened. A field that does not apply to the object is 0. */

@@ -226,6 +226,11 @@ void engine_put(struct haul_engine *engine)
 	free(engine);
 }
 
+static int engine_has_no_ports(void)
+{
+	return fail(-ENOENT, "`transports` or `encrypt` forbids verbs, so no port was looked at");
+}
+
 int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_port_info *info,
 		       size_t size)
 {
@@ -233,13 +238,24 @@ int haul_port_describe(struct haul_engine *engine, unsigned index, struct haul_p
 	REQUIRE(info);
 	struct transport *verbs = engine->shared.transports[HAUL_TRANSPORT_VERBS];
 	struct haul_port_info port = { 0 };
-
-	if (!verbs)
-		return fail(-ENOENT,
-			    "`transports` or `encrypt` forbids verbs, so no port was looked at");
-	const int error = verbs->ops->describe(verbs, index, &port);
+	const int error = verbs ? verbs->ops->describe(verbs, index, &port) : engine_has_no_ports();
 
 	if (!error)
 		copy_out(info, size, &port, sizeof(port));
+	return error;
+}
+
+int haul_port_counter_get(struct haul_engine *engine, unsigned port, unsigned index,
+			  struct haul_port_counter *reading, size_t size)
+{
+	REQUIRE(engine);
+	REQUIRE(reading);
+	struct transport *verbs = engine->shared.transports[HAUL_TRANSPORT_VERBS];
+	struct haul_port_counter ours = { 0 };
+	const int error =
+		verbs ? verbs->ops->counter(verbs, port, index, &ours) : engine_has_no_ports();
+
+	if (!error)
+		copy_out(reading, size, &ours, sizeof(ours));
 	return error;
 }

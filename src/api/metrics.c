@@ -42,10 +42,12 @@ enum scope {
 	WORKER,
 	PEER,
 	RAIL,
+	PORT,
 	SCOPES
 };
 
-static const char *const prefixes[SCOPES] = { "haul", "haul_worker", "haul_peer", "haul_rail" };
+static const char *const prefixes[SCOPES] = { "haul", "haul_worker", "haul_peer", "haul_rail",
+					      "haul_port" };
 
 static const struct metric {
 	const char *name, *type, *help;
@@ -231,6 +233,35 @@ static void metrics_print_scope(FILE *out, struct list *samples, enum scope scop
 			metrics_print_histogram(out, sample);
 }
 
+static void metrics_print_port(FILE *out, struct haul_engine *engine, unsigned index,
+			       const struct haul_port_info *port)
+{
+	struct haul_port_counter reading;
+
+	for (unsigned i = 0; !haul_port_counter_get(engine, index, i, &reading, sizeof(reading));
+	     i++) {
+		struct sample sample = { .scope = PORT };
+
+		sample_add_label(&sample, "device", port->device);
+		sample_add_number_label(&sample, "port", port->port);
+		sample_add_label(&sample, "name", reading.name);
+		sample_add_label(&sample, "kind", reading.kind);
+		metrics_print_name(out, &sample, "hardware_total");
+		(void)fprintf(out, "%ju\n", (uintmax_t)reading.value);
+	}
+}
+
+static void metrics_print_ports(FILE *out, struct haul_engine *engine)
+{
+	struct haul_port_info port;
+
+	metrics_print_heading(out, PORT, "hardware_total", "counter",
+			      "Kept by an RDMA port, for every process that uses it.");
+	for (unsigned i = 0; !haul_port_describe(engine, i, &port, sizeof(port)); i++)
+		if (port.usable)
+			metrics_print_port(out, engine, i, &port);
+}
+
 int haul_engine_metrics(struct haul_engine *engine, char **text)
 {
 	REQUIRE(engine);
@@ -242,8 +273,10 @@ int haul_engine_metrics(struct haul_engine *engine, char **text)
 	list_init(&samples);
 	FILE *out = sample_all(engine, &samples) ? open_memstream(&printed, &size) : NULL;
 
-	for (enum scope scope = ENGINE; out && scope < SCOPES; scope++)
+	for (enum scope scope = ENGINE; out && scope <= RAIL; scope++)
 		metrics_print_scope(out, &samples, scope);
+	if (out)
+		metrics_print_ports(out, engine);
 	list_for_each (sample, &samples, struct sample, node)
 		free(sample);
 	const bool whole = out && !ferror(out);

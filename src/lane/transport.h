@@ -108,4 +108,7 @@ struct transport_ops {
 
 	/* Optional. As haul_port_describe(). */
 	int (*describe)(struct transport *transport, unsigned index, struct haul_port_info *info);
+	/* Optional. As haul_port_counter_get(). */
+	int (*counter)(struct transport *transport, unsigned port, unsigned index,
+		       struct haul_port_counter *reading);
 };

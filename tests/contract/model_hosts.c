@@ -249,3 +249,39 @@ TEST(each_priority_has_its_own_traffic_class_and_service_level, MODEL)
 	check(busiest_qp().attr.ah_attr.grh.traffic_class == 32 &&
 	      busiest_qp().attr.ah_attr.sl == 5);
 }
+
+TEST(a_ports_counters_are_listed_with_their_kinds, MODEL)
+{
+	static const struct haul_port_counter wanted[] = { { "np_cnp_sent", "congestion", 3 },
+							   { "out_of_buffer", "rnr", UINT64_MAX },
+							   { "packet_seq_err", "out_of_sequence",
+							     0 },
+							   { "roce_adp_retrans", "resends", 7 },
+							   { "rx_read_requests", "other", 9 } };
+	char root[] = "/tmp/haul-sysfs-XXXXXX";
+	struct haul_port_counter counter;
+	char *metrics;
+
+	check(mkdtemp(root));
+	const char *folder = strdupa(text("%s/ports/1/hw_counters", root));
+	ok(system(text("mkdir -p %s && echo 10 >%s/lifespan", folder, folder)));
+	for (size_t i = 0; i < COUNT(wanted); i++)
+		ok(system(
+			text("echo %" PRIu64 " >%s/%s", wanted[i].value, folder, wanted[i].name)));
+	nic_set_sysfs("nic_b0", root);
+	node_open(&initiator, INITIATOR, "");
+	for (unsigned i = 0; i < COUNT(wanted); i++) {
+		ok(haul_port_counter_get(initiator.engine, 1, i, &counter, sizeof(counter)));
+		check(!memcmp(&counter, &wanted[i], sizeof(counter)));
+	}
+	refused(haul_port_counter_get(initiator.engine, 1, COUNT(wanted), &counter,
+				      sizeof(counter)),
+		-ENOENT);
+	refused(haul_port_counter_get(initiator.engine, 0, 0, &counter, sizeof(counter)), -ENOENT);
+	refused(haul_port_counter_get(initiator.engine, 99, 0, &counter, sizeof(counter)), -ENOENT);
+	ok(haul_engine_metrics(initiator.engine, &metrics));
+	ok(system(text("rm -r %s", root)));
+	check_text(metrics, "haul_port_hardware_total{device=\"nic_b0\",port=\"1\","
+			    "name=\"roce_adp_retrans\",kind=\"resends\"} 7\n");
+	free(metrics);
+}

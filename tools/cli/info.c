@@ -49,6 +49,12 @@ static bool get_port(const struct host *host, unsigned index, struct haul_port_i
 	return !haul_port_describe(host->engine, index, port, sizeof(*port));
 }
 
+static bool get_counter(const struct host *host, unsigned port, unsigned index,
+			struct haul_port_counter *counter)
+{
+	return !haul_port_counter_get(host->engine, port, index, counter, sizeof(*counter));
+}
+
 static size_t count_paths(const char *pattern)
 {
 	glob_t found;
@@ -189,7 +195,31 @@ static void judge(struct host *host)
 	judge_sandbox(host);
 }
 
-static void print_port(const struct haul_port_info *port)
+/* Only those that tell of trouble. */
+static void print_counters(const struct host *host, unsigned index)
+{
+	static const char *const kinds[] = { "resends", "out_of_sequence", "rnr", "congestion" };
+	struct haul_port_counter counter;
+	const char *heading = "counters";
+
+	for (size_t kind = 0; kind < sizeof(kinds) / sizeof(kinds[0]); kind++) {
+		bool found = false;
+
+		for (unsigned i = 0; get_counter(host, index, i, &counter); i++) {
+			if (strcmp(counter.kind, kinds[kind]) != 0)
+				continue;
+			if (!found)
+				printf("  %-9s %s:", heading, counter.kind);
+			printf("%s %s %" PRIu64, found ? "," : "", counter.name, counter.value);
+			found = true;
+			heading = "";
+		}
+		if (found)
+			putchar('\n');
+	}
+}
+
+static void print_port(const struct host *host, unsigned index, const struct haul_port_info *port)
 {
 	char message[SIZE_TEXT], region[SIZE_TEXT];
 
@@ -212,6 +242,7 @@ static void print_port(const struct haul_port_info *port)
 		if (port->features & feature->bit)
 			printf(" %s", feature->name);
 	puts(port->features ? "" : " none");
+	print_counters(host, index);
 	printf("  usable    %s%s\n\n",
 	       port->usable ? "yes" : "no: ", port->usable ? "" : port->reason);
 }
@@ -222,7 +253,7 @@ static void print_text(const struct host *host)
 	char size[SIZE_TEXT];
 
 	for (unsigned i = 0; get_port(host, i, &port); i++)
-		print_port(&port);
+		print_port(host, i, &port);
 	printf("version     %s\n", haul_version());
 	printf("kernel      %s %s\n", host->system.release, host->system.machine);
 	printf("RDMA ports  %u, of which %u usable\n", host->ports, host->usable);
@@ -239,8 +270,11 @@ static void print_text(const struct host *host)
 		printf("- %s\n", host->advice[i]);
 }
 
-static void print_port_json(struct json *json, const struct haul_port_info *port)
+static void print_port_json(struct json *json, const struct host *host, unsigned index,
+			    const struct haul_port_info *port)
 {
+	struct haul_port_counter counter;
+
 	json_open(json, NULL, '{');
 	json_text(json, "device", port->device);
 	json_value(json, "port", "%u", port->port);
@@ -267,6 +301,15 @@ static void print_port_json(struct json *json, const struct haul_port_info *port
 		if (port->features & feature->bit)
 			json_text(json, NULL, feature->name);
 	json_close(json, ']');
+	json_open(json, "counters", '[');
+	for (unsigned i = 0; get_counter(host, index, i, &counter); i++) {
+		json_open(json, NULL, '{');
+		json_text(json, "name", counter.name);
+		json_text(json, "kind", counter.kind);
+		json_value(json, "value", "%" PRIu64, counter.value);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
 	json_close(json, '}');
 }
 
@@ -280,7 +323,7 @@ static void print_json(const struct host *host)
 	json_text(&json, "kernel", host->system.release);
 	json_open(&json, "ports", '[');
 	for (unsigned i = 0; get_port(host, i, &port); i++)
-		print_port_json(&json, &port);
+		print_port_json(&json, host, i, &port);
 	json_close(&json, ']');
 	json_bool(&json, "rdma", host->usable);
 	json_value(&json, "workers", "%u", haul_worker_count(host->engine));

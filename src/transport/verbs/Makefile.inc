@@ -25,6 +25,8 @@ libhaul_sources += \
 	src/transport/verbs/limits.h \
 	src/transport/verbs/port.c \
 	src/transport/verbs/port.h \
+	src/transport/verbs/port_counters.c \
+	src/transport/verbs/port_counters.h \
 	src/transport/verbs/post.c \
 	src/transport/verbs/post.h \
 	src/transport/verbs/proxy.c \

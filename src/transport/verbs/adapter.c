@@ -297,6 +297,7 @@ struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
 	adapter->device.numa_node = adapter_read_numa_node(device);
 	text_format(adapter->device.name, sizeof(adapter->device.name), "%s",
 		    ibv_get_device_name(device));
+	text_format(adapter->sysfs, sizeof(adapter->sysfs), "%s", device->ibdev_path);
 	pthread_rwlock_init(&adapter->open, NULL);
 	pthread_mutex_init(&adapter->lock, NULL);
 	list_init(&adapter->registrations);

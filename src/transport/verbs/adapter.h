@@ -29,6 +29,7 @@ struct adapter {
 	/* ---- Fixed from adapter_enlist() until it closes. Any thread may read them ---- */
 	struct device device;
 	struct verbs *verbs;
+	char sysfs[IBV_SYSFS_PATH_MAX]; /* its directory */
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr_ex attr;

@@ -127,7 +127,7 @@ static uint8_t port_count_links(const struct adapter *adapter, const struct adap
 	char links[SYSFS_LINE_MAX];
 	uint8_t count = 0;
 
-	text_format(class, sizeof(class), "%s", adapter->context->device->ibdev_path);
+	text_format(class, sizeof(class), "%s", adapter->sysfs);
 	if (port->port.infiniband ||
 	    !sysfs_read(interface, "%s/ports/%u/gid_attrs/ndevs/%d", class, port->port.number,
 			port->info.gid_index) ||
@@ -380,25 +380,32 @@ static void port_describe(const struct adapter *adapter, unsigned index,
 	info->usable = adapter->state == ADAPTER_LIVE && !*info->reason;
 }
 
-int verbs_describe(struct transport *transport, unsigned index, struct haul_port_info *info)
+const struct adapter *ports_find_listed(struct verbs *verbs, unsigned *index)
 {
-	struct verbs *verbs = verbs_of(transport);
-	unsigned left = index;
-	bool found = false;
+	const unsigned wanted = *index;
 
-	pthread_mutex_lock(&verbs->lock);
 	list_for_each (adapter, &verbs->adapters, struct adapter, node) {
 		const unsigned count = MAX(adapter->port_count, 1U);
 
 		if (adapter->state > ADAPTER_LIVE)
 			continue;
-		found = left < count;
-		if (found) {
-			port_describe(adapter, left, info);
-			break;
-		}
-		left -= count;
+		if (*index < count)
+			return adapter;
+		*index -= count;
 	}
+	fail(-ENOENT, "there is no RDMA port %u", wanted);
+	return NULL;
+}
+
+int verbs_describe(struct transport *transport, unsigned index, struct haul_port_info *info)
+{
+	struct verbs *verbs = verbs_of(transport);
+
+	pthread_mutex_lock(&verbs->lock);
+	const struct adapter *adapter = ports_find_listed(verbs, &index);
+
+	if (adapter)
+		port_describe(adapter, index, info);
 	pthread_mutex_unlock(&verbs->lock);
-	return found ? 0 : fail(-ENOENT, "there is no RDMA port %u", index);
+	return adapter ? 0 : -ENOENT;
 }

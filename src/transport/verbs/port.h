@@ -69,6 +69,12 @@ void port_drop_id(struct rdma_cm_id **id);
 /* Destroys the rdma_cm ids that belong to an adapter's ports, and not to its lanes. */
 void ports_destroy_ids(struct adapter *adapter);
 
+/*
+ * Under the verbs lock. Finds the adapter of the port that the application knows by this index, and
+ * makes the index one of that adapter's. NULL if there is none.
+ */
+const struct adapter *ports_find_listed(struct verbs *verbs, unsigned *index);
+
 /* As in struct transport_ops. */
 size_t verbs_ports(struct transport *transport, struct port ports[PORTS_MAX]);
 int verbs_describe(struct transport *transport, unsigned index, struct haul_port_info *info);

@@ -7,6 +7,7 @@
 #include "transport/verbs/complete.h"
 #include "transport/verbs/device_thread.h"
 #include "transport/verbs/hotplug.h"
+#include "transport/verbs/port_counters.h"
 #include "transport/verbs/post.h"
 #include "transport/verbs/proxy.h"
 #include "transport/verbs/qp.h"
@@ -148,4 +149,5 @@ const struct transport_ops verbs_transport = {
 	.poll = verbs_poll,
 	.arm = verbs_arm,
 	.describe = verbs_describe,
+	.counter = verbs_counter,
 };
