@@ -46,7 +46,7 @@ struct config {
 	uint64_t connect_timeout, max_redial_wait, max_peers, max_handshakes;
 
 	uint64_t lanes_per_rail; /* may be auto */
-	uint64_t lane_depth, lane_bytes, slice_size;
+	uint64_t max_lanes, lane_depth, lane_bytes, slice_size;
 	uint64_t credits, message_memory, max_message;
 	uint64_t inbound_memory;
 

@@ -74,6 +74,10 @@ const struct setting settings[] = {
 	AUTO(lanes_per_rail, "1", "8",
 	     "How many lanes a worker opens on each verbs or TCP rail. auto is 1, or as many as a "
 	     "bonded RDMA port has links."),
+	RANGE(max_lanes, COUNT, "1024", "2", "8192",
+	      "The most connected queue pairs that a worker keeps on a device. The least recently "
+	      "used one is closed to make room for another. Those to peers of version 0.1 do not "
+	      "count."),
 	RANGE(lane_depth, COUNT, "256", "8", "4096",
 	      "The maximum number of slices in flight on a lane."),
 	RANGE(lane_bytes, SIZE, "2M", "4K", "1T",

@@ -32,6 +32,8 @@ libhaul_sources += \
 	src/control/peer.h \
 	src/control/places.c \
 	src/control/places.h \
+	src/control/quota.c \
+	src/control/quota.h \
 	src/control/rail.c \
 	src/control/rail.h \
 	src/control/rail_table.c \

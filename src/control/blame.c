@@ -30,6 +30,8 @@ void blame_rail(struct control_lane *lane, const char *why)
 	const unsigned rail = lane->worker_lane->rail;
 
 	ASSERT(!lane->history.blamed);
+	if (lane->history.excused)
+		return;
 	if ((lane->state == CONTROL_LANE_JOINING || lane->state == CONTROL_LANE_CONNECTING) &&
 	    lane->peer->snapshot.rails[rail].state != RAIL_DOWN)
 		lane->peer->rails[rail]->unanswered++;
@@ -38,9 +40,15 @@ void blame_rail(struct control_lane *lane, const char *why)
 	rail_failed(lane->peer, rail, lane->history.why);
 }
 
+void blame_excuse(struct control_lane *lane, const char *why)
+{
+	lane->history.excused = true;
+	blame_note(lane, LANE_FAULT_OP, why);
+}
+
 void blame_hear(struct control_lane *lane, const struct lane_record *gone)
 {
-	if (lane->history.blamed)
+	if (lane->history.blamed || lane->history.excused)
 		return;
 	if (blame_record_excuses(gone)) {
 		blame_note(lane, LANE_FAULT_OP, gone->why);
@@ -49,7 +57,7 @@ void blame_hear(struct control_lane *lane, const struct lane_record *gone)
 	if (control_lane_is_ending(lane))
 		return;
 	fail(-ECONNRESET, "the peer says: %s", *gone->why ? gone->why : "the lane was closed");
-	if (lane->state != CONTROL_LANE_LIVE)
+	if (!lane->history.was_live)
 		blame_rail(lane, error_text());
 	else if (gone->path)
 		blame_note(lane, LANE_FAULT_RAIL, error_text());
@@ -91,7 +99,8 @@ void blame_judge(struct control_lane *lane)
 
 	if (worker_lane->report.fruitful)
 		peer->rails[worker_lane->rail]->failures = 0;
-	if (lane->history.blamed || worker_lane->remote != peer->snapshot.remote)
+	if (lane->history.blamed || lane->history.excused ||
+	    worker_lane->remote != peer->snapshot.remote)
 		return;
 	blame_note_report(lane);
 	if (lane->history.fault == LANE_FAULT_OP && !worker_lane->report.fruitful)

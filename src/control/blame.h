@@ -14,3 +14,6 @@ void blame_judge(struct control_lane *lane);
 
 /* The peer's LANE_GONE for a lane that is already destroyed here. It may end an inquiry. */
 void blame_hear_late(struct control_peer *peer, const struct lane_record *gone);
+
+/* However the lane ends now, neither end will count that against the rail. */
+void blame_excuse(struct control_lane *lane, const char *why);

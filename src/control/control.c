@@ -100,8 +100,11 @@ int control_init(struct control *control, struct engine_shared *shared)
 	if (!error && control->keys.count)
 		error = tls_context_new(&control->tls);
 	if (!error)
+		error = quotas_init(control);
+	if (!error)
 		error = poller_init(&control->poller);
 	if (error) {
+		quotas_fini(control);
 		tls_context_free(control->tls);
 		keys_wipe(&control->keys);
 		return error;
@@ -218,6 +221,7 @@ void control_fini(struct control *control)
 	keys_wipe(&control->keys);
 	resolver_fini(&control->resolver);
 	interfaces_close(control);
+	quotas_fini(control);
 	index_fini(&control->remotes);
 	index_fini(&control->lanes);
 	mailbox_fini(&control->shared->control);

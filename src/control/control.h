@@ -8,6 +8,7 @@
  *   handshake   a new connection, until it is authenticated and belongs to a session
  *   peer        this thread's side of a session, with its rails and lanes
  *   dial        a peer's attempts to connect and reconnect
+ *   quota       the places for one worker's connected lanes on one device
  *   fence       a request that another engine destroy its end of a lane
  *
  * In a session, the "dialler" is the engine that called haul_connect(), and the "listener" is the
@@ -21,6 +22,7 @@
 #include "base/index.h"
 #include "base/timer.h"
 #include "base/tls.h"
+#include "control/quota.h"
 #include "control/record.h"
 #include "control/resolver.h"
 #include "session/engine_shared.h"
@@ -57,6 +59,9 @@ struct control {
 	void (*interfaces_changed)(struct control *control);
 	/* A stream lane has its socket, or has failed to get one, as error_text() says. */
 	void (*joined)(struct control_lane *lane, bool succeeded);
+	/* A lane that has waited for a place in its quota has one. */
+	void (*admitted)(struct control_lane *lane);
+	struct quota (*quotas)[DEVICES_MAX]; /* by worker, and by slot */
 	struct resolver resolver;
 	struct list listeners, peers;
 	struct index remotes;   /* by instance */

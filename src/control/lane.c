@@ -23,7 +23,9 @@ static const uint32_t control_lane_moves[] = {
 	[CONTROL_LANE_CONNECTING] = STATE(CONTROL_LANE_ATTACHING) | STATE(CONTROL_LANE_STOPPING),
 	[CONTROL_LANE_ATTACHING] = STATE(CONTROL_LANE_ATTACHED) | STATE(CONTROL_LANE_STOPPING),
 	[CONTROL_LANE_ATTACHED] = STATE(CONTROL_LANE_LIVE) | STATE(CONTROL_LANE_STOPPING),
-	[CONTROL_LANE_LIVE] = STATE(CONTROL_LANE_STOPPING),
+	[CONTROL_LANE_LIVE] = STATE(CONTROL_LANE_CLOSING) | STATE(CONTROL_LANE_STOPPING),
+	[CONTROL_LANE_CLOSING] = STATE(CONTROL_LANE_QUIET) | STATE(CONTROL_LANE_STOPPING),
+	[CONTROL_LANE_QUIET] = STATE(CONTROL_LANE_STOPPING),
 	[CONTROL_LANE_STOPPING] = STATE(CONTROL_LANE_DETACHED),
 	[CONTROL_LANE_DETACHED] = 0,
 };
@@ -80,7 +82,7 @@ void control_lane_lost(struct control_lane *lane, const char *why)
 	if (control_lane_is_ending(lane))
 		return;
 	lane->history.lost = true;
-	if (lane->state != CONTROL_LANE_ATTACHED && lane->state != CONTROL_LANE_LIVE)
+	if (lane->state != CONTROL_LANE_ATTACHED && !lane->history.was_live)
 		blame_rail(lane, why);
 	control_lane_stop(lane);
 }
@@ -115,6 +117,38 @@ void control_lane_gone_there(struct control_peer *peer, const struct lane_record
 	fence_confirm(remote, gone->id);
 }
 
+/* ---- Closing ---- */
+
+void control_lane_close(struct control_lane *lane)
+{
+	struct control *control = lane->peer->control;
+
+	if (lane->state != CONTROL_LANE_LIVE)
+		return;
+	control_lane_set_state(lane, CONTROL_LANE_CLOSING);
+	timer_set(&control->timers, &lane->timer,
+		  control->now + control->shared->config.lane_timeout);
+	worker_lane_tell(lane->worker_lane, NEWS_CLOSE);
+}
+
+void control_lane_quiet_here(struct control_lane *lane)
+{
+	if (lane->state != CONTROL_LANE_CLOSING)
+		return;
+	control_lane_set_state(lane, CONTROL_LANE_QUIET);
+	blame_excuse(lane, "it was closed to make room for another");
+	conn_send(lane->peer->conn,
+		  &(struct record){ .type = RECORD_LANE_QUIET, .lane.id = lane->spec.id });
+	if (lane->far_end == FAR_END_QUIET)
+		control_lane_stop(lane);
+}
+
+void control_lane_quiet_there(struct control_lane *lane)
+{
+	lane->far_end = FAR_END_QUIET;
+	(lane->state == CONTROL_LANE_QUIET ? control_lane_stop : control_lane_close)(lane);
+}
+
 /* ---- Destroying ---- */
 
 /* Tells the peer that this end is destroyed, and asks for a fence if the worker closed the gate. */
@@ -136,6 +170,7 @@ static void control_lane_tell_gone(struct control_lane *lane)
 	switch (lane->far_end) {
 	case FAR_END_OPENING:
 	case FAR_END_ATTACHED:
+	case FAR_END_QUIET:
 		if (closed_gate) {
 			fence_ask(peer->control, lane->fence, remote, &record.lane);
 			lane->fence = NULL;
@@ -163,6 +198,7 @@ static void control_lane_destroy(struct control_lane *lane)
 	if (lane->socket >= 0)
 		close(lane->socket);
 	control_lane_tell_gone(lane);
+	quota_release(lane);
 	list_remove(&lane->in_peer);
 	index_remove(&peer->control->lanes, &lane->by_id);
 	control_remote_of(lane->worker_lane->remote)->lane_count--;
@@ -235,6 +271,11 @@ static void control_lane_expire(struct timer *timer)
 		return;
 	}
 	ASSERT(lane->state != CONTROL_LANE_LIVE && lane->state != CONTROL_LANE_STOPPING);
+	if (lane->history.was_live) {
+		blame_excuse(lane, "it had to make room for another, and was not quiet in time");
+		control_lane_stop(lane);
+		return;
+	}
 	if (control_lane_waits_its_turn(lane)) {
 		control_lane_renew_timer(lane);
 		return;

@@ -28,6 +28,10 @@ enum control_lane_state {
 	CONTROL_LANE_ATTACHED,
 	/* Both ends are attached, and the worker may post. */
 	CONTROL_LANE_LIVE,
+	/* The lane must make room for another, and the worker is finishing what it has posted. */
+	CONTROL_LANE_CLOSING,
+	/* This end has sent LANE_QUIET, and waits for the peer's. */
+	CONTROL_LANE_QUIET,
 	/* The worker has been told to stop the lane, and may still be using it. */
 	CONTROL_LANE_STOPPING,
 	/*
@@ -45,6 +49,8 @@ enum far_end {
 	FAR_END_OPENING,
 	/* The peer has sent LANE_ATTACHED. */
 	FAR_END_ATTACHED,
+	/* The peer has sent LANE_QUIET. */
+	FAR_END_QUIET,
 	/* The peer has destroyed its end. */
 	FAR_END_GONE,
 	/* The peer has destroyed its end, and waits to hear that this end is gone too. */
@@ -56,12 +62,13 @@ struct control_lane {
 	enum far_end far_end;
 	struct list in_peer;
 	struct index_entry by_id; /* in no index while the peer is unaware of the lane */
-	struct list held; /* in its rail's list, while it is NEW and may not yet be asked for */
+	struct list held; /* in its rail's list or its quota's, while it is NEW and must wait */
+	struct tenancy tenancy;
 	struct control_peer *peer;
 	struct worker_lane *worker_lane;
 	struct lane *io; /* the transport's lane, or NULL if it could not be created */
 	struct lane_spec spec;
-	struct timer timer;  /* connect_timeout before LIVE; the next poll while DETACHED */
+	struct timer timer;  /* for opening, for closing, and the next poll while DETACHED */
 	struct fence *fence; /* allocated in advance, because asking for a fence must not fail */
 
 	/* These are used only before CONNECTING. */
@@ -74,8 +81,9 @@ struct control_lane {
 	/* This and the worker's report decide whether the rail is blamed when the lane ends. */
 	struct {
 		bool was_live;
-		bool lost;   /* the transport reported it lost before it was stopped */
-		bool blamed; /* it failed to open, and has been counted against the rail */
+		bool lost;    /* the transport reported it lost before it was stopped */
+		bool blamed;  /* it failed to open, and has been counted against the rail */
+		bool excused; /* however it ends, that says nothing of the rail */
 		enum lane_fault fault;   /* as far as this end knows */
 		char why[HAUL_TEXT_MAX]; /* the reason for that, which the peer is told too */
 	} history;
@@ -113,6 +121,14 @@ void control_lane_set_state(struct control_lane *lane, enum control_lane_state s
 void control_lane_renew_timer(struct control_lane *lane);
 
 void control_lane_stop(struct control_lane *lane);
+
+/*
+ * Stops a live lane once both ends have finished what they posted. The next two are for NEWS_QUIET
+ * and for the peer's LANE_QUIET, which also asks this end to close.
+ */
+void control_lane_close(struct control_lane *lane);
+void control_lane_quiet_here(struct control_lane *lane);
+void control_lane_quiet_there(struct control_lane *lane);
 
 /* Stops the peer's lanes on the rails that have a bit in `rails`. */
 void control_lanes_stop(struct control_peer *peer, uint32_t rails);

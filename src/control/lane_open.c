@@ -9,6 +9,7 @@
  *   connect                                 connect
  *   attach             <- LANE_ATTACHED ->  attach
  *
+ * A connected verbs lane needs a place at each end before it is created: see control/quota.h.
  * A stream lane (tcp or shm) needs a socket before it can connect: see control/join.h.
  */
 #include "base/error.h"
@@ -29,6 +30,7 @@ static void control_lane_go_if_both_attached(struct control_lane *lane)
 	control_lane_set_state(lane, CONTROL_LANE_LIVE);
 	timer_stop(&lane->timer);
 	lane->history.was_live = true;
+	lane->tenancy.since = lane->peer->control->now;
 	rail_opened(lane->peer, lane->worker_lane->rail);
 	worker_lane_tell(lane->worker_lane, NEWS_GO);
 }
@@ -157,6 +159,7 @@ static void control_lane_create(struct control_lane *lane)
 	struct endpoint ours = { 0 };
 
 	control_lane_set_state(lane, CONTROL_LANE_CREATING);
+	control_lane_renew_timer(lane);
 	lane->spec.dials = kind == HAUL_TRANSPORT_VERBS ? lane->far_end == FAR_END_UNAWARE
 							: peer->snapshot.dialled;
 	lane->spec.wary = rail_is_in_doubt(peer, lane->worker_lane->rail);
@@ -179,7 +182,7 @@ void control_lane_ask(struct control_lane *lane)
 	if (random_fill(&lane->spec.id, sizeof(lane->spec.id)) ||
 	    random_fill(lane->spec.token, TOKEN_SIZE))
 		control_lane_fail(lane);
-	else
+	else if (!quota_holds(lane))
 		control_lane_create(lane);
 }
 
@@ -252,7 +255,8 @@ static void control_lane_on_asked(struct control_peer *peer, const struct lane_r
 	control_lane_make_known(lane);
 	memcpy(lane->spec.token, request->token, TOKEN_SIZE);
 	worker_lane_tell(lane->worker_lane, NEWS_OFFERED);
-	control_lane_create(lane);
+	if (!quota_holds(lane))
+		control_lane_create(lane);
 }
 
 /* ---- Records from the peer, and news from the workers ---- */
@@ -282,6 +286,17 @@ void control_lanes_receive(struct control_peer *peer, const struct record *recor
 			control_lane_go_if_both_attached(lane);
 		}
 		break;
+	case RECORD_LANE_USE:
+		lane = control_lane_find(peer, record->lane.id);
+		if (lane && quota_hear(lane, &record->lane))
+			control_lane_close(lane);
+		break;
+	case RECORD_LANE_QUIET:
+		lane = control_lane_find(peer, record->lane.id);
+		if (lane && lane->tenancy.quota && lane->history.was_live &&
+		    lane->far_end == FAR_END_ATTACHED)
+			control_lane_quiet_there(lane);
+		break;
 	case RECORD_LANE_GONE:
 		control_lane_gone_there(peer, &record->lane);
 		break;
@@ -300,6 +315,8 @@ static void control_lane_on_news(struct mail *mail, uint32_t news)
 		control_lane_detached(lane);
 	else if (news & NEWS_GONE)
 		worker_lane_free(worker_lane);
+	else if (news & NEWS_QUIET)
+		control_lane_quiet_here(lane);
 	else if (news & NEWS_ATTACHED)
 		control_lane_on_attached(lane);
 	else if (news & NEWS_WANTED)
@@ -309,6 +326,7 @@ static void control_lane_on_news(struct mail *mail, uint32_t news)
 void control_lanes_init(struct control *control)
 {
 	control->shared->lane_news = control_lane_on_news;
+	control->admitted = control_lane_create;
 	control->joined = control_lane_on_joined;
 	control->host.created = control_lane_on_created;
 	control->host.opened = control_lane_on_opened;

@@ -142,8 +142,11 @@ static void record_wire_lane(struct wire *wire, enum record_type type, struct la
 		record_wire_endpoint(wire, &lane->endpoint);
 	if (type == RECORD_LANE && (wire->decoding ? wire->at != wire->end : lane->priority))
 		record_wire_count(wire, &lane->priority, PRIORITIES - 1);
-	if (type == RECORD_LANE_GONE) {
+	if (type == RECORD_LANE_GONE || type == RECORD_LANE_USE)
 		wire_bool(wire, &lane->ask);
+	if (type == RECORD_LANE_USE)
+		wire_u64(wire, &lane->idle);
+	if (type == RECORD_LANE_GONE) {
 		wire_bool(wire, &lane->path);
 		wire_text(wire, lane->why, sizeof(lane->why));
 	}
@@ -173,6 +176,8 @@ static void record_wire_body(struct wire *wire, struct record *record)
 	case RECORD_LANE_MADE:
 	case RECORD_LANE_ATTACHED:
 	case RECORD_LANE_GONE:
+	case RECORD_LANE_USE:
+	case RECORD_LANE_QUIET:
 		record_wire_lane(wire, record->type, &record->lane);
 		break;
 	default:

@@ -23,8 +23,10 @@ enum record_type {
 	RECORD_LANE, /* asks for a lane */
 	RECORD_LANE_MADE,
 	RECORD_LANE_ATTACHED,
-	RECORD_LANE_GONE, /* both asks for a fence and confirms one */
-	RECORD_INTERFACES /* as RECORD_PORTS */
+	RECORD_LANE_GONE,  /* both asks for a fence and confirms one */
+	RECORD_INTERFACES, /* as RECORD_PORTS */
+	RECORD_LANE_USE,   /* both asks when a lane was last used, and answers */
+	RECORD_LANE_QUIET  /* this end will post no more, and all that it posted is done */
 };
 
 /* Sent before authentication. The listener's HELLO has only the version and key that it chose. */
@@ -100,9 +102,11 @@ struct lane_record {
 	uint16_t from_worker, to_worker;
 	struct port_name from_port, to_port;
 	struct endpoint endpoint; /* LANE, LANE_MADE */
-	bool ask;  /* LANE_GONE: this is a fence, so answer when your end is gone too */
+	bool ask;  /* LANE_USE; and LANE_GONE: this is a fence, so answer when your end is gone too
+		    */
 	bool path; /* LANE_GONE: the rail caused the failure */
 	char why[HAUL_TEXT_MAX]; /* LANE_GONE */
+	uint64_t idle;           /* LANE_USE: the time since the last post, or NEVER */
 };
 
 struct record {

@@ -83,6 +83,8 @@ struct transport_ops {
 	void (*flush)(struct lane *lane);
 	/* Optional. The most bytes that it should have in flight, to give way to other lanes. */
 	uint64_t (*window)(struct lane *lane, uint64_t now);
+	/* For a lane that may be closed: whether all that it was given has arrived. */
+	bool (*idle)(struct lane *lane);
 	/* Stops the QP or socket. Nothing more is posted. */
 	void (*stop)(struct lane *lane);
 	/* Optional. Whether all that can be expected is in. The worker's wait is bounded. */

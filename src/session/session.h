@@ -26,7 +26,8 @@ enum feature {
 	FEATURE_TLS = 1 << 10,   /* with a key, TLS follows the HELLOs; and INTRO has more fields */
 	FEATURE_DRAIN = 1 << 11, /* SERVICE_DRAINING */
 	FEATURE_WIDE_ATOMICS = 1 << 12, /* SERVICE_ATOMIC may have several words */
-	FEATURES_KNOWN = (1 << 13) - 1
+	FEATURE_CLOSING = 1 << 13,      /* LANE_USE and LANE_QUIET */
+	FEATURES_KNOWN = (1 << 14) - 1
 };
 
 enum rail_state {

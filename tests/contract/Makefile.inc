@@ -6,6 +6,8 @@ contract_harness = \
 	tests/contract/support.c \
 	tests/contract/node.c \
 	tests/contract/ops.c \
+	tests/contract/crowd.h \
+	tests/contract/crowd.c \
 	tests/contract/far.h \
 	tests/contract/far.c \
 	tests/contract/relay.h \
@@ -38,6 +40,7 @@ contract_tests = \
 	tests/contract/priorities.c \
 	tests/contract/process.c \
 	tests/contract/queues.c \
+	tests/contract/quota.c \
 	tests/contract/rails.c \
 	tests/contract/reactor.c \
 	tests/contract/scale.c \

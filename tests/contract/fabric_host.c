@@ -43,6 +43,21 @@ uint64_t fabric_objects(void)
 	return open_descriptors();
 }
 
+unsigned fabric_connected_qps(enum side side)
+{
+	FILE *rdma = popen(side == TARGET ? "rdma resource show qp link rxe_a0/1"
+					  : "rdma resource show qp link rxe_b0/1",
+			   "re");
+	char line[512];
+	unsigned count = 0;
+
+	check(rdma);
+	while (fgets(line, sizeof(line), rdma))
+		count += strstr(line, " type RC ") != NULL;
+	ok(pclose(rdma));
+	return count;
+}
+
 const char *link_route(const char *address)
 {
 	if (!setting_has(TCP))
@@ -163,4 +178,9 @@ void rail_set_present(unsigned rail, bool present)
 
 void link_hide_writes(void)
 {
+}
+
+void link_delay(unsigned microseconds)
+{
+	(void)microseconds;
 }

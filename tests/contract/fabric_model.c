@@ -40,6 +40,13 @@ uint64_t fabric_objects(void)
 	return open_descriptors() + live.qps + live.mrs + live.cm_ids;
 }
 
+unsigned fabric_connected_qps(enum side side)
+{
+	const struct nic_counts live = nic_counts(side == TARGET ? "nic_a0" : "nic_b0");
+
+	return (unsigned)(live.qps - live.ud_qps);
+}
+
 const char *link_route(const char *address)
 {
 	return address;
@@ -118,5 +125,11 @@ void rail_set_present(unsigned rail, bool present)
 void link_hide_writes(void)
 {
 	every_link.visibility_us = UINT32_MAX;
+	nic_set_link(NULL, &every_link);
+}
+
+void link_delay(unsigned microseconds)
+{
+	every_link.delay_us = microseconds;
 	nic_set_link(NULL, &every_link);
 }

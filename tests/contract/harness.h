@@ -71,6 +71,9 @@ enum haul_transport setting_transport(void);
 /* The setting's configuration for one side, and then `options`. The caller frees it. */
 struct haul_config *setting_config(enum side side, const char *options);
 
+/* With RAILS. The option that keeps a side to the first. */
+const char *first_rail(enum side side);
+
 /* A count for a loop, cut down where the machine is emulated. */
 unsigned rounds(unsigned native, unsigned emulated);
 
@@ -298,6 +301,9 @@ void fabric_restore(void);        /* undoes what outlasts a test's process */
 size_t fabric_pinned_bytes(void); /* that the model's NIC holds, though they are not resident */
 uint64_t fabric_objects(void);    /* descriptors, and on the model QPs, MRs and cm ids too */
 
+/* With RAILS. How many connected QPs a side has on the first rail. */
+unsigned fabric_connected_qps(enum side side);
+
 /* With LINKS. These act on the lanes of a session that was dialled through link_route(). */
 const char *link_route(const char *address);
 void link_drop(bool drop);
@@ -315,6 +321,9 @@ void link_flake(unsigned one_in);
 /* With LINKS and NATIVE. Flips one bit, unnoticed, in the next FLIP_MARK that passes. */
 #define FLIP_MARK "flip me!"
 void link_flip(void);
+
+/* On the model. */
+void link_delay(unsigned microseconds);
 
 /* On the model, keeps completed writes from the target's CPU for as long as a NIC may. */
 void link_hide_writes(void);

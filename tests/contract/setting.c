@@ -117,6 +117,12 @@ struct haul_config *setting_config(enum side side, const char *options)
 	return config;
 }
 
+const char *first_rail(enum side side)
+{
+	return text("devices=%.*s", (int)strcspn(setting.devices[side], ","),
+		    setting.devices[side]);
+}
+
 unsigned rounds(unsigned native, unsigned emulated)
 {
 	return setting_has(NATIVE) ? native : emulated;

@@ -175,6 +175,7 @@ int nic_break_qp(uint32_t qp_num);
 struct nic_counts {
 	/* Live now. cm_ids and cm_channels are counted only when `device` is NULL. */
 	uint64_t contexts, pds, tds, mrs, mws, channels, cqs, srqs, qps, cm_ids, cm_channels;
+	uint64_t ud_qps, ahs; /* the first are among `qps` too */
 	uint64_t pinned_bytes, relaxed_mrs;
 	uint64_t pending; /* WRs not yet executed, and writes that have yet to land */
 	uint64_t on_wire; /* delayed writes that have been sent and have yet to land */

@@ -60,6 +60,11 @@ int verbs_attach(struct lane *generic)
 	return error;
 }
 
+bool verbs_idle(struct lane *generic)
+{
+	return !verbs_lane_of(generic)->held;
+}
+
 void verbs_stop(struct lane *generic)
 {
 	struct verbs_lane *lane = verbs_lane_of(generic);

@@ -187,6 +187,7 @@ void verbs_lane_release(struct verbs_lane *lane);
 
 /* As in struct transport_ops. */
 int verbs_attach(struct lane *generic);
+bool verbs_idle(struct lane *generic);
 void verbs_stop(struct lane *generic);
 bool verbs_drained(struct lane *generic);
 bool verbs_detach(struct lane *generic);

@@ -143,6 +143,7 @@ const struct transport_ops verbs_transport = {
 	.open_bundle = verbs_open_bundle,
 	.close_bundle = verbs_close_bundle,
 	.flush = verbs_flush,
+	.idle = verbs_idle,
 	.stop = verbs_stop,
 	.drained = verbs_drained,
 	.detach = verbs_detach,

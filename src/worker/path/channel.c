@@ -177,10 +177,11 @@ void channel_lanes_changed(struct channel *channel)
 	channel->slice_lane = NULL;
 	channel->replan = true;
 	if (channel->message_lane && !channel_uses(channel, channel->message_lane)) {
-		/* Send the unacknowledged frames again, and the last acknowledgement too. */
+		/* Send the unacknowledged frames again, and an acknowledgement that may be lost. */
+		channel->in.ack_now |= channel->out.posted != channel->out.acked ||
+				       channel->message_lane->state != WORKER_LANE_CLOSING;
 		channel_set_message_lane(channel, NULL);
 		channel->out.posted = channel->out.acked;
-		channel->in.ack_now = true;
 	}
 	scheduler_lanes_changed(channel);
 }

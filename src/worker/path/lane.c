@@ -10,6 +10,7 @@
 #include "worker/path/scheduler.h"
 
 #define DRAIN_TIME (10 * MILLISECOND)
+#define CLOSING_POLL (100 * MICROSECOND)
 #define CHECKS_PER_TIMEOUT 4
 
 static void worker_lane_move(struct worker_lane *lane, enum worker_lane_state state)
@@ -17,7 +18,8 @@ static void worker_lane_move(struct worker_lane *lane, enum worker_lane_state st
 	static const uint32_t moves[WORKER_LANE_GONE + 1] = {
 		[WORKER_LANE_OPENING] = STATE(WORKER_LANE_ATTACHED) | STATE(WORKER_LANE_FAILED),
 		[WORKER_LANE_ATTACHED] = STATE(WORKER_LANE_LIVE) | STATE(WORKER_LANE_FAILED),
-		[WORKER_LANE_LIVE] = STATE(WORKER_LANE_FAILED),
+		[WORKER_LANE_LIVE] = STATE(WORKER_LANE_CLOSING) | STATE(WORKER_LANE_FAILED),
+		[WORKER_LANE_CLOSING] = STATE(WORKER_LANE_FAILED),
 		[WORKER_LANE_FAILED] = STATE(WORKER_LANE_DRAINING) | STATE(WORKER_LANE_GONE),
 		[WORKER_LANE_DRAINING] = STATE(WORKER_LANE_GONE),
 	};
@@ -50,15 +52,16 @@ static void worker_lane_give_up(struct worker_lane *lane, int error, enum lane_f
 	if (worker_lane_has_failed(lane))
 		return;
 	worker_lane_move(lane, WORKER_LANE_FAILED);
-	lane->report.error = error;
+	lane->report.error = lane->quiet ? 0 : error;
 	lane->report.fault = fault;
 	text_format(lane->report.why, sizeof(lane->report.why), "%s", why);
 	timer_stop(&lane->stall_check);
+	timer_stop(&lane->closing);
 	list_remove(&lane->unflushed);
 	list_append(&lane->worker->stopping, &lane->stopping);
 	if (!channel)
 		return;
-	if (lane->report.used && !*channel->trouble)
+	if (lane->report.used && !lane->quiet && !*channel->trouble)
 		text_format(channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
 	lane->report.needed = scheduler_awaits_lane(channel);
 	channel_lanes_changed(channel);
@@ -91,7 +94,7 @@ static void worker_lane_on_writable(struct lane *io)
 	struct worker_lane *lane = io->worker_data;
 
 	lane->congested = false;
-	if (unlikely(ledger_has_unposted(&io->ledger)) && lane->state == WORKER_LANE_LIVE)
+	if (unlikely(ledger_has_unposted(&io->ledger)) && worker_lane_works(lane))
 		worker_lane_posted(lane);
 	scheduler_lane_writable(lane);
 }
@@ -113,7 +116,8 @@ static void worker_lane_on_received(struct lane *io, const uint8_t *bundle, uint
 	const uint32_t acked = channel->out.acked;
 	const uint32_t received = channel->in.received;
 
-	if (worker_lane_has_failed(lane))
+	/* The other end of a quiet lane takes it that all of its bundles have arrived. */
+	if (unlikely(worker_lane_has_failed(lane)) && (!lane->quiet || channel->closed))
 		return;
 	lane->worker->events->frames_received(lane, bundle, length);
 	if (channel->out.acked != acked && channel->message_lane)
@@ -187,6 +191,7 @@ static inline bool worker_lane_take_turn(struct list *node)
 		lane->report.used = true;
 		worker_lane_check_later(lane);
 	}
+	store_relaxed(&lane->used_at, lane->worker->now);
 	lane->io->ops->flush(lane->io);
 	return true;
 }
@@ -202,6 +207,23 @@ void worker_lane_flush(struct worker_lane *lane)
 {
 	list_remove(&lane->unflushed);
 	worker_lane_take_turn(&lane->unflushed);
+}
+
+/* Timers come after the posts of a turn, so even a lane that has just gone live does some work. */
+static void worker_lane_close(struct timer *timer)
+{
+	struct worker_lane *lane = container_of(timer, struct worker_lane, closing);
+	struct lane *io = lane->io;
+
+	if (lane->state == WORKER_LANE_LIVE) {
+		worker_lane_move(lane, WORKER_LANE_CLOSING);
+		channel_lanes_changed(lane->channel);
+	}
+	lane->quiet = !ledger_count(&io->ledger) && io->ops->idle(io);
+	if (lane->quiet)
+		worker_lane_tell_control(lane, NEWS_QUIET);
+	else
+		timer_set(&lane->worker->timers, timer, lane->worker->now + CLOSING_POLL);
 }
 
 /* ---- Opening ---- */
@@ -278,6 +300,8 @@ static void worker_lane_on_news(struct mail *mail, uint32_t news)
 		worker_lane_move(lane, WORKER_LANE_LIVE);
 		channel_lanes_changed(lane->channel);
 	}
+	if (news & NEWS_CLOSE && !worker_lane_has_failed(lane))
+		timer_set(&lane->worker->timers, &lane->closing, lane->worker->now);
 }
 
 struct worker_lane *worker_lane_new(struct session *session,
@@ -289,6 +313,7 @@ struct worker_lane *worker_lane_new(struct session *session,
 	if (!lane)
 		return NULL;
 	timer_init(&lane->stall_check, worker_lane_check_for_stall);
+	timer_init(&lane->closing, worker_lane_close);
 	list_init(&lane->unflushed);
 	list_init(&lane->in_channel);
 	list_init(&lane->parked);

@@ -13,18 +13,21 @@ enum lane_news {
 	/* To the control thread. */
 	NEWS_WANTED = 1 << 0,
 	NEWS_ATTACHED = 1 << 1,
-	NEWS_GONE = 1 << 2,
+	NEWS_QUIET = 1 << 2, /* it is closing, and all that was posted to it is done */
+	NEWS_GONE = 1 << 3,
 	/* To the worker. */
-	NEWS_OFFERED = 1 << 3,
-	NEWS_OPENED = 1 << 4, /* `opened` is set, so attach it */
-	NEWS_GO = 1 << 5,     /* the other end has attached too */
-	NEWS_STOP = 1 << 6
+	NEWS_OFFERED = 1 << 4,
+	NEWS_OPENED = 1 << 5, /* `opened` is set, so attach it */
+	NEWS_GO = 1 << 6,     /* the other end has attached too */
+	NEWS_CLOSE = 1 << 7,
+	NEWS_STOP = 1 << 8
 };
 
 enum worker_lane_state {
 	WORKER_LANE_OPENING,  /* The control thread is connecting it. */
 	WORKER_LANE_ATTACHED, /* It can receive, and waits for the other end to attach. */
 	WORKER_LANE_LIVE,     /* It can be posted to. */
+	WORKER_LANE_CLOSING,  /* It gets nothing new, and finishes what it has. */
 	WORKER_LANE_FAILED,   /* It is out of use, and will be stopped later in this turn. */
 	WORKER_LANE_DRAINING, /* It is stopped, and waits for flushes and then to be detached. */
 	WORKER_LANE_GONE      /* It touches no memory any more, and holds no op. */
@@ -64,10 +67,12 @@ struct worker_lane {
 	bool progressed; /* since the last check for a stall */
 	bool congested;  /* an op has given up waiting for it to post, and it has had no room since
 			  */
+	bool quiet;      /* it has sent NEWS_QUIET, so its end can lose nothing */
 	bool has_atomic; /* it has carried an atomic in a frame, */
-	uint32_t last_atomic; /* and this is the number of the latest */
-	uint64_t since;       /* when it last made progress, or began to drain */
-	struct timer stall_check;
+	uint32_t last_atomic;     /* and this is the number of the latest */
+	uint64_t since;           /* when it last made progress, or began to drain */
+	_Atomic uint64_t used_at; /* its last flush, or 0. The control thread reads this */
+	struct timer stall_check, closing;
 	struct list unflushed, in_channel, stopping;
 	struct list parked; /* ops that no other lane suits as well, and that wait for room */
 	struct lane_report report;
@@ -102,10 +107,15 @@ void worker_lane_free(struct worker_lane *lane);
 /* Asks the control thread for a lane. Returns false if memory is short. */
 bool worker_lane_request(struct channel *channel, unsigned rail);
 
+static inline bool worker_lane_works(const struct worker_lane *lane)
+{
+	return lane->state == WORKER_LANE_LIVE || lane->state == WORKER_LANE_CLOSING;
+}
+
 /* Call this after adding a slice or a bundle, so that the lane is flushed in this turn. */
 static inline void worker_lane_posted(struct worker_lane *lane)
 {
-	ASSERT(lane->state == WORKER_LANE_LIVE);
+	ASSERT(worker_lane_works(lane));
 	list_enlist(&lane->worker->unflushed, &lane->unflushed);
 }
 

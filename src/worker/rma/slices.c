@@ -174,7 +174,7 @@ static bool ledger_has_slice_of(const struct ledger *ledger, const struct op *op
 void slices_overdue(struct op *op)
 {
 	list_for_each (lane, &op->channel->lanes, struct worker_lane, in_channel)
-		if (lane->state == WORKER_LANE_LIVE && ledger_has_slice_of(&lane->io->ledger, op))
+		if (worker_lane_works(lane) && ledger_has_slice_of(&lane->io->ledger, op))
 			worker_lane_fail(lane, -ETIMEDOUT, false,
 					 "a slice of an op that was given up outlasted stop_time");
 }
