@@ -40,6 +40,7 @@ include src/base/Makefile.inc
 include src/lane/Makefile.inc
 include src/memory/Makefile.inc
 include src/transport/verbs/Makefile.inc
+include src/transport/datagram/Makefile.inc
 include src/transport/stream/Makefile.inc
 include src/transport/tcp/Makefile.inc
 include src/transport/shm/Makefile.inc

@@ -665,6 +665,8 @@ struct haul_counters {
 	 * The last bucket also counts all slower ops.
 	 */
 	uint64_t latency[HAUL_LATENCY_BUCKETS];
+	uint64_t datagrams; /* sent, with acknowledgements and resends */
+	uint64_t resends;   /* datagrams that were sent again */
 };
 
 int haul_engine_counters(struct haul_engine *engine, struct haul_counters *counters, size_t size);

@@ -322,7 +322,8 @@ static int peers_read_setting(struct control_peer *peer, struct request *request
 	if (error)
 		return error;
 	list_for_each (lane, &peer->lanes, struct control_lane, in_peer) {
-		if (lane->worker_lane->rail != request->index || lane->state != CONTROL_LANE_LIVE)
+		if (lane->worker_lane->rail != request->index || lane->state != CONTROL_LANE_LIVE ||
+		    lane->spec.datagram)
 			continue;
 		settings.lanes_per_rail =
 			auto_or(settings.lanes_per_rail,
@@ -331,7 +332,7 @@ static int peers_read_setting(struct control_peer *peer, struct request *request
 			lane->io->ops->settings(lane->io, &settings);
 		return config_number(&settings, request->text, request->data);
 	}
-	return fail(-ENOTCONN, "the rail has no live lane; lanes open when ops need them");
+	return fail(-ENOTCONN, "the rail has no connected lane; lanes open when ops need them");
 }
 
 int haul_rail_setting(struct haul_engine *engine, haul_peer peer, unsigned rail, const char *key,

@@ -14,12 +14,18 @@
 #define WORKERS_MAX 256
 #define INTERFACES_MAX 8
 #define LANES_PER_RAIL_MAX 8
+#define MANY_PEERS 256 /* about as many connected QPs as a NIC caches */
 
 enum config_auth {
 	AUTH_AUTO,
 	AUTH_KEY,
 	AUTH_NONE,
 	AUTH_TLS
+};
+enum config_datagrams {
+	DATAGRAMS_AUTO,
+	DATAGRAMS_YES,
+	DATAGRAMS_NO
 };
 enum config_bringup {
 	BRINGUP_AUTO,
@@ -56,6 +62,7 @@ struct config {
 
 	char devices[1024]; /* "NAME[:PORT],...", or empty for all */
 	enum config_bringup bringup;
+	enum config_datagrams datagrams;
 	bool fast_paths, windows, srq;
 	/* Each of these may be auto. */
 	uint64_t gid_index, pkey_index, mtu, service_level, traffic_class, flow_label, hop_limit;
@@ -93,6 +100,12 @@ static inline uint64_t config_service_level(const struct config *config, enum pr
 					   config->low_service_level };
 
 	return auto_or(own[priority], config->service_level);
+}
+
+static inline bool config_wants_datagrams(const struct config *config, uint32_t peers)
+{
+	return config->datagrams == DATAGRAMS_YES ||
+	       (config->datagrams == DATAGRAMS_AUTO && peers > MIN(config->max_lanes, MANY_PEERS));
 }
 
 static inline bool config_has_keys(const struct config *config)

@@ -18,6 +18,7 @@
 #define FLAG(field, initial, help) KEY(field, FLAG, initial, "yes or no", help)
 
 _Static_assert(WORKERS_MAX == 256, "the range of `workers` says so");
+_Static_assert(MANY_PEERS == 256, "the help for `datagrams` says so");
 _Static_assert(LANES_PER_RAIL_MAX == 8, "the range of `lanes_per_rail` says so");
 
 const struct setting settings[] = {
@@ -124,6 +125,12 @@ const struct setting settings[] = {
 	    "How queue pairs connect: through rdma_cm, or directly. "
 	    "auto connects directly where rdma_cm cannot be used, or has failed.",
 	    .words = "auto|cm|direct"),
+	KEY(datagrams, CHOICE, "auto", "auto, yes or no",
+	    "Send messages on verbs as datagrams, which need no queue pair for each peer. auto "
+	    "does "
+	    "so if the peer has yes, or once either end has more than 256 peers, or more than "
+	    "max_lanes. It is enough that one end says no.",
+	    .words = "auto|yes|no"),
 	FLAG(fast_paths, "yes",
 	     "Use ibv_wr_* posting, extended CQs, thread domains and enhanced connection "
 	     "establishment (ECE), if the device supports them."),
@@ -166,8 +173,8 @@ const struct setting settings[] = {
 	     "How many incoming reads and atomics a queue pair serves at a time."),
 	AUTO(cq_depth, "1", "2147483647", "The number of entries in a worker's completion queue."),
 	AUTO(receive_depth, "1", "2147483647",
-	     "The number of entries in a receive queue. With auto, a shared one grows with the "
-	     "number of lanes."),
+	     "The number of entries in a receive queue. With auto, one that is shared or is for "
+	     "datagrams grows with the number of lanes."),
 	AUTO(max_sge, "1", "65535",
 	     "The maximum number of scatter/gather entries in a work request."),
 	RANGE_OR(inline_size, SIZE, "auto", "0", "64K",

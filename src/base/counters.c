@@ -12,6 +12,8 @@ void counters_add_rail(struct haul_counters *sum, struct rail_counters *rail, bo
 	sum->wrs += load_relaxed(&rail->wrs);
 	sum->doorbells += load_relaxed(&rail->doorbells);
 	sum->completions += load_relaxed(&rail->completions);
+	sum->datagrams += load_relaxed(&rail->datagrams);
+	sum->resends += load_relaxed(&rail->resends);
 }
 
 void counters_add_ops(struct haul_counters *sum, struct op_counters *ops)

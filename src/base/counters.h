@@ -11,7 +11,7 @@ typedef _Atomic uint64_t counter;
 
 /* The fields mean what they do in struct haul_counters. */
 struct rail_counters {
-	counter ops, errors, replays, bytes, wrs, doorbells, completions;
+	counter ops, errors, replays, bytes, wrs, doorbells, completions, datagrams, resends;
 };
 
 /* The number of ops is the sum of the latency buckets. */

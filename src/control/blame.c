@@ -8,6 +8,9 @@
  * Each end gives its view in LANE_GONE: `path` for a suspicion, or a reason without `path` for a
  * fault of an op. An end that has a suspicion before it has heard the other end asks for an answer.
  * No new lane is opened on the rail during that inquiry, which takes one round trip.
+ *
+ * Datagrams may fail where a connection works. So a datagram lane is always excused: its channel
+ * turns to connected lanes, and those show what state the rail is in.
  */
 #include "control/blame.h"
 
@@ -25,13 +28,23 @@ static void blame_note(struct control_lane *lane, enum lane_fault fault, const c
 	text_format(lane->history.why, sizeof(lane->history.why), "%s", why);
 }
 
+static void blame_datagrams(const struct control_lane *lane, const char *why)
+{
+	if (lane->spec.datagram)
+		log_line(&lane->peer->control->shared->log, HAUL_LOG_WARNING,
+			 "peer %s gets connections in place of datagrams for now: %s",
+			 lane->peer->address, why);
+}
+
 void blame_rail(struct control_lane *lane, const char *why)
 {
 	const unsigned rail = lane->worker_lane->rail;
 
 	ASSERT(!lane->history.blamed);
-	if (lane->history.excused)
+	if (lane->history.excused) {
+		blame_datagrams(lane, why);
 		return;
+	}
 	if ((lane->state == CONTROL_LANE_JOINING || lane->state == CONTROL_LANE_CONNECTING) &&
 	    lane->peer->snapshot.rails[rail].state != RAIL_DOWN)
 		lane->peer->rails[rail]->unanswered++;
@@ -97,7 +110,9 @@ void blame_judge(struct control_lane *lane)
 	const struct worker_lane *worker_lane = lane->worker_lane;
 	struct control_peer *peer = lane->peer;
 
-	if (worker_lane->report.fruitful)
+	if (worker_lane->report.fault == LANE_FAULT_RAIL)
+		blame_datagrams(lane, worker_lane->report.why);
+	if (worker_lane->report.fruitful && !lane->spec.datagram)
 		peer->rails[worker_lane->rail]->failures = 0;
 	if (lane->history.blamed || lane->history.excused ||
 	    worker_lane->remote != peer->snapshot.remote)

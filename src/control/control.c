@@ -80,6 +80,8 @@ int control_init(struct control *control, struct engine_shared *shared)
 		control->host.workers[i] = &shared->workers[i]->poller;
 	control->interface_news.fd = -1;
 	control->features = FEATURES_KNOWN;
+	if (config->datagrams == DATAGRAMS_NO)
+		control->features &= ~(uint64_t)FEATURE_DATAGRAMS;
 	control->now = clock_now();
 	timers_init(&control->timers);
 	list_init(&control->listeners);

@@ -83,6 +83,12 @@ static inline struct ports control_ports(const struct control *control, uint64_t
 	return ports;
 }
 
+static inline bool control_is_crowded(const struct control *control)
+{
+	return config_wants_datagrams(&control->shared->config,
+				      sessions_count(&control->shared->sessions));
+}
+
 /* These functions run on the application's threads. */
 
 /* Call this once the workers exist, and before the transports open. */

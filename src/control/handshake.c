@@ -201,7 +201,9 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 			   .host = control->identity,
 			   .ports = control_ports(control, handshake->agreed.features),
 			   .has_terms = handshake->agreed.features & FEATURE_TLS,
-			   .encrypt = config->encrypt },
+			   .encrypt = config->encrypt,
+			   .crowded = handshake->agreed.features & FEATURE_DATAGRAMS &&
+				      control_is_crowded(control) },
 	};
 
 	if (handshake->agreed.features & FEATURE_INTERFACES) {

@@ -304,6 +304,7 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 		.spec = { .session = worker_lane->wire_id,
 			  .worker = (uint16_t)worker_lane->worker->index,
 			  .priority = worker_lane->priority,
+			  .datagram = worker_lane->datagram,
 			  .encrypted = worker_lane->transport == HAUL_TRANSPORT_TCP &&
 				       peer->security == HAUL_SECURITY_ENCRYPTED,
 			  .long_endpoint = peer->snapshot.features & FEATURE_LONG_ENDPOINT,
@@ -312,6 +313,7 @@ struct control_lane *control_lane_new(struct control_peer *peer, struct worker_l
 			  .remote = rail->remote },
 		.fence = fence,
 		.socket = -1,
+		.history.excused = worker_lane->datagram,
 	};
 	memcpy(lane->spec.key_id, peer->snapshot.key_id, sizeof(lane->spec.key_id));
 	worker_lane->control_data = lane;

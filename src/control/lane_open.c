@@ -31,7 +31,8 @@ static void control_lane_go_if_both_attached(struct control_lane *lane)
 	timer_stop(&lane->timer);
 	lane->history.was_live = true;
 	lane->tenancy.since = lane->peer->control->now;
-	rail_opened(lane->peer, lane->worker_lane->rail);
+	if (!lane->spec.datagram) /* that has sent no packet yet */
+		rail_opened(lane->peer, lane->worker_lane->rail);
 	worker_lane_tell(lane->worker_lane, NEWS_GO);
 }
 
@@ -123,6 +124,7 @@ static void control_lane_made(struct control_lane *lane, const struct endpoint *
 		.lane = { .id = lane->spec.id,
 			  .transport = (uint8_t)lane->worker_lane->transport,
 			  .priority = (uint8_t)lane->spec.priority,
+			  .datagram = lane->spec.datagram,
 			  .from_worker = lane->spec.worker,
 			  .to_worker = lane->worker_lane->remote_worker,
 			  .from_port = control_lane_port_name(&lane->spec.local),
@@ -222,13 +224,18 @@ static struct control_lane *control_lane_for(struct control_peer *peer,
 		fail(-EPROTO, "there is no such worker, or there are %d lanes already", LANES_MAX);
 		return NULL;
 	}
+	if (request->datagram && (request->transport != HAUL_TRANSPORT_VERBS ||
+				  !(peer->snapshot.features & FEATURE_DATAGRAMS))) {
+		fail(-EPROTO, "the two ends have not agreed on datagrams");
+		return NULL;
+	}
 	const int rail = rail_find(peer, request);
 
 	if (rail < 0)
 		return NULL;
-	struct worker_lane *worker_lane =
-		worker_lane_new(peer->session, &peer->snapshot, request->to_worker,
-				request->from_worker, request->priority, (unsigned)rail);
+	struct worker_lane *worker_lane = worker_lane_new(
+		peer->session, &peer->snapshot, request->to_worker, request->from_worker,
+		request->priority, (struct lane_kind){ (uint8_t)rail, request->datagram });
 	struct control_lane *lane = worker_lane ? control_lane_new(peer, worker_lane) : NULL;
 
 	if (!lane)

@@ -238,6 +238,7 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		address_format(&conn->remote, peer->address);
 	session_set_address(peer->session, peer->address);
 	snapshot->features = agreement->features;
+	snapshot->crowded = theirs->crowded || control_is_crowded(control);
 	if (fresh) {
 		snapshot->wire_id = wire_id;
 		snapshot->workers = theirs->workers;

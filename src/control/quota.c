@@ -181,7 +181,7 @@ bool quota_holds(struct control_lane *lane)
 {
 	struct control *control = lane->peer->control;
 
-	if (lane->worker_lane->transport != HAUL_TRANSPORT_VERBS ||
+	if (lane->worker_lane->transport != HAUL_TRANSPORT_VERBS || lane->spec.datagram ||
 	    !(lane->peer->snapshot.features & FEATURE_CLOSING))
 		return false;
 	struct quota *quota = &control->quotas[lane->spec.worker][lane->spec.local.slot];

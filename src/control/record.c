@@ -95,6 +95,8 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 	if (intro->has_terms) {
 		wire_bool(wire, &intro->encrypt);
 		wire_bytes(wire, intro->claim, sizeof(intro->claim));
+		if (wire->decoding ? wire->at != wire->end : intro->crowded)
+			wire_bool(wire, &intro->crowded);
 	}
 	wire->bad |= !intro->instance || !intro->workers || !intro->credits;
 }
@@ -140,8 +142,11 @@ static void record_wire_lane(struct wire *wire, enum record_type type, struct la
 	}
 	if (type == RECORD_LANE || type == RECORD_LANE_MADE)
 		record_wire_endpoint(wire, &lane->endpoint);
-	if (type == RECORD_LANE && (wire->decoding ? wire->at != wire->end : lane->priority))
+	if (type == RECORD_LANE &&
+	    (wire->decoding ? wire->at != wire->end : lane->priority || lane->datagram))
 		record_wire_count(wire, &lane->priority, PRIORITIES - 1);
+	if (type == RECORD_LANE && (wire->decoding ? wire->at != wire->end : lane->datagram))
+		wire_bool(wire, &lane->datagram);
 	if (type == RECORD_LANE_GONE || type == RECORD_LANE_USE)
 		wire_bool(wire, &lane->ask);
 	if (type == RECORD_LANE_USE)

@@ -79,6 +79,7 @@ struct intro {
 	bool has_terms;
 	bool encrypt;
 	uint8_t claim[CLAIM_SIZE]; /* from the dialler: see struct claim */
+	bool crowded; /* it wants datagrams. Only with FEATURE_DATAGRAMS, and after the terms */
 };
 
 struct farewell {
@@ -97,8 +98,9 @@ struct port_name {
 struct lane_record {
 	uint64_t id;
 	uint8_t token[TOKEN_SIZE]; /* LANE, JOIN */
-	uint8_t transport;         /* LANE, like the next five fields */
+	uint8_t transport;         /* LANE, like the next six fields */
 	uint8_t priority;
+	bool datagram;
 	uint16_t from_worker, to_worker;
 	struct port_name from_port, to_port;
 	struct endpoint endpoint; /* LANE, LANE_MADE */

@@ -19,6 +19,7 @@
 #include "lane/ledger.h"
 
 #define BUNDLE_MAX 4352 /* room for a frame with 4 KiB of payload and two tickets */
+#define RECEIPT_MAX 64  /* a bundle that has only a receipt */
 #define BOUNCE_MAX 4096 /* the longest SLICE_UNREGISTERED that a device takes */
 #define ENDPOINT_MAX 256
 #define TOKEN_SIZE 16
@@ -61,11 +62,12 @@ struct lane_spec {
 	char key_id[HAUL_WORD_MAX]; /* of that session */
 	uint16_t worker;
 	enum priority priority;
-	bool dials;             /* this end makes the connection, and the other accepts it */
-	bool wary;              /* the rail has failed, so the lane must show that it works now */
-	bool encrypted;         /* it is a TCP lane that must use TLS */
-	bool long_endpoint;     /* the peer has that feature */
-	struct rail_lore *lore; /* for the control thread alone, until destroy() returns */
+	bool dials;         /* this end makes the connection, and the other accepts it */
+	bool wary;          /* the rail has failed, so the lane must show that it works now */
+	bool datagram;      /* it is a verbs lane that has no QP of its own, and takes no slices */
+	bool encrypted;     /* it is a TCP lane that must use TLS */
+	bool long_endpoint; /* the peer has that feature */
+	struct rail_lore *lore;    /* for the control thread alone, until destroy() returns */
 	struct port local, remote; /* their `number` is 0 if the rail has no ports */
 };
 
@@ -76,6 +78,7 @@ struct room {
 };
 
 struct lane;
+struct timers;
 struct tls;
 
 /* What a lane tells its worker, from flush(), poll(), drained() or a watch's handler. */
@@ -109,6 +112,8 @@ struct lane {
 	/* The worker sets these before attach(). */
 	const struct lane_user *user;
 	struct rail_counters *counters, *totals; /* see count_on_lane() */
+	struct timers *timers;                   /* the worker's, */
+	const uint64_t *now;                     /* and the time of its turn */
 	void *worker_data;
 
 	struct tls *tls; /* if `encrypted`: set before connect(), and freed by destroy() */

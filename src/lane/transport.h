@@ -75,6 +75,9 @@ struct transport_ops {
 	struct room (*open_bundle)(struct lane *lane, uint32_t least);
 	/* Keeps the first bytes of that room for the next flush(). No other call comes between. */
 	void (*close_bundle)(struct lane *lane, uint32_t length);
+	/* Optional. The same for a bare receipt. Any later bundle may take its place, or pass it.
+	 */
+	void (*close_receipt)(struct lane *lane, uint32_t length);
 	/*
 	 * Sends the bundles, and posts the ledger's new slices, with as few doorbells or system
 	 * calls as it can. If it has no room for some slices, completed() or writable() will

@@ -27,7 +27,8 @@ enum feature {
 	FEATURE_DRAIN = 1 << 11, /* SERVICE_DRAINING */
 	FEATURE_WIDE_ATOMICS = 1 << 12, /* SERVICE_ATOMIC may have several words */
 	FEATURE_CLOSING = 1 << 13,      /* LANE_USE and LANE_QUIET */
-	FEATURES_KNOWN = (1 << 14) - 1
+	FEATURE_DATAGRAMS = 1 << 14,    /* a verbs lane may be a datagram lane */
+	FEATURES_KNOWN = (1 << 15) - 1
 };
 
 enum rail_state {
@@ -58,6 +59,7 @@ struct session_snapshot {
 	bool dialled;
 	bool refused; /* it is down for a reason that waiting will not fix */
 	bool settled; /* it is closed, and its lanes, ops and grants are gone */
+	bool crowded; /* in the latest handshake, either end wanted datagrams */
 	int error;
 	char reason[HAUL_TEXT_MAX];
 	uint64_t wire_id;           /* it changes when the peer has lost the session's state */

@@ -23,6 +23,7 @@ contract_tests = \
 	tests/contract/checksums.c \
 	tests/contract/config.c \
 	tests/contract/counters.c \
+	tests/contract/datagrams.c \
 	tests/contract/deadlines.c \
 	tests/contract/deaths.c \
 	tests/contract/draining.c \
@@ -53,6 +54,7 @@ contract_tests = \
 contract_model_tests = \
 	tests/contract/model.h \
 	tests/contract/model_crowds.c \
+	tests/contract/model_datagrams.c \
 	tests/contract/model_devices.c \
 	tests/contract/model_faults.c \
 	tests/contract/model_hosts.c \
@@ -63,7 +65,7 @@ contract_model_tests = \
 contract_full = tests/contract/on-tcp tests/contract/on-shm tests/contract/on-mlx5
 contract_brief = tests/contract/on-tcp+reactor tests/contract/on-rxe+direct \
 	tests/contract/on-irdma tests/contract/on-bnxt_re tests/contract/on-ib \
-	tests/contract/on-mlx5+plain+reactor
+	tests/contract/on-mlx5+plain+reactor tests/contract/on-mlx5+datagrams
 # For the command line: some of the above.
 CONTRACT_SETTINGS = $(contract_full) $(contract_brief)
 

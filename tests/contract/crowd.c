@@ -4,6 +4,15 @@
 #define AT_ONCE 50
 #define CALL_MAX (4 * KIB)
 
+void crowd_open(const char *target_options, const char *initiator_options)
+{
+	char *options = strdupa(text("%s %s", first_rail(INITIATOR), initiator_options));
+
+	target_open(text("%s %s", first_rail(TARGET), target_options));
+	initiator_open(options, target.address);
+	target.peer = next_event(&target, HAUL_GOT_PEER_UP).peer;
+}
+
 void crowd_connect(haul_peer *peers, unsigned count)
 {
 	struct haul_ticket ticket[AT_ONCE];
@@ -148,7 +157,7 @@ void crowd_write(const haul_peer *peers, unsigned count, unsigned each)
 	free(made);
 }
 
-uint64_t crowd_lanes_lost(struct node *node)
+static uint64_t crowd_lanes_lost(struct node *node)
 {
 	struct node view = { .engine = node->engine };
 	uint64_t lost = 0;
@@ -156,4 +165,11 @@ uint64_t crowd_lanes_lost(struct node *node)
 	while (!haul_peer_next(node->engine, &view.peer))
 		lost += lanes_lost(&view);
 	return lost;
+}
+
+void crowd_check_no_lane_was_lost(void)
+{
+	require(!initiator.warnings && !target.warnings, "a warning: %s%s", initiator.log,
+		target.log);
+	check_int(crowd_lanes_lost(&initiator) + crowd_lanes_lost(&target), ==, 0);
 }

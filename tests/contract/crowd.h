@@ -3,6 +3,9 @@
 
 #include "harness.h"
 
+/* Opens the target and the initiator on the first rail alone, each with options of its own. */
+void crowd_open(const char *target_options, const char *initiator_options);
+
 /* Each session has been used for a lookup. */
 void crowd_connect(haul_peer *peers, unsigned count);
 
@@ -15,5 +18,5 @@ void crowd_call(const haul_peer *peers, unsigned count, unsigned each, size_t lo
 /* Every peer writes its part of the pool `each` times, and the test checks the last. */
 void crowd_write(const haul_peer *peers, unsigned count, unsigned each);
 
-/* The lanes that were lost, with any peer. */
-uint64_t crowd_lanes_lost(struct node *node);
+/* With any peer, and at either end. */
+void crowd_check_no_lane_was_lost(void);

@@ -123,6 +123,13 @@ void link_lose(unsigned percent)
 	on_every_link(text("qdisc replace dev $link root netem delay 2ms 2ms loss %u%%", percent));
 }
 
+void link_garble(unsigned percent)
+{
+	on_every_link(text("qdisc replace dev $link root netem delay 1ms loss %u%% duplicate %u%% "
+			   "reorder %u%%",
+			   percent, percent, percent));
+}
+
 void link_cut(bool cut)
 {
 	if (setting_has(TCP))

@@ -20,7 +20,7 @@ void fabric_teardown(void)
 	require(!nic_violations(), "the NIC was misused: %s", nic_violation(0));
 	check_int(left.qps + left.srqs + left.cqs + left.channels, ==, 0);
 	check_int(left.mws + left.mrs + left.pinned_bytes, ==, 0);
-	check_int(left.pds + left.tds, ==, 0);
+	check_int(left.pds + left.tds + left.ahs, ==, 0);
 	check_int(left.cm_ids + left.cm_channels, ==, 0);
 }
 
@@ -83,6 +83,13 @@ void link_drop(bool drop)
 void link_lose(unsigned percent)
 {
 	(void)percent;
+}
+
+void link_garble(unsigned percent)
+{
+	for (enum nic_fault fault = NIC_FAULT_DATAGRAM_LOST; fault <= NIC_FAULT_DATAGRAM_LATE;
+	     fault++)
+		nic_fail_randomly(NULL, fault, percent ? 100 / percent : 0);
 }
 
 void link_cut(bool cut)

@@ -331,6 +331,9 @@ void link_hide_writes(void);
 /* In the guest, delays and reorders packets, and loses so many in a hundred. */
 void link_lose(unsigned percent);
 
+/* With VERBS and LINKS. Loses, repeats and reorders so many datagrams in a hundred, of each. */
+void link_garble(unsigned percent);
+
 /* With RAILS. These act on the initiator's end. */
 void rail_set_up(unsigned rail, bool up);
 void rail_set_present(unsigned rail, bool present);

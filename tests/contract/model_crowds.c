@@ -93,7 +93,7 @@ static void connect_a_crowd(const char *bringup)
 	static struct haul_ticket tickets[CROWD];
 	struct nic_qp_info qp;
 
-	target_open(text("devices=nic_a0 bringup=%s", bringup));
+	target_open(text("devices=nic_a0 datagrams=no bringup=%s", bringup));
 	node_open(&initiator, INITIATOR, text("devices=nic_b0 bringup=%s", bringup));
 	nic_on_command(take_5_ms);
 	for (size_t i = 0; i < CROWD; i++) {
@@ -132,7 +132,7 @@ TEST(a_fence_passes_a_command_that_is_stuck, MODEL | THREADS)
 	haul_peer newcomer;
 	struct haul_ticket ticket;
 
-	target_open(SLOW_TIMERS " devices=nic_a0");
+	target_open(SLOW_TIMERS " devices=nic_a0 datagrams=no");
 	initiator_open(SLOW_TIMERS " devices=nic_b0", target.address);
 	struct node *other = node_view(&initiator, NULL);
 	nic_on_command(stick_at_a_new_qp);

@@ -195,7 +195,7 @@ static void fall_back_to_direct(enum nic_fault fault)
 {
 	nic_set_site(106, 3, 1);
 	nic_fail("nic_b0", fault, 0, 1);
-	target_open("devices=nic_a0");
+	target_open("devices=nic_a0 datagrams=no");
 	initiator_open("devices=nic_b0", target.address);
 	round_trip(&initiator, MIB);
 	eventually(nic_counts(NULL).cm_ids == 1); /* only the target's listener */
@@ -233,7 +233,7 @@ TEST(a_bond_gets_a_lane_for_each_link, MODEL | LONG)
 	initiator_open("devices=nic_b0", target.address);
 	ok(system(text("rm -r %s", root)));
 	check_int(port_of(&initiator, "nic_b0").links, ==, 3);
-	eventually((round_trip(&initiator, MIB), nic_counts("nic_b0").qps == 3));
+	eventually((round_trip(&initiator, MIB), fabric_connected_qps(INITIATOR) == 3));
 	check_int(setting_of(&initiator, "lanes_per_rail"), ==, 3);
 }
 

@@ -125,6 +125,7 @@ TEST(a_limit_holds_ops_back_until_it_is_lifted, ANYWHERE)
 	ok(haul_subscribe(target.queue, METHOD_SINK));
 	struct node *slow = view_with(&initiator, 0);
 
+	round_trip(&initiator, 8); /* so that the write need not wait for a lane, and goes first */
 	fill(buffer, MIB, 1);
 	ok(haul_queue_set_limit(slow->queue, 1));
 	submit(slow, OP(WRITE, .flags = HAUL_VISIBLE, .buf = buffer, .len = MIB));

@@ -8,15 +8,8 @@ static haul_peer peers[PEERS];
 
 static void open_with_quotas(unsigned at_target, unsigned at_initiator, const char *options)
 {
-	target_open(text("%s max_lanes=%u %s", first_rail(TARGET), at_target, options));
-	initiator_open(text("%s max_lanes=%u %s", first_rail(INITIATOR), at_initiator, options),
-		       target.address);
-}
-
-static void check_no_lane_was_lost(void)
-{
-	check_int(crowd_lanes_lost(&initiator) + crowd_lanes_lost(&target), ==, 0);
-	check_int(initiator.warnings + target.warnings, ==, 0);
+	crowd_open(text("max_lanes=%u %s", at_target, options),
+		   text("max_lanes=%u %s", at_initiator, options));
 }
 
 static void write_and_call(void)
@@ -31,17 +24,17 @@ static void write_and_call(void)
 /* A QP that is slow to destroy may outlast its place. */
 TEST(more_active_peers_than_lanes_all_make_progress, MODEL)
 {
-	open_with_quotas(4, 4, "");
+	open_with_quotas(4, 4, "datagrams=no");
 	check_int(crowd_most_qps_during(write_and_call), <=, 4 + 4);
-	check_no_lane_was_lost();
+	crowd_check_no_lane_was_lost();
 }
 
 TEST(the_end_that_was_asked_keeps_to_its_quota, VERBS | RAILS)
 {
-	open_with_quotas(3, 1024, "");
+	open_with_quotas(3, 1024, "datagrams=no");
 	write_and_call();
 	eventually(fabric_connected_qps(TARGET) <= 3 || !setting_has(MODEL));
-	check_no_lane_was_lost();
+	crowd_check_no_lane_was_lost();
 }
 
 TEST(both_ends_ask_for_lanes_at_once, VERBS | RAILS)
@@ -62,7 +55,7 @@ TEST(both_ends_ask_for_lanes_at_once, VERBS | RAILS)
 		applied(next(&target));
 	for (unsigned i = 0; i < count; i++)
 		applied(next(&initiator));
-	check_no_lane_was_lost();
+	crowd_check_no_lane_was_lost();
 }
 
 TEST(a_long_write_outlasts_several_lanes, MODEL | LONG)
@@ -83,7 +76,7 @@ TEST(a_long_write_outlasts_several_lanes, MODEL | LONG)
 		applied(next(&initiator));
 	check(holds(pool, POOL, 1));
 	check_int(counters(&initiator).replays, ==, 0);
-	check_no_lane_was_lost();
+	crowd_check_no_lane_was_lost();
 }
 
 static bool has_lane(haul_peer peer)
@@ -113,7 +106,7 @@ static void check_least_used_goes(unsigned at_target, unsigned at_initiator)
 	use(peers[5]);
 	eventually(!has_lane(peers[3]));
 	check(has_lane(peers[0]) && has_lane(peers[2]) && has_lane(peers[4]));
-	check_no_lane_was_lost();
+	crowd_check_no_lane_was_lost();
 }
 
 TEST(the_least_recently_used_lane_is_closed, MODEL)
@@ -128,7 +121,7 @@ TEST(a_target_learns_which_lane_its_peers_used_least, MODEL)
 
 TEST(closed_lanes_stay_closed_while_nothing_needs_them, MODEL)
 {
-	open_with_quotas(2, 2, "");
+	open_with_quotas(2, 2, "datagrams=no");
 	crowd_connect(peers, 6);
 	crowd_call(peers, 6, 3, KIB);
 	for (uint64_t before = 0; before != counters(&initiator).wrs + counters(&target).wrs;) {

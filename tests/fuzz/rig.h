@@ -158,7 +158,8 @@ static void rig_begin(void)
 	require(rig.snapshot.remote && session_new(&rig.engine->shared, false, &rig.session) == 0);
 	session_publish(rig.session, &rig.snapshot);
 	rig.io = (struct lane){ .ops = &ops, .max_slice = UINT32_MAX, .max_frames = FRAME_WINDOW };
-	rig.lane = worker_lane_new(rig.session, &rig.snapshot, 0, 0, PRIORITY_NORMAL, 0);
+	rig.lane = worker_lane_new(rig.session, &rig.snapshot, 0, 0, PRIORITY_NORMAL,
+				   (struct lane_kind){ 0 });
 	require(rig.lane);
 	rig.lane->opened = &rig.io;
 	rig.freed = false;

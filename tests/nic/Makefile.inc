@@ -1,7 +1,7 @@
 # The NIC model. -rpath makes libtool build a shared library, though it is never installed.
 check_LTLIBRARIES += tests/nic/libnic.la
 tests_nic_libnic_la_SOURCES = tests/nic/nic.h tests/nic/model.h tests/nic/cm.h \
-	tests/nic/address.c \
+	tests/nic/address.c tests/nic/datagram.c \
 	tests/nic/cm.c tests/nic/cm_id.c tests/nic/control.c tests/nic/cq.c tests/nic/device.c \
 	tests/nic/execute.c tests/nic/memory.c tests/nic/names.c tests/nic/post.c tests/nic/qp.c \
 	tests/nic/recv.c tests/nic/sync.c tests/nic/wire.c

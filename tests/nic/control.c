@@ -194,6 +194,7 @@ int nic_reset(const char *name)
 	model.has_namespace = false;
 	model.site_tos = model.site_sl = model.site_pkey_index = 0;
 	model.on_command = NULL;
+	model.on_datagram = NULL;
 	model.fixed_keys = false;
 	memset(model.rails, 0, sizeof(model.rails));
 	for (unsigned int i = 0; i < DEVICES; i++)
@@ -464,6 +465,7 @@ static struct nic_qp_info describe(const struct qp *qp)
 		.attr = qp->attr,
 		.extended = qp->send_ops,
 		.srq = qp->ex.qp_base.srq,
+		.ud = is_ud(qp),
 		.thread_domain = qp->pd->td,
 		.ece = qp->ece,
 		.receives = qp->rq->count,

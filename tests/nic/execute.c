@@ -60,7 +60,7 @@ void nic_flip(const char *mark)
 	flip_mark = mark;
 }
 
-static void move(char *to, const char *from, size_t length)
+void move_bytes(char *to, const char *from, size_t length)
 {
 	const char *mark = atomic_load_explicit(&flip_mark, memory_order_relaxed);
 
@@ -76,7 +76,7 @@ static void gather(char *to, const struct buffers *from, uint64_t length)
 	for (uint32_t i = 0; i < from->count && length; i++) {
 		const size_t part = MIN(length, from->piece[i].iov_len);
 
-		move(to, from->piece[i].iov_base, part);
+		move_bytes(to, from->piece[i].iov_base, part);
 		to += part;
 		length -= part;
 	}
@@ -88,7 +88,7 @@ static void scatter(const struct buffers *to, uint64_t offset, const char *from,
 		const size_t skip = MIN(offset, to->piece[i].iov_len);
 		const size_t part = MIN(length, to->piece[i].iov_len - skip);
 
-		move((char *)to->piece[i].iov_base + skip, from, part);
+		move_bytes((char *)to->piece[i].iov_base + skip, from, part);
 		offset -= skip;
 		from += part;
 		length -= part;
@@ -271,6 +271,19 @@ static struct outcome execute_rdma(struct qp *qp, const struct wqe *wqe, struct 
 	return (struct outcome){ 0 };
 }
 
+static struct outcome execute_datagram(struct qp *qp, const struct wqe *wqe,
+				       const struct buffers *local)
+{
+	if (local->count != 1 || wqe->length > 128u << qp->device->limits.mtu)
+		return misuse(IBV_WC_LOC_LEN_ERR, NULL,
+			      "a datagram over the MTU, or not in one piece");
+	qp->work.bytes += wqe->length;
+	datagram_send(&(struct datagram){ qp->device, wqe->to, qp->ex.qp_base.qp_num, wqe->to_qp,
+					  wqe->qkey, (uint32_t)wqe->length, qp->attr.pkey_index },
+		      local->piece[0].iov_base);
+	return (struct outcome){ 0 };
+}
+
 struct outcome execute(struct qp *qp, struct wqe *wqe)
 {
 	struct buffers local;
@@ -288,6 +301,8 @@ struct outcome execute(struct qp *qp, struct wqe *wqe)
 			      "a bad lkey, or an SGE outside its MR or rights");
 	if (is_spoilt(local.piece, local.count))
 		return (struct outcome){ .status = IBV_WC_LOC_PROT_ERR };
+	if (is_ud(qp))
+		return execute_datagram(qp, wqe, &local);
 	struct outcome outcome = reach(qp, &target);
 
 	if (!target)

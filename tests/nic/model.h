@@ -217,6 +217,19 @@ struct srq {
 	unsigned int users;
 };
 
+struct ah {
+	struct ibv_ah ibv;
+	struct device *remote; /* NULL if the address leads nowhere */
+	uint32_t used_by;      /* the QP of its latest WR, */
+	uint64_t used_until;   /* and the position after that */
+};
+
+struct datagram {
+	struct device *from, *to;
+	uint32_t from_qp, to_qp, qkey, length;
+	uint16_t pkey_index;
+};
+
 struct wqe {
 	uint64_t wr_id;
 	enum ibv_wr_opcode opcode;
@@ -233,6 +246,10 @@ struct wqe {
 			uint32_t mr_key;
 			unsigned int mw_access;
 			uint64_t mw_length;
+		};
+		struct {
+			struct device *to;
+			uint32_t to_qp, qkey;
 		};
 	};
 	uint64_t send_at, due; /* 0 until it is scheduled */
@@ -276,6 +293,7 @@ struct qp {
 	struct work work;
 
 	alignas(CACHE_LINE) struct rq own_rq;
+	uint64_t overruns; /* under its receive queue's lock */
 };
 
 struct model {
@@ -286,6 +304,7 @@ struct model {
 	uint8_t site_tos, site_sl;
 	uint16_t site_pkey_index;
 	void (*_Atomic on_command)(const char *verb);
+	void (*_Atomic on_datagram)(const struct nic_datagram *datagram);
 	const struct profile *profile;
 	struct rail rails[DEVICES / 2];
 	uint64_t memlock, pinned;
@@ -349,6 +368,12 @@ uint32_t device_ip_gid_index(const struct device *device);
 bool device_gid(const struct device *device, uint32_t index, struct ibv_gid_entry *entry);
 struct device *device_route(struct device *from, const struct ibv_ah_attr *ah);
 
+/* datagram.c: the first needs the lock only shared. */
+void datagram_send(const struct datagram *datagram, const char *bytes);
+void datagrams_run(uint64_t now);
+void datagrams_count(const struct device *device, struct nic_counts *counts);
+void datagrams_reset(void);
+
 /* memory.c: the first needs the lock only shared, and the second must not hold it. */
 bool key_translate(const struct device *device, const struct pd *root, uint32_t value,
 		   uint64_t addr, uint64_t length, unsigned int access, char **host);
@@ -363,6 +388,7 @@ void cq_forget(struct ibv_cq *ibv, const struct qp *qp);
 void cq_install(struct verbs_context *verbs);
 
 /* qp.c */
+const char *check_address(const struct device *device, const struct ibv_ah_attr *ah);
 void qp_raise(struct qp *qp, enum ibv_event_type type);
 void qp_fail(struct qp *qp);
 void qp_flush(struct qp *qp);
@@ -396,6 +422,7 @@ struct outcome {
 };
 
 struct outcome execute(struct qp *qp, struct wqe *wqe);
+void move_bytes(char *to, const char *from, size_t length);
 void *capture(const struct qp *qp, const struct wqe *wqe);
 struct qp *target_of(const struct device *remote, uint32_t from, uint32_t to);
 void sq_complete(struct qp *qp, enum ibv_wc_status status);
@@ -442,6 +469,11 @@ static inline struct qp *qp_find(uint32_t qp_num)
 static inline struct wqe *wqe_at(const struct qp *qp, uint64_t position)
 {
 	return (struct wqe *)(void *)(qp->sq + (position & qp->sq_mask) * qp->wqe_size);
+}
+
+static inline bool is_ud(const struct qp *qp)
+{
+	return qp->ex.qp_base.qp_type == IBV_QPT_UD;
 }
 
 static inline bool is_atomic(enum ibv_wr_opcode opcode)

@@ -13,9 +13,9 @@
  * Beyond what hardware refuses, an empty SEND (which is dropped) and a needless ibv_fork_init count
  * as misuse. A destroy that would hang on an unacknowledged event fails after a second instead.
  *
- * Only RC is modelled, and a QP's work runs in order, so a WRITE never overtakes a READ. A target
- * that is gone gives retry-exceeded at once. On-demand memory must be mapped when it is touched.
- * The iwarp and efa profiles are for discovery: they connect no QP.
+ * RC and UD are modelled, and a QP's work runs in order, so a WRITE never overtakes a READ. A
+ * target that is gone gives retry-exceeded at once. On-demand memory must be mapped when it is
+ * touched. The iwarp and efa profiles are for discovery: they connect no QP.
  */
 #ifndef NIC_H
 #define NIC_H
@@ -141,10 +141,14 @@ enum nic_fault {
 	NIC_FAULT_CREATE_CQ,
 	NIC_FAULT_CREATE_SRQ,
 	NIC_FAULT_CREATE_QP,
-	NIC_FAULT_MODIFY_QP,    /* except to ERR or RESET */
-	NIC_FAULT_DEREG_MR,     /* it fails with EIO on a live device, and the MR stays */
-	NIC_FAULT_LOST_REQUEST, /* an rdma_cm request from the device gets no answer */
-	NIC_FAULT_LOST_ARP,     /* rdma_cm gets no answer from another device's address */
+	NIC_FAULT_CREATE_AH,
+	NIC_FAULT_MODIFY_QP,     /* except to ERR or RESET */
+	NIC_FAULT_DEREG_MR,      /* it fails with EIO on a live device, and the MR stays */
+	NIC_FAULT_LOST_REQUEST,  /* an rdma_cm request from the device gets no answer */
+	NIC_FAULT_LOST_ARP,      /* rdma_cm gets no answer from another device's address */
+	NIC_FAULT_DATAGRAM_LOST, /* these are of those that the device sends */
+	NIC_FAULT_DATAGRAM_DOUBLED,
+	NIC_FAULT_DATAGRAM_LATE, /* so that later ones pass it */
 	NIC_FAULT_KINDS,
 };
 
@@ -169,6 +173,18 @@ void nic_flip(const char *mark);
 /* Until the next reset, a bind keeps its window's key, as if the 8 bits had just gone round. */
 void nic_fix_window_keys(void);
 
+struct nic_datagram {
+	uint32_t from_qp, to_qp;
+	const char *bytes;
+	uint32_t length;
+};
+
+/* Shows the tap each datagram that is sent. It may not call the model. */
+void nic_on_datagram(void (*tap)(const struct nic_datagram *datagram));
+
+/* Delivers a datagram, as if from a sender that knows the Q_Key. */
+void nic_inject(const struct nic_datagram *datagram);
+
 /* Moves a QP to ERR and raises QP_FATAL. Returns 0 or -ENOENT. Numbers are unique over devices. */
 int nic_break_qp(uint32_t qp_num);
 
@@ -185,6 +201,7 @@ struct nic_counts {
 	uint64_t writes, reads, sends, atomics, binds;
 	uint64_t bytes;
 	uint64_t rnr_waits;
+	uint64_t overruns; /* datagrams that found no receive, at the device that dropped them */
 	uint64_t registrations;
 	uint64_t faults;
 };
@@ -196,7 +213,7 @@ struct nic_qp_info {
 	uint32_t qp_num;
 	struct ibv_qp_attr attr; /* with the state and the capacities */
 	bool extended;           /* made for ibv_wr_* */
-	bool srq;
+	bool srq, ud;
 	bool thread_domain;
 	uint32_t ece;      /* the options that it uses */
 	uint32_t receives; /* that wait in its queue, or its SRQ */

@@ -132,12 +132,26 @@ static int add_inline(const struct qp *qp, struct wqe *wqe, uintptr_t addr, size
 	return 0;
 }
 
+static int set_address(const struct qp *qp, struct wqe *wqe, const struct ibv_send_wr *wr)
+{
+	struct ah *ah = (struct ah *)wr->wr.ud.ah;
+
+	if (wr->opcode != IBV_WR_SEND || !ah || ((struct pd *)ah->ibv.pd)->root != qp->pd->root)
+		return violation(EINVAL, "a UD WR that is no plain SEND, or has no AH of its PD");
+	ah->used_by = qp->ex.qp_base.qp_num;
+	ah->used_until = qp->built + 1;
+	wqe->to = ah->remote;
+	wqe->to_qp = wr->wr.ud.remote_qpn;
+	wqe->qkey = wr->wr.ud.remote_qkey;
+	return 0;
+}
+
 static int build(struct qp *qp, const struct ibv_send_wr *wr)
 {
 	struct wqe *wqe = wqe_at(qp, qp->built);
 	int error = begin_wqe(qp, wr->wr_id, wr->opcode, wr->send_flags);
 
-	if (error)
+	if (error || (is_ud(qp) && (error = set_address(qp, wqe, wr))))
 		return error;
 	if (wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_RDMA_READ) {
 		wqe->remote_addr = wr->wr.rdma.remote_addr;

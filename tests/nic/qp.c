@@ -16,16 +16,22 @@ enum {
 	LIVE_ATTRS = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER,
 };
 
-/* The kernel's rules for RC, without alternate paths. Any state may also go to RESET or ERR. */
+/* The kernel's rules, without alternate paths. Any state may also go to RESET or ERR. */
 static const struct transition {
+	enum ibv_qp_type type;
 	enum ibv_qp_state from, to;
 	int required, optional;
 } transitions[] = {
-	{ IBV_QPS_RESET, IBV_QPS_INIT, INIT_ATTRS, 0 },
-	{ IBV_QPS_INIT, IBV_QPS_INIT, 0, INIT_ATTRS },
-	{ IBV_QPS_INIT, IBV_QPS_RTR, RTR_ATTRS, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX },
-	{ IBV_QPS_RTR, IBV_QPS_RTS, RTS_ATTRS, LIVE_ATTRS },
-	{ IBV_QPS_RTS, IBV_QPS_RTS, 0, LIVE_ATTRS },
+	{ IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT, INIT_ATTRS, 0 },
+	{ IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_INIT, 0, INIT_ATTRS },
+	{ IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_RTR, RTR_ATTRS,
+	  IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX },
+	{ IBV_QPT_RC, IBV_QPS_RTR, IBV_QPS_RTS, RTS_ATTRS, LIVE_ATTRS },
+	{ IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_RTS, 0, LIVE_ATTRS },
+	{ IBV_QPT_UD, IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+	  0 },
+	{ IBV_QPT_UD, IBV_QPS_INIT, IBV_QPS_RTR, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
+	{ IBV_QPT_UD, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY },
 };
 
 static int check_init(const struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
@@ -33,7 +39,8 @@ static int check_init(const struct ibv_pd *pd, const struct ibv_qp_init_attr *in
 	const struct device *device = device_of(pd->context);
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	if (init->qp_type != IBV_QPT_RC || model.profile->fabric == FABRIC_EFA)
+	if ((init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD) ||
+	    model.profile->fabric == FABRIC_EFA)
 		return EOPNOTSUPP;
 	if (!init->send_cq || !init->recv_cq || init->send_cq->context != pd->context ||
 	    init->recv_cq->context != pd->context ||
@@ -69,6 +76,7 @@ static void add_users(const struct qp *qp, int change)
 	if (ibv->srq)
 		((struct srq *)ibv->srq)->users += (unsigned int)change;
 	qp->device->counts.qps += (uint64_t)change;
+	qp->device->counts.ud_qps += is_ud(qp) ? (uint64_t)change : 0;
 }
 
 static void make_queues(struct qp *qp, struct ibv_srq *srq)
@@ -107,7 +115,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		.recv_cq = init->recv_cq,
 		.srq = init->srq,
 		.qp_num = next_qp_num(),
-		.qp_type = IBV_QPT_RC,
+		.qp_type = init->qp_type,
 	};
 	qp->device = device_of(pd->context);
 	qp->pd = (struct pd *)pd;
@@ -229,6 +237,7 @@ void qp_add_work(const struct qp *qp, struct nic_counts *counts)
 	counts->binds += work->binds;
 	counts->bytes += work->bytes;
 	counts->rnr_waits += work->rnr_waits;
+	counts->overruns += qp->overruns;
 }
 
 int ibv_destroy_qp(struct ibv_qp *ibv)
@@ -250,8 +259,9 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	return context_release(context);
 }
 
-static int check_mask(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
+static int check_mask(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
+	const enum ibv_qp_state from = qp->state;
 	const int attrs = mask & ~IBV_QP_STATE;
 
 	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
@@ -262,7 +272,7 @@ static int check_mask(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		const struct transition *rule = &transitions[i];
 
-		if (rule->from != from || rule->to != to)
+		if (rule->type != qp->ex.qp_base.qp_type || rule->from != from || rule->to != to)
 			continue;
 		if ((attrs & ~rule->optional) == rule->required)
 			return 0;
@@ -273,7 +283,7 @@ static int check_mask(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 	return violation(EINVAL, "a QP cannot go from state %d to %d", from, to);
 }
 
-static const char *check_address(const struct device *device, const struct ibv_ah_attr *ah)
+const char *check_address(const struct device *device, const struct ibv_ah_attr *ah)
 {
 	struct ibv_gid_entry entry;
 
@@ -294,6 +304,8 @@ static const char *check_values(const struct device *device, const struct ibv_qp
 	if (((mask & IBV_QP_PORT) && attr->port_num != PORT) ||
 	    ((mask & IBV_QP_PKEY_INDEX) && attr->pkey_index >= PKEYS))
 		return "a wrong port or pkey index";
+	if ((mask & IBV_QP_QKEY) && attr->qkey >> 31)
+		return "a Q_Key that needs privileges";
 	if ((mask & IBV_QP_PATH_MTU) &&
 	    (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > limits->mtu))
 		return "a path MTU that the port does not have";
@@ -314,6 +326,7 @@ static void copy_attrs(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	COPY(IBV_QP_ACCESS_FLAGS, qp_access_flags);
 	COPY(IBV_QP_PORT, port_num);
 	COPY(IBV_QP_PKEY_INDEX, pkey_index);
+	COPY(IBV_QP_QKEY, qkey);
 	COPY(IBV_QP_AV, ah_attr);
 	COPY(IBV_QP_PATH_MTU, path_mtu);
 	COPY(IBV_QP_DEST_QPN, dest_qp_num);
@@ -358,7 +371,7 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	struct qp *qp = (struct qp *)ibv;
 	COMMAND();
 	const enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
-	int error = to_context(ibv->context)->dead ? EIO : check_mask(qp->state, to, mask);
+	int error = to_context(ibv->context)->dead ? EIO : check_mask(qp, to, mask);
 
 	if (error)
 		return error;
@@ -392,7 +405,7 @@ int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 		.recv_cq = ibv->recv_cq,
 		.srq = ibv->srq,
 		.cap = qp->attr.cap,
-		.qp_type = IBV_QPT_RC,
+		.qp_type = ibv->qp_type,
 		.sq_sig_all = qp->signal_all,
 	};
 	return 0;

@@ -325,6 +325,7 @@ void wire_run_all(void)
 		land_stray(stray);
 		free_landing(&strays, stray);
 	}
+	datagrams_run(now);
 	LIST_FOREACH (qp, &model.qps, entry) {
 		if (qp->state != IBV_QPS_ERR && lost_its_cq(qp)) {
 			qp_raise(qp, IBV_EVENT_QP_FATAL);
@@ -365,6 +366,7 @@ void wire_count(const struct device *device, struct nic_counts *counts)
 	const struct landing *landing;
 	const struct qp *qp;
 
+	datagrams_count(device, counts);
 	TAILQ_FOREACH (landing, &strays, entry) {
 		counts->pending += landing->device == device;
 		counts->on_wire += landing->device == device;
@@ -382,6 +384,7 @@ void wire_count(const struct device *device, struct nic_counts *counts)
 
 void wire_reset(void)
 {
+	datagrams_reset();
 	while (!TAILQ_EMPTY(&strays))
 		free_landing(&strays, TAILQ_FIRST(&strays));
 }

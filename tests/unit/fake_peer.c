@@ -136,8 +136,8 @@ struct fake_lane *fake_lane_open(void)
 						  .stop = fake_stop,
 						  .drained = fake_drained,
 						  .detach = fake_detach };
-	struct worker_lane *half =
-		worker_lane_new(fake.session, &fake.snapshot, 0, 0, PRIORITY_NORMAL, 0);
+	struct worker_lane *half = worker_lane_new(fake.session, &fake.snapshot, 0, 0,
+						   PRIORITY_NORMAL, (struct lane_kind){ 0 });
 
 	require(half && lane_count < LANES);
 	struct fake_lane *lane = &lanes[lane_count++];

@@ -43,6 +43,10 @@ libhaul_sources += \
 	src/transport/verbs/reserve.h \
 	src/transport/verbs/transport.c \
 	src/transport/verbs/transport.h \
+	src/transport/verbs/ud.h \
+	src/transport/verbs/ud_lane.c \
+	src/transport/verbs/ud_qp.c \
+	src/transport/verbs/ud_worker.c \
 	src/transport/verbs/window.c \
 	src/transport/verbs/window.h \
 	src/transport/verbs/worker_device.c \

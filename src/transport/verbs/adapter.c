@@ -49,6 +49,18 @@ struct adapter *adapter_find(struct verbs *verbs, const char *name)
 	return NULL;
 }
 
+struct adapter *adapter_for_port(struct verbs *verbs, const struct port *port)
+{
+	struct adapter *adapter = adapter_find(verbs, port->device);
+
+	if (adapter && adapter->state == ADAPTER_LIVE && adapter->device.epoch == port->epoch &&
+	    port->number >= 1 && port->number <= adapter->port_count &&
+	    adapter->ports[port->number - 1].port.up)
+		return adapter;
+	fail(-ENETDOWN, "%s:%u is down or gone", port->device, port->number);
+	return NULL;
+}
+
 void adapter_set_state(struct adapter *adapter, enum adapter_state state, const char *reason)
 {
 	ASSERT_MOVE(adapter_moves, adapter->state, state);
@@ -301,6 +313,7 @@ struct adapter *adapter_new(struct verbs *verbs, struct ibv_device *device)
 	pthread_rwlock_init(&adapter->open, NULL);
 	pthread_mutex_init(&adapter->lock, NULL);
 	list_init(&adapter->registrations);
+	list_init(&adapter->ud_qps);
 	mail_init(&adapter->worker_device_closed, adapter_worker_device_closed);
 	adapter->job.reply_to = &verbs->mailbox;
 	pthread_mutex_lock(&verbs->lock);

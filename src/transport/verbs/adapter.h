@@ -50,7 +50,8 @@ struct adapter {
 	uint8_t port_count;
 	uint64_t up_at;      /* when a scan last found it with a slot and a link, or 0 */
 	struct watch events; /* the context's asynchronous events */
-	uint32_t lanes;      /* how many have not been released */
+	uint32_t lanes;      /* how many have not been released, and how many UD QPs */
+	struct list ud_qps;  /* that new lanes may use */
 	struct mail worker_device_closed;
 	struct job job;
 
@@ -79,6 +80,9 @@ void adapter_free(struct adapter *adapter);
 
 /* NULL if there is none of that name, or only ones that are gone. */
 struct adapter *adapter_find(struct verbs *verbs, const char *name);
+
+/* The adapter of a port that lanes may be created on. If that is NULL, error_text() says why. */
+struct adapter *adapter_for_port(struct verbs *verbs, const struct port *port);
 
 /*
  * The first learns what the device is like, and the second readies it for lanes. They return

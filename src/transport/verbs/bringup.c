@@ -7,22 +7,14 @@
 #include "transport/verbs/cm.h"
 #include "transport/verbs/direct.h"
 
-static bool port_is_up(const struct adapter *adapter, const struct port *port)
-{
-	return adapter && adapter->state == ADAPTER_LIVE && adapter->device.epoch == port->epoch &&
-	       port->number >= 1 && port->number <= adapter->port_count &&
-	       adapter->ports[port->number - 1].port.up;
-}
-
 static int bringup_make(struct verbs_lane *lane)
 {
 	const struct lane_spec *spec = &lane->lane.spec;
-	struct adapter *adapter = adapter_find(lane->verbs, spec->local.device);
+	struct adapter *adapter = adapter_for_port(lane->verbs, &spec->local);
 	struct worker_device *worker_device;
 
-	if (!port_is_up(adapter, &spec->local))
-		return fail(-ENETDOWN, "%s:%u is down or gone", spec->local.device,
-			    spec->local.number);
+	if (!adapter)
+		return -ENETDOWN;
 	if (spec->remote.slot >= DEVICES_MAX)
 		return fail(-EPROTO, "the peer's device has no valid slot");
 	int error = worker_device_get(adapter, spec->worker, &worker_device);
@@ -30,7 +22,7 @@ static int bringup_make(struct verbs_lane *lane)
 	if (error || (error = worker_device_stock_srq(worker_device)) ||
 	    (error = verbs_lane_create_qp(lane, worker_device)))
 		return error;
-	return endpoint_make(lane, &lane->ours);
+	return endpoint_make(lane, &lane->proxy.ours);
 }
 
 bool bringup_make_next(struct verbs *verbs)
@@ -45,7 +37,7 @@ bool bringup_make_next(struct verbs *verbs)
 	if (error)
 		verbs_lane_lost(lane, error);
 	else
-		verbs_lane_tell(lane, VERBS_CREATED);
+		proxy_tell(&lane->proxy, VERBS_CREATED);
 	return true;
 }
 
@@ -54,12 +46,12 @@ static int bringup_connect(struct verbs_lane *lane)
 	if (lane->stage != VERBS_LANE_CREATED ||
 	    lane->worker_device->adapter->state != ADAPTER_LIVE)
 		return fail(-ECONNRESET, "the lane was lost before it could connect");
-	const int error = endpoint_agree(lane, &lane->theirs);
+	const int error = endpoint_agree(lane, &lane->proxy.theirs);
 
 	if (error)
 		return error;
 	verbs_lane_set_stage(lane, VERBS_LANE_CONNECTING);
-	verbs_lane_tell(lane, VERBS_CONNECTING);
+	proxy_tell(&lane->proxy, VERBS_CONNECTING | (lane->direct ? VERBS_DIRECT : 0));
 	return lane->direct ? direct_connect(lane) : cm_connect(lane);
 }
 
@@ -75,7 +67,7 @@ static void bringup_destroy(struct verbs_lane *lane)
 
 void bringup_on_request(struct mail *mail, uint32_t requests)
 {
-	struct verbs_lane *lane = container_of(mail, struct verbs_lane, request);
+	struct verbs_lane *lane = container_of(mail, struct verbs_lane, proxy.request);
 	int error;
 
 	if (requests & VERBS_DESTROY)

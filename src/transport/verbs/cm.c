@@ -47,13 +47,13 @@ static void cm_learn_site(struct port_bringup *bringup, const struct rdma_route 
  * Direct bring-up needs the site's defaults just when no route to the peer can be found. So a port
  * first asks for the route to itself, which takes no answer from another host.
  */
-static void cm_survey_site(struct verbs_lane *lane)
+static void cm_survey_site(struct verbs *verbs, struct adapter_port *port, const struct ip *ip)
 {
-	struct port_bringup *bringup = &lane->port->bringup;
-	struct address own = address_from_ip(&lane->lane.spec.local.ip, 0);
+	struct port_bringup *bringup = &port->bringup;
+	struct address own = address_from_ip(ip, 0);
 
 	if (bringup->site.known || bringup->survey ||
-	    rdma_create_id(lane->verbs->cm, &bringup->survey, NULL, RDMA_PS_TCP))
+	    rdma_create_id(verbs->cm, &bringup->survey, NULL, RDMA_PS_TCP))
 		return;
 	if (rdma_resolve_addr(bringup->survey, &own.any, &own.any, NEIGHBOUR_WAIT_MS))
 		port_drop_id(&bringup->survey);
@@ -330,6 +330,13 @@ static int cm_listen(struct verbs_lane *lane)
 	return 0;
 }
 
+void cm_survey(struct verbs *verbs, struct adapter_port *port, const struct ip *ip)
+{
+	if (verbs->config->bringup != BRINGUP_DIRECT && !endpoint_direct_key(verbs->config) &&
+	    !ip_is_none(ip) && !cm_open_channel(verbs))
+		cm_survey_site(verbs, port, ip);
+}
+
 int cm_prepare(struct verbs_lane *lane)
 {
 	const struct lane_spec *spec = &lane->lane.spec;
@@ -340,7 +347,7 @@ int cm_prepare(struct verbs_lane *lane)
 
 	if (error)
 		return error;
-	cm_survey_site(lane);
+	cm_survey_site(lane->verbs, lane->port, &spec->local.ip);
 	return spec->dials ? 0 : cm_listen(lane);
 }
 

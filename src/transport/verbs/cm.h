@@ -11,3 +11,6 @@ int cm_connect(struct verbs_lane *lane);
 
 /* Undoes those two. Destroying a connected id tells the other end that the lane is closed. */
 void cm_forget(struct verbs_lane *lane);
+
+/* Starts to learn the site's defaults for a port, if rdma_cm may be used. cm_prepare() does too. */
+void cm_survey(struct verbs *verbs, struct adapter_port *port, const struct ip *ip);

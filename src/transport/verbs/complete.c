@@ -2,6 +2,7 @@
 #include "transport/verbs/complete.h"
 
 #include "transport/verbs/reserve.h"
+#include "transport/verbs/ud.h"
 
 #define POLL_BATCH 32
 
@@ -379,6 +380,8 @@ static NOINLINE unsigned verbs_worker_poll(struct verbs_worker *worker)
 	for (struct list *at = worker->worker_devices.next; at != &worker->worker_devices;
 	     at = at->next)
 		count += worker_device_poll(container_of(at, struct worker_device, node));
+	if (!list_empty(&worker->ud_qps))
+		count += ud_poll(worker);
 	if (unlikely(!list_empty(&worker->failed_windows)))
 		count += windows_finish(worker);
 	return count;
@@ -410,5 +413,6 @@ bool verbs_arm(struct transport *transport, unsigned index)
 	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
 		if (!worker_device_arm(worker_device))
 			return false;
-	return list_empty(&worker->failed_windows) && !mailbox_has_mail(&worker->mailbox);
+	return ud_arm(worker) && list_empty(&worker->failed_windows) &&
+	       !mailbox_has_mail(&worker->mailbox);
 }

@@ -16,12 +16,6 @@ struct connecting {
 	char why[HAUL_TEXT_MAX];
 };
 
-/* By session, so that one peer's silent ports hold up few others. */
-static struct job_thread *direct_connector(const struct verbs_lane *lane)
-{
-	return &lane->verbs->connectors[lane->lane.spec.session % CONNECTORS];
-}
-
 static void direct_connect_qp(struct job *job)
 {
 	struct connecting *connecting = container_of(job, struct connecting, job);
@@ -60,7 +54,7 @@ int direct_connect(struct verbs_lane *lane)
 	connecting->job.run = direct_connect_qp;
 	connecting->job.reply_to = &verbs->mailbox;
 	mail_init(&connecting->job.done, direct_connected);
-	const int error = job_thread_add(direct_connector(lane), &connecting->job);
+	const int error = job_thread_add(proxy_connector(&lane->proxy), &connecting->job);
 
 	if (error)
 		free(connecting);
@@ -73,7 +67,7 @@ bool direct_withdraw(struct verbs_lane *lane)
 {
 	struct connecting *connecting = lane->connecting;
 
-	if (connecting && !job_thread_withdraw(direct_connector(lane), &connecting->job)) {
+	if (connecting && !job_thread_withdraw(proxy_connector(&lane->proxy), &connecting->job)) {
 		connecting->abandoned = true;
 		return false;
 	}

@@ -5,7 +5,9 @@
 #include "transport/verbs/port.h"
 
 #define ETHERNET_MTU IBV_MTU_1024 /* the most that fits in a frame of 1,500 bytes */
+#define QKEY_MAX 0x7fffffffU      /* the higher ones are privileged */
 
+struct proxy;
 struct verbs_lane;
 
 enum bringup_bits {
@@ -14,7 +16,8 @@ enum bringup_bits {
 	PREFERS_DIRECT = 1 << 2
 };
 
-/* One end of a lane: its struct endpoint, decoded. */
+/* One end of a lane: its struct endpoint, decoded. A datagram lane's has only some of the fields.
+ */
 struct lane_end {
 	uint8_t bringup;  /* enum bringup_bits */
 	uint16_t cm_port; /* where an accepting end listens */
@@ -32,7 +35,19 @@ struct lane_end {
 	uint32_t dummy_length;
 	struct ibv_ece ece;
 	struct site site;
+	/* Only for a datagram lane. */
+	uint32_t qkey;
+	uint64_t key;
 };
+
+/* Fills in how a port is reached. Returns which of its addresses that is, or an error. */
+int endpoint_describe_port(const struct proxy *proxy, const struct adapter_port *port,
+			   struct lane_end *end);
+
+/* These two are for a datagram lane. The second checks that the ends suit each other. */
+void endpoint_encode_datagram(struct lane_end *local, struct endpoint *endpoint);
+int endpoint_decode_datagram(const struct lane_end *local, struct lane_end *remote,
+			     const struct endpoint *endpoint);
 
 /* Fills in lane->local, and encodes it. */
 int endpoint_make(struct verbs_lane *lane, struct endpoint *endpoint);

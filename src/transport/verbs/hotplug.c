@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "memory/memory.h"
 #include "transport/verbs/lane.h"
+#include "transport/verbs/ud.h"
 
 #define EVENTS_PER_TURN 64
 #define SLOT_GRACE (60 * SECOND) /* how long a device keeps its slot once its link is down */
@@ -33,6 +34,15 @@ static void hotplug_qp_event(struct ibv_async_event *event)
 				     lane->lane.device->name));
 }
 
+static void hotplug_ud_event(struct ibv_async_event *event)
+{
+	struct ud_qp *ud = event->element.qp->qp_context;
+	const enum ibv_event_type type = event->event_type;
+
+	ibv_ack_async_event(event);
+	ud_qp_lost(ud, ibv_event_type_str(type));
+}
+
 static void hotplug_event(struct adapter *adapter, struct ibv_async_event *event)
 {
 	const enum ibv_event_type type = event->event_type;
@@ -42,7 +52,8 @@ static void hotplug_event(struct adapter *adapter, struct ibv_async_event *event
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		hotplug_qp_event(event);
+		(event->element.qp->qp_type == IBV_QPT_UD ? hotplug_ud_event
+							  : hotplug_qp_event)(event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:

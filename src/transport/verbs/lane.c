@@ -204,25 +204,18 @@ void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage)
 	lane->stage = stage;
 }
 
-void verbs_lane_tell(struct verbs_lane *lane, enum verbs_news news)
-{
-	mailbox_post(&lane->verbs->news, &lane->news, news);
-}
-
 void verbs_lane_lost(struct verbs_lane *lane, int error)
 {
 	if (lane->stage == VERBS_LANE_FAILED)
 		return;
 	verbs_lane_set_stage(lane, VERBS_LANE_FAILED);
-	lane->error = error;
-	text_format(lane->why, sizeof(lane->why), "%s", error_text());
-	verbs_lane_tell(lane, VERBS_FAILED);
+	proxy_fail(&lane->proxy, error);
 }
 
 static void verbs_lane_open(struct verbs_lane *lane)
 {
 	verbs_lane_set_stage(lane, VERBS_LANE_OPEN);
-	verbs_lane_tell(lane, VERBS_OPENED);
+	proxy_tell(&lane->proxy, VERBS_OPENED);
 }
 
 static void verbs_lane_probe(struct verbs_lane *lane, uint32_t length)
@@ -262,7 +255,7 @@ static void verbs_lane_on_probed(struct mail *mail, uint32_t bits)
 	} else if (lane->lane.spec.wary && lane->probe_length < mtu &&
 		   mtu <= lane->remote.dummy_length) {
 		if (mtu > mtu_bytes(ETHERNET_MTU))
-			verbs_lane_tell(lane, VERBS_HALF_PROBED);
+			proxy_tell(&lane->proxy, VERBS_HALF_PROBED);
 		verbs_lane_probe(lane, mtu);
 	} else {
 		verbs_lane_open(lane);
@@ -342,7 +335,7 @@ int verbs_lane_create_qp(struct verbs_lane *lane, struct worker_device *worker_d
 	return 0;
 }
 
-struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec)
+struct lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec)
 {
 	struct verbs_lane *lane = calloc_lines(sizeof(*lane));
 
@@ -357,7 +350,7 @@ struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *s
 	list_init(&lane->accepting.node);
 	mail_init(&lane->to_worker, verbs_lane_worker_mail);
 	mail_init(&lane->probed, verbs_lane_on_probed);
-	return lane;
+	return &lane->lane;
 }
 
 /* On the hotplug thread. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "transport/verbs/endpoint.h"
+#include "transport/verbs/proxy.h"
 #include "transport/verbs/worker_device.h"
 
 /* The bounce ring holds bundles, the results of atomics, and slices of unregistered memory. */
@@ -39,22 +40,6 @@ enum verbs_lane_stage {
 	VERBS_LANE_CONNECTING, /* the engine waits for opened() */
 	VERBS_LANE_OPEN,       /* the engine may give it to its worker */
 	VERBS_LANE_FAILED      /* lost, or being destroyed. The engine hears no more of it */
-};
-
-/* The bits of a lane's `request`, from the control thread. Nothing follows the last. */
-enum verbs_request {
-	VERBS_CREATE = 1 << 0,
-	VERBS_CONNECT = 1 << 1, /* to `theirs` */
-	VERBS_DESTROY = 1 << 2
-};
-
-/* The bits of its `news`, to the control thread, and the fields that each hands over. */
-enum verbs_news {
-	VERBS_CREATED = 1 << 0,     /* `ours` */
-	VERBS_CONNECTING = 1 << 1,  /* `direct` */
-	VERBS_HALF_PROBED = 1 << 2, /* a small packet has come back, and a full-sized one is next */
-	VERBS_OPENED = 1 << 3,
-	VERBS_FAILED = 1 << 4 /* `error` and `why` */
 };
 
 /* The bits of a lane's `to_worker`. Both are for a lane that has not been attached. */
@@ -113,12 +98,7 @@ struct verbs_lane {
 
 	/* ---- Between the control thread and the device thread ---- */
 	struct verbs *verbs;
-	struct mail request, news;
-	struct rail_lore lore; /* as it was when the lane was asked for */
-	struct endpoint ours, theirs;
-	int error;
-	char why[HAUL_TEXT_MAX];
-	uint32_t heard; /* the control thread's: all the news so far */
+	struct proxy proxy;
 
 	/* ---- The device thread's. Once it is connected, the others may read them ---- */
 	struct list unmade; /* in the transport's list */
@@ -166,13 +146,12 @@ static inline uint32_t bounce_size(uint64_t length)
 }
 
 /* On the control thread. NULL if there is no memory. Otherwise verbs_lane_release() must follow. */
-struct verbs_lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec);
+struct lane *verbs_lane_new(struct verbs *verbs, const struct lane_spec *spec);
 
 /* ---- On the device thread ---- */
 
 int verbs_lane_create_qp(struct verbs_lane *lane, struct worker_device *worker_device);
 void verbs_lane_set_stage(struct verbs_lane *lane, enum verbs_lane_stage stage);
-void verbs_lane_tell(struct verbs_lane *lane, enum verbs_news news);
 
 /* Its QP is ready to send. The lane opens once it has passed any probes that it needs. */
 void verbs_lane_connected(struct verbs_lane *lane);

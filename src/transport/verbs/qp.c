@@ -146,50 +146,61 @@ static struct ibv_qp_attr qp_route_to(const struct config *config, const struct 
 	return route;
 }
 
-/* The index of a partition in the port's table, whatever the membership, or else 0. */
-static uint16_t qp_find_pkey(const struct verbs_lane *lane, uint16_t wanted)
+uint16_t qp_pkey_index(const struct adapter *adapter, const struct adapter_port *port,
+		       const struct site *site)
 {
-	struct ibv_context *context = lane->worker_device->adapter->context;
+	const uint64_t chosen = adapter->verbs->config->pkey_index;
 	__be16 pkey;
 
-	for (uint16_t index = 0;
-	     index < UINT16_MAX && !ibv_query_pkey(context, lane->port->port.number, index, &pkey);
+	if (chosen != CONFIG_AUTO || !site->known)
+		return (uint16_t)auto_or(chosen, 0);
+	for (uint16_t index = 0; index < UINT16_MAX &&
+				 !ibv_query_pkey(adapter->context, port->port.number, index, &pkey);
 	     index++)
-		if ((be16toh(pkey) | PKEY_FULL_MEMBER) == (wanted | PKEY_FULL_MEMBER))
+		if ((be16toh(pkey) | PKEY_FULL_MEMBER) == (site->pkey | PKEY_FULL_MEMBER))
 			return index;
 	return 0;
 }
 
-/* Where the configuration is silent, a lane goes as rdma_cm would have sent it. */
-static void qp_follow_site(const struct verbs_lane *lane, struct ibv_qp_attr *route)
+static const struct site *qp_site(const struct lane_end *local, const struct lane_end *remote)
 {
-	const struct config *config = lane->verbs->config;
-	const struct site *site = lane->local.site.known ? &lane->local.site : &lane->remote.site;
-	const enum priority priority = lane->lane.spec.priority;
+	return local->site.known ? &local->site : &remote->site;
+}
 
+/* Where the configuration is silent, a lane goes as rdma_cm would have sent it. */
+struct ibv_qp_attr qp_route(const struct proxy *proxy, const struct adapter_port *port,
+			    uint8_t gid_index, const struct lane_end *local,
+			    const struct lane_end *remote)
+{
+	const struct config *config = proxy->verbs->config;
+	const enum priority priority = proxy->lane->spec.priority;
+	const struct site *site = qp_site(local, remote);
+	const bool global = local->needs_grh || remote->needs_grh ||
+			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
+	struct ibv_qp_attr route =
+		qp_route_to(config, port, priority, remote->lid, &remote->gid, global);
+
+	route.ah_attr.grh.sgid_index = gid_index;
 	if (!site->known)
-		return;
-	route->ah_attr.sl =
+		return route;
+	route.ah_attr.sl =
 		(uint8_t)auto_or(config_service_level(config, priority), site->service_level);
-	route->ah_attr.grh.traffic_class =
+	route.ah_attr.grh.traffic_class =
 		(uint8_t)auto_or(config_traffic_class(config, priority), site->traffic_class);
-	/* The two ends must agree on it, and an older one knows of no site. */
-	if (config->pkey_index == CONFIG_AUTO && lane->lane.spec.long_endpoint)
-		route->pkey_index = qp_find_pkey(lane, site->pkey);
+	return route;
 }
 
 struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane)
 {
 	const struct lane_end *local = &lane->local;
 	const struct lane_end *remote = &lane->remote;
-	const bool global = local->needs_grh || remote->needs_grh ||
-			    local->gid.global.subnet_prefix != remote->gid.global.subnet_prefix;
 	struct ibv_qp_attr route =
-		qp_route_to(lane->verbs->config, lane->port, lane->lane.spec.priority, remote->lid,
-			    &remote->gid, global);
+		qp_route(&lane->proxy, lane->port, lane->gid_index, local, remote);
 
-	route.ah_attr.grh.sgid_index = lane->gid_index;
-	qp_follow_site(lane, &route);
+	/* The two ends must agree on it, and an older one knows of no site. */
+	if (lane->lane.spec.long_endpoint)
+		route.pkey_index = qp_pkey_index(lane->worker_device->adapter, lane->port,
+						 qp_site(local, remote));
 	route.sq_psn = local->psn;
 	route.rq_psn = remote->psn;
 	return route;

@@ -13,6 +13,15 @@ struct ibv_qp *qp_create(const struct adapter *adapter, struct ibv_pd *pd,
  */
 int qp_connect(struct verbs_lane *lane, const struct ibv_qp_attr *route);
 
+/* The configured index, or else that of the site's partition, whatever the membership, or 0. */
+uint16_t qp_pkey_index(const struct adapter *adapter, const struct adapter_port *port,
+		       const struct site *site);
+
+/* The way from a port to the other end of a lane, of either kind. On the device thread. */
+struct ibv_qp_attr qp_route(const struct proxy *proxy, const struct adapter_port *port,
+			    uint8_t gid_index, const struct lane_end *local,
+			    const struct lane_end *remote);
+
 /* The route for qp_connect() that follows from the two endpoints. On the device thread. */
 struct ibv_qp_attr qp_direct_route(const struct verbs_lane *lane);
 

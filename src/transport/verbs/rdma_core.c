@@ -26,6 +26,21 @@ int verbs_watch(struct poller *poller, struct watch *watch)
 	return poller_add(poller, watch, EPOLLIN);
 }
 
+void verbs_take_cq_event(struct poller *poller, struct watch *watch,
+			 struct ibv_comp_channel *channel, bool *armed)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	if (ibv_get_cq_event(channel, &cq, &context) == 0) {
+		ibv_ack_cq_events(cq, 1);
+		*armed = false;
+	} else if (errno != EAGAIN && errno != EINTR) {
+		/* The device is gone, and its descriptor would keep the worker awake. */
+		poller_remove(poller, watch);
+	}
+}
+
 bool verbs_context_is_gone(struct ibv_context *context)
 {
 	const int error = errno;

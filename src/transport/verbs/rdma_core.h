@@ -31,6 +31,10 @@ static inline bool verb_destroyed(struct ibv_context *context, int result)
 /* Adds one of rdma-core's event descriptors to a poller, and makes it non-blocking. */
 int verbs_watch(struct poller *poller, struct watch *watch);
 
+/* For the watch of a completion channel. An event clears `armed`. */
+void verbs_take_cq_event(struct poller *poller, struct watch *watch,
+			 struct ibv_comp_channel *channel, bool *armed);
+
 #define SYSFS_LINE_MAX 256
 
 /* Reads the first line of the file with this path, without its newline. False if there is none. */

@@ -93,6 +93,7 @@ static void verbs_init(struct verbs *verbs, struct transport_host *host)
 
 		mailbox_init(&worker->mailbox, host->workers[i]);
 		list_init(&worker->worker_devices);
+		list_init(&worker->ud_qps);
 		windows_init(worker);
 	}
 }

@@ -8,6 +8,8 @@
  *       worker_device    what one worker has on the device: a CQ and an SRQ
  *         lane           a reliable connected QP
  *         window         a memory window
+ *       ud_qp            what one worker has on a port for datagrams: see ud.h
+ *         ud_lane        an address handle
  *
  * A command to a device can take milliseconds, so the control thread gives none: it passes its
  * requests (proxy.c) to the device thread (device_thread.c), which creates and connects a lane's
@@ -29,6 +31,7 @@
 struct verbs_worker {
 	_Alignas(CACHE_LINE) struct mailbox mailbox;
 	struct list worker_devices; /* those that the worker polls */
+	struct list ud_qps;         /* likewise */
 	struct list windows;        /* all of them. A window may outlive its worker device */
 	struct list failed_windows; /* those whose bind failed, until done() has been called */
 	struct mail trim;
@@ -61,7 +64,7 @@ struct verbs {
 	struct list unmade; /* lanes that wait for a QP, oldest first */
 
 	struct job_thread hotplug; /* adds and releases devices, and destroys slow QPs */
-	struct job_thread connectors[CONNECTORS]; /* take QPs to RTS, for direct bring-up */
+	struct job_thread connectors[CONNECTORS]; /* do what may wait for a neighbour */
 	struct job_thread supplier;               /* allocates windows, for the workers */
 
 	struct rdma_event_channel *cm; /* NULL until a lane needs rdma_cm */

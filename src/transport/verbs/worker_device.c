@@ -14,18 +14,10 @@
 static void worker_device_cq_event(struct watch *watch, uint32_t events)
 {
 	struct worker_device *worker_device = container_of(watch, struct worker_device, watch);
-	struct ibv_cq *cq;
-	void *context;
 
 	(void)events;
-	if (ibv_get_cq_event(worker_device->channel, &cq, &context) == 0) {
-		ibv_ack_cq_events(cq, 1);
-		worker_device->armed = false;
-	} else if (errno != EAGAIN && errno != EINTR) {
-		/* The device is gone, and its descriptor would keep the worker awake. */
-		poller_remove(worker_device->adapter->verbs->host->workers[worker_device->worker],
-			      watch);
-	}
+	verbs_take_cq_event(worker_device->adapter->verbs->host->workers[worker_device->worker],
+			    watch, worker_device->channel, &worker_device->armed);
 }
 
 /* A thread domain takes the locks out of posting. Without one, the adapter's PD serves. */

@@ -22,7 +22,8 @@ bool bundle_renew(struct bundle *bundle, uint32_t least)
 	return true;
 }
 
-void bundle_close(struct bundle *bundle)
+/* Returns its length. */
+static ALWAYS_INLINE uint32_t bundle_finish(struct bundle *bundle)
 {
 	struct channel *channel = bundle->channel;
 	struct worker_lane *lane = channel->message_lane;
@@ -45,5 +46,23 @@ void bundle_close(struct bundle *bundle)
 	bundle->bytes = 0;
 	worker_lane_posted(lane);
 	ack_sent(channel);
-	lane->io->ops->close_bundle(lane->io, length);
+	return length;
+}
+
+void bundle_close(struct bundle *bundle)
+{
+	const uint32_t length = bundle_finish(bundle);
+	struct lane *io = bundle->channel->message_lane->io;
+
+	io->ops->close_bundle(io, length);
+}
+
+void bundle_send_receipt(struct channel *channel)
+{
+	struct bundle bundle = { .channel = channel };
+	struct lane *io = channel->message_lane->io;
+
+	if (bundle_add(&bundle, &(struct frame_header){ .type = FRAME_ACK, .class = CLASS_NONE },
+		       0))
+		(io->ops->close_receipt ?: io->ops->close_bundle)(io, bundle_finish(&bundle));
 }

@@ -22,6 +22,9 @@ bool bundle_renew(struct bundle *bundle, uint32_t least);
 /* Adds the receipt to an open bundle, and leaves it to the lane. */
 void bundle_close(struct bundle *bundle);
 
+/* Sends a bundle that has nothing but its receipt. With no room, it blocks the channel. */
+void bundle_send_receipt(struct channel *channel);
+
 /* Writes a frame's header. Returns the place for its tickets and payload, or NULL for no room. */
 static inline uint8_t *bundle_add(struct bundle *bundle, const struct frame_header *header,
 				  uint32_t body)

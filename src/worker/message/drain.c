@@ -42,7 +42,7 @@ static bool drain_tell(struct channel *channel, bool idle)
 	struct haul_worker *worker = channel->worker;
 	struct op *op;
 
-	if (channel->drain == DRAIN_CONFIRMED || !channel->rank)
+	if (channel->drain == DRAIN_CONFIRMED || list_empty(&channel->lanes))
 		return true;
 	if (channel->features & FEATURE_DRAIN &&
 	    (channel->drain == DRAIN_UNTOLD || (channel->drain == DRAIN_TOLD && idle)) &&

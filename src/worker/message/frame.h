@@ -60,6 +60,7 @@ struct receipt {
 };
 
 _Static_assert(FRAME_HEADER == 24 && FIRST_HEADER == 60, "headers are their bytes");
+_Static_assert(FIRST_HEADER <= RECEIPT_MAX, "a lane may keep a bare receipt");
 
 /* A frame that has arrived. */
 struct frame {

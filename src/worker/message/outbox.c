@@ -170,10 +170,9 @@ static ALWAYS_INLINE bool outbox_write(struct bundle *bundle, struct op *op, enu
 	return true;
 }
 
-static bool outbox_write_empty(struct bundle *bundle, enum frame_type type, uint8_t class)
+static bool outbox_write_void(struct bundle *bundle, uint8_t class)
 {
-	return bundle_add(bundle, &(struct frame_header){ .type = (uint8_t)type, .class = class },
-			  0);
+	return bundle_add(bundle, &(struct frame_header){ .type = FRAME_VOID, .class = class }, 0);
 }
 
 /* How many more frames may be sent before an acknowledgement comes. It is negative on a new lane
@@ -208,8 +207,8 @@ static inline void outbox_write_frames(struct bundle *bundle)
 				return;
 			outbox_number(channel, op);
 		} else if (!(op = out->ops[(out->posted + 1) % FRAME_WINDOW])) {
-			if (!outbox_write_empty(bundle, FRAME_VOID,
-						out->classes[(out->posted + 1) % FRAME_WINDOW]))
+			if (!outbox_write_void(bundle,
+					       out->classes[(out->posted + 1) % FRAME_WINDOW]))
 				return;
 			continue;
 		}
@@ -231,10 +230,10 @@ void outbox_send(struct channel *channel)
 	}
 	if (has_frames)
 		outbox_write_frames(&bundle);
-	if (!bundle.start && channel->in.ack_now)
-		outbox_write_empty(&bundle, FRAME_ACK, CLASS_NONE);
 	if (bundle.start)
 		bundle_close(&bundle);
+	else if (channel->in.ack_now)
+		bundle_send_receipt(channel);
 }
 
 /* Whether a new op of SHAPE_FRAME goes by this channel. `is_home` is true of the peer's home. */

@@ -5,6 +5,8 @@
 
 #define UNREPORTED_FRACTION 4 /* a quarter of the credits, or of the window, may be unreported */
 #define PROBES_PER_TIMEOUT 4
+#define DATAGRAM_PAUSE SECOND /* after a failure. It doubles with each, */
+#define DATAGRAM_DOUBLINGS 6U /* this many times */
 
 void channel_start_op_timers(struct channel *channel)
 {
@@ -52,6 +54,18 @@ void channel_probe_later(struct channel *channel)
 			  worker->now + worker->shared->config.lane_timeout / PROBES_PER_TIMEOUT);
 }
 
+/* Each try holds up frames if it fails. So if the last did not work, wait for the lanes to change.
+ */
+static void channel_resume_datagrams(struct timer *timer)
+{
+	struct channel *channel = container_of(timer, struct channel, datagram_pause);
+
+	if (channel->datagram_failures)
+		return;
+	channel->replan = true;
+	scheduler_wake(channel);
+}
+
 static void inbox_init(struct inbox *in, struct haul_worker *worker)
 {
 	in->ack_by = NEVER;
@@ -91,6 +105,7 @@ struct channel *channel_new(struct worker_peer *peer, unsigned remote_worker,
 	schedule_init(&channel->schedule);
 	timer_init(&channel->timer, channel_timer_expired);
 	timer_init(&channel->out.probe, channel_probe);
+	timer_init(&channel->datagram_pause, channel_resume_datagrams);
 	list_init(&channel->ops);
 	list_init(&channel->lanes);
 	list_init(&channel->grants);
@@ -109,6 +124,7 @@ void channel_free(struct channel *channel)
 	list_remove(&channel->node);
 	timer_stop(&channel->out.probe);
 	timer_stop(&channel->in.retry);
+	timer_stop(&channel->datagram_pause);
 	schedule_fini(&channel->schedule);
 	list_remove(&channel->in.delayed_ack);
 	remote_engine_put(channel->remote);
@@ -169,24 +185,94 @@ void channel_set_message_lane(struct channel *channel, struct worker_lane *lane)
 
 void channel_lanes_changed(struct channel *channel)
 {
+	bool has_datagrams = false;
+
 	channel->rank = 0;
-	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
-		if (lane->state == WORKER_LANE_LIVE &&
-		    (!channel->rank || lane->rank < channel->rank))
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
+		if (lane->state != WORKER_LANE_LIVE)
+			continue;
+		has_datagrams |= lane->datagram;
+		if (!lane->datagram && (!channel->rank || lane->rank < channel->rank))
 			channel->rank = lane->rank;
+	}
 	channel->slice_lane = NULL;
 	channel->replan = true;
-	if (channel->message_lane && !channel_uses(channel, channel->message_lane)) {
+	if (channel->message_lane && !channel_may_send_by(channel, channel->message_lane)) {
 		/* Send the unacknowledged frames again, and an acknowledgement that may be lost. */
 		channel->in.ack_now |= channel->out.posted != channel->out.acked ||
 				       channel->message_lane->state != WORKER_LANE_CLOSING;
 		channel_set_message_lane(channel, NULL);
 		channel->out.posted = channel->out.acked;
 	}
+	if (has_datagrams && channel->out.posted == channel->out.acked)
+		scheduler_choose_message_lane(channel);
 	scheduler_lanes_changed(channel);
 }
 
-/* It wants lanes on the best rails that are up, and on any as good that are worth another try. */
+void channel_datagrams_failed(struct channel *channel, const struct worker_lane *lane)
+{
+	const struct worker_peer *peer = channel->peer;
+
+	if (!worker_peer_is_up(peer) || peer->snapshot.rails[lane->rail].state != RAIL_UP)
+		return;
+	channel->datagram_failures =
+		lane->report.fruitful ? 0 : (uint8_t)(channel->datagram_failures % UINT8_MAX + 1);
+	timer_set(&channel->worker->timers, &channel->datagram_pause,
+		  channel->worker->now +
+			  (DATAGRAM_PAUSE << MIN(channel->datagram_failures, DATAGRAM_DOUBLINGS)));
+}
+
+/* A rail that has carried something comes first, and then one that is near. Workers take turns. */
+static uint8_t channel_rail_for_datagrams(struct channel *channel)
+{
+	const struct session_snapshot *snapshot = &channel->peer->snapshot;
+	const struct haul_worker *worker = channel->worker;
+	uint8_t rails[RAILS_MAX];
+	uint32_t proved = 0;
+	unsigned count = 0;
+	unsigned most = 0;
+
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		proved |= (uint32_t)(worker_lane_works(lane) && lane->report.fruitful)
+			  << lane->rail;
+	for (uint8_t i = 0; i < snapshot->rail_count; i++) {
+		const struct rail_snapshot *rail = &snapshot->rails[i];
+		const unsigned merit =
+			2 * (proved >> i & 1) + (rail->numa_node == worker->numa_node);
+
+		if (rail->transport != HAUL_TRANSPORT_VERBS || rail->state != RAIL_UP ||
+		    merit < most)
+			continue;
+		count = merit > most ? 0 : count;
+		most = merit;
+		rails[count++] = i;
+	}
+	return count ? rails[(worker->index + channel->datagram_failures) % count] : RAILS_MAX;
+}
+
+/* Returns whether the channel has a datagram lane, or has asked for one. One is enough. */
+static bool channel_plan_datagrams(struct channel *channel)
+{
+	const struct session_snapshot *snapshot = &channel->peer->snapshot;
+	const struct haul_worker *worker = channel->worker;
+
+	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
+		if (lane->datagram && lane->state <= WORKER_LANE_LIVE)
+			return true;
+	if (!(snapshot->features & FEATURE_DATAGRAMS) ||
+	    timer_is_running(&channel->datagram_pause) ||
+	    snapshot_transport(snapshot) != HAUL_TRANSPORT_VERBS ||
+	    !(snapshot->crowded || channel->crowded ||
+	      config_wants_datagrams(&worker->shared->config, worker->peer_count)))
+		return false;
+	return worker_lane_request(channel,
+				   (struct lane_kind){ channel_rail_for_datagrams(channel), true });
+}
+
+/*
+ * It wants lanes on the best rails that are up, and on any as good that are worth another try. With
+ * a datagram lane, it wants connected ones only for slices.
+ */
 void channel_plan(struct channel *channel)
 {
 	const struct session_snapshot *snapshot = &channel->peer->snapshot;
@@ -196,19 +282,22 @@ void channel_plan(struct channel *channel)
 	channel->replan = false;
 	if (snapshot->state != HAUL_PEER_UP)
 		return;
+	const bool sparing = channel_plan_datagrams(channel) && !channel->wants_connection;
+
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
-		lanes[lane->rail]++;
-	for (uint32_t i = 0; i < snapshot->rail_count; i++) {
+		lanes[lane->rail] += !lane->datagram;
+	for (uint8_t i = 0; i < snapshot->rail_count; i++) {
 		const struct rail_snapshot *rail = &snapshot->rails[i];
 		const uint32_t wanted = rail->state == RAIL_UP ? MAX(rail->lanes, 1U) : 1;
 		const bool passed_over =
 			best && rail_rank(rail) > best &&
 			!(channel->wants_tcp && rail->transport == HAUL_TRANSPORT_TCP);
 
-		if (rail->state == RAIL_DOWN || passed_over)
+		if (rail->state == RAIL_DOWN || passed_over ||
+		    (sparing && rail->transport == HAUL_TRANSPORT_VERBS))
 			continue;
 		for (; lanes[i] < wanted; lanes[i]++)
-			if (!worker_lane_request(channel, i))
+			if (!worker_lane_request(channel, (struct lane_kind){ i, false }))
 				channel->replan = true;
 	}
 	/* Memory was short. With no live lane, no event would make the channel try again. */

@@ -87,8 +87,11 @@ enum channel_drain {
 struct channel {
 	uint32_t refs;
 	bool closed;
-	bool replan;    /* it may need more lanes */
-	bool wants_tcp; /* beside better lanes, for memory that their devices refuse */
+	bool replan;           /* it may need more lanes */
+	bool wants_tcp;        /* beside better lanes, for memory that their devices refuse */
+	bool wants_connection; /* it has had slices to post, since a lane was last closed to make
+				  room */
+	bool crowded;          /* one has been, so it wants datagrams */
 	struct worker_lane *slice_lane;   /* for the next slice; NULL to choose again */
 	struct worker_lane *message_lane; /* for frames, which must all use one lane */
 	struct remote_engine *remote;
@@ -102,7 +105,7 @@ struct channel {
 	struct list grants;        /* open ones that grant ops made; a loan belongs to its op */
 	struct list stale_tickets; /* see rma/stale.h */
 	struct list node;
-	uint8_t rank; /* the best among its live lanes, or 0 */
+	uint8_t rank; /* the best among its live lanes that take slices, or 0 */
 	uint16_t remote_worker;
 	enum priority priority;
 	enum haul_priority priority_flags; /* the same, for its messages to copy */
@@ -113,6 +116,8 @@ struct channel {
 	char key_id[HAUL_WORD_MAX];  /* likewise */
 	char trouble[HAUL_TEXT_MAX]; /* the first fault since any of its lanes made progress */
 	struct origin origin;        /* for its messages to copy */
+	struct timer datagram_pause; /* it asks for no datagram lane while this runs */
+	uint8_t datagram_failures;   /* since the last such lane that worked */
 	struct outbox out;
 	struct inbox in;
 };
@@ -202,6 +207,9 @@ void channel_lanes_changed(struct channel *channel);
 /* Asks the control thread for the lanes that the channel should have, and lacks. */
 void channel_plan(struct channel *channel);
 
+/* Its frames go by connected lanes for a while. */
+void channel_datagrams_failed(struct channel *channel, const struct worker_lane *lane);
+
 void channel_want_tcp(struct channel *channel);
 
 /*
@@ -210,10 +218,17 @@ void channel_want_tcp(struct channel *channel);
  */
 int channel_stop_messages(struct channel *channel);
 
-/* Whether a lane is one of those that the channel posts to now. */
+/* Whether a lane is one of those that the channel posts slices to now. */
 static inline bool channel_uses(const struct channel *channel, const struct worker_lane *lane)
 {
 	return lane->state == WORKER_LANE_LIVE && lane->rank == channel->rank;
+}
+
+/* The same for frames. */
+static inline bool channel_may_send_by(const struct channel *channel,
+				       const struct worker_lane *lane)
+{
+	return lane->state == WORKER_LANE_LIVE && (lane->rank <= channel->rank || !channel->rank);
 }
 
 /* NULL for an op that has no peer. */

@@ -63,6 +63,8 @@ static void worker_lane_give_up(struct worker_lane *lane, int error, enum lane_f
 		return;
 	if (lane->report.used && !lane->quiet && !*channel->trouble)
 		text_format(channel->trouble, HAUL_TEXT_MAX, "a lane was lost: %s", why);
+	if (lane->datagram)
+		channel_datagrams_failed(channel, lane);
 	lane->report.needed = scheduler_awaits_lane(channel);
 	channel_lanes_changed(channel);
 }
@@ -217,6 +219,8 @@ static void worker_lane_close(struct timer *timer)
 
 	if (lane->state == WORKER_LANE_LIVE) {
 		worker_lane_move(lane, WORKER_LANE_CLOSING);
+		lane->channel->crowded = true;
+		lane->channel->wants_connection = false;
 		channel_lanes_changed(lane->channel);
 	}
 	lane->quiet = !ledger_count(&io->ledger) && io->ops->idle(io);
@@ -268,6 +272,8 @@ static void worker_lane_attach(struct worker_lane *lane)
 
 	io->user = &user;
 	io->worker_data = lane;
+	io->timers = &lane->worker->timers;
+	io->now = &lane->worker->now;
 	io->counters = &lane->channel->peer->counters->rails[lane->rail];
 	io->totals = &lane->worker->counters.rails;
 	lane->io = io;
@@ -306,7 +312,8 @@ static void worker_lane_on_news(struct mail *mail, uint32_t news)
 
 struct worker_lane *worker_lane_new(struct session *session,
 				    const struct session_snapshot *snapshot, unsigned worker,
-				    unsigned remote_worker, enum priority priority, unsigned rail)
+				    unsigned remote_worker, enum priority priority,
+				    struct lane_kind kind)
 {
 	struct worker_lane *lane = calloc_lines(sizeof(*lane));
 
@@ -323,9 +330,10 @@ struct worker_lane *worker_lane_new(struct session *session,
 	lane->worker = session->shared->workers[worker];
 	lane->remote_worker = (uint16_t)remote_worker;
 	lane->priority = priority;
-	lane->rail = (uint8_t)rail;
-	lane->rank = rail_rank(&snapshot->rails[rail]);
-	lane->transport = snapshot->rails[rail].transport;
+	lane->rail = kind.rail;
+	lane->rank = rail_rank(&snapshot->rails[kind.rail]) - kind.datagram;
+	lane->datagram = kind.datagram;
+	lane->transport = snapshot->rails[kind.rail].transport;
 	mail_init(&lane->to_worker, worker_lane_on_news);
 	mail_init(&lane->to_control, session->shared->lane_news);
 	return lane;
@@ -338,12 +346,12 @@ void worker_lane_free(struct worker_lane *lane)
 	free(lane);
 }
 
-bool worker_lane_request(struct channel *channel, unsigned rail)
+bool worker_lane_request(struct channel *channel, struct lane_kind kind)
 {
 	struct worker_peer *peer = channel->peer;
 	struct worker_lane *lane =
 		worker_lane_new(peer->session, &peer->snapshot, peer->worker->index,
-				channel->remote_worker, channel->priority, rail);
+				channel->remote_worker, channel->priority, kind);
 
 	if (!lane)
 		return false;

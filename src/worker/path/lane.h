@@ -83,7 +83,9 @@ struct worker_lane {
 	uint64_t wire_id;
 	struct haul_worker *worker;
 	uint16_t remote_worker;
-	uint8_t rail, rank;
+	uint8_t rail;
+	uint8_t rank; /* its rail's. A datagram lane has one less, so it ranks just ahead */
+	bool datagram;
 	enum priority priority;
 	enum haul_transport transport;
 
@@ -92,10 +94,16 @@ struct worker_lane {
 	void *control_data;
 };
 
+struct lane_kind {
+	uint8_t rail;
+	bool datagram;
+};
+
 /* Any thread. NULL if memory is short. */
 struct worker_lane *worker_lane_new(struct session *session,
 				    const struct session_snapshot *snapshot, unsigned worker,
-				    unsigned remote_worker, enum priority priority, unsigned rail);
+				    unsigned remote_worker, enum priority priority,
+				    struct lane_kind kind);
 
 /* ---- On the control thread ---- */
 
@@ -105,7 +113,7 @@ void worker_lane_free(struct worker_lane *lane);
 /* ---- On the worker ---- */
 
 /* Asks the control thread for a lane. Returns false if memory is short. */
-bool worker_lane_request(struct channel *channel, unsigned rail);
+bool worker_lane_request(struct channel *channel, struct lane_kind kind);
 
 static inline bool worker_lane_works(const struct worker_lane *lane)
 {

@@ -12,8 +12,10 @@ struct worker_lane *scheduler_choose_slice_lane(struct channel *channel)
 	struct worker_lane *best = NULL;
 	uint64_t least = UINT64_MAX;
 
-	if (channel->replan)
+	if (channel->replan || !channel->wants_connection) {
+		channel->wants_connection = true;
 		channel_plan(channel);
+	}
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel) {
 		/* Use a lane on another NUMA node only once each near one has a slice. */
 		const uint64_t cost = lane->backlog + (lane->far ? config->slice_size : 0);
@@ -38,7 +40,9 @@ struct worker_lane *scheduler_choose_message_lane(struct channel *channel)
 	struct worker_lane *best = NULL;
 
 	list_for_each (lane, &channel->lanes, struct worker_lane, in_channel)
-		if (channel_uses(channel, lane) && (!best || (best->far && !lane->far)))
+		if (channel_may_send_by(channel, lane) &&
+		    (!best || lane->rank < best->rank ||
+		     (lane->rank == best->rank && best->far && !lane->far)))
 			best = lane;
 	channel_set_message_lane(channel, best);
 	return best;

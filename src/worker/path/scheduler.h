@@ -8,7 +8,8 @@
  *  - Small, large and huge transfers take turns, slice_size bytes at a time. Within a size, the
  *    oldest goes first, so that an overload makes some ops late and not all of them. A new op may
  *    post at once if no other is waiting.
- *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works.
+ *  - A slice goes on the lane with the least backlog. Frames stay on one lane while it works,
+ *    but move to a new datagram lane if none of them is on its way.
  *  - An op that needs a certain lane (see rma/route.h) waits for it, and lets the others pass.
  */
 #pragma once
@@ -192,6 +193,6 @@ static inline void scheduler_heard_on(struct worker_lane *lane)
 	struct channel *channel = lane->channel;
 
 	if (unlikely(channel->message_lane != lane) && channel->out.posted == channel->out.acked &&
-	    channel_uses(channel, lane))
+	    channel_may_send_by(channel, lane))
 		channel_set_message_lane(channel, lane);
 }

@@ -37,6 +37,8 @@ static unsigned route_score(const struct op *op, const struct worker_lane *lane)
 {
 	const unsigned score = 4U * (UINT8_MAX - lane->rank);
 
+	if (lane->datagram)
+		return 0;
 	if (!lane->io->device)
 		return route_suits_stream(op) ? score : 0;
 	const struct port *remote = &lane->io->spec.remote;
