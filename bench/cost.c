@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -24,6 +25,8 @@
 #define TICKETS_MAX 2
 #define REGIONS_MAX 4
 #define METHOD 1
+#define CROWD_MAX 16384
+#define CROWD_STEP 100 /* sessions that open at once */
 
 #define NS_PER_READING 1000    /* more than a turn of a worker takes, outside callgrind */
 #define NS_PER_TICK (1L << 22) /* of CLOCK_MONOTONIC_COARSE */
@@ -39,15 +42,18 @@
 /* callgrind slows the program so much that the usual time limits could pass. */
 #define SETTINGS                                                                                   \
 	"reactor=yes workers=1 timeout=10m peer_timeout=10m lane_timeout=10m "                     \
-	"connect_timeout=10m"
+	"connect_timeout=10m keepalive=5m"
 
 static const char usage[] =
 	"Usage: cost TRANSPORT ROUNDS SUBMISSION REQUEST...\n"
 	"A round submits the requests in turn, and waits for their results.\n"
+	"TRANSPORT   shm, tcp, verbs, or datagrams\n"
 	"SUBMISSION  batch (32 in one submit), unbatched (32 submits),\n"
 	"            vector (one op of 32 segments) or lone (one request)\n"
 	"REQUEST     write, read, send, call or lend, followed by any of\n"
 	"            ,size=BYTES  ,peer=0..2  ,ticket=0..1  ,region=1..4  ,visible\n"
+	"            ,crowd=PEERS  (lone; the client is its own target, and takes each peer in "
+	"turn)\n"
 	"            The default is 64 bytes of the arena. Prints the number of requests.\n";
 
 enum submission {
@@ -61,7 +67,7 @@ struct request {
 	enum haul_kind kind;
 	uint32_t flags;
 	bool lends;
-	unsigned size, peer, ticket;
+	unsigned size, peer, ticket, crowd;
 	unsigned memory; /* 0 for the arena, or else a region */
 };
 
@@ -88,6 +94,9 @@ struct run {
 	struct side client;
 	uint8_t *memories[1 + REGIONS_MAX];
 	struct target targets[PEERS_MAX];
+
+	haul_peer crowd[CROWD_MAX];
+	unsigned crowd_count, turn;
 
 	struct haul_op ops[BATCH];
 	struct haul_loan loans[BATCH];
@@ -170,6 +179,8 @@ static struct request parse_request(char *text)
 			request.size = parse_bounded(value, SLOT);
 		else if (value && !strcmp(key, "peer"))
 			request.peer = parse_bounded(value, PEERS_MAX - 1);
+		else if (value && !strcmp(key, "crowd"))
+			request.crowd = parse_bounded(value, CROWD_MAX);
 		else if (value && !strcmp(key, "ticket"))
 			request.ticket = parse_bounded(value, TICKETS_MAX - 1);
 		else if (value && !strcmp(key, "region"))
@@ -203,7 +214,8 @@ static void parse_pattern(struct run *run, const char *submission, char **texts,
 		run->region_count = MAX(run->region_count, request->memory);
 		run->has_messages |= is_message(request);
 	}
-	if (run->submission == SUBMIT_VECTOR && run->has_messages)
+	if ((run->submission == SUBMIT_VECTOR && run->has_messages) ||
+	    (run->requests->crowd && run->submission != SUBMIT_LONE))
 		refuse(submission);
 }
 
@@ -225,12 +237,14 @@ static uint8_t *allocate_pool(struct haul_engine *engine)
 /* On verbs, `device` is one of the NIC model's. */
 static void open_side(struct side *side, const char *transport, const char *device)
 {
+	const bool datagrams = !strcmp(transport, "datagrams");
 	struct haul_config *config;
 
 	must(haul_config_new(&config));
 	must(haul_config_parse(config, SETTINGS));
-	must(haul_config_set(config, "transports", transport));
-	if (!strcmp(transport, "verbs"))
+	must(haul_config_set(config, "transports", datagrams ? "verbs" : transport));
+	must(haul_config_set(config, "datagrams", datagrams ? "yes" : "no"));
+	if (datagrams || !strcmp(transport, "verbs"))
 		must(haul_config_set(config, "devices", device));
 	must(haul_engine_open(config, &side->engine));
 	haul_config_free(config);
@@ -258,7 +272,12 @@ static void open_target(const struct run *run, struct target *target)
 	struct side *side = &target->side;
 	char address[HAUL_ADDRESS_MAX];
 
-	open_side(side, run->transport, "nic_a0");
+	if (run->requests->crowd) {
+		*side = run->client;
+		must(haul_queue_open(side->engine, NULL, &side->queue));
+	} else {
+		open_side(side, run->transport, "nic_a0");
+	}
 	for (unsigned i = 0; i < run->ticket_count; i++) {
 		uint8_t *pool = i ? allocate_pool(side->engine) : side->pool;
 		struct haul_share *share;
@@ -368,12 +387,14 @@ static void serve(const struct side *side)
 		must(haul_submit(side->queue, ops, count));
 }
 
-static void run_round(const struct run *run, bool serving)
+static void run_round(struct run *run, bool serving)
 {
 	struct haul_result results[REAP_MAX];
 	unsigned pending = run->submission == SUBMIT_VECTOR ? 1 : run->count;
 	const unsigned step = run->submission == SUBMIT_UNBATCHED ? 1 : pending;
 
+	if (run->crowd_count)
+		run->ops->peer = run->crowd[run->turn++ % run->crowd_count];
 	for (unsigned i = 0; i < pending; i += step)
 		must(haul_submit(run->client.queue, &run->ops[i], step));
 	while ((pending -= reap(&run->client, results)))
@@ -381,10 +402,41 @@ static void run_round(const struct run *run, bool serving)
 			serve(&run->targets[i].side);
 }
 
-/* Not static, so that the compiler keeps the name by which callgrind finds it. */
-void measured(const struct run *run, unsigned rounds);
+/* Opens the lanes too. A session gives two peers, which spares descriptors. */
+static void open_crowd(struct run *run)
+{
+	struct haul_engine *engine = run->client.engine;
+	const unsigned sessions = run->requests->crowd / 2;
+	struct haul_result results[REAP_MAX];
+	struct haul_peer_info info;
+	char address[HAUL_ADDRESS_MAX];
+	struct rlimit limit;
 
-__attribute__((noinline)) void measured(const struct run *run, unsigned rounds)
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+	must(haul_engine_address(engine, 0, address));
+	run->crowd[run->crowd_count++] = run->targets->peer;
+	while (run->crowd_count < sessions) {
+		unsigned pending = 0;
+
+		for (; pending < CROWD_STEP && run->crowd_count < sessions; pending++) {
+			must(haul_connect(engine, address, &run->ops->peer));
+			must(haul_submit(run->client.queue, run->ops, 1));
+			run->crowd[run->crowd_count++] = run->ops->peer;
+		}
+		while ((pending -= reap(&run->client, results)))
+			serve(&run->targets->side);
+	}
+	for (haul_peer peer = 0; sessions && !haul_peer_next(engine, &peer);)
+		if (!must(haul_peer_describe(engine, peer, &info, sizeof(info))) && !info.dialled)
+			run->crowd[run->crowd_count++] = peer;
+}
+
+/* Not static, so that the compiler keeps the name by which callgrind finds it. */
+void measured(struct run *run, unsigned rounds);
+
+__attribute__((noinline)) void measured(struct run *run, unsigned rounds)
 {
 	/* On verbs, a read or a write needs nothing of the target's CPU. */
 	const bool serving = run->has_messages || strcmp(run->transport, "verbs") != 0;
@@ -412,8 +464,10 @@ int main(int argc, char **argv)
 	if (run.submission == SUBMIT_VECTOR)
 		gather_segments(&run);
 	run_round(&run, true); /* opens the lanes */
+	if (run.requests->crowd)
+		open_crowd(&run);
 	make_clock_steady();
-	for (unsigned i = 0; i < WARM_ROUNDS; i++)
+	for (unsigned i = 0; i < MAX(WARM_ROUNDS, run.crowd_count); i++)
 		run_round(&run, true);
 	measured(&run, rounds);
 	printf("%u\n", rounds * run.count);

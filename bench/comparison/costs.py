@@ -62,11 +62,21 @@ MIXTURES = {
     "loans": ("batch call lend", ["call", "lend"]),
 }
 MIXTURE_LIMIT = 1.4
+# For each name, a pattern on datagrams, and the name and the pattern that it is held against.
+CROWD = 10_000
+DATAGRAMS = {
+    "datagram-call": ("datagrams lone call", "connection", "lone call"),
+    "crowd-call": (f"datagrams lone call,crowd={CROWD}", "one peer", "datagrams lone call,crowd=1"),
+}
+DATAGRAM_LIMIT = 1.25
 
 
 def count(rig: Rig, pattern: str) -> float:
-    rounds = LONE_ROUNDS if pattern.startswith("lone") else ROUNDS
-    arguments = ["verbs", str(rounds), *pattern.split()]
+    """A pattern is on connected lanes, unless its first word is "datagrams"."""
+    words = pattern.split()
+    transport = words.pop(0) if words[0] == "datagrams" else "verbs"
+    rounds = CROWD if "crowd" in pattern else LONE_ROUNDS if words[0] == "lone" else ROUNDS
+    arguments = [transport, str(rounds), *words]
     profile, output = profile_of(on_model(rig, "bench/cost"), arguments, "measured")
     requests = int(output)
     for function, cost in profile.instructions.most_common(COSTLIEST_SHOWN):

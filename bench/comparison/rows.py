@@ -105,6 +105,9 @@ def cost_rows() -> Iterator[Row]:
         ours, most = costs.instructions(pattern), costs.MIXTURE_LIMIT
         parts = {part: costs.instructions(costs.PARTS[part]) for part in names}
         yield Row(f"cost-mixed-{name}", unit, ours, parts, most, exact=True, mixture=True)
+    for name, (pattern, other, theirs) in costs.DATAGRAMS.items():
+        ours, most = costs.instructions(pattern), costs.DATAGRAM_LIMIT
+        yield Row(f"cost-{name}", unit, ours, {other: costs.instructions(theirs)}, most, exact=True)
 
 
 def model_rows() -> Iterator[Row]:
