@@ -30,8 +30,8 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 {
 	struct control *control = peer->control;
 
-	peer->dial.failures = failures;
-	timer_set(&control->timers, &peer->dial.timer,
+	peer->dial->failures = failures;
+	timer_set(&control->timers, &peer->dial->timer,
 		  control->now + (failures ? back_off(failures - 1,
 						      control->shared->config.max_redial_wait)
 					   : 0));
@@ -42,7 +42,7 @@ static void dial_pause_after(struct control_peer *peer, uint32_t failures)
 /* A hash of what a round tries: the name, and the places of its last engine. */
 static uint64_t dial_destination(const struct control_peer *peer)
 {
-	return host_port_hash(&peer->dial.where) ^ peer->theirs.instance;
+	return host_port_hash(&peer->dial->where) ^ peer->theirs.instance;
 }
 
 /* Destinations that share an entry displace each other, which only costs more attempts. */
@@ -56,7 +56,7 @@ static bool dial_leave_out_round(struct control_peer *peer)
 {
 	struct control *control = peer->control;
 	struct silence *silence = dial_silence(peer);
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 
 	if (!dial->silent_at || !silence->at || silence->destination != dial_destination(peer))
 		return false;
@@ -75,8 +75,8 @@ static bool dial_leave_out_round(struct control_peer *peer)
 
 void dial_answered(struct control_peer *peer)
 {
-	peer->dial.answered = true;
-	peer->dial.silent_at = 0;
+	peer->dial->answered = true;
+	peer->dial->silent_at = 0;
 	dial_silence(peer)->at = 0;
 }
 
@@ -100,15 +100,15 @@ static uint32_t dial_own_addresses(const struct dial *dial)
 
 static uint32_t dial_address_count(const struct control_peer *peer)
 {
-	return dial_own_addresses(&peer->dial) + peer->theirs.place_count;
+	return dial_own_addresses(peer->dial) + peer->theirs.place_count;
 }
 
 static struct address dial_address(const struct control_peer *peer, uint32_t at)
 {
-	const uint32_t own = dial_own_addresses(&peer->dial);
+	const uint32_t own = dial_own_addresses(peer->dial);
 
 	if (at < own)
-		return peer->dial.found[at];
+		return peer->dial->found[at];
 	const struct place *place = &peer->theirs.places[at - own];
 
 	return address_from_ip(&place->ip, place->port);
@@ -118,8 +118,8 @@ static bool dial_is_repeated(const struct control_peer *peer, uint32_t at)
 {
 	const struct address address = dial_address(peer, at);
 
-	for (uint32_t i = 0; i < MIN(at, dial_own_addresses(&peer->dial)); i++)
-		if (address_equal(&peer->dial.found[i], &address))
+	for (uint32_t i = 0; i < MIN(at, dial_own_addresses(peer->dial)); i++)
+		if (address_equal(&peer->dial->found[i], &address))
 			return true;
 	return false;
 }
@@ -127,7 +127,7 @@ static bool dial_is_repeated(const struct control_peer *peer, uint32_t at)
 /* In a race the two families take turns, because one of them is often broken as a whole. */
 static uint32_t dial_choose(const struct control_peer *peer)
 {
-	const struct dial *dial = &peer->dial;
+	const struct dial *dial = peer->dial;
 	const uint32_t count = dial_address_count(peer);
 	uint32_t chosen = count;
 
@@ -180,7 +180,7 @@ static void dial_try_next(struct control_peer *peer);
 static void dial_racer_won(struct conn *conn)
 {
 	struct control_peer *peer = conn->owner;
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 
 	dial->at = dial_withdraw(dial, conn);
 	dial->untried |= dial->racing;
@@ -196,7 +196,7 @@ static void dial_racer_failed(struct conn *conn, int error)
 {
 	struct control_peer *peer = conn->owner;
 
-	dial_attempt_failed(&peer->dial, dial_withdraw(&peer->dial, conn), error, false);
+	dial_attempt_failed(peer->dial, dial_withdraw(peer->dial, conn), error, false);
 	conn_close(conn);
 	dial_try_next(peer);
 }
@@ -205,7 +205,7 @@ static bool dial_add_racer(struct control_peer *peer)
 {
 	static const struct conn_user user = { .failed = dial_racer_failed,
 					       .connected = dial_racer_won };
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 	const uint32_t at = dial_choose(peer);
 	const struct address address = dial_address(peer, at);
 	const int error = conn_dial(&peer->control->host, NULL, &address, &dial->racers[at]);
@@ -226,7 +226,7 @@ static bool dial_add_racer(struct control_peer *peer)
 static void dial_try_next(struct control_peer *peer)
 {
 	struct control *control = peer->control;
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 
 	ASSERT(peer->snapshot.state == HAUL_PEER_CONNECTING ||
 	       peer->snapshot.state == HAUL_PEER_DOWN);
@@ -252,14 +252,14 @@ static void dial_try_next(struct control_peer *peer)
 
 void dial_failed(struct control_peer *peer, int error, bool refused)
 {
-	peer->dial.first_key = 0;
-	dial_attempt_failed(&peer->dial, peer->dial.at, error, refused);
+	peer->dial->first_key = 0;
+	dial_attempt_failed(peer->dial, peer->dial->at, error, refused);
 	dial_try_next(peer);
 }
 
 void dial_offer_more_keys(struct control_peer *peer, size_t first_key)
 {
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 
 	handshake_end(dial->handshake);
 	dial->first_key = first_key;
@@ -281,8 +281,8 @@ static void dial_give_up_race(struct dial *dial)
 
 static void dial_resolved(struct question *question, const struct address *found, int count)
 {
-	struct control_peer *peer = container_of(question, struct control_peer, dial.question);
-	struct dial *dial = &peer->dial;
+	struct control_peer *peer = container_of(question, struct control_peer, dial[0].question);
+	struct dial *dial = peer->dial;
 
 	dial->found_count = count;
 	if (count < 0)
@@ -297,7 +297,7 @@ static void dial_resolved(struct question *question, const struct address *found
 
 static void dial_start_round(struct control_peer *peer)
 {
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 	struct address found[ADDRESSES_MAX];
 
 	dial->answered = false;
@@ -313,8 +313,8 @@ static void dial_start_round(struct control_peer *peer)
 
 static void dial_expire(struct timer *timer)
 {
-	struct control_peer *peer = container_of(timer, struct control_peer, dial.timer);
-	struct dial *dial = &peer->dial;
+	struct control_peer *peer = container_of(timer, struct control_peer, dial[0].timer);
+	struct dial *dial = peer->dial;
 
 	if (dial->racing) {
 		if (!dial->untried)
@@ -330,13 +330,13 @@ void dial_again(struct control_peer *peer, bool elsewhere)
 	const bool lasted = peer->control->now - peer->changed_at >= STEADY;
 
 	ASSERT(peer->snapshot.state == HAUL_PEER_UP); /* so changed_at is when it came up */
-	peer->dial.first = peer->dial.at + elsewhere;
-	dial_pause_after(peer, lasted ? 0 : peer->dial.failures + 1);
+	peer->dial->first = peer->dial->at + elsewhere;
+	dial_pause_after(peer, lasted ? 0 : peer->dial->failures + 1);
 }
 
 void dial_init(struct control_peer *peer, const struct host_port *where)
 {
-	struct dial *dial = &peer->dial;
+	struct dial *dial = peer->dial;
 
 	ASSERT(peer->snapshot.dialled && peer->snapshot.state == HAUL_PEER_CONNECTING);
 	dial->where = *where;
@@ -349,8 +349,8 @@ void dial_init(struct control_peer *peer, const struct host_port *where)
 void dial_abandon(struct control_peer *peer)
 {
 	ASSERT(peer->snapshot.state == HAUL_PEER_CLOSED);
-	list_remove(&peer->dial.question.node);
-	dial_end_race(&peer->dial);
-	if (peer->dial.handshake)
-		handshake_end(peer->dial.handshake);
+	list_remove(&peer->dial->question.node);
+	dial_end_race(peer->dial);
+	if (peer->dial->handshake)
+		handshake_end(peer->dial->handshake);
 }

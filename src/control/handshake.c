@@ -45,8 +45,8 @@ struct handshake {
 void handshake_end(struct handshake *handshake)
 {
 	if (handshake->peer) {
-		ASSERT(handshake->peer->dial.handshake == handshake);
-		handshake->peer->dial.handshake = NULL;
+		ASSERT(handshake->peer->dial->handshake == handshake);
+		handshake->peer->dial->handshake = NULL;
 	} else {
 		list_remove(&handshake->node);
 		handshake->control->handshake_count--;
@@ -110,7 +110,7 @@ static void handshake_offer_keys(struct handshake *handshake, struct hello *hell
 		return;
 	}
 	hello_offer(hello, keys_find(keys, peer->key.id));
-	for (handshake->next_key = peer->dial.first_key;
+	for (handshake->next_key = peer->dial->first_key;
 	     handshake->next_key < keys->count && hello->key_count < HELLO_KEYS_MAX;
 	     handshake->next_key++)
 		hello_offer(hello, &keys->all[handshake->next_key]);
@@ -189,6 +189,7 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 	const struct config *config = &control->shared->config;
 	struct record record = {
 		.type = RECORD_INTRO,
+		.intro_ports = control_ports(control, handshake->agreed.features),
 		.intro = { .instance = control->shared->instance,
 			   .session = session,
 			   .only = handshake->only,
@@ -199,7 +200,6 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 				   (uint32_t)MIN(config->keepalive / MILLISECOND, UINT32_MAX),
 			   .transports = config_transports(config),
 			   .host = control->identity,
-			   .ports = control_ports(control, handshake->agreed.features),
 			   .has_terms = handshake->agreed.features & FEATURE_TLS,
 			   .encrypt = config->encrypt,
 			   .crowded = handshake->agreed.features & FEATURE_DATAGRAMS &&
@@ -209,7 +209,7 @@ static void handshake_send_intro(struct handshake *handshake, uint64_t session, 
 	if (handshake->agreed.features & FEATURE_INTERFACES) {
 		const struct address local = conn_local_address(handshake->conn);
 
-		record.intro.interfaces = control->interfaces;
+		record.intro_interfaces = control->interfaces;
 		record.intro.tcp_port = address_port(&local);
 	}
 	if (handshake->peer)
@@ -332,7 +332,7 @@ static int handshake_on_proof(struct handshake *handshake, const uint8_t proof[P
 
 /* Gives the connection to the peer, which comes up. The caller then ends the handshake. */
 static int handshake_hand_over(struct handshake *handshake, struct control_peer *peer,
-			       const struct intro *intro, uint64_t wire_id)
+			       const struct record *intro, uint64_t wire_id)
 {
 	const int error =
 		control_peer_up(peer, handshake->conn, intro, wire_id, &handshake->agreed);
@@ -343,8 +343,9 @@ static int handshake_hand_over(struct handshake *handshake, struct control_peer 
 }
 
 /* At the listener: finds or makes the session, and answers with this side's INTRO. */
-static int handshake_on_dialler_intro(struct handshake *handshake, const struct intro *intro)
+static int handshake_on_dialler_intro(struct handshake *handshake, const struct record *record)
 {
+	const struct intro *intro = &record->intro;
 	struct control *control = handshake->control;
 	struct control_peer *peer;
 
@@ -357,17 +358,19 @@ static int handshake_on_dialler_intro(struct handshake *handshake, const struct 
 	if (error)
 		return error;
 	handshake_send_intro(handshake, peer->snapshot.wire_id, (uint16_t)peer->snapshot.spread);
-	error = handshake_hand_over(handshake, peer, intro, peer->snapshot.wire_id);
+	error = handshake_hand_over(handshake, peer, record, peer->snapshot.wire_id);
 	if (error)
 		control_peer_close(peer, error, error_text());
 	return error;
 }
 
 /* At the dialler. A session of 0 means that the listener found no transport in common. */
-static int handshake_on_listener_intro(struct handshake *handshake, const struct intro *intro)
+static int handshake_on_listener_intro(struct handshake *handshake, const struct record *record)
 {
+	const struct intro *intro = &record->intro;
+
 	if (intro->session)
-		return handshake_hand_over(handshake, handshake->peer, intro, intro->session);
+		return handshake_hand_over(handshake, handshake->peer, record, intro->session);
 	handshake->peer->theirs = *intro;
 	const int error = transports_check(handshake->control, intro);
 
@@ -388,8 +391,8 @@ static int handshake_take(struct handshake *handshake, const struct record *reco
 	    !keys_include(&handshake->control->keys, &handshake->agreed.key))
 		return fail(-EAGAIN, "key \"%s\" was removed during the handshake",
 			    handshake->agreed.key.id);
-	return handshake->peer ? handshake_on_listener_intro(handshake, &record->intro)
-			       : handshake_on_dialler_intro(handshake, &record->intro);
+	return handshake->peer ? handshake_on_listener_intro(handshake, record)
+			       : handshake_on_dialler_intro(handshake, record);
 }
 
 static void handshake_received(struct conn *conn, const struct record *record)
@@ -479,8 +482,8 @@ static struct handshake *handshake_begin(struct control *control, struct conn *c
 	handshake->expected = RECORD_HELLO;
 	handshake_use(handshake, conn);
 	if (peer) {
-		ASSERT(!peer->dial.handshake);
-		peer->dial.handshake = handshake;
+		ASSERT(!peer->dial->handshake);
+		peer->dial->handshake = handshake;
 	} else {
 		list_append(&control->handshakes, &handshake->node);
 		control->handshake_count++;

@@ -87,8 +87,9 @@ void control_peer_down(struct control_peer *peer, int error, bool refused, const
 	peer->snapshot.refused = refused;
 	control_peer_disconnect(peer);
 	log_line(&peer->control->shared->log,
-		 peer->dial.failures > NOISY_FAILURES && !refused ? HAUL_LOG_DEBUG
-								  : HAUL_LOG_WARNING,
+		 peer->snapshot.dialled && peer->dial->failures > NOISY_FAILURES && !refused
+			 ? HAUL_LOG_DEBUG
+			 : HAUL_LOG_WARNING,
 		 "peer %s is down: %s", peer->address, peer->snapshot.reason);
 	if (news)
 		control_peer_announce(peer, HAUL_GOT_PEER_DOWN);
@@ -143,6 +144,32 @@ static void control_peer_update_rails(struct control_peer *peer, bool afresh)
 	control_lanes_stop(peer, rails_update(peer, afresh));
 }
 
+static int port_list_set(struct port_list *list, const struct ports *ports)
+{
+	struct port *all = ports->count ? calloc(ports->count, sizeof(*all)) : NULL;
+
+	if (ports->count && !all)
+		return fail(-ENOMEM, "out of memory for a peer's ports");
+	if (all)
+		memcpy(all, ports->all, ports->count * sizeof(*all));
+	free(list->all);
+	*list = (struct port_list){ all, ports->count };
+	return 0;
+}
+
+static void control_peer_take_ports(struct control_peer *peer, const struct record *record)
+{
+	const int error = port_list_set(record->type == RECORD_PORTS ? &peer->their_ports
+								     : &peer->their_interfaces,
+					&record->ports);
+
+	peer->theirs.has_ports = peer->their_ports.count;
+	if (error)
+		control_peer_lose(peer, error, error_text(), false);
+	else
+		control_peer_update_rails(peer, false);
+}
+
 static void control_peer_send_ports(struct control_peer *peer)
 {
 	const struct control *control = peer->control;
@@ -166,9 +193,7 @@ static void control_peer_received(struct conn *conn, const struct record *record
 	} else if (record->type == RECORD_FAREWELL) {
 		control_peer_lose(peer, farewell->error, farewell->why, false);
 	} else if (record->type == RECORD_PORTS || record->type == RECORD_INTERFACES) {
-		*(record->type == RECORD_PORTS ? &peer->theirs.ports : &peer->theirs.interfaces) =
-			record->ports;
-		control_peer_update_rails(peer, false);
+		control_peer_take_ports(peer, record);
 	} else {
 		fences_heard_from(peer, record->type == RECORD_LANE_GONE && record->lane.ask);
 		control_lanes_receive(peer, record);
@@ -204,12 +229,13 @@ static enum haul_security control_peer_security(const struct control_peer *peer)
 		       : HAUL_SECURITY_TLS;
 }
 
-int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
+int control_peer_up(struct control_peer *peer, struct conn *conn, const struct record *intro,
 		    uint64_t wire_id, const struct agreement *agreement)
 {
 	static const struct conn_user user = { .received = control_peer_received,
 					       .failed = control_peer_failed };
 	struct control *control = peer->control;
+	const struct intro *theirs = &intro->intro;
 	struct session_snapshot *snapshot = &peer->snapshot;
 	const bool fresh = !snapshot->remote || wire_id != snapshot->wire_id;
 	const bool restarted = snapshot->remote && fresh;
@@ -219,6 +245,9 @@ int control_peer_up(struct control_peer *peer, struct conn *conn, const struct i
 		return fail(-EPROTO, "another engine claims the session");
 	if (!fresh && strcmp(agreement->key.id, snapshot->key_id) != 0)
 		return fail(-EPROTO, "the listener claims the session with another key");
+	if (port_list_set(&peer->their_ports, &intro->intro_ports) ||
+	    port_list_set(&peer->their_interfaces, &intro->intro_interfaces))
+		return -ENOMEM;
 	struct remote_engine *remote = remotes_find_or_add(control, theirs->instance);
 
 	if (!remote)
@@ -275,7 +304,7 @@ void control_peers_check_keys(struct control *control)
 static bool control_peer_has_another_way(const struct control_peer *peer)
 {
 	return peer->snapshot.dialled &&
-	       (peer->theirs.place_count > 1 || peer->dial.found_count > 1);
+	       (peer->theirs.place_count > 1 || peer->dial->found_count > 1);
 }
 
 static bool ports_have_down(const struct ports *ports, const struct ip *ip)
@@ -355,16 +384,18 @@ static void control_peer_wind_down(struct control_peer *peer)
 	}
 	if (!peer->released)
 		return;
-	ASSERT(!peer->conn && list_empty(&peer->lanes) && !peer->dial.handshake &&
-	       !peer->dial.racing);
+	ASSERT(!peer->conn && list_empty(&peer->lanes));
 	ASSERT(!timer_is_running(&peer->timer) && !timer_is_running(&peer->rails_timer));
-	ASSERT(!peer->snapshot.dialled || !timer_is_running(&peer->dial.timer));
+	ASSERT(!peer->snapshot.dialled || (!peer->dial->handshake && !peer->dial->racing &&
+					   !timer_is_running(&peer->dial->timer)));
 	control_peer_set_remote(peer, NULL);
 	mailbox_seal(&peer->control->shared->control, &peer->session->to_control);
 	peer->session->control_data = NULL;
 	list_remove(&peer->node);
 	session_put(peer->session);
 	rails_fini(peer);
+	free(peer->their_ports.all);
+	free(peer->their_interfaces.all);
 	explicit_bzero(&peer->key, sizeof(peer->key));
 	free(peer);
 }
@@ -409,7 +440,7 @@ void control_peers_init(struct control *control)
 
 int control_peer_new(struct control *control, bool dialled, struct control_peer **out)
 {
-	struct control_peer *peer = calloc(1, sizeof(*peer));
+	struct control_peer *peer = calloc(1, sizeof(*peer) + dialled * sizeof(*peer->dial));
 
 	if (!peer)
 		return fail(-ENOMEM, "out of memory for a peer");

@@ -24,15 +24,22 @@ struct agreement {
 	struct key key; /* its id is "" if there is none */
 };
 
+/* A struct ports that takes only the memory that it needs. */
+struct port_list {
+	struct port *all;
+	uint8_t count;
+};
+
 struct control_peer {
 	struct list node, in_remote;
 	struct control *control;
 	struct session *session;
 	struct session_snapshot snapshot; /* the original, which session_publish() copies */
 	struct conn *conn;                /* NULL unless the peer is up */
-	struct intro theirs;              /* from the latest handshake, with the latest ports */
-	struct rail *rails[RAILS_MAX];    /* the first snapshot.rail_count of them */
-	struct timer rails_timer;         /* expires when the first rail's back-off ends */
+	struct intro theirs;              /* from the latest handshake */
+	struct port_list their_ports, their_interfaces;
+	struct rail *rails[RAILS_MAX]; /* the first snapshot.rail_count of them */
+	struct timer rails_timer;      /* expires when the first rail's back-off ends */
 	struct list lanes;
 	uint32_t lane_count;
 	bool is_carrier; /* of fences: see control/fence.h */
@@ -45,7 +52,7 @@ struct control_peer {
 	struct key key; /* of the latest handshake */
 	enum haul_security security;
 	uint8_t claim[CLAIM_SIZE]; /* a dialler's secret: see struct claim */
-	struct dial dial;          /* only if snapshot.dialled */
+	struct dial dial[];        /* one if snapshot.dialled, and otherwise none */
 };
 
 void control_peers_init(struct control *control);
@@ -58,8 +65,8 @@ int control_peer_new(struct control *control, bool dialled, struct control_peer 
 int control_peer_for_intro(struct control *control, const struct intro *intro, const char *key_id,
 			   struct control_peer **peer);
 
-/* Brings the peer up, and takes over the connection. After an error, nothing has changed. */
-int control_peer_up(struct control_peer *peer, struct conn *conn, const struct intro *theirs,
+/* Brings the peer up, and takes over the connection. After an error, it has done neither. */
+int control_peer_up(struct control_peer *peer, struct conn *conn, const struct record *intro,
 		    uint64_t wire_id, const struct agreement *agreement);
 
 /*

@@ -45,8 +45,7 @@ void rail_publish(struct control_peer *peer)
 
 /* The ports that a transport's rails may join: this side's, and the peer's. */
 struct rail_ends {
-	struct ports ours;
-	const struct ports *theirs;
+	struct ports ours, theirs;
 };
 
 static bool rail_is_proved(const struct control_peer *peer, const struct rail *rail)
@@ -54,12 +53,23 @@ static bool rail_is_proved(const struct control_peer *peer, const struct rail *r
 	return rail->proved_with && rail->proved_with == peer->theirs.instance;
 }
 
+static const struct port_list *rail_far_ends(const struct control_peer *peer,
+					     enum haul_transport transport)
+{
+	return transport == HAUL_TRANSPORT_VERBS ? &peer->their_ports : &peer->their_interfaces;
+}
+
 static struct rail_ends rail_ends(const struct control_peer *peer, enum haul_transport transport)
 {
-	if (transport == HAUL_TRANSPORT_VERBS)
-		return (struct rail_ends){ control_ports(peer->control, peer->snapshot.features),
-					   &peer->theirs.ports };
-	return (struct rail_ends){ peer->control->interfaces, &peer->theirs.interfaces };
+	const struct port_list *theirs = rail_far_ends(peer, transport);
+	struct rail_ends ends = { transport == HAUL_TRANSPORT_VERBS
+					  ? control_ports(peer->control, peer->snapshot.features)
+					  : peer->control->interfaces,
+				  { .count = theirs->count } };
+
+	for (size_t i = 0; i < theirs->count; i++)
+		ends.theirs.all[i] = theirs->all[i];
+	return ends;
 }
 
 /* If memory is short, it returns RAILS_MAX, and the next connection works out the rails afresh. */
@@ -146,8 +156,8 @@ static uint32_t rail_want_pairs(struct control_peer *peer, enum haul_transport t
 	const bool dialled = peer->snapshot.dialled;
 	const struct rail_ends ends = rail_ends(peer, transport);
 	struct pair pairs[PORTS_MAX];
-	const size_t count = dialled ? ports_pair(&ends.ours, ends.theirs, pairs)
-				     : ports_pair(ends.theirs, &ends.ours, pairs);
+	const size_t count = dialled ? ports_pair(&ends.ours, &ends.theirs, pairs)
+				     : ports_pair(&ends.theirs, &ends.ours, pairs);
 
 	for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
 		const struct port *local = dialled ? pair->dialler : pair->listener;
@@ -209,7 +219,7 @@ static bool rail_update(struct control_peer *peer, unsigned index, bool wanted, 
 		const struct port local = rail->local;
 		const struct port remote = rail->remote;
 		const bool here = rail_renew_port(&rail->local, &ends.ours);
-		const bool there = rail_renew_port(&rail->remote, ends.theirs);
+		const bool there = rail_renew_port(&rail->remote, &ends.theirs);
 
 		if (peer->snapshot.dialled)
 			ports_meet(&rail->local, &rail->remote);
@@ -280,7 +290,7 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 	const struct port *local =
 		has_ports ? rail_port_named(&ends.ours, &request->to_port) : &no_port;
 	const struct port *remote =
-		has_ports ? rail_port_named(ends.theirs, &request->from_port) : &no_port;
+		has_ports ? rail_port_named(&ends.theirs, &request->from_port) : &no_port;
 
 	if (!transport || transport >= TRANSPORTS ||
 	    transport_obstacle(peer->control, &peer->theirs, transport))
@@ -305,7 +315,7 @@ int rail_find(struct control_peer *peer, const struct lane_record *request)
 static const struct port *rail_next_partner(const struct control_peer *peer, unsigned index)
 {
 	const enum haul_transport transport = peer->snapshot.rails[index].transport;
-	const struct ports *theirs = rail_ends(peer, transport).theirs;
+	const struct port_list *theirs = rail_far_ends(peer, transport);
 	const struct rail *rail = peer->rails[index];
 	const bool is_rival = rails_have_proved(peer, transport, &rail->remote, true);
 	size_t at = 0;

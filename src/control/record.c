@@ -61,8 +61,10 @@ static void record_wire_ports(struct wire *outer, struct ports *ports)
 	}
 }
 
-static void record_wire_intro(struct wire *wire, struct intro *intro)
+static void record_wire_intro(struct wire *wire, struct record *record)
 {
+	struct intro *intro = &record->intro;
+
 	wire_u64(wire, &intro->instance);
 	wire_u64(wire, &intro->session);
 	wire_u64(wire, &intro->only);
@@ -74,19 +76,22 @@ static void record_wire_intro(struct wire *wire, struct intro *intro)
 	wire_text(wire, intro->host.boot_id, sizeof(intro->host.boot_id));
 	wire_u64(wire, &intro->host.network);
 	wire_u32(wire, &intro->host.user);
-	record_wire_ports(wire, &intro->ports);
+	record_wire_ports(wire, &record->intro_ports);
+	if (wire->decoding)
+		intro->has_ports = record->intro_ports.count;
 	record_wire_count(wire, &intro->place_count, ADDRESSES_MAX);
 	for (struct place *place = intro->places; place < intro->places + intro->place_count;
 	     place++) {
 		wire_bytes(wire, &place->ip, sizeof(place->ip));
 		wire_u16(wire, &place->port);
 	}
-	if (wire->decoding ? wire->at != wire->end : intro->interfaces.count || intro->has_terms) {
+	if (wire->decoding ? wire->at != wire->end
+			   : record->intro_interfaces.count || intro->has_terms) {
 		struct wire interfaces = wire_begin(wire);
 
 		if (interfaces.at != interfaces.end)
-			record_wire_ports(&interfaces, &intro->interfaces);
-		if (intro->interfaces.count)
+			record_wire_ports(&interfaces, &record->intro_interfaces);
+		if (record->intro_interfaces.count)
 			wire_u16(&interfaces, &intro->tcp_port);
 		wire_end(wire, &interfaces);
 	}
@@ -167,7 +172,7 @@ static void record_wire_body(struct wire *wire, struct record *record)
 		wire_bytes(wire, record->proof, sizeof(record->proof));
 		break;
 	case RECORD_INTRO:
-		record_wire_intro(wire, &record->intro);
+		record_wire_intro(wire, record);
 		break;
 	case RECORD_FAREWELL:
 		record_wire_farewell(wire, &record->farewell);

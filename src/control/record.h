@@ -69,12 +69,11 @@ struct intro {
 	uint32_t keepalive_ms;
 	uint32_t transports;
 	struct host host;
-	struct ports ports;
+	bool has_ports;      /* decoding sets this */
 	uint8_t place_count; /* from the listener: the addresses at which it listens */
 	struct place places[ADDRESSES_MAX];
 	/* With FEATURE_INTERFACES, and only from an end that has some. */
-	struct ports interfaces;
-	uint16_t tcp_port; /* from the listener: where it listens on those */
+	uint16_t tcp_port; /* from the listener: where it listens on its interfaces */
 	/* Only with FEATURE_TLS, and then `has_terms` is set. */
 	bool has_terms;
 	bool encrypt;
@@ -116,7 +115,10 @@ struct record {
 	union {
 		struct hello hello;
 		uint8_t proof[PROOF_SIZE];
-		struct intro intro;
+		struct {
+			struct intro intro;
+			struct ports intro_ports, intro_interfaces;
+		};
 		struct farewell farewell;
 		struct ports ports;
 		struct lane_record lane;

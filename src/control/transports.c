@@ -33,7 +33,7 @@ const char *transport_obstacle(const struct control *control, const struct intro
 		return control->no_ports;
 	if (!(theirs->transports & 1U << transport))
 		return "forbidden by the peer's `transports`";
-	if (transport == HAUL_TRANSPORT_VERBS && !theirs->ports.count)
+	if (transport == HAUL_TRANSPORT_VERBS && !theirs->has_ports)
 		return "the peer has no RDMA port that it can use; run `haul info` there";
 	return transport == HAUL_TRANSPORT_SHM
 		       ? transport_host_obstacle(&control->identity, &theirs->host)

@@ -22,8 +22,8 @@ static void check_limits(const struct record *record)
 		require(record->intro.instance && record->intro.workers && record->intro.credits);
 		require(is_text(record->intro.host.boot_id));
 		require(record->intro.place_count <= ADDRESSES_MAX);
-		check_ports(&record->intro.ports);
-		check_ports(&record->intro.interfaces);
+		check_ports(&record->intro_ports);
+		check_ports(&record->intro_interfaces);
 	} else if (record->type == RECORD_PORTS || record->type == RECORD_INTERFACES) {
 		check_ports(&record->ports);
 	} else if (record->type == RECORD_FAREWELL) {

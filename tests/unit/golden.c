@@ -80,6 +80,7 @@ static const struct {
 		" 02 0300 6f6c64 0300 6e6577" },
 	{ { .type = RECORD_PROOF, .proof = COUNTING }, MAGIC "02 00 2000 " SIXTEEN ZEROS },
 	{ { .type = RECORD_INTRO,
+	    .intro_ports = PORTS,
 	    .intro = { .instance = ID,
 		       .session = 2,
 		       .only = 3,
@@ -89,7 +90,6 @@ static const struct {
 		       .keepalive_ms = 1000,
 		       .transports = 1 << HAUL_TRANSPORT_SHM | 1 << HAUL_TRANSPORT_TCP,
 		       .host = { "boot", 6, 7 },
-		       .ports = PORTS,
 		       .place_count = 1,
 		       .places = { { IP, 7471 } } } },
 	  MAGIC "03 00 6c00" ID_HEX "0200000000000000 0300000000000000 0400 0500 4000 e8030000 "

@@ -51,8 +51,8 @@ static struct control_peer *accept_silent_peer(struct control *control, int *far
 	succeeds(conn_adopt(&control->host, pair[0],
 			    &(struct address){ .local.sun_family = AF_UNIX }, &conn));
 	succeeds(control_peer_for_intro(control, &intro, "", &peer));
-	succeeds(control_peer_up(peer, conn, &intro, peer->snapshot.wire_id,
-				 &(struct agreement){ 0 }));
+	succeeds(control_peer_up(peer, conn, &(struct record){ .intro = intro },
+				 peer->snapshot.wire_id, &(struct agreement){ 0 }));
 	ck_assert_uint_eq(peer->snapshot.rail_count, 2);
 	*far_socket = pair[1];
 	return peer;
@@ -295,7 +295,7 @@ static unsigned attempts_under_way(struct control *control)
 	unsigned count = 0;
 
 	list_for_each (peer, &control->peers, struct control_peer, node)
-		count += peer->dial.racing || peer->dial.handshake;
+		count += peer->snapshot.dialled && (peer->dial->racing || peer->dial->handshake);
 	return count;
 }
 

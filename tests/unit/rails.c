@@ -98,13 +98,16 @@ END_TEST
 /* Gives both sides new ports in `count` subnets, and returns how many rails the peer then has. */
 static unsigned replace_ports(struct control_peer *peer, uint8_t first_subnet, uint8_t count)
 {
+	static struct ports theirs;
 	unsigned present = 0;
 
-	peer->control->ports.count = peer->theirs.ports.count = 0;
+	peer->control->ports.count = theirs.count = 0;
 	for (uint8_t i = 0; i < count; i++) {
 		add_port(&peer->control->ports, first_subnet + i, 1);
-		add_port(&peer->theirs.ports, first_subnet + i, 2);
+		add_port(&theirs, first_subnet + i, 2);
 	}
+	peer->their_ports = (struct port_list){ theirs.all, count };
+	peer->theirs.has_ports = true;
 	rails_update(peer, false);
 	for (unsigned i = 0; i < peer->snapshot.rail_count; i++)
 		present += peer->rails[i]->present;
@@ -122,6 +125,7 @@ static int overfill_the_table(struct control *control, void *arg)
 	ck_assert_uint_eq(replace_ports(peer, 100, 2), 2);
 	ck_assert_uint_eq(peer->snapshot.rail_count, RAILS_MAX);
 	ck_assert_uint_eq(replace_ports(peer, 200, 4), 4);
+	peer->their_ports = (struct port_list){ 0 };
 	return 0;
 }
 
