@@ -128,8 +128,7 @@ TEST(a_crowd_that_overruns_a_receive_queue_resends_little, VERBS | RAILS | LONG)
 	const uint64_t resends = BOTH(resends), datagrams = BOTH(datagrams);
 
 	crowd_call(peers, CROWD, rounds(100, 15), 256);
-	if (getenv("XV")) fprintf(stderr, "RESENDS %ju of %ju\n", BOTH(resends) - resends,
-		BOTH(datagrams) - datagrams);
+	check(fabric_overruns() || !setting_has(MODEL));
 	check_int(BOTH(resends) - resends, <, (BOTH(datagrams) - datagrams) / 10);
 	crowd_check_no_lane_was_lost();
 }

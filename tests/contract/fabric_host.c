@@ -58,6 +58,11 @@ unsigned fabric_connected_qps(enum side side)
 	return count;
 }
 
+uint64_t fabric_overruns(void)
+{
+	return 0;
+}
+
 const char *link_route(const char *address)
 {
 	if (!setting_has(TCP))

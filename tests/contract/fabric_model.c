@@ -47,6 +47,11 @@ unsigned fabric_connected_qps(enum side side)
 	return (unsigned)(live.qps - live.ud_qps);
 }
 
+uint64_t fabric_overruns(void)
+{
+	return nic_counts(NULL).overruns;
+}
+
 const char *link_route(const char *address)
 {
 	return address;

@@ -304,6 +304,9 @@ uint64_t fabric_objects(void);    /* descriptors, and on the model QPs, MRs and 
 /* With RAILS. How many connected QPs a side has on the first rail. */
 unsigned fabric_connected_qps(enum side side);
 
+/* Datagrams that found no receive. Only the model knows. */
+uint64_t fabric_overruns(void);
+
 /* With LINKS. These act on the lanes of a session that was dialled through link_route(). */
 const char *link_route(const char *address);
 void link_drop(bool drop);

@@ -146,7 +146,7 @@ TEST(ten_thousand_idle_peers_take_32_kib_each, MODEL | LONG)
 		skip_test("it needs 10,100 descriptors");
 	limit.rlim_cur = limit.rlim_max;
 	check(!setrlimit(RLIMIT_NOFILE, &limit));
-	target_open(getenv("XOPT") ?: "");
+	target_open("");
 	ok(haul_unsubscribe(target.events, HAUL_TOPIC_PEERS));
 	initiator.engine = target.engine;
 	ok(haul_queue_open(target.engine, NULL, &initiator.queue));
@@ -154,7 +154,6 @@ TEST(ten_thousand_idle_peers_take_32_kib_each, MODEL | LONG)
 
 	crowd_connect(peers, COUNT(peers));
 	check_int(peer_count(&target), ==, PEERS);
-	fprintf(stderr, "BYTES %zu\n", (resident_bytes() + fabric_pinned_bytes() - before) / PEERS);
 	check_int((resident_bytes() + fabric_pinned_bytes() - before) / PEERS, <=, 32 * KIB);
 	haul_queue_close(initiator.queue, NULL, NULL);
 }

@@ -2,6 +2,19 @@
 #include "fuzz.h"
 #include "transport/verbs/lane.h"
 
+static void try_as_datagram_end(const struct lane_end *local, const struct endpoint *endpoint)
+{
+	struct lane_end remote;
+	const int error = endpoint_decode_datagram(local, &remote, endpoint);
+
+	require(!error || refuses(error));
+	if (error)
+		return;
+	require(remote.qp_num > 1 && remote.qp_num < 0xffffff && remote.qkey <= QKEY_MAX);
+	require(remote.mtu >= IBV_MTU_256 && remote.mtu <= IBV_MTU_4096);
+	require(remote.infiniband == local->infiniband);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct config config = { .slice_size = 256 * KIB };
@@ -21,6 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct endpoint endpoint = { .length = (uint16_t)(size - 1) };
 
 	memcpy(endpoint.bytes, data + 1, endpoint.length);
+	try_as_datagram_end(&lane.local, &endpoint);
 	const int error = endpoint_agree(&lane, &endpoint);
 	const struct lane_end *remote = &lane.remote;
 

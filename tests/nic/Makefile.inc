@@ -14,6 +14,6 @@ EXTRA_DIST += tests/nic/.clang-format
 check_PROGRAMS += tests/nic/test-nic
 TESTS += tests/nic/test-nic
 tests_nic_test_nic_SOURCES = tests/nic/fixture.h tests/nic/fixture.c tests/nic/test_rules.c \
-	tests/nic/test_faults.c tests/nic/test_cm.c
+	tests/nic/test_faults.c tests/nic/test_cm.c tests/nic/test_datagrams.c
 tests_nic_test_nic_CPPFLAGS = $(AM_CPPFLAGS) $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) $(CHECK_CFLAGS)
 tests_nic_test_nic_LDADD = tests/nic/libnic.la $(CHECK_LIBS)

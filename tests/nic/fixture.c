@@ -48,7 +48,7 @@ void open_ends(const char *profile)
 }
 
 /* By LID where there is one, or else by the last GID, which is RoCE v2 over IPv4. */
-static struct ibv_ah_attr address(struct ibv_context *from, struct ibv_context *to)
+struct ibv_ah_attr address(struct ibv_context *from, struct ibv_context *to)
 {
 	struct ibv_gid_entry own[4], theirs[4];
 	const ssize_t last = ibv_query_gid_table(from, own, 4, 0) - 1;
@@ -126,7 +126,7 @@ void close_ends(void)
 	ck_assert_str_eq(nic_violation(0), "");
 	ck_assert_uint_eq(live.contexts + live.pds + live.tds + live.mrs + live.mws +
 				  live.channels + live.cqs + live.srqs + live.qps + live.cm_ids +
-				  live.cm_channels + live.pinned_bytes,
+				  live.cm_channels + live.ahs + live.pinned_bytes,
 			  0);
 }
 
@@ -206,6 +206,7 @@ int main(void)
 	add_rule_tests(tests);
 	add_fault_tests(tests);
 	add_cm_tests(tests);
+	add_datagram_tests(tests);
 	suite_add_tcase(suite, tests);
 	SRunner *runner = srunner_create(suite);
 

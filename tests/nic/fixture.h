@@ -42,6 +42,7 @@ void open_ends(const char *profile);
 void connect_ends(const char *profile);
 void close_ends(void);
 struct ibv_qp_init_attr qp_init(const struct end *end);
+struct ibv_ah_attr address(struct ibv_context *from, struct ibv_context *to);
 int bring_up(struct ibv_qp *qp, const struct ibv_qp *peer, uint32_t rq_psn, uint8_t rd_atomic);
 void stop_qp(struct ibv_qp *qp);
 
@@ -62,5 +63,6 @@ void expect_violation(const char *text);
 void add_rule_tests(TCase *tests);
 void add_fault_tests(TCase *tests);
 void add_cm_tests(TCase *tests);
+void add_datagram_tests(TCase *tests);
 
 #endif

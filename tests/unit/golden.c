@@ -7,6 +7,8 @@
 
 #include "base/units.h"
 #include "control/record.h"
+#include "transport/datagram/header.h"
+#include "transport/verbs/endpoint.h"
 #include "unit.h"
 #include "worker/message/bundle.h"
 
@@ -116,6 +118,12 @@ static const struct {
 	{ { .type = RECORD_LANE_ATTACHED, .lane.id = ID }, MAGIC "0a 00 0800" ID_HEX },
 	{ { .type = RECORD_LANE_GONE, .lane = { .id = ID, .ask = true, .why = "no" } },
 	  MAGIC "0b 00 0e00" ID_HEX "01 00 0200 6e6f" },
+	{ { .type = RECORD_LANE, .lane = { .id = ID, .datagram = true } },
+	  MAGIC "08 00 2d00" ID_HEX ZEROS
+		" 00 0000 0000 00 00 00000000 00 00 00000000 0000 00 01" },
+	{ { .type = RECORD_LANE_USE, .lane = { .id = ID, .ask = true, .idle = 5 } },
+	  MAGIC "0d 00 1100" ID_HEX "01 0500000000000000" },
+	{ { .type = RECORD_LANE_QUIET, .lane.id = ID }, MAGIC "0e 00 0800" ID_HEX },
 };
 
 /* With bytes after its last field, as a later version may send it. */
@@ -376,6 +384,37 @@ START_TEST(a_ticket_keeps_its_bytes)
 }
 END_TEST
 
+START_TEST(a_datagram_and_its_endpoint_keep_their_bytes)
+{
+	struct datagram_header header = { .key = ID,
+					  .number = 1,
+					  .ack = 2,
+					  .early = 6,
+					  .stamp = 3,
+					  .echo = 4,
+					  .window = 5,
+					  .flags = DATAGRAM_NUMBERED | DATAGRAM_HURRY };
+	struct lane_end end = {
+		.qp_num = 2,
+		.qkey = 3,
+		.key = ID,
+		.lid = 4,
+		.gid.raw = COUNTING,
+		.needs_grh = true,
+		.mtu = IBV_MTU_1024,
+		.site = { .known = true, .traffic_class = 5, .service_level = 6, .pkey = 7 }
+	};
+	struct endpoint endpoint;
+
+	datagram_header_swap(&header);
+	require_bytes(&header, sizeof(header),
+		      ID_HEX "01000000 02000000 06000000 03000000 04000000 05 05 0000");
+	endpoint_encode_datagram(&end, &endpoint);
+	require_bytes(endpoint.bytes, endpoint.length,
+		      "02000000 03000000" ID_HEX "0400" SIXTEEN "00 01 03 01 05 06 0700");
+}
+END_TEST
+
 void golden_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, records_keep_their_bytes, 0, COUNT_OF(records));
@@ -386,4 +425,5 @@ void golden_tests(TCase *tests)
 	tcase_add_test(tests, a_bundle_of_two_frames_keeps_its_bytes);
 	tcase_add_test(tests, a_peer_without_bundles_gets_each_frame_alone);
 	tcase_add_test(tests, a_ticket_keeps_its_bytes);
+	tcase_add_test(tests, a_datagram_and_its_endpoint_keep_their_bytes);
 }
