@@ -1,15 +1,21 @@
 # The simulation sees only haul.h. It links the library's objects, so that --wrap reaches their calls.
-check_PROGRAMS += tests/fault/sim
+check_PROGRAMS += tests/fault/sim tests/fault/sim-guest
 TESTS += tests/fault/sim
-tests_fault_sim_SOURCES = tests/fault/sim.h tests/fault/actor.c tests/fault/buffers.c \
+sim_sources = tests/fault/sim.h tests/fault/actor.c tests/fault/buffers.c \
 	tests/fault/check.c tests/fault/client.c tests/fault/faults.c tests/fault/letters.c \
 	tests/fault/main.c tests/fault/node.c tests/fault/peers.c tests/fault/relay.c \
 	tests/fault/round.c tests/fault/server.c tests/fault/support.c tests/fault/wrap.c
+tests_fault_sim_SOURCES = $(sim_sources) tests/fault/model.c
 tests_fault_sim_CPPFLAGS = $(AM_CPPFLAGS) $(IBVERBS_CFLAGS)
 tests_fault_sim_LDADD = tests/nic/libnic.la src/libhaul-internal.la
 tests_fault_sim_LDFLAGS = $(AM_LDFLAGS) -no-install \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc \
 	-Wl,--wrap=clock_gettime,--wrap=connect,--wrap=pthread_create,--wrap=ibv_reg_mr_iova2
+
+tests_fault_sim_guest_SOURCES = $(sim_sources) tests/fault/guest.c
+tests_fault_sim_guest_CPPFLAGS = $(tests_fault_sim_CPPFLAGS)
+tests_fault_sim_guest_LDADD = src/libhaul-internal.la
+tests_fault_sim_guest_LDFLAGS = $(tests_fault_sim_LDFLAGS)
 
 dist_noinst_SCRIPTS += tests/fault/mutants
 

@@ -287,7 +287,7 @@ static bool begin_atomic(struct actor *actor, struct task *task)
 	struct haul_op *op = &task->op;
 	const bool swaps = one_in(dice, 3);
 
-	task->area = on_model() && one_in(dice, 2) ? AREA_NIC_COUNTER : AREA_CPU_COUNTER;
+	task->area = on_verbs() && one_in(dice, 2) ? AREA_NIC_COUNTER : AREA_CPU_COUNTER;
 	if (!task->contact->has_ticket[task->area])
 		return begin_lookup(actor, task);
 	if (one_in(dice, 2) && begin_tally(actor, task))

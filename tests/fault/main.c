@@ -14,15 +14,15 @@
 #define EXIT_USAGE 2
 
 static const char usage[] =
-	"Usage: sim [--seed N] [--rounds N] [--ops N] [--faults N] [--model] [--verbose]\n"
+	"Usage: sim [--seed N] [--rounds N] [--ops N] [--faults N] [--verbs] [--verbose]\n"
 	"           [--only FAULT] [--options SETTINGS]\n"
 	"Runs until it has done at least that many rounds (8), ops and faults. The seed of the\n"
-	"first round is 1, or with --seed 0 the time. --model skips those on only TCP or shm.\n"
+	"first round is 1, or with --seed 0 the time. --verbs skips those on only TCP or shm.\n"
 	"--only injects one kind of fault. --options overrides the settings that a round picks.\n";
 
 static struct {
 	uint64_t seed, rounds, ops, faults;
-	bool model_only;
+	bool verbs_only;
 } goal = { .seed = 1, .rounds = 2 * FABRICS };
 
 static struct job {
@@ -50,7 +50,7 @@ static void parse(int argc, char **argv)
 		{ "faults", required_argument, NULL, 'f' },
 		{ "only", required_argument, NULL, '1' },
 		{ "options", required_argument, NULL, 'O' },
-		{ "model", no_argument, NULL, 'm' },
+		{ "verbs", no_argument, NULL, 'm' },
 		{ "verbose", no_argument, NULL, 'v' },
 		{ NULL, 0, NULL, 0 },
 	};
@@ -69,7 +69,7 @@ static void parse(int argc, char **argv)
 			world.only_fault = optarg;
 		else if (option == 'O')
 			world.more_options = optarg;
-		goal.model_only |= option == 'm';
+		goal.verbs_only |= option == 'm';
 		world.verbose |= option == 'v';
 	}
 	if (option == '?' || optind < argc) {
@@ -80,7 +80,7 @@ static void parse(int argc, char **argv)
 
 static void start(struct job *job, struct totals *totals)
 {
-	while (goal.model_only && !has_model(fabric_of(goal.seed)))
+	while (goal.verbs_only && !has_verbs(fabric_of(goal.seed)))
 		goal.seed++;
 	job->seed = world.seed = goal.seed++;
 	job->pid = fork();
@@ -141,6 +141,7 @@ int main(int argc, char **argv)
 	if (totals == MAP_FAILED)
 		die("cannot map the totals: %s", strerror(errno));
 	parse(argc, argv);
+	faults_list();
 	if (!goal.seed)
 		goal.seed = (uint64_t)time(NULL);
 	world.patient = goal.ops;
@@ -148,7 +149,7 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0); /* or each round's process would print it all again */
 	printf("From seed %ju\n", (uintmax_t)goal.seed);
 	do {
-		for (struct job *job = jobs; job < jobs + JOBS; job++) {
+		for (struct job *job = jobs; job < jobs + (devices_are_shared ? 1 : JOBS); job++) {
 			if (job->pid || (rounds >= goal.rounds && totals->ops >= goal.ops &&
 					 rounds * FAULTS_PER_ROUND >= goal.faults))
 				continue;

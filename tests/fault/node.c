@@ -158,10 +158,11 @@ static void log_line(void *arg, enum haul_log_level level, const char *line)
 static void open_engine(struct node *node)
 {
 	struct haul_config *config;
+	const char *const *ports = node->serves ? devices + RAILS : devices;
 	char own[128];
 
-	snprintf(own, sizeof(own), "workers=%u reactor=%s devices=%s", node->workers,
-		 node->reactor ? "yes" : "no", node->serves ? "nic_a0,nic_a1" : "nic_b0,nic_b1");
+	snprintf(own, sizeof(own), "workers=%u reactor=%s devices=%s,%s", node->workers,
+		 node->reactor ? "yes" : "no", ports[0], ports[1]);
 	must(haul_config_new(&config));
 	must(haul_config_parse(config, world.options));
 	must(haul_config_parse(config, own));

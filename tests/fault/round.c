@@ -1,11 +1,10 @@
 /* One round, from its plan to its last checks. On the main thread of a process of its own. */
-#include "../nic/nic.h"
 #include "sim.h"
 
 struct world world;
 
 const char *const fabric_names[FABRICS] = {
-	[ON_MODEL] = "verbs", [ON_TCP] = "tcp", [ON_SHM] = "shm", [ON_MODEL_AND_TCP] = "verbs,tcp"
+	[ON_VERBS] = "verbs", [ON_TCP] = "tcp", [ON_SHM] = "shm", [ON_VERBS_AND_TCP] = "verbs,tcp"
 };
 
 uint64_t world_ops(void)
@@ -28,16 +27,12 @@ static void add_option(struct dice *dice, const char *key, const char *usual, co
 
 static void plan(struct dice *dice)
 {
-	static const char *const profiles[] = { "mlx5", "mlx5", "rxe", "irdma", "bnxt_re", "ib" };
-
-	world.profile = profiles[roll(dice, COUNT_OF(profiles))];
-	world.hidden = on_model() && one_in(dice, 4);
+	devices_prepare(dice);
 	world.mappable = world.fabric == ON_SHM && one_in(dice, 3);
 	world.calm = false;
 	snprintf(world.options, sizeof(world.options),
-		 "transports=%s pin=no spin=0 huge_pages=no chunk_size=4M stop_time=%dms "
-		 "keepalive=50ms peer_timeout=300ms lane_timeout=250ms connect_timeout=500ms",
-		 fabric_names[world.fabric], STOP_TIME_MS);
+		 "transports=%s pin=no spin=0 huge_pages=no chunk_size=4M stop_time=%dms %s",
+		 fabric_names[world.fabric], STOP_TIME_MS, device_timers);
 	add_option(dice, "session_timeout", "10s", "100ms");
 	add_option(dice, "slice_size", "4K", "256K");
 	add_option(dice, "lanes_per_rail", "1", "2");
@@ -49,6 +44,8 @@ static void plan(struct dice *dice)
 	add_option(dice, "srq", "yes", "no");
 	add_option(dice, "fast_paths", "yes", "no");
 	add_option(dice, "inbound_memory", "auto", "1M");
+	add_option(dice, "datagrams", "auto", "yes");
+	add_option(dice, "max_lanes", "1024", "3");
 	if (world.more_options) {
 		const size_t length = strlen(world.options);
 
@@ -93,24 +90,12 @@ static void visit_clients(void (*visit)(struct actor *client))
 		visit(world.nodes[id / ACTORS].actors[id % ACTORS]);
 }
 
-static void check_model(void)
-{
-	const struct nic_counts left = nic_counts(NULL);
-
-	if (nic_violations())
-		die("the NIC was misused: %s", nic_violation(0));
-	if (left.contexts || left.pds || left.mrs || left.mws || left.cqs || left.qps ||
-	    left.cm_ids)
-		die("closed engines have left objects in the NIC");
-}
-
 static void add_up(struct totals *totals)
 {
 	totals->ops += world_ops();
 	totals->ops_on[world.fabric] += world_ops();
 	totals->refusals += world.refusals;
 	faults_count(totals->faults);
-	totals->nic_faults += nic_counts(NULL).faults;
 	for (const struct node *node = world.nodes; node < world.nodes + NODES; node++) {
 		for (size_t i = 0; i < ACTORS; i++) {
 			totals->failures += node->actors[i]->failures;
@@ -126,12 +111,6 @@ void round_run(struct totals *totals)
 
 	world.fabric = fabric_of(world.seed);
 	plan(&dice);
-	if (nic_reset(world.profile))
-		die("the NIC model is still in use");
-	nic_seed(world.seed);
-	/* Or a window that is reused too soon would show only once its key had gone round. */
-	nic_fix_window_keys();
-	faults_prepare();
 	relay_start();
 	for (unsigned i = 0; i < NODES; i++)
 		node_init(&world.nodes[i], i < CLIENTS ? i : i - CLIENTS, i >= CLIENTS, &dice);
@@ -148,7 +127,7 @@ void round_run(struct totals *totals)
 		node_stop(server_at(i));
 	relay_stop();
 	visit_clients(messages_audit);
-	check_model();
+	devices_audit(totals);
 	add_up(totals);
 	for (unsigned i = 0; i < NODES; i++)
 		node_fini(&world.nodes[i]);

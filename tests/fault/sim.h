@@ -370,10 +370,10 @@ void pool_expose(struct node *server);
 /* ---- round.c ---- */
 
 enum fabric {
-	ON_MODEL,
+	ON_VERBS,
 	ON_TCP,
 	ON_SHM,
-	ON_MODEL_AND_TCP,
+	ON_VERBS_AND_TCP,
 	FABRICS
 };
 
@@ -403,14 +403,14 @@ static inline enum fabric fabric_of(uint64_t seed)
 	return seed % FABRICS;
 }
 
-static inline bool has_model(enum fabric fabric)
+static inline bool has_verbs(enum fabric fabric)
 {
-	return fabric == ON_MODEL || fabric == ON_MODEL_AND_TCP;
+	return fabric == ON_VERBS || fabric == ON_VERBS_AND_TCP;
 }
 
-static inline bool on_model(void)
+static inline bool on_verbs(void)
 {
-	return has_model(world.fabric);
+	return has_verbs(world.fabric);
 }
 
 static inline struct node *server_at(unsigned index)
@@ -419,12 +419,12 @@ static inline struct node *server_at(unsigned index)
 }
 
 #define FAULTS_PER_ROUND 40
-#define FAULT_KINDS 25
+#define FAULT_KINDS_MAX 32
 
 /* Shared by the rounds' processes. */
 struct totals {
 	_Atomic uint64_t ops, ops_on[FABRICS], failures, doubts, cancels;
-	_Atomic uint64_t faults[FAULT_KINDS], refusals, nic_faults;
+	_Atomic uint64_t faults[FAULT_KINDS_MAX], refusals, nic_faults;
 };
 
 uint64_t world_ops(void);
@@ -432,12 +432,50 @@ void round_run(struct totals *totals);
 
 /* ---- faults.c ---- */
 
-void faults_prepare(void);
+enum trait {
+	VERBS = 1 << 0,   /* needs that transport */
+	HINDERS = 1 << 1, /* may fail or block the simulation's own calls to set things up */
+	SETS_UP = 1 << 2, /* makes such calls. One at a time, and not for a pool that is mappable */
+	LASTS = 1 << 3    /* is never brief */
+};
+
+struct fault_kind {
+	const char *name;
+	/* It takes the same dice when it begins and when it ends, and so finds the same victim. */
+	void (*apply)(struct dice dice, bool begins);
+	uint32_t weight, longest_ms, traits;
+};
+
+#define FAULT(function, ...)                                                                       \
+	{                                                                                          \
+#function, (function), __VA_ARGS__                                                 \
+	}
+
+/* Once, before any round. */
+void faults_list(void);
 
 /* Injects a round's worth, and returns when all have been mended. */
 void faults_run(struct dice *dice);
-void faults_count(_Atomic uint64_t counts[FAULT_KINDS]);
-void faults_print(_Atomic uint64_t counts[FAULT_KINDS]);
+void faults_count(_Atomic uint64_t counts[FAULT_KINDS_MAX]);
+void faults_print(_Atomic uint64_t counts[FAULT_KINDS_MAX]);
+
+/* ---- model.c, or in sim-guest guest.c: the RDMA devices ---- */
+
+#define RAILS 2
+
+extern const bool devices_are_shared;        /* so only one round can run at a time */
+extern const char *const devices[2 * RAILS]; /* the clients' first */
+extern const char device_timers[];           /* settings that suit their speed */
+extern const struct fault_kind device_faults[];
+extern const size_t device_fault_count;
+
+void devices_prepare(struct dice *dice);
+
+/* Nothing crosses the rails in a mask, and no error is reported. */
+void devices_silence(uint32_t rails);
+
+/* After the engines have closed. */
+void devices_audit(struct totals *totals);
 
 /* ---- relay.c: every TCP connection from a client to a server goes through it ---- */
 
