@@ -382,8 +382,6 @@ static NOINLINE unsigned verbs_worker_poll(struct verbs_worker *worker)
 		count += worker_device_poll(container_of(at, struct worker_device, node));
 	if (!list_empty(&worker->ud_qps))
 		count += ud_poll(worker);
-	if (unlikely(!list_empty(&worker->failed_windows)))
-		count += windows_finish(worker);
 	return count;
 }
 
@@ -413,6 +411,5 @@ bool verbs_arm(struct transport *transport, unsigned index)
 	list_for_each (worker_device, &worker->worker_devices, struct worker_device, node)
 		if (!worker_device_arm(worker_device))
 			return false;
-	return ud_arm(worker) && list_empty(&worker->failed_windows) &&
-	       !mailbox_has_mail(&worker->mailbox);
+	return ud_arm(worker) && !mailbox_has_mail(&worker->mailbox);
 }

@@ -34,7 +34,7 @@ struct verbs_worker {
 	struct list ud_qps;         /* likewise */
 	struct list windows;        /* all of them. A window may outlive its worker device */
 	struct list failed_windows; /* those whose bind failed, until done() has been called */
-	struct mail trim;
+	struct mail finish, trim;
 	_Atomic bool may_trim; /* a pool may have more windows than it always keeps */
 };
 

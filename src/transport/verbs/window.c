@@ -60,6 +60,7 @@ static void window_fail(struct verbs_window *window)
 	window->maker = NULL;
 	list_remove(&window->node);
 	list_append(&window->worker->failed_windows, &window->node);
+	mailbox_post(&window->worker->mailbox, &window->worker->finish, 0);
 }
 
 static COLD bool binder_open(struct worker_device *worker_device)
@@ -178,13 +179,14 @@ void binder_close(struct worker_device *worker_device)
 }
 
 /* An unbind that failed reports success, because deallocating the window has closed it. */
-unsigned windows_finish(struct verbs_worker *worker)
+static void windows_finish(struct mail *mail, uint32_t bits)
 {
+	struct verbs_worker *worker = container_of(mail, struct verbs_worker, finish);
 	struct list batch;
-	unsigned count = 0;
 
+	(void)bits;
 	list_take(&batch, &worker->failed_windows);
-	for (; !list_empty(&batch); count++) {
+	while (!list_empty(&batch)) {
 		struct verbs_window *window = list_first(&batch, struct verbs_window, node);
 
 		list_remove(&window->node);
@@ -194,7 +196,6 @@ unsigned windows_finish(struct verbs_worker *worker)
 		else
 			window_fail(window);
 	}
-	return count;
 }
 
 void windows_free(struct verbs_worker *worker)
@@ -457,5 +458,6 @@ void windows_init(struct verbs_worker *worker)
 {
 	list_init(&worker->windows);
 	list_init(&worker->failed_windows);
+	mail_init(&worker->finish, windows_finish);
 	mail_init(&worker->trim, windows_trim);
 }

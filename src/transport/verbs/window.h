@@ -54,9 +54,6 @@ void verbs_window_bind(struct window *generic, const struct registration *over, 
 void verbs_window_withdraw(struct window *generic);
 void verbs_window_return(struct window *generic);
 
-/* Deallocates the windows whose bind failed, and calls their done(). Returns how many it tried. */
-unsigned windows_finish(struct verbs_worker *worker);
-
 /* On the device thread, at intervals. Has the workers give back the windows that stayed idle. */
 void windows_ask_to_trim(struct verbs *verbs);
 
