@@ -7,6 +7,7 @@
  */
 #include <err.h>
 #include <haul.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -402,7 +403,10 @@ static void run_round(struct run *run, bool serving)
 			serve(&run->targets[i].side);
 }
 
-/* Opens the lanes too. A session gives two peers, which spares descriptors. */
+/*
+ * Opens the lanes too. A session gives two peers, which spares descriptors. callgrind runs one
+ * thread at a time, so this one yields to the control thread.
+ */
 static void open_crowd(struct run *run)
 {
 	struct haul_engine *engine = run->client.engine;
@@ -425,7 +429,7 @@ static void open_crowd(struct run *run)
 			must(haul_submit(run->client.queue, run->ops, 1));
 			run->crowd[run->crowd_count++] = run->ops->peer;
 		}
-		while ((pending -= reap(&run->client, results)))
+		for (; (pending -= reap(&run->client, results)); sched_yield())
 			serve(&run->targets->side);
 	}
 	for (haul_peer peer = 0; sessions && !haul_peer_next(engine, &peer);)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 START_SECONDS = 60
 STOP_SECONDS = 20
-RUN_SECONDS = 600
+RUN_SECONDS = 1800
 TCP_LISTEN = "0A"  # in /proc/net/tcp
 
 
