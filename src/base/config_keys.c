@@ -126,10 +126,9 @@ const struct setting settings[] = {
 	    "auto connects directly where rdma_cm cannot be used, or has failed.",
 	    .words = "auto|cm|direct"),
 	KEY(datagrams, CHOICE, "auto", "auto, yes or no",
-	    "Send messages on verbs as datagrams, which need no queue pair for each peer. auto "
-	    "does "
-	    "so if the peer has yes, or once either end has more than 256 peers, or more than "
-	    "max_lanes. It is enough that one end says no.",
+	    "Send messages on verbs as datagrams, which need no queue pair for each peer. "
+	    "auto does so if the peer has yes, or once either end has more than 256 peers, or "
+	    "more than max_lanes. If either end has no, both use connections.",
 	    .words = "auto|yes|no"),
 	FLAG(fast_paths, "yes",
 	     "Use ibv_wr_* posting, extended CQs, thread domains and enhanced connection "

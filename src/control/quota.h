@@ -40,8 +40,7 @@ struct tenancy {
 int quotas_init(struct control *control);
 void quotas_fini(struct control *control);
 
-/* Returns whether a NEW lane must wait. If so, the control's admitted() follows, unless it stops.
- */
+/* Returns whether a NEW lane must wait. If so, admitted() follows, unless the lane stops. */
 bool quota_holds(struct control_lane *lane);
 
 /* The lane is being destroyed. */

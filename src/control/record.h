@@ -103,8 +103,7 @@ struct lane_record {
 	uint16_t from_worker, to_worker;
 	struct port_name from_port, to_port;
 	struct endpoint endpoint; /* LANE, LANE_MADE */
-	bool ask;  /* LANE_USE; and LANE_GONE: this is a fence, so answer when your end is gone too
-		    */
+	bool ask;  /* LANE_USE, LANE_GONE: it wants an answer. The second is then a fence */
 	bool path; /* LANE_GONE: the rail caused the failure */
 	char why[HAUL_TEXT_MAX]; /* LANE_GONE */
 	uint64_t idle;           /* LANE_USE: the time since the last post, or NEVER */

@@ -38,8 +38,7 @@ struct datagram {
 struct mux {
 	/* ---- The device's side sets these ---- */
 
-	/* Copies a datagram for the next ring(). After false, mux_resume() follows once it has
-	 * room. */
+	/* Copies a datagram for the next ring(). After false, mux_resume() will follow. */
 	bool (*post)(struct datagram_lane *lane, const struct datagram_header *header,
 		     const uint8_t *bytes, uint32_t length);
 	void (*ring)(struct mux *mux);

@@ -16,8 +16,7 @@ enum bringup_bits {
 	PREFERS_DIRECT = 1 << 2
 };
 
-/* One end of a lane: its struct endpoint, decoded. A datagram lane's has only some of the fields.
- */
+/* One end of a lane: its struct endpoint, decoded. A datagram lane's has only some fields. */
 struct lane_end {
 	uint8_t bringup;  /* enum bringup_bits */
 	uint16_t cm_port; /* where an accepting end listens */

@@ -10,8 +10,7 @@
 
 /* ---- Destroying ---- */
 
-/* On any thread. A device that was taken away may refuse these, and has freed the objects itself.
- */
+/* On any thread. A device that has gone may refuse these, and has freed the objects itself. */
 static void ud_qp_destroy(struct job *job)
 {
 	struct ud_qp *ud = container_of(job, struct ud_qp, destroy_job);

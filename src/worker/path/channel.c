@@ -54,8 +54,7 @@ void channel_probe_later(struct channel *channel)
 			  worker->now + worker->shared->config.lane_timeout / PROBES_PER_TIMEOUT);
 }
 
-/* Each try holds up frames if it fails. So if the last did not work, wait for the lanes to change.
- */
+/* A try that fails holds up frames. So if the last did, wait for the lanes to change. */
 static void channel_resume_datagrams(struct timer *timer)
 {
 	struct channel *channel = container_of(timer, struct channel, datagram_pause);

@@ -89,9 +89,8 @@ struct channel {
 	bool closed;
 	bool replan;           /* it may need more lanes */
 	bool wants_tcp;        /* beside better lanes, for memory that their devices refuse */
-	bool wants_connection; /* it has had slices to post, since a lane was last closed to make
-				  room */
-	bool crowded;          /* one has been, so it wants datagrams */
+	bool crowded;          /* a lane of its own has had to make room, so it wants datagrams */
+	bool wants_connection; /* it has had slices to post, since that last happened */
 	struct worker_lane *slice_lane;   /* for the next slice; NULL to choose again */
 	struct worker_lane *message_lane; /* for frames, which must all use one lane */
 	struct remote_engine *remote;
