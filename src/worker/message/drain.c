@@ -29,20 +29,21 @@ static bool drain_has_messages(struct haul_worker *worker)
 	return false;
 }
 
+/* Peers may have to take turns at the lanes, so each answer starts the stop time again. */
 void drain_told(struct op *op)
 {
+	op->worker->drained_by = NEVER;
 	op->channel->drain = op->status == -EBUSY ? DRAIN_TOLD : DRAIN_CONFIRMED;
 	op_free(op);
 }
 
-/* Returns whether its other end has nothing to confirm. One that was busy is asked again if `idle`.
- */
+/* Returns whether its other end has nothing to confirm. If `idle`, a busy one is asked again. */
 static bool drain_tell(struct channel *channel, bool idle)
 {
 	struct haul_worker *worker = channel->worker;
 	struct op *op;
 
-	if (channel->drain == DRAIN_CONFIRMED || list_empty(&channel->lanes))
+	if (channel->drain == DRAIN_CONFIRMED || (list_empty(&channel->lanes) && !channel->crowded))
 		return true;
 	if (channel->features & FEATURE_DRAIN &&
 	    (channel->drain == DRAIN_UNTOLD || (channel->drain == DRAIN_TOLD && idle)) &&
