@@ -35,6 +35,7 @@ void control_lane_set_state(struct control_lane *lane, enum control_lane_state s
 	ASSERT_MOVE(control_lane_moves, lane->state, state);
 	lane->state = state;
 	ASSERT(lane->peer->conn || control_lane_is_ending(lane));
+	quota_note_progress(lane);
 }
 
 struct control_lane *control_lane_find(const struct control_peer *peer, uint64_t id)

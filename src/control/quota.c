@@ -9,6 +9,7 @@
 #define TENURE (50 * MILLISECOND) /* for a busy one, so that it does more work than it cost */
 #define LEAVING_MAX 32U           /* how many lanes are closed at a time */
 #define REPRIEVES_MAX 32          /* after these, it is likely that every lane is busy */
+#define STALL_REVIEWS 50U         /* in which nothing moves. They are IDLE apart */
 
 /* The worker's lane knows this end's posts. */
 static uint64_t quota_last_post(const struct control_lane *lane)
@@ -40,14 +41,19 @@ static uint32_t quota_places(const struct quota *quota)
 	return (uint32_t)quota->control->shared->config.max_lanes;
 }
 
-static bool quota_has_line(const struct quota *quota)
+static uint32_t quota_excess(const struct quota *quota)
 {
-	return !list_empty(&quota->ours) || !list_empty(&quota->theirs);
+	return quota->count - MIN(quota->count, quota_places(quota));
+}
+
+static bool quota_is_short(const struct quota *quota)
+{
+	return !list_empty(&quota->ours) || !list_empty(&quota->theirs) || quota_excess(quota);
 }
 
 static void quota_review_soon(struct quota *quota)
 {
-	if (quota_has_line(quota))
+	if (quota_is_short(quota))
 		timer_set_by(&quota->control->timers, &quota->review, quota->control->now);
 }
 
@@ -79,7 +85,8 @@ static uint32_t quota_admit(struct quota *quota)
 	struct control_lane *next;
 
 	list_for_each (lane, &quota->holders, struct control_lane, tenancy.node)
-		allowed -= allowed && lane->spec.dials && lane->state <= CONTROL_LANE_REQUESTED;
+		allowed -= allowed && lane->spec.dials && lane->state <= CONTROL_LANE_REQUESTED &&
+			   !lane->tenancy.stuck;
 	while (quota->count < quota_places(quota) && (next = quota_next_in_line(quota, allowed))) {
 		allowed -= next->far_end == FAR_END_UNAWARE;
 		quota_give_place(quota, next);
@@ -107,6 +114,7 @@ static uint32_t quota_count_leaving(struct quota *quota)
 
 	list_for_each (lane, &quota->holders, struct control_lane, tenancy.node)
 		count += (lane->tenancy.asking || lane->state > CONTROL_LANE_LIVE) &&
+			 !lane->tenancy.stuck &&
 			 control->now - lane->tenancy.asked_at < control->shared->config.stop_time;
 	return count;
 }
@@ -128,15 +136,54 @@ static void quota_make_room(struct quota *quota, uint32_t wanted)
 	}
 }
 
+static bool quota_waits_for_peer(const struct control_lane *lane)
+{
+	return lane->state == CONTROL_LANE_LIVE
+		       ? lane->tenancy.asking
+		       : lane->state >= CONTROL_LANE_REQUESTED && !control_lane_is_ending(lane);
+}
+
+static void quota_write_off(struct quota *quota)
+{
+	quota->still_reviews = 0;
+	list_for_each (lane, &quota->holders, struct control_lane, tenancy.node) {
+		if (lane->tenancy.stuck || !quota_waits_for_peer(lane))
+			continue;
+		lane->tenancy.stuck = true;
+		quota->count--;
+	}
+}
+
+void quota_note_progress(struct control_lane *lane)
+{
+	struct quota *quota = lane->tenancy.quota;
+
+	if (!quota)
+		return;
+	quota->still_reviews = 0;
+	if (!lane->tenancy.stuck)
+		return;
+	lane->tenancy.stuck = false;
+	quota->count++;
+	quota_review_soon(quota);
+}
+
 static void quota_review(struct timer *timer)
 {
 	struct quota *quota = container_of(timer, struct quota, review);
+
+	if (quota->control->now - quota->counted_at >= IDLE) {
+		quota->counted_at = quota->control->now;
+		if (++quota->still_reviews == STALL_REVIEWS)
+			quota_write_off(quota);
+	}
 	const uint32_t allowed = quota_admit(quota);
-	const uint32_t wanted = quota_count_line(&quota->theirs, LEAVING_MAX) +
+	const uint32_t wanted = quota_excess(quota) +
+				quota_count_line(&quota->theirs, LEAVING_MAX) +
 				quota_count_line(&quota->ours, MIN(allowed, LEAVING_MAX));
 
 	quota_make_room(quota, MIN(wanted, LEAVING_MAX));
-	if (quota_has_line(quota))
+	if (quota_is_short(quota))
 		timer_set_by(&quota->control->timers, timer, quota->control->now + IDLE);
 }
 
@@ -146,7 +193,7 @@ static bool quota_judge(struct quota *quota, struct control_lane *lane, uint64_t
 	const bool has_had_its_turn =
 		(posted_at && posted_at + IDLE <= now) || lane->tenancy.since + TENURE <= now;
 
-	if (!quota_has_line(quota) || lane->state != CONTROL_LANE_LIVE)
+	if (!quota_is_short(quota) || lane->state != CONTROL_LANE_LIVE)
 		return false;
 	if (!has_had_its_turn ||
 	    (quota->reprieves < REPRIEVES_MAX && quota_least_used(quota) != lane)) {
@@ -171,6 +218,8 @@ bool quota_hear(struct control_lane *lane, const struct lane_record *use)
 	if (use->ask || !lane->tenancy.asking)
 		return false;
 	lane->tenancy.asking = false;
+	if (lane->tenancy.stuck)
+		quota_note_progress(lane);
 	lane->tenancy.far_used_at = now - MIN(use->idle, now);
 	return quota_judge(lane->tenancy.quota, lane, now);
 }
@@ -186,7 +235,7 @@ bool quota_holds(struct control_lane *lane)
 		return false;
 	struct quota *quota = &control->quotas[lane->spec.worker][lane->spec.local.slot];
 
-	if (!quota_has_line(quota) && quota->count < quota_places(quota) / 2) {
+	if (!quota_is_short(quota) && quota->count < quota_places(quota) / 2) {
 		quota_give_place(quota, lane);
 		return false;
 	}

@@ -144,3 +144,52 @@ TEST(a_frozen_peers_lane_holds_up_no_other, MODEL | THREADS)
 	crowd_write(peers, 4, 3);
 	far_thaw(frozen);
 }
+
+/* Their lanes can never open, and no time-out is short enough to help. */
+TEST(lanes_that_cannot_open_hold_up_no_other, MODEL | THREADS)
+{
+	struct far *frozen = far_serve(NULL, first_rail(TARGET));
+
+	target_open(first_rail(TARGET));
+	initiator_open(text(SLOW_TIMERS " %s max_lanes=2 datagrams=no", first_rail(INITIATOR)),
+		       frozen->page->address);
+	for (unsigned i = 0; i < 3; i++) {
+		ok(haul_connect(initiator.engine, frozen->page->address, &peers[i]));
+		await_event(&initiator, HAUL_GOT_PEER_UP);
+	}
+	far_freeze(frozen);
+	struct node *stuck = node_view(&initiator, NULL);
+
+	for (unsigned i = 0; i < 3; i++)
+		submit(stuck, OP(WRITE, .peer = peers[i], .buf = buffer + MIB, .len = 8,
+				 .timeout_ms = HAUL_FOREVER));
+	node_join(&initiator, target.address);
+	crowd_connect(peers + 3, 4);
+	crowd_write(peers + 3, 4, 3);
+	far_thaw(frozen);
+	for (unsigned i = 0; i < 3; i++)
+		applied(next(stuck));
+	eventually(fabric_connected_qps(INITIATOR) <= 2);
+	view_close(stuck);
+}
+
+TEST(a_drain_waits_for_senders_that_wait_for_a_lane, MODEL | THREADS | LONG)
+{
+	struct haul_result result;
+
+	open_with_quotas(2, 1024, "datagrams=no stop_time=2s");
+	crowd_connect(peers, PEERS);
+	ok(haul_subscribe(target.queue, METHOD_SINK));
+	link_delay(20000);
+	for (unsigned i = 0; i < PEERS; i++)
+		submit(&initiator, OP(SEND, .peer = peers[i], .method = METHOD_SINK,
+				      .timeout_ms = HAUL_FOREVER));
+	submit(&target, OP(DRAIN));
+	while ((result = next(&target)).kind != HAUL_OP_DRAIN)
+		ok(haul_release(result.message));
+	applied(result);
+	node_close(&target);
+	for (unsigned i = 0; i < PEERS; i++) {
+		check(next(&initiator).outcome != HAUL_UNKNOWN);
+	}
+}
