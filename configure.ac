@@ -35,6 +35,8 @@ AC_SUBST([WARN_CFLAGS])
 
 dnl ---- What libhaul needs ----
 
+m4_include([packaging/jemalloc.m4])
+
 m4_ifndef([PKG_PROG_PKG_CONFIG],
 	  [m4_fatal([pkg.m4 is missing: install pkgconf, and run autoreconf again])])
 PKG_PROG_PKG_CONFIG
@@ -47,11 +49,19 @@ AC_DEFUN([HAUL_REQUIRE], [
 			  [missing_debs="$missing_debs $3" missing_rpms="$missing_rpms $4"])
 ])
 
+AC_ARG_WITH([jemalloc],
+	    [AS_HELP_STRING([--with-jemalloc=SOURCE],
+			    [build jemalloc from this tarball or directory, and link it privately,
+			     so that libhaul can be loaded by dlopen()])],
+	    [], [with_jemalloc=yes])
+AM_CONDITIONAL([OWN_JEMALLOC], [test "$with_jemalloc" != yes])
+
 missing_debs= missing_rpms=
 HAUL_REQUIRE([IBVERBS], [libibverbs >= 1.13], [libibverbs-dev], [libibverbs-devel])
 HAUL_REQUIRE([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [librdmacm-devel])
 HAUL_REQUIRE([URCU], [liburcu-bp >= 0.11], [liburcu-dev], [userspace-rcu-devel])
-HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.3], [libjemalloc-dev], [jemalloc-devel])
+AS_IF([test "$with_jemalloc" = yes],
+      [HAUL_REQUIRE([JEMALLOC], [jemalloc >= 5.2.1], [libjemalloc-dev], [jemalloc-devel])])
 HAUL_REQUIRE([OPENSSL], [libssl >= 3.0 libcrypto >= 3.0], [libssl-dev], [openssl-devel])
 HAUL_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev], [xxhash-devel])
 AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old. Install them:
@@ -61,32 +71,8 @@ AS_IF([test -n "$missing_debs"], [AC_MSG_ERROR([libraries are missing or too old
 dnl wfcqueue is in liburcu-common, which has no pkg-config file.
 URCU_LIBS="$URCU_LIBS -lurcu-common"
 
-dnl libtool hands a library's -l flags on to every program that links it, and -ljemalloc there
-dnl would replace the program's malloc. It does not look inside -Wl.
-JEMALLOC_PRIVATE_LIBS=
-for flag in $JEMALLOC_LIBS; do
-	AS_CASE([$flag], [-l*], [flag="-Wl,$flag"])
-	JEMALLOC_PRIVATE_LIBS="$JEMALLOC_PRIVATE_LIBS $flag"
-done
+AS_IF([test "$with_jemalloc" = yes], [HAUL_SYSTEM_JEMALLOC], [HAUL_OWN_JEMALLOC])
 AC_SUBST([JEMALLOC_PRIVATE_LIBS])
-
-AC_CACHE_CHECK([whether a plugin that links this jemalloc can be loaded], [haul_cv_dlopen], [
-	jemalloc_so=$($PKG_CONFIG --variable=libdir jemalloc)/libjemalloc.so
-	saved_LIBS=$LIBS
-	LIBS="$LIBS -ldl"
-	AC_RUN_IFELSE([AC_LANG_PROGRAM([[
-#include <dlfcn.h>
-#include <string.h>
-#include <unistd.h>
-]], [[_exit(!dlopen("$jemalloc_so", RTLD_NOW) && strstr(dlerror(), "TLS"));]])],
-		      [haul_cv_dlopen=yes], [haul_cv_dlopen=no], [haul_cv_dlopen=unknown])
-	LIBS=$saved_LIBS
-])
-remedy=GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096
-AS_CASE([$haul_cv_dlopen],
-	[yes], [dlopen_summary="works as it is"],
-	[no], [dlopen_summary="this jemalloc needs $remedy"],
-	[dlopen_summary="not tried in a cross build; it may need $remedy"])
 
 dnl ---- What only the tools and tests need ----
 
@@ -114,7 +100,12 @@ AC_ARG_WITH([nbdkitplugindir],
 	    [], [with_nbdkitplugindir='${libdir}/nbdkit/plugins'])
 AC_SUBST([nbdkitplugindir], [$with_nbdkitplugindir])
 
-AC_CONFIG_FILES([Makefile haul.pc])
+AC_ARG_ENABLE([mooncake],
+	      [AS_HELP_STRING([--disable-mooncake], [do without libhaul-mooncake])],
+	      [], [enable_mooncake=yes])
+AM_CONDITIONAL([WITH_MOONCAKE], [test "$enable_mooncake" = yes])
+
+AC_CONFIG_FILES([Makefile haul.pc bindings/mooncake/haul-mooncake.pc])
 AC_OUTPUT
 
 cat <<SUMMARY
@@ -126,6 +117,7 @@ haul $PACKAGE_VERSION
   test suites (Check)          $have_check
   file tools (liburing)        $have_liburing
   nbdkit plugin                $have_nbdkit
+  Mooncake's C interface       $enable_mooncake
   libhaul in a plugin (dlopen) $dlopen_summary
 
 SUMMARY

@@ -15,7 +15,10 @@ noinst_PROGRAMS += bench/cost
 bench_cost_SOURCES = bench/cost.c bench/util.h
 bench_cost_LDADD = src/libhaul.la
 
-dist_noinst_SCRIPTS += bench/compare
+noinst_PROGRAMS += bench/blocks
+bench_blocks_LDADD = src/libhaul.la
+
+dist_noinst_SCRIPTS += bench/compare bench/python
 EXTRA_DIST += bench/comparison/__init__.py bench/comparison/files.py bench/comparison/meters.py \
 	bench/comparison/model.py bench/comparison/report.py bench/comparison/rig.py \
 	bench/comparison/rows.py bench/comparison/costs.py bench/comparison/profile.py \

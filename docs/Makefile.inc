@@ -18,7 +18,8 @@ function_pages = \
 	docs/man/haul_subscribe.3 \
 	docs/man/haul_worker_poll.3
 
-dist_man_MANS += docs/man/haul.7 docs/man/haul-bench.1 $(function_pages)
+dist_man_MANS += docs/man/haul.7 docs/man/haul-bindings.7 docs/man/haul-bench.1 \
+	$(function_pages)
 dist_doc_DATA += docs/architecture.md docs/configuration.md docs/developing.md docs/embedding.md \
 	docs/failure.md docs/performance.md docs/performance.svg docs/real-nics.md \
 	docs/security.md docs/troubleshooting.md docs/wire-format.md

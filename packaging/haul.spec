@@ -10,7 +10,7 @@ Source0:        %{name}-%{version}.tar.gz
 BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  pkgconfig(check)
-BuildRequires:  pkgconfig(jemalloc) >= 5.3
+BuildRequires:  pkgconfig(jemalloc) >= 5.2.1
 BuildRequires:  pkgconfig(libcrypto)
 BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libibverbs)
@@ -82,14 +82,14 @@ install -Dpm 644 packaging/haul.sysusers %{buildroot}%{_sysusersdir}/haul.conf
 
 %files -n libhaul
 %license LICENSE
-%{_libdir}/libhaul.so.0*
+%{_libdir}/libhaul*.so.0*
 %{_mandir}/man7/*
 
 %files -n libhaul-devel
 %{_docdir}/haul/
-%{_includedir}/haul.h
-%{_libdir}/libhaul.so
-%{_libdir}/pkgconfig/haul.pc
+%{_includedir}/haul*
+%{_libdir}/libhaul*.so
+%{_libdir}/pkgconfig/haul*.pc
 %{_mandir}/man3/*
 
 %files -n nbdkit-haul-plugin

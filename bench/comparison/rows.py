@@ -180,9 +180,9 @@ def storage_rows() -> Iterator[Row]:
     work = ["--op", "write", "--size", "1M"]
     ours, plain = meters.haul_encrypted(work), {"plain": meters.haul(MIBS, "tcp", work)}
     yield Row("tcp-write-1M-encrypted", MIBS, ours, plain, 0.3, local=True)
-    for name, field, target in (("read-4K", "p50_us", 0.2), ("write-16M", "beside_mean_us", 1.25)):
-        released = {release.NAME: meters.haul_shaped(field, released=True)}
-        ours = meters.haul_shaped(field)
+    for name, key, target in (("read-4K", "p50_us", 0.2), ("write-16M", "beside_mean_us", 1.25)):
+        released = {release.NAME: meters.haul_shaped(key, released=True)}
+        ours = meters.haul_shaped(key)
         yield Row(f"tcp-shaped-{name}", MICROSECONDS, ours, released, target, local=True)
 
 

@@ -38,7 +38,7 @@ static COLD bool thread_set_up(void)
 	if (room == MAP_FAILED)
 		return false;
 	munmap(room, SET_UP_ROOM);
-	if (mallctl("thread.arena", &arena, &size, NULL, 0))
+	if (je_mallctl("thread.arena", &arena, &size, NULL, 0))
 		return false;
 	urcu_bp_register_thread();
 	is_prepared = true;

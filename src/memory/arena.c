@@ -6,7 +6,6 @@
 #include "base/thread.h"
 #include "memory/internal.h"
 
-#define LARGE_BLOCK MIB
 #define SLAB_PAGES 8 /* the most that jemalloc takes beyond the block that it was asked for */
 #define RESERVE_SLACK (256 * KIB) /* for the slabs that fill a thread's cache */
 
@@ -86,7 +85,7 @@ static inline void *arena_take_small(struct memory *memory, size_t alignment, si
 		return NULL;
 	const int aligned = alignment > BLOCK_UNIT ? MALLOCX_ALIGN(alignment) : 0;
 	const uint8_t mark = arena_class_of(size);
-	void *block = mallocx(arena_class_size(mark), arena_flags(arena, cache) | aligned);
+	void *block = je_mallocx(arena_class_size(mark), arena_flags(arena, cache) | aligned);
 
 	if (unlikely(!block))
 		return NULL;
@@ -193,7 +192,7 @@ static inline void arena_give_small(struct arena *arena, void *block, size_t siz
 	if (likely(cache))
 		cache_note_free(cache, size);
 	if (likely(cache) || thread_prepare())
-		dallocx(block, arena_flags(arena, cache));
+		je_dallocx(block, arena_flags(arena, cache));
 	else
 		extents_free_later(arena, block);
 }

@@ -6,6 +6,8 @@
 #include "memory/cache.h"
 #include "memory/chunk.h"
 
+#define LARGE_BLOCK MIB /* a block of this size or alignment does not come from jemalloc */
+
 struct arena {
 	extent_hooks_t hooks;
 	unsigned index; /* jemalloc's */

@@ -42,7 +42,7 @@ static void cache_make_tcache(struct cache *cache)
 {
 	size_t size = sizeof(cache->tcache);
 
-	cache->flags = mallctl("tcache.create", &cache->tcache, &size, NULL, 0)
+	cache->flags = je_mallctl("tcache.create", &cache->tcache, &size, NULL, 0)
 			       ? MALLOCX_TCACHE_NONE
 			       : MALLOCX_TCACHE(cache->tcache);
 }
@@ -50,7 +50,8 @@ static void cache_make_tcache(struct cache *cache)
 static void cache_destroy_tcache(struct cache *cache)
 {
 	if (cache->flags != MALLOCX_TCACHE_NONE)
-		(void)mallctl("tcache.destroy", NULL, NULL, &cache->tcache, sizeof(cache->tcache));
+		(void)je_mallctl("tcache.destroy", NULL, NULL, &cache->tcache,
+				 sizeof(cache->tcache));
 }
 
 static void cache_retire(struct cache *cache)

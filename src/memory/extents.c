@@ -1,16 +1,13 @@
 /*
  * The jemalloc arena and its extent hooks, which run on whichever thread allocates. They only take
- * runs from the chunks and give them back. Nothing is mapped or registered under jemalloc's locks,
+ * runs from the chunks and give them back. Nothing is registered under jemalloc's locks,
  * and since it has no hook to purge or decommit, it never drops a registered page.
+ *
+ * jemalloc takes its own records through the same hooks, and those get ordinary memory.
  */
 #include "base/error.h"
 #include "memory/internal.h"
-
-/* arena_config_t, which jemalloc's header leaves out. */
-struct arena_config {
-	extent_hooks_t *extent_hooks;
-	bool metadata_use_hooks;
-};
+#include "memory/mapping.h"
 
 static struct chunks *extent_chunks(extent_hooks_t *hooks)
 {
@@ -27,6 +24,9 @@ static void *extent_alloc(extent_hooks_t *hooks, void *at, size_t size, size_t a
 	 */
 	if (at || !*commit)
 		return NULL;
+	/* It aligns its records to a huge page, and a block like that never gets here. */
+	if (alignment >= LARGE_BLOCK)
+		return map_aligned(size, alignment, -1);
 	void *base = pages_take(extent_chunks(hooks), size, alignment);
 
 	return base && *zero ? memset(base, 0, size) : base;
@@ -37,6 +37,8 @@ static bool extent_dalloc(extent_hooks_t *hooks, void *base, size_t size, bool c
 			  unsigned index)
 {
 	(void)committed, (void)index;
+	if (!chunk_find(extent_chunks(hooks), base))
+		return munmap(base, size);
 	pages_give(extent_chunks(hooks), base, size);
 	return false;
 }
@@ -62,12 +64,12 @@ static void extents_mallctl(const struct arena *arena, const char *what, void *v
 	char name[64];
 
 	text_format(name, sizeof(name), "arena.%u.%s", arena->index, what);
-	(void)mallctl(name, NULL, NULL, value, size);
+	(void)je_mallctl(name, NULL, NULL, value, size);
 }
 
 int extents_open(struct arena *arena)
 {
-	struct arena_config config = { .extent_hooks = &arena->hooks, .metadata_use_hooks = false };
+	extent_hooks_t *hooks = &arena->hooks;
 	size_t size = sizeof(arena->index);
 	ssize_t never = -1;
 
@@ -75,15 +77,10 @@ int extents_open(struct arena *arena)
 					 .dalloc = extent_dalloc,
 					 .split = extent_split,
 					 .merge = extent_merge };
-	const int error = mallctl("experimental.arenas_create_ext", &arena->index, &size, &config,
-				  sizeof(config));
-
-	if (error == ENOENT)
-		return fail(-ENOSYS, "the jemalloc in this process is too old: haul needs 5.3");
-	if (error)
+	if (je_mallctl("arenas.create", &arena->index, &size, &hooks, sizeof(extent_hooks_t *)))
 		return fail(-ENOMEM, "jemalloc has no memory for another arena, or has too many");
 	size = sizeof(arena->page);
-	(void)mallctl("arenas.page", &arena->page, &size, NULL, 0);
+	(void)je_mallctl("arenas.page", &arena->page, &size, NULL, 0);
 	extents_mallctl(arena, "dirty_decay_ms", &never, sizeof(never));
 	return 0;
 }
@@ -102,7 +99,7 @@ void extents_reclaim(struct arena *arena)
 {
 	for (void *block = atomic_exchange(&arena->unfreed, NULL), *next; block; block = next) {
 		next = *(void **)block;
-		dallocx(block, MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE);
+		je_dallocx(block, MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE);
 	}
 	cache_flush(cache_get(arena->caches));
 	extents_mallctl(arena, "purge", NULL, 0);
