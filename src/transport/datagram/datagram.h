@@ -43,6 +43,7 @@ struct mux {
 		     const uint8_t *bytes, uint32_t length);
 	void (*ring)(struct mux *mux);
 	uint32_t buffers; /* how many datagrams it can receive without looking */
+	bool behind;      /* it has received more than it has passed on */
 	uint64_t lane_timeout;
 
 	/* ---- From the first lane to attach ---- */
@@ -72,6 +73,7 @@ struct datagram_output {
 	uint8_t window, threshold, growth; /* beyond `threshold`, it grows by one in a round trip */
 	uint8_t far_window;
 	uint8_t timeouts; /* in a row */
+	uint8_t caution;  /* doubles the time-out, and fades */
 	bool blocked;     /* the worker waits for writable() */
 	bool measured;    /* `round_trip` is the lane's own */
 	uint64_t round_trip, variation;

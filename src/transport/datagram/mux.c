@@ -3,6 +3,7 @@
 
 #define SPARES_MAX 256
 #define FIRST_ROUND_TRIP (10 * MILLISECOND) /* a guess that is seldom too low */
+#define CATCHING_UP (50 * MILLISECOND)      /* the most that a backlog delays a resend */
 
 bool mux_stock(struct mux *mux, uint32_t count)
 {
@@ -42,11 +43,12 @@ void mux_set_timer(struct mux *mux, struct timer *timer, uint64_t when)
 		timer_set(mux->worker_timers, &mux->alarm, when);
 }
 
+/* The acknowledgements that the timers wait for may be among what has yet to be read. */
 static void mux_alarm(struct timer *alarm)
 {
 	struct mux *mux = container_of(alarm, struct mux, alarm);
 
-	timers_expire(&mux->timers, *mux->now);
+	timers_expire(&mux->timers, *mux->now - (mux->behind ? CATCHING_UP : 0));
 	timer_set(mux->worker_timers, alarm, timers_next(&mux->timers));
 	mux->ring(mux);
 }

@@ -7,6 +7,8 @@
 #define TIMEOUT_LEAST (5 * MILLISECOND)
 #define BACKED_OFF_MOST (200 * MILLISECOND)
 #define DOUBLINGS_MOST 8U
+#define DOUBLINGS_KEPT 3U /* once it has an answer, so that a crowd does not return at once */
+#define CAUTION_STEP 8U   /* so many acknowledgements undo one doubling */
 #define REORDERING_LEAST (200 * MICROSECOND)
 #define TRIES_LEAST 3    /* before a lane fails, however long its worker has been away */
 #define UNHEARD_SHARE 4U /* a path that has brought nothing gets this part of lane_timeout */
@@ -18,14 +20,16 @@ static inline struct datagram *datagram_first(const struct list *list)
 
 /* ---- Times ---- */
 
-/* As TCP does (RFC 6298). */
+/* As TCP does (RFC 6298), but a long wait is remembered for longer, as in Linux. */
 static inline void datagram_measure(struct datagram_lane *lane, uint64_t sample)
 {
 	struct datagram_output *out = &lane->out;
 	const uint64_t smooth = out->measured ? out->round_trip : sample;
 	const uint64_t error = MAX(smooth, sample) - MIN(smooth, sample);
 
-	out->variation = out->measured ? (3 * out->variation + error) / 4 : sample / 2;
+	out->variation = !out->measured           ? sample / 2
+			 : error > out->variation ? (3 * out->variation + error) / 4
+						  : (31 * out->variation + error) / 32;
 	out->round_trip = lane->mux->round_trip = (7 * smooth + sample) / 8;
 	out->measured = true;
 }
@@ -38,8 +42,8 @@ static inline uint64_t datagram_usual_wait(const struct datagram_output *out)
 /* Lanes that lost their datagrams together come back at different times. */
 static NOINLINE uint64_t datagram_back_off(const struct datagram_lane *lane, uint64_t timeout)
 {
-	const uint64_t longer = MAX(
-		timeout, MIN(timeout << MIN(lane->out.timeouts, DOUBLINGS_MOST), BACKED_OFF_MOST));
+	const uint64_t longer =
+		MAX(timeout, MIN(timeout << lane->out.caution / CAUTION_STEP, BACKED_OFF_MOST));
 
 	return longer - hash_bits(lane->key + lane->out.sent_at) % (longer / 4);
 }
@@ -59,7 +63,7 @@ static inline uint64_t datagram_lost_at(const struct datagram_lane *lane,
 	if (unlikely(datagram_is_overtaken(lane, datagram)))
 		return datagram->sent_at + MAX(usual, REORDERING_LEAST);
 	return datagram->sent_at +
-	       (unlikely(lane->out.timeouts) ? datagram_back_off(lane, timeout) : timeout);
+	       (unlikely(lane->out.caution) ? datagram_back_off(lane, timeout) : timeout);
 }
 
 static inline void datagram_watch_oldest(struct datagram_lane *lane)
@@ -245,6 +249,7 @@ static void datagram_time_out(struct datagram_lane *lane)
 	list_for_each (datagram, &out->flying, struct datagram, node)
 		datagram_take_for_lost(lane, datagram);
 	out->window = 1;
+	out->caution = (uint8_t)MIN(out->caution + CAUTION_STEP, DOUBLINGS_MOST * CAUTION_STEP);
 	out->timeouts += out->timeouts < UINT8_MAX;
 	if (out->timeouts >= TRIES_LEAST && *mux->now - out->waits_since >= patience)
 		lane->lane.user->failed(&lane->lane, -ETIMEDOUT, true,
@@ -321,6 +326,8 @@ bool datagram_acknowledged(struct datagram_lane *lane, const struct datagram_hea
 	out->flying_count -= landed;
 	out->arrived_at = MAX(out->arrived_at, echoed);
 	out->timeouts = 0;
+	if (unlikely(out->caution))
+		out->caution = (uint8_t)MIN(out->caution - 1U, DOUBLINGS_KEPT * CAUTION_STEP);
 	out->waits_since = now;
 	datagram_measure(lane, now - MIN(echoed, now));
 	datagram_widen(out, arrived);

@@ -177,6 +177,7 @@ unsigned ud_poll(struct verbs_worker *worker)
 		struct ud_qp *ud = container_of(at, struct ud_qp, in_worker);
 		const int count = unlikely(ud->peeked) ? 1 : ibv_poll_cq(ud->cq, POLL_BATCH, wcs);
 
+		ud->mux.behind = count == POLL_BATCH || ud->peeked;
 		if (count > 0) {
 			ud_complete(ud, ud->peeked ? &ud->peek : wcs, count);
 			ud->peeked = false;
