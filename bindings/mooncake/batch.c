@@ -101,8 +101,11 @@ static int task_load(const struct engine *engine, struct task *task,
 	if (request->opcode != OPCODE_READ && request->opcode != OPCODE_WRITE)
 		return complain(CODE_INVALID, "%d is not OPCODE_READ or OPCODE_WRITE",
 				request->opcode);
-	if (request->length &&
-	    !ranges_holding(&engine->buffers, (uintptr_t)request->source, request->length))
+	task->buffer = (struct buffer *)ranges_holding(&engine->buffers, (uintptr_t)request->source,
+						       request->length);
+	if (task->buffer && task->buffer->closing)
+		task->buffer = NULL;
+	if (request->length && !task->buffer)
 		return complain(CODE_NOT_REGISTERED,
 				"no registered buffer holds the %" PRIu64
 				" bytes at %p: register it first",

@@ -4,7 +4,7 @@
 
 #include "layer.h"
 
-#define GPU_ADVICE "This layer cannot use a GPU's pointer: copy the data to host memory"
+#define GPU_ADVICE "If it is a GPU's, copy the data to host memory that is writable"
 
 static int buffer_open(struct engine *engine, struct buffer *buffer, bool remote)
 {
@@ -75,16 +75,20 @@ static int buffer_remove(struct engine *engine, const void *base)
 
 	if (!buffer || buffer->range.base != (uintptr_t)base)
 		return complain(-CODE_NOT_REGISTERED, "no registered buffer starts at %p", base);
+	pthread_mutex_lock(&engine->lock);
+	for (buffer->closing = true; buffer->users;)
+		pthread_cond_wait(&engine->job_ended, &engine->lock);
+	pthread_mutex_unlock(&engine->lock);
 	const int error = buffer_close(buffer);
 
-	if (error)
-		return error;
 	pthread_mutex_lock(&engine->lock);
-	if (buffer->share)
+	buffer->closing = false;
+	if (!error && buffer->share)
 		TAILQ_REMOVE(&engine->exposed, buffer, by_age);
-	ranges_remove(&engine->buffers, &buffer->range);
+	if (!error)
+		ranges_remove(&engine->buffers, &buffer->range);
 	pthread_mutex_unlock(&engine->lock);
-	return 0;
+	return error;
 }
 
 static int buffers_add(struct engine *engine, const buffer_entry_t *entries, size_t count,

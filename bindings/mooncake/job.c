@@ -250,6 +250,9 @@ static void job_advance(struct engine *engine, struct job *job)
 	for (job_pass(engine, job); !job->ops && !job->is_stalled; job_pass(engine, job)) {
 		if (job_rewind(job) || job_fence(engine, job) || job_call(engine, job))
 			continue;
+		for (size_t i = 0; i < job->count; i++)
+			if (job->tasks[i].buffer)
+				job->tasks[i].buffer->users--;
 		job->ended = true;
 		pthread_cond_broadcast(&engine->job_ended);
 		return;
@@ -278,8 +281,10 @@ static bool task_deserves_another_try(const struct task *task, const struct haul
 		(task->segment->dialled_ms < job->started_ms || task->segment->peer));
 }
 
-static const char *explain(const struct haul_result *result)
+static const char *explain(const struct segment *segment, const struct haul_result *result)
 {
+	if (result->status == -ECANCELED || result->status == -ENOTCONN)
+		return segment->trouble;
 	if (result->status == -ENOSYS)
 		return "the peer runs haul, but not its Mooncake layer";
 	if (result->status == -ENOMSG)
@@ -302,7 +307,7 @@ static void job_hear_failure(struct engine *engine, struct task *first,
 	if (result->status == -ESTALE && stale)
 		ranges_remove(&segment->ranges, stale);
 	if (session_is_lost(result->status) && !job->cancelled)
-		segment_hang_up(engine, segment, result->peer);
+		segment_hang_up(engine, segment, result);
 	const bool again = task_deserves_another_try(first, result);
 
 	for (struct task *task = first; task < first + count; task++) {
@@ -312,7 +317,7 @@ static void job_hear_failure(struct engine *engine, struct task *first,
 		if (again)
 			task->state = TASK_AGAIN;
 		else
-			task_fail(task, explain(result));
+			task_fail(task, explain(segment, result));
 	}
 }
 
@@ -362,8 +367,11 @@ void job_start(struct engine *engine, struct job *job)
 {
 	uint64_t bytes = 0;
 
-	for (size_t i = 0; i < job->count; i++)
-		bytes += job->tasks[i].length;
+	for (struct task *task = job->tasks; task < job->tasks + job->count; task++) {
+		bytes += task->length;
+		if (task->buffer)
+			task->buffer->users++;
+	}
 	job->queue = engine->queues[engine->next_queue++ % engine->queue_count];
 	job->started_ms = now_ms();
 	job->deadline_ms = job->started_ms + engine->timeout_ms + bytes / BYTES_PER_MS;

@@ -75,12 +75,15 @@ struct buffer {
 	struct haul_share *share;   /* if peers may reach it */
 	struct haul_region *region; /* otherwise */
 	TAILQ_ENTRY(buffer) by_age;
+	size_t users; /* tasks of jobs that have not ended */
+	bool closing; /* it takes no more of those */
 };
 
 struct segment {
 	char name[HAUL_ADDRESS_MAX];
 	haul_peer peer; /* 0 while there is no session */
 	uint64_t dialled_ms;
+	char trouble[HAUL_TEXT_MAX]; /* why its last session ended */
 	struct ranges ranges;
 };
 
@@ -137,7 +140,7 @@ struct segment *segment_at(const struct engine *engine, int64_t id);
 int segment_dial(struct engine *engine, struct segment *segment);
 
 /* Ends a session that is down, if the segment still has it. The next one starts without a delay. */
-void segment_hang_up(struct engine *engine, struct segment *segment, haul_peer peer);
+void segment_hang_up(struct engine *engine, struct segment *segment, const struct haul_result *bad);
 
 /* Takes a range as it came over the wire, in place of any that it overlaps. */
 void segment_learn(struct segment *segment, const struct range *told);
@@ -163,6 +166,7 @@ enum task_state {
 struct task {
 	struct job *job;
 	struct segment *segment;
+	struct buffer *buffer; /* that holds `local`, or NULL */
 	void *local;
 	uint64_t address, length;
 	enum haul_kind kind;

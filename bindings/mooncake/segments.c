@@ -1,6 +1,7 @@
 /* Peers: their sessions, what is known of their memory, and the calls that go to one of them. */
 #include <endian.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "layer.h"
 
@@ -27,7 +28,7 @@ segment_id_t segment_named(struct engine *engine, const char *name)
 	engine->segments = segments ? segments : engine->segments;
 	if (!segment)
 		return complain(-1, "out of memory for a peer");
-	memcpy(segment->name, name, strlen(name));
+	memcpy(segment->name, name, strlen(name) + 1);
 	segments[engine->segment_count] = segment;
 	return (segment_id_t)engine->segment_count++;
 }
@@ -50,11 +51,12 @@ int segment_dial(struct engine *engine, struct segment *segment)
 	return error ? error : haul_peer_set_user(engine->haul, segment->peer, segment);
 }
 
-void segment_hang_up(struct engine *engine, struct segment *segment, haul_peer peer)
+void segment_hang_up(struct engine *engine, struct segment *segment, const struct haul_result *bad)
 {
-	if (engine->closing || !peer || segment->peer != peer)
+	if (engine->closing || segment->peer != bad->peer)
 		return;
-	(void)haul_peer_close(engine->haul, peer);
+	(void)snprintf(segment->trouble, sizeof(segment->trouble), "%s", bad->reason);
+	(void)haul_peer_close(engine->haul, bad->peer);
 	segment->peer = 0;
 	ranges_clear(&segment->ranges);
 }

@@ -98,7 +98,7 @@ void serve(struct engine *engine, const struct haul_result *result)
 	else if (result->kind == HAUL_GOT_MESSAGE)
 		(void)haul_release(result->message);
 	else if (result->kind == HAUL_GOT_PEER_DOWN && result->user)
-		segment_hang_up(engine, result->user, result->peer);
+		segment_hang_up(engine, result->user, result);
 }
 
 notify_msg_t *getNotifsFromEngine(transfer_engine_t handle, int *count)

@@ -1,5 +1,6 @@
 """Mooncake's Python interface."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,7 +88,7 @@ def test_a_new_registration_replaces_what_a_peer_knew(here, there, capfd):
     assert "no buffer that the peer has registered" in capfd.readouterr().err
 
 
-def test_a_peer_that_restarts_is_reached_at_once(here, spawn):
+def test_a_peer_that_restarts_is_reached_at_once(here, spawn, capfd):
     name = "127.0.0.1"
     for _ in range(3):
         child, name, base = serve(spawn, name)
@@ -96,6 +97,7 @@ def test_a_peer_that_restarts_is_reached_at_once(here, spawn):
         child.kill()
         assert here.engine.transfer_sync_write(name, here.base, base, SIZE) == -1
         assert here.engine.send_probe(name) != 0
+    assert "this side closed" not in capfd.readouterr().err
 
 
 def test_a_write_that_timed_out_does_not_land_after_a_later_one(spawn, monkeypatch):
@@ -122,6 +124,20 @@ def test_ctrl_c_cancels_a_transfer(here, spawn, interrupt):
     with pytest.raises(KeyboardInterrupt):
         interrupt()
         here.engine.transfer_sync_read(name, here.base, base, SIZE)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt()
+        here.engine.send_probe(name)
+
+
+def test_freeing_a_buffer_waits_for_its_transfers(here, spawn):
+    child, name, base = serve(spawn)
+    buffer = here.engine.allocate_managed_buffer(64)
+    assert here.engine.transfer_sync_read(name, buffer, base, 64) == 0
+    child.freeze()
+    batch = here.engine.batch_transfer_async_read(name, [buffer], [base], [64])
+    threading.Timer(0.3, child.thaw).start()
+    assert here.engine.free_managed_buffer(buffer, 64) == 0
+    assert here.engine.transfer_check_status(batch) == 1
 
 
 def test_a_notification_follows_only_a_transfer_that_succeeded(here, there):

@@ -69,7 +69,7 @@ def test_messages_notices_and_calls(target, peer, ticket, transport):
     assert inbox.receive().value == 42
 
     lent = bytearray(3)
-    op = peer.call_async(METHOD, b"fill", loans=[(lent, haul.Rights.WRITE)])
+    op = peer.start_call(METHOD, b"fill", loans=[(lent, haul.Rights.WRITE)])
     call = inbox.receive()
     call.peer.write(call.loans[0], b"abc")
     call.reply(b"done")
@@ -83,7 +83,7 @@ def test_messages_notices_and_calls(target, peer, ticket, transport):
 
 def test_a_call_that_is_dropped_fails(target, peer):
     inbox = target.subscribe(METHOD)
-    op = peer.call_async(METHOD)
+    op = peer.start_call(METHOD)
     inbox.receive()
     with pytest.raises(haul.Error) as caught:
         op.wait()
@@ -104,7 +104,7 @@ def test_an_exposure_ends_with_its_block(target, peer):
 
 def test_threads_share_a_peer_and_each_others_ops(peer, ticket):
     with ThreadPoolExecutor(8) as threads:
-        ops = list(threads.map(lambda _: peer.fetch_and_add_async(ticket, 0, 1), range(2000)))
+        ops = list(threads.map(lambda _: peer.start_fetch_and_add(ticket, 0, 1), range(2000)))
         assert sorted(threads.map(haul.Op.wait, ops)) == list(range(2000))
 
 

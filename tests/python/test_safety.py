@@ -1,7 +1,6 @@
 """Buffers are held until their results, and misuse raises an exception."""
 
 import asyncio
-import errno
 import gc
 import math
 import os
@@ -44,7 +43,7 @@ def test_an_op_that_is_dropped_keeps_its_buffer(frozen):
     child, peer, ticket = frozen
     buffer = np.zeros(1 << 20, "B")
     alive = weakref.ref(buffer)
-    peer.read_async(ticket, buffer)
+    peer.start_read(ticket, buffer)
     del buffer
     gc.collect()
     assert alive() is not None
@@ -58,7 +57,7 @@ def test_an_op_that_is_dropped_keeps_its_buffer(frozen):
 def test_a_timeout_returns_the_buffer(frozen):
     _, peer, ticket = frozen
     buffer = bytearray(100)
-    op = peer.write_async(ticket, buffer, timeout=0.1)
+    op = peer.start_write(ticket, buffer, timeout=0.1)
     assert is_held(buffer) and not op.done()
     with pytest.raises(haul.Timeout) as caught:
         op.wait()
@@ -80,33 +79,37 @@ def test_ctrl_c_ends_a_receive(engine, interrupt):
         engine.subscribe(1).receive()
 
 
-def test_cancelling_a_task_cancels_its_op(frozen):
-    _, peer, ticket = frozen
+@pytest.mark.parametrize("turns", [0, 3])
+def test_cancelling_a_task_cancels_its_op(frozen, turns):
+    child, peer, ticket = frozen
     buffer = bytearray(100)
-    op = peer.read_async(ticket, buffer, timeout=math.inf)
 
     async def main():
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(op, 0.1)
-        assert not is_held(buffer)
+        task = asyncio.create_task(peer.read_async(ticket, buffer, timeout=math.inf))
+        for _ in range(turns):
+            await asyncio.sleep(0.01)
+        while task.cancel():
+            await asyncio.sleep(0.01)
+        assert task.cancelled() and not is_held(buffer)
 
     asyncio.run(main())
-    with pytest.raises(haul.Error) as caught:
-        op.wait()
-    assert caught.value.errno == errno.ECANCELED
+    child.thaw()
+    peer.read(ticket, bytearray(1))
+    assert not any(buffer)
 
 
 def test_closing_the_engine_ends_every_wait(frozen, engine):
     _, peer, ticket = frozen
     inboxes = [engine.subscribe(1), engine.subscribe(2)]
     buffer = bytearray(100)
-    ops = [peer.read_async(ticket, buffer, timeout=math.inf) for _ in range(2)]
+    op = peer.start_read(ticket, buffer, timeout=math.inf)
 
     async def wait():
-        await asyncio.gather(ops[1], inboxes[1].receive_async(), return_exceptions=True)
+        read = peer.read_async(ticket, buffer, timeout=math.inf)
+        await asyncio.gather(read, inboxes[1].receive_async(), return_exceptions=True)
 
     with ThreadPoolExecutor(3) as threads:
-        waits = [threads.submit(f) for f in (ops[0].wait, inboxes[0].receive)]
+        waits = [threads.submit(f) for f in (op.wait, inboxes[0].receive)]
         loop = threads.submit(asyncio.run, wait())
         time.sleep(0.1)
         engine.close()
@@ -191,7 +194,7 @@ def test_the_interpreter_exits_with_ops_in_flight(frozen, spawn):
         import haul, math, threading
         engine = haul.Engine()
         peer = engine.connect("{frozen[0].words[0]}")
-        peer.call_async(1, bytearray(1 << 20))
+        peer.start_call(1, bytearray(1 << 20))
         threading.Thread(target=lambda: list(engine.subscribe(1)), daemon=True).start()
         print()
     """)

@@ -106,7 +106,7 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 			raise_last_error(error);
 	}
 	haul_config_free(config);
-	if (PyErr_Occurred() || engine_check_has_threads(engine->haul))
+	if (!engine || PyErr_Occurred() || engine_check_has_threads(engine->haul))
 		Py_CLEAR(engine);
 	return (PyObject *)engine;
 }

@@ -60,12 +60,16 @@ static bool refuse(const char *why)
 
 static int to_ticket(PyObject *bytes, void *ticket)
 {
-	if (!PyBytes_Check(bytes) || PyBytes_Size(bytes) != sizeof(struct haul_ticket)) {
-		PyErr_SetString(PyExc_TypeError, "a ticket must be a haul.Ticket, or its 96 bytes");
+	Py_buffer view;
+
+	if (!PyArg_Parse(bytes, "y*", &view))
 		return false;
-	}
-	memcpy(ticket, PyBytes_AsString(bytes), sizeof(struct haul_ticket));
-	return true;
+	const bool fits = view.len == sizeof(struct haul_ticket);
+
+	if (fits)
+		memcpy(ticket, view.buf, sizeof(struct haul_ticket));
+	PyBuffer_Release(&view);
+	return fits || refuse("a ticket has 96 bytes");
 }
 
 static bool op_hold(struct op *op, PyObject *buffer, bool writable, void **bytes, uint64_t *length)

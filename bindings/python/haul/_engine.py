@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from . import _core
 from ._inbox import Inbox
-from ._op import Context, Op, OpKind, blocking, nothing
+from ._op import Context, Op, OpKind, both_ways, nothing
 from ._peer import Buffer, Peer, Rights, Ticket
 
 R = TypeVar("R", bound="Region")
@@ -77,11 +77,11 @@ class Engine:
         """A topic is a method's number, haul.NOTICES or haul.PEERS. Subscribe before listen()."""
         return Inbox(self._context, (topic, *topics))
 
-    def drain_async(self, *, timeout: float | None = None) -> Op[None]:
+    def start_drain(self, *, timeout: float | None = None) -> Op[None]:
         """Refuses new peers, sends and calls, and succeeds once those under way have ended."""
         return self._context.submit(nothing, OpKind.DRAIN, 0, 0, timeout)
 
-    drain = blocking(drain_async)
+    drain, drain_async = both_ways(start_drain)
 
     def metrics(self) -> str:
         """All counters, as Prometheus text."""

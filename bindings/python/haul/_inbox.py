@@ -1,14 +1,16 @@
 """What peers send: messages, calls, notices and events."""
 
+import asyncio
 import enum
 import errno
 import math
 import time
 import weakref
+from functools import partial
 
 from . import _core
 from ._errors import Outcome, Timeout
-from ._op import FOREVER, Context, Op, OpKind, Queue, Waiters, blocking, nothing
+from ._op import FOREVER, Context, Op, OpKind, Queue, both_ways, nothing, wake
 from ._peer import TICKET_SIZE, Buffer, Peer, Ticket
 
 NOTICES = 0xFFFFFF00
@@ -41,14 +43,19 @@ class Message:
         self.loans = [Ticket(tickets[start:start + TICKET_SIZE]) for start in starts]
         self._context = context
 
-    def reply_async(self, data: Buffer = b"", *, timeout: float | None = None) -> Op[None]:
+    def start_reply(self, data: Buffer = b"", *, timeout: float | None = None) -> Op[None]:
         if not self._request:
             raise ValueError(f"only a call can have a reply, and this is a {self.kind.name}")
         return self._context.submit(
             nothing, OpKind.REPLY, 0, 0, timeout, buffer=data, request=self._request
         )
 
-    reply = blocking(reply_async)
+    reply, reply_async = both_ways(start_reply)
+
+
+def _wake_all(futures: set[asyncio.Future[None]]) -> None:
+    for future in list(futures):
+        wake(future)
 
 
 class Inbox:
@@ -56,8 +63,8 @@ class Inbox:
 
     def __init__(self, context: Context, topics: tuple[int, ...]) -> None:
         self._context = context
-        self._waiters = Waiters()
-        self._queue = Queue(context.core.open_queue(1), self._waiters.wake)
+        self._waiters: set[asyncio.Future[None]] = set()
+        self._queue = Queue(context.core.open_queue(1), partial(_wake_all, self._waiters))
         weakref.finalize(self, self._queue.core.close)
         for topic in topics:
             self._queue.core.subscribe(topic)
@@ -66,7 +73,7 @@ class Inbox:
         fields = self._queue.core.receive(timeout_ms)
         return Message(self._context, fields) if fields else None
 
-    def receive(self, *, timeout: float | None = None) -> Message:
+    def receive(self, timeout: float | None = None) -> Message:
         """Waits for ever by default. A timeout of 0 only looks."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
@@ -78,16 +85,20 @@ class Inbox:
 
     async def receive_async(self) -> Message:
         """Cancelling it loses no message."""
+        loop = asyncio.get_running_loop()
         while True:
-            with self._waiters.joined() as woken:
+            self._waiters.add(woken := loop.create_future())
+            try:
                 if message := self._take(0):
                     return message
-                with self._queue.watched(woken.get_loop()):
+                with self._queue.watched(loop):
                     await woken
+            finally:
+                self._waiters.discard(woken)
 
     def close(self) -> None:
         self._queue.core.close()
-        self._waiters.wake()
+        _wake_all(self._waiters)
 
     def __enter__(self) -> "Inbox":
         return self

@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import enum
-import functools
 import inspect
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from . import _core
@@ -69,33 +68,14 @@ class Queue:
                 os.close(fd)
 
 
-class Waiters:
-    """Tasks of any event loop, which any thread may wake."""
-
-    def __init__(self) -> None:
-        self._futures: set[asyncio.Future[None]] = set()
-
-    @contextlib.contextmanager
-    def joined(self) -> Iterator[asyncio.Future[None]]:
-        future = asyncio.get_running_loop().create_future()
-        self._futures.add(future)
-        try:
-            yield future
-        finally:
-            self._futures.discard(future)
-
-    def wake(self) -> None:
-        for future in list(self._futures):
-            loop = future.get_loop()
-            if loop is asyncio._get_running_loop():
-                _resolve(future)
-            elif not loop.is_closed():
-                loop.call_soon_threadsafe(_resolve, future)
-
-
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
+def wake(future: asyncio.Future[None]) -> None:
+    """From any thread."""
+    loop = future.get_loop()
+    if loop is asyncio._get_running_loop():
+        if not future.done():
+            future.set_result(None)
+    elif not loop.is_closed():
+        loop.call_soon_threadsafe(wake, future)
 
 
 class _Lease:
@@ -154,7 +134,6 @@ class Op(Generic[T]):
         self._queue = queue
         self._core = core
         self._convert = convert
-        self._waiters = Waiters()
 
     def wait(self) -> T:
         """Returns the result, or raises haul.Error. Ctrl-C cancels the op."""
@@ -169,32 +148,42 @@ class Op(Generic[T]):
         self._core.cancel()
 
     async def _end(self) -> None:
-        with self._waiters.joined() as woken:
-            if self._core.on_done(self._waiters.wake):
-                with self._queue.watched(woken.get_loop()):
-                    await woken
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+        if self._core.on_done(lambda: wake(woken)):
+            with self._queue.watched(loop):
+                await woken
 
-    def __await__(self) -> Generator[Any, None, T]:
+    async def _wait_in_task(self) -> T:
         """Cancelling the task cancels the op, and takes effect once the op has ended."""
-        try:
-            yield from self._end().__await__()
-        except asyncio.CancelledError:
-            self.cancel()
-            yield from self._end().__await__()
-            raise
+        cancelled = None
+        while not self._core.is_done():
+            try:
+                await self._end()
+            except asyncio.CancelledError as error:
+                cancelled = error
+                self.cancel()
+        if cancelled:
+            raise cancelled
         return self.wait()
 
 
-def blocking(start: Callable[P, Op[T]]) -> Callable[P, T]:
-    """From a method `NAME_async`, makes the method `NAME`, which waits for the result."""
+def both_ways(
+    start: Callable[P, Op[T]]
+) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """From a method `start_NAME`, makes `NAME` and `NAME_async`."""
 
-    @functools.wraps(start)
-    def run(*args: P.args, **keywords: P.kwargs) -> T:
+    def blocking(*args: P.args, **keywords: P.kwargs) -> T:
         return start(*args, **keywords).wait()
 
-    run.__name__ = start.__name__.removesuffix("_async")
-    run.__qualname__ = start.__qualname__.removesuffix("_async")
+    async def coroutine(*args: P.args, **keywords: P.kwargs) -> T:
+        return await start(*args, **keywords)._wait_in_task()
+
     signature = inspect.signature(start)
-    result = signature.return_annotation.__args__[0]
-    setattr(run, "__signature__", signature.replace(return_annotation=result))
-    return run
+    signature = signature.replace(return_annotation=signature.return_annotation.__args__[0])
+    for way, suffix in ((blocking, ""), (coroutine, "_async")):
+        way.__doc__ = start.__doc__
+        way.__name__ = start.__name__.removeprefix("start_") + suffix
+        way.__qualname__ = start.__qualname__.replace("start_", "") + suffix
+        setattr(way, "__signature__", signature)
+    return blocking, coroutine

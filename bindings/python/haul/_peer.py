@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from . import _core
-from ._op import Context, Op, OpKind, blocking, nothing
+from ._op import Context, Op, OpKind, both_ways, nothing
 
 # Any object with the buffer protocol, for which Python 3.11 has no type.
 Buffer: TypeAlias = Any
@@ -73,7 +73,8 @@ def _blocks(local: Numbers, remote: Numbers, lengths: Numbers | SupportsIndex) -
 
 class Peer:
     """
-    A session with another engine. Each method `NAME` blocks, and `NAME_async` returns an Op.
+    A session with another engine. For each op, `NAME` blocks, `NAME_async` is a coroutine, and
+    `start_NAME` returns an Op.
     A `timeout` is in seconds. None stands for the engine's, and math.inf for no limit.
     """
 
@@ -125,17 +126,17 @@ class Peer:
             nothing, OpKind.WRITE, flags, self._handle, timeout, notice=notice or 0, **fields
         )
 
-    def lookup_async(self, name: str, *, timeout: float | None = None) -> Op[Ticket]:
+    def start_lookup(self, name: str, *, timeout: float | None = None) -> Op[Ticket]:
         """Gets the ticket of the peer's exposure of that name."""
         return self._ask(OpKind.LOOKUP, timeout, Ticket, name=name)
 
-    def read_async(
+    def start_read(
         self, ticket: bytes, buffer: Buffer, offset: int = 0, *, timeout: float | None = None
     ) -> Op[None]:
         """Fills the whole buffer from that offset of the peer's memory."""
         return self._ask(OpKind.READ, timeout, nothing, ticket=ticket, buffer=buffer, offset=offset)
 
-    def write_async(
+    def start_write(
         self,
         ticket: bytes,
         buffer: Buffer,
@@ -147,7 +148,7 @@ class Peer:
         """Succeeds once the peer's CPU can read the data. The peer then gets any `notice`."""
         return self._write(notice, timeout, ticket=ticket, buffer=buffer, offset=offset)
 
-    def read_blocks_async(
+    def start_read_blocks(
         self,
         ticket: bytes,
         buffer: Buffer,
@@ -161,7 +162,7 @@ class Peer:
         blocks = _blocks(local_offsets, remote_offsets, lengths)
         return self._ask(OpKind.READ, timeout, nothing, ticket=ticket, buffer=buffer, blocks=blocks)
 
-    def write_blocks_async(
+    def start_write_blocks(
         self,
         ticket: bytes,
         buffer: Buffer,
@@ -176,7 +177,7 @@ class Peer:
         blocks = _blocks(local_offsets, remote_offsets, lengths)
         return self._write(notice, timeout, ticket=ticket, buffer=buffer, blocks=blocks)
 
-    def compare_and_swap_async(
+    def start_compare_and_swap(
         self, ticket: bytes, offset: int, expected: int, new: int, *, timeout: float | None = None
     ) -> Op[int]:
         """Sets a 64-bit word if it is as expected. Gives the old word."""
@@ -184,18 +185,18 @@ class Peer:
             OpKind.CAS, timeout, int, ticket=ticket, offset=offset, compare=expected, operand=new
         )
 
-    def fetch_and_add_async(
+    def start_fetch_and_add(
         self, ticket: bytes, offset: int, amount: int, *, timeout: float | None = None
     ) -> Op[int]:
         """Adds to a 64-bit word, modulo 2**64. Gives the old word."""
         operand = operator.index(amount) % 2**64
         return self._ask(OpKind.FAA, timeout, int, ticket=ticket, offset=offset, operand=operand)
 
-    def send_async(self, method: int, data: Buffer, *, timeout: float | None = None) -> Op[None]:
+    def start_send(self, method: int, data: Buffer, *, timeout: float | None = None) -> Op[None]:
         """Succeeds once the peer's engine has the message."""
         return self._ask(OpKind.SEND, timeout, nothing, method=method, buffer=data)
 
-    def call_async(
+    def start_call(
         self,
         method: int,
         data: Buffer = b"",
@@ -215,22 +216,22 @@ class Peer:
             OpKind.CALL, timeout, convert, method=method, buffer=data, reply=reply, loans=pairs
         )
 
-    def fence_async(self, *, timeout: float | None = None) -> Op[None]:
+    def start_fence(self, *, timeout: float | None = None) -> Op[None]:
         """Succeeds once no write that failed or was cancelled can still take effect there."""
         return self._ask(OpKind.FENCE, timeout, nothing)
 
-    def evict_async(self, *, timeout: float | None = None) -> Op[None]:
+    def start_evict(self, *, timeout: float | None = None) -> Op[None]:
         """Ends the session, and succeeds once none of the peer's ops can take effect here."""
         return self._context.submit(nothing, OpKind.EVICT, 0, self._handle, timeout)
 
-    lookup = blocking(lookup_async)
-    read = blocking(read_async)
-    write = blocking(write_async)
-    read_blocks = blocking(read_blocks_async)
-    write_blocks = blocking(write_blocks_async)
-    compare_and_swap = blocking(compare_and_swap_async)
-    fetch_and_add = blocking(fetch_and_add_async)
-    send = blocking(send_async)
-    call = blocking(call_async)
-    fence = blocking(fence_async)
-    evict = blocking(evict_async)
+    lookup, lookup_async = both_ways(start_lookup)
+    read, read_async = both_ways(start_read)
+    write, write_async = both_ways(start_write)
+    read_blocks, read_blocks_async = both_ways(start_read_blocks)
+    write_blocks, write_blocks_async = both_ways(start_write_blocks)
+    compare_and_swap, compare_and_swap_async = both_ways(start_compare_and_swap)
+    fetch_and_add, fetch_and_add_async = both_ways(start_fetch_and_add)
+    send, send_async = both_ways(start_send)
+    call, call_async = both_ways(start_call)
+    fence, fence_async = both_ways(start_fence)
+    evict, evict_async = both_ways(start_evict)

@@ -8,9 +8,11 @@ import enum
 import mmap
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 from ._libmooncake import (
     ADDRESS, BUFFER_ENTRY, COMPLETED, INVALID_BATCH, REQUEST, WAITING, Notification, lib,
@@ -59,6 +61,15 @@ def _copy(to: int, source: int, length: int) -> bool:
             return False
         done += copied
     return True
+
+
+def _interruptibly(call: Callable[[], Any]) -> int:
+    """For a call that waits for a peer. After Ctrl-C it runs on, and keeps its engine open."""
+    results: list[int] = []
+    thread = threading.Thread(target=lambda: results.append(call()), daemon=True)
+    thread.start()
+    thread.join()
+    return results[0]
 
 
 def _address_of(buffer: bytearray | mmap.mmap) -> int:
@@ -116,14 +127,15 @@ class TransferEngine:
         return int(name.value.rpartition(b":")[2])
 
     def send_probe(self, peer_server_name: str) -> int:
-        return int(lib.haul_mooncake_probe(self._engine, _c_text(peer_server_name), None))
+        name = _c_text(peer_server_name)
+        return _interruptibly(lambda: lib.haul_mooncake_probe(self._engine, name, None))
 
     def warmup_efa_segment(self, segment_name: str) -> int:
         return self.send_probe(segment_name)
 
     def get_first_buffer_address(self, segment_name: str) -> int:
-        first = ctypes.c_uint64()
-        lib.haul_mooncake_probe(self._engine, _c_text(segment_name), first)
+        name, first = _c_text(segment_name), ctypes.c_uint64()
+        _interruptibly(lambda: lib.haul_mooncake_probe(self._engine, name, first))
         return first.value
 
     def get_notifies(self) -> list[TransferNotify]:
@@ -205,7 +217,8 @@ class TransferEngine:
             return 0
         segment = self._segments.get(target)
         if segment is None:
-            if (segment := int(lib.openSegment(self._engine, _c_text(target)))) < 0:
+            name = _c_text(target)
+            if (segment := _interruptibly(lambda: lib.openSegment(self._engine, name))) < 0:
                 return 0
             self._segments[target] = segment
         fields = repeat(opcode), buffers, repeat(segment), addresses, lengths
