@@ -148,24 +148,21 @@ static void job_move(struct engine *engine, struct job *job, const struct range 
 {
 	struct haul_segment segments[RUN_MAX];
 	struct task *first = &job->tasks[job->cursor];
-	const struct haul_ticket ticket = range->ticket;
 	uint32_t run = 0;
 
 	first->state = TASK_NEW;
 	for (const struct task *task = first; run < MIN(RUN_MAX, job->count - job->cursor);
 	     task++) {
-		const uint64_t offset = task->address - range->base;
-
 		if (task->state != TASK_NEW || task->segment != first->segment ||
-		    task->kind != first->kind || offset >= range->length ||
-		    task->length > range->length - offset)
+		    task->kind != first->kind || !range_holds(range, task->address, task->length))
 			break;
-		segments[run++] = (struct haul_segment){ offset, task->local, task->length };
+		segments[run++] = (struct haul_segment){ task->address - range->base, task->local,
+							 task->length };
 	}
 	if (!job_submit(engine, first,
 			(struct haul_op){ .kind = first->kind,
 					  .flags = first->kind == HAUL_OP_WRITE ? HAUL_VISIBLE : 0,
-					  .ticket = &ticket,
+					  .ticket = &range->ticket,
 					  .segments = segments,
 					  .count = run }))
 		return;

@@ -49,6 +49,13 @@ struct range {
 	struct haul_ticket ticket;
 };
 
+static inline bool range_holds(const struct range *range, uint64_t base, uint64_t length)
+{
+	const uint64_t offset = base - range->base;
+
+	return offset < range->length && length <= range->length - offset;
+}
+
 /* ---- ranges.c ---- */
 
 /* Ranges that do not overlap. Each was allocated by malloc(), and may begin a longer struct. */

@@ -25,7 +25,7 @@ struct range *ranges_holding(const struct ranges *ranges, uint64_t base, uint64_
 {
 	struct range *range = ranges_overlapping(ranges, base, 1);
 
-	return range && length <= range->length - (base - range->base) ? range : NULL;
+	return range && range_holds(range, base, length) ? range : NULL;
 }
 
 bool ranges_add(struct ranges *ranges, struct range *range)
