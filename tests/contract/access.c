@@ -201,21 +201,16 @@ TEST(a_corrupt_ticket_reaches_nothing_more, NATIVE)
 }
 
 /* Returns whether some of the writes were still to come when the exposure ended. */
-static bool unexpose_under_writes(void)
+static bool unexpose_under_writes(unsigned writes)
 {
-	enum {
-		WRITES = 32
-	};
-	struct haul_op ops[WRITES];
 	bool interrupted = false;
 
-	for (size_t i = 0; i < WRITES; i++)
-		ops[i] = OP(WRITE, .buf = buffer, .len = rounds(POOL, 128 * KIB));
-	submit_batch(&initiator, ops, WRITES);
+	for (unsigned i = 0; i < writes; i++)
+		submit(&initiator, OP(WRITE, .buf = buffer, .len = rounds(POOL, 128 * KIB)));
 	applied(next(&initiator));
 	ok(haul_unexpose(pool_share));
 	memset(pool, 0, POOL);
-	for (size_t i = 1; i < WRITES; i++) {
+	for (unsigned i = 1; i < writes; i++) {
 		const struct haul_result result = next(&initiator);
 
 		if (result.status)
@@ -233,7 +228,9 @@ TEST(after_unexpose_a_stream_of_writes_touches_nothing, ANYWHERE)
 	pair_open("");
 	round_trip(&initiator, 64);
 	fill(buffer, POOL, 1);
-	eventually(unexpose_under_writes());
+	/* The stream has to outlast haul_unexpose(), however slow that is. */
+	for (unsigned writes = 32; !unexpose_under_writes(writes); writes *= 2)
+		require(writes < 512, "%u writes all ended before the exposure did", writes);
 }
 
 TEST(sixty_four_writes_the_third_with_a_bad_ticket, ANYWHERE)
