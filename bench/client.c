@@ -1,342 +1,242 @@
 /*
- * Runs the client. For each op size, the main thread sets up a trial, and one runner thread for
- * each of --threads carries it out.
+ * Runs the client: opens its sessions, and has one trial for each op size. The main thread watches
+ * each trial, for signals and for --interval. The hooks run on the trial's first runner.
  */
 #include "client.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "report.h"
+#include "plot.h"
+#include "reverse.h"
 #include "side.h"
+#include "signals.h"
+#include "target.h"
 
-/* The defaults for how much each thread keeps in flight. */
-#define FLIGHT_BYTES (8 * MIB)
-#define DEPTH_LOW 2
-#define DEPTH_HIGH 128
-#define BATCHES_IN_FLIGHT 4
-#define BATCH_HIGH 32
+#define STOP_NS NS_PER_S /* after a signal, how long the ops in flight have to end */
+#define WATCH_NS (100 * NS_PER_MS)
 
-#define GOLDEN_SECTION 0.6180339887
-
-struct runner {
-	struct trial *trial;
-	pthread_t thread;
-	unsigned meetings;
-	struct stream stream;
+/* What had been measured at some moment. */
+struct snapshot {
+	struct stats stats;
+	struct reading reading;
 };
 
-/*
- * The measurement of one size. The runners synchronise in meet(). Between those barriers, only
- * runner 0 touches the shared fields.
- */
-struct trial {
+struct client {
 	const struct options *options;
-	struct remote *remotes;
+	const char *address;
+	struct haul_engine *engine;
+	struct remote remotes[PEERS_MAX];
+	struct plot plot;
+	int signal;
+	bool has_printed;
+	/* The rest is for one trial. The hooks write it, before they set the flags. */
 	struct report report;
-	atomic_uint arrivals;
-	atomic_bool abandoned; /* before anything was measured */
-	struct runner runners[];
+	struct status at_start; /* zeros if the target gives none */
+	atomic_bool has_started, has_measured;
+	struct snapshot last; /* at the end of the last interval */
 };
 
-static uint64_t common_divisor(uint64_t a, uint64_t b)
-{
-	while (b) {
-		const uint64_t rest = a % b;
+/* ---- Hooks ---- */
 
-		a = b;
-		b = rest;
+static void check_transport(const struct client *client, struct stream *stream)
+{
+	const char *wanted = client->options->transport;
+	struct haul_peer_info info;
+
+	if (wanted &&
+	    !haul_peer_describe(client->engine, client->remotes[0].peer, &info, sizeof(info)) &&
+	    info.transport && strcmp(wanted, haul_transport_name(info.transport)) != 0)
+		stream_fail(stream,
+			    "--transport is %s, but %s is in use, which HAUL_OPTIONS or -o allows",
+			    wanted, haul_transport_name(info.transport));
+}
+
+static void attached(struct trial *trial, struct stream *stream)
+{
+	const struct workload workload = reverse_workload(trial->options, trial->shape.size);
+	struct status status;
+
+	if (trial->options->bidirectional &&
+	    !stream_ask_status(stream, METHOD_REVERSE, &workload, sizeof(workload), &status))
+		stream_fail(stream, "the target is too old for --bidirectional");
+}
+
+static void ready(struct trial *trial, struct stream *stream)
+{
+	struct client *client = trial->owner;
+	struct status *status = &client->at_start;
+	const uint64_t notice_ns = now_ns() + NS_PER_S;
+	bool noticed = false;
+
+	check_transport(client, stream);
+	while (stream_goes_on(stream) && stream_ask_status(stream, METHOD_START, NULL, 0, status) &&
+	       status->pending) {
+		if (!noticed && (noticed = now_ns() > notice_ns))
+			complain("waiting for the target, and for any other clients that it "
+				 "expects");
+		stream_sleep_until(stream, now_ns() + POLL_NS);
 	}
-	return a;
+	if (!stream_goes_on(stream))
+		return;
+	stream_sleep_until(stream, now_ns() + MIN(status->delay_ns, NS_PER_S));
+	report_take_reading(&client->report.before, stream);
+	atomic_store(&client->has_started, true);
+	signals_wake();
 }
 
-/*
- * Steps of the golden section keep the slots that were used so far evenly spread. A step that has
- * no factor in common with the number of slots reaches each slot once before it repeats one.
- */
-static uint64_t scattering_step(uint64_t slots)
+static void measured(struct trial *trial, struct stream *stream)
 {
-	uint64_t step = (uint64_t)((double)slots * GOLDEN_SECTION);
+	struct client *client = trial->owner;
+	struct report *report = &client->report;
+	const struct status *start = &client->at_start;
+	struct finish finish = { .op = trial->options->op, .size = trial->shape.size };
+	struct status status = { .pending = start->clock_ns != 0 };
+	struct stats total;
 
-	while (common_divisor(step, slots) != 1)
-		step++;
-	return step;
-}
-
-static struct shape shape_for(const struct options *options, uint64_t size)
-{
-	uint64_t depth = options->depth, batch = options->batch;
-
-	if (!depth)
-		depth = MAX(MIN(FLIGHT_BYTES / size, DEPTH_HIGH), MAX(DEPTH_LOW, batch));
-
-	const uint64_t slots =
-		options->span ? options->span / size : howmany(depth, options->peers);
-
-	/* Two ops in flight must not share a slot, or their data could not be checked. */
-	if (options->verify)
-		depth = MIN(depth, slots * options->peers);
-	if (!batch)
-		batch = MAX(MIN(depth / BATCHES_IN_FLIGHT, BATCH_HIGH), 1U);
-	return (struct shape){
-		.size = size,
-		.slots = slots,
-		.step = options->scatter ? scattering_step(slots) : 1,
-		.stride = roundup(slots * size, PAGE),
-		.depth = (uint32_t)depth,
-		.batch = (uint32_t)MIN(batch, depth),
-	};
-}
-
-/*
- * Waits for the other runners, unless the trial is abandoned. It waits in haul_reap(), because a
- * reactor's worker may have to serve the others' ops.
- */
-static bool meet(struct runner *runner)
-{
-	struct trial *trial = runner->trial;
-	const unsigned all = ++runner->meetings * trial->options->threads;
-	struct haul_result none;
-
-	atomic_fetch_add(&trial->arrivals, 1);
-	while (atomic_load(&trial->arrivals) < all && !atomic_load(&trial->abandoned))
-		haul_reap(runner->stream.queue, &none, 1, 1);
-	return !atomic_load(&trial->abandoned);
-}
-
-static uint64_t span_length(const struct trial *trial)
-{
-	return trial->options->threads * trial->report.shape.stride + trial->options->beside;
-}
-
-static void attach(struct trial *trial, struct stream *stream)
-{
-	const struct options *options = trial->options;
-	const uint32_t home = options->nic_atomics ? HAUL_ATOMIC_NIC : HAUL_ATOMIC;
-	const struct request request = {
-		.length = span_length(trial),
-		.rights = HAUL_READ | HAUL_WRITE | (op_is_atomic(options->op) ? home : 0),
-		.mappable = options->mappable,
-	};
-
-	for (unsigned i = 0; i < options->peers; i++) {
-		const struct answer *answer = stream_ask(stream, i, METHOD_ATTACH, request);
-
-		if (answer)
-			trial->remotes[i].ticket = answer->ticket;
-		else
-			atomic_store(&trial->abandoned, true);
+	report_take_reading(&report->after, stream);
+	atomic_store(&client->has_measured, true);
+	finish.stop = trial_sum_up(trial, &total) != NULL;
+	finish.figures = figures_of(&total);
+	while (status.pending) {
+		finish.stop |= atomic_load(&trial->stop);
+		if (stream_ask_status(stream, METHOD_FINISH, &finish, sizeof(finish), &status) &&
+		    status.pending)
+			stream_sleep_until(stream, now_ns() + POLL_NS);
 	}
+	report->reverse = status.reverse;
+	if (status.clock_ns && !trial->options->own_target)
+		report->target_cpu_percent =
+			percent(status.cpu_ns - start->cpu_ns,
+				status.clock_ns - start->clock_ns - start->delay_ns);
+	signals_wake();
 }
 
-static void run_for(struct stream *stream, uint64_t count, uint64_t duration_ns)
-{
-	const uint64_t start_ns = now_ns();
-	const uint64_t end_ns = duration_ns ? start_ns + duration_ns : UINT64_MAX;
+/* ---- The main thread ---- */
 
-	if (stream->options->verify)
-		verify_run(stream, count, end_ns);
-	else
-		stream_run(stream, count, end_ns);
-	stream->stats.start_ns = start_ns;
-	stream->stats.end_ns = now_ns();
+static void print(struct client *client, const struct report *report)
+{
+	if (!client->has_printed)
+		report_print_heading(client->options, client->engine, client->remotes[0].peer,
+				     report);
+	report_print(client->options, report, !client->has_printed);
+	client->has_printed = true;
 }
 
-/* The first call to a peer opens this worker's lane, so that the measurement does not. */
-static void warm_up(struct stream *stream)
+/* Returns when the next interval ends. Lateness does not add up, and a missed one is left out. */
+static uint64_t interval_end(const struct client *client)
 {
-	for (unsigned i = 0; i < stream->options->peers; i++)
-		stream_ask(stream, i, METHOD_TALLY, (struct request){ 0 });
-	if (stream->options->warmup_ns) {
-		if (stream->options->verify)
-			verify_prepare(stream);
-		run_for(stream, UINT64_MAX, stream->options->warmup_ns);
-		stream->stats = (struct stats){ .errors = stream->stats.errors };
-	}
-	if (stream->options->verify)
-		verify_prepare(stream);
+	const uint64_t start_ns = client->report.before.clock_ns,
+		       length = client->options->interval_ns;
+
+	return start_ns + ((client->last.reading.clock_ns - start_ns) / length + 1) * length;
 }
 
-static uint64_t share_of_count(const struct options *options, unsigned index)
+static void print_interval(struct client *client, const struct trial *trial)
 {
-	if (!options->count)
-		return UINT64_MAX;
-	return options->count / options->threads + (index < options->count % options->threads);
+	struct report report = report_new(trial->shape, client->report.before.clock_ns);
+	struct snapshot now;
+
+	report_take_reading(&now.reading, &trial->runners[0].stream);
+	trial_observe(trial, &now.stats);
+
+	struct stats part = now.stats;
+
+	histogram_subtract(&part.latency, &client->last.stats.latency);
+	part.ops -= client->last.stats.ops;
+	part.errors -= client->last.stats.errors;
+	part.start_ns = client->last.reading.clock_ns;
+	part.end_ns = now.reading.clock_ns;
+	report.figures = figures_of(&part);
+	report.before = client->last.reading;
+	report.after = now.reading;
+	client->last = now;
+	print(client, &report);
 }
 
-static void check_messages(struct trial *trial, struct stream *leader, unsigned remote)
+/* Prints an interval if one has ended. Returns how long to wait until the next. */
+static uint64_t follow_intervals(struct client *client, const struct trial *trial)
 {
-	struct tally sent = { 0 };
+	if (!client->options->interval_ns || !atomic_load(&client->has_started))
+		return WATCH_NS;
+	if (!client->last.reading.clock_ns)
+		client->last.reading = client->report.before;
 
-	for (unsigned i = 0; i < trial->options->threads; i++) {
-		const struct stream *stream = &trial->runners[i].stream;
+	const uint64_t end_ns = interval_end(client), now = now_ns();
+	const bool ended = atomic_load(&client->has_measured);
 
-		if (stream->halted)
-			return;
-		sent.messages += stream->tallies[remote].messages;
-		sent.digest += stream->tallies[remote].digest;
-	}
-	verify_messages(leader, remote, sent);
+	if (ended && client->report.after.clock_ns < end_ns)
+		return WATCH_NS;
+	if (now < end_ns)
+		return MIN(end_ns - now, WATCH_NS);
+	print_interval(client, trial);
+	return 0;
 }
 
-static void *run(void *arg)
+/* After a signal, ops that do not end soon are cancelled. */
+static void watch(struct client *client, struct trial *trial)
 {
-	struct runner *runner = arg;
-	struct trial *trial = runner->trial;
-	struct stream *stream = &runner->stream;
-	const struct options *options = trial->options;
-	const bool leads = !stream->index;
+	uint64_t hang_up_ns = UINT64_MAX;
 
-	if (leads)
-		attach(trial, stream);
-	if (!meet(runner))
-		return NULL;
-	warm_up(stream);
-	meet(runner);
-	if (leads)
-		report_take_reading(&trial->report.before, stream);
-	meet(runner);
-	run_for(stream, share_of_count(options, stream->index), options->duration_ns);
-	meet(runner);
-	if (leads)
-		report_take_reading(&trial->report.after, stream);
-	if (leads && options->verify && options->op == OP_SEND)
-		for (unsigned i = 0; i < options->peers; i++)
-			check_messages(trial, stream, i);
-	meet(runner);
-	return NULL;
-}
+	while (atomic_load(&trial->running)) {
+		const uint64_t wait_ns = follow_intervals(client, trial);
+		const bool ending =
+			atomic_load(&client->has_measured) || atomic_load(&trial->abandoned);
+		const int number = signals_wait(ending ? MIN(wait_ns, NS_PER_MS) : wait_ns);
 
-static bool fits_in_memory(const struct trial *trial)
-{
-	const struct options *options = trial->options;
-	const uint64_t segments =
-		(uint64_t)options->threads * trial->report.shape.batch * options->segments;
-	/* In MiB, because the product could overflow in bytes. */
-	const uint64_t mib = howmany(span_length(trial), MIB) * options->peers +
-			     segments * sizeof(struct haul_segment) / MIB;
-
-	if (mib <= memory_limit() / MIB)
-		return true;
-	complain("%" PRIu64 " MiB is more than half of this host's memory: use a smaller "
-		 "--span, --size, --depth, --peers or --segments",
-		 mib);
-	return false;
-}
-
-static bool open_streams(struct trial *trial, struct haul_engine *engine)
-{
-	if (!fits_in_memory(trial))
-		return false;
-	for (unsigned i = 0; i < trial->options->threads; i++) {
-		struct stream *stream = &trial->runners[i].stream;
-
-		trial->runners[i].trial = trial;
-		stream->options = trial->options;
-		stream->shape = trial->report.shape;
-		stream->engine = engine;
-		stream->remotes = trial->remotes;
-		stream->index = i;
-		if (!stream_open(stream))
-			return false;
-	}
-	return true;
-}
-
-static void run_runners(struct trial *trial)
-{
-	const struct options *options = trial->options;
-	unsigned started = 0;
-
-	for (; started < options->threads; started++) {
-		const cpu_set_t place = side_thread_cpus(options, &options->cpus, started);
-		struct runner *runner = &trial->runners[started];
-
-		if (!side_start_thread(&runner->thread, &place, run, runner)) {
-			atomic_store(&trial->abandoned, true);
-			break;
+		if (number && !client->signal) {
+			client->signal = number;
+			atomic_store(&trial->stop, true);
+			hang_up_ns = now_ns() + STOP_NS;
 		}
+		for (unsigned i = 0; now_ns() > hang_up_ns && i < client->options->peers; i++)
+			haul_peer_close(client->engine, client->remotes[i].peer);
 	}
-	while (started)
-		pthread_join(trial->runners[--started].thread, NULL);
+	trial_join(trial);
 }
 
-/* Adds up the runners' statistics. Returns the message of the first failure, or NULL. */
-static const char *sum_up(struct trial *trial)
+static bool conclude(struct client *client, const struct trial *trial)
 {
-	struct stats *total = &trial->report.stats;
-	const char *failure = NULL;
+	struct report *report = &client->report;
+	const bool was_measured = !atomic_load(&trial->abandoned);
+	struct stats total;
+	const char *failure = trial_sum_up(trial, &total);
 
-	total->start_ns = UINT64_MAX;
-	for (unsigned i = 0; i < trial->options->threads; i++) {
-		const struct stream *stream = &trial->runners[i].stream;
-
-		histogram_merge(&total->latency, &stream->stats.latency);
-		total->errors += stream->stats.errors;
-		total->beside_ops += stream->stats.beside_ops;
-		total->beside_ns += stream->stats.beside_ns;
-		total->start_ns = MIN(total->start_ns, stream->stats.start_ns);
-		total->end_ns = MAX(total->end_ns, stream->stats.end_ns);
-		if (!failure && stream->failure[0])
-			failure = stream->failure;
+	if (was_measured) {
+		report->figures = figures_of(&total);
+		report->beside_ops = total.beside_ops;
+		report->beside_ns = total.beside_ns;
+		report->verified = client->options->verify && !failure;
+		report->interrupted = client->signal;
+		print(client, report);
+		plot_add(&client->plot, report);
 	}
-	/* A wrong byte is an error too, although its op succeeded. */
 	if (failure)
-		total->errors = MAX(total->errors, 1U);
-	trial->report.verified = trial->options->verify && !failure;
-	return failure;
+		complain("%s: %s", client->address, failure);
+	return was_measured && !failure;
 }
 
-static void print(const struct trial *trial, bool first)
+static bool measure(struct client *client, uint64_t size)
 {
-	const struct stream *leader = &trial->runners[0].stream;
+	static const struct trial_hooks hooks = { attached, ready, measured };
+	struct trial *trial = trial_new(client->options, client->engine, client->remotes, size);
 
-	if (trial->options->json) {
-		report_print_json(trial->options, &trial->report);
-	} else {
-		if (first)
-			report_print_heading(trial->options, leader->engine, trial->remotes[0].peer,
-					     &trial->report);
-		report_print_row(trial->options, &trial->report);
-	}
-	fflush(stdout);
-}
-
-static bool conduct(struct trial *trial, const char *address, bool first)
-{
-	run_runners(trial);
-
-	const char *failure = sum_up(trial);
-	const bool measured = !atomic_load(&trial->abandoned);
-
-	if (measured)
-		print(trial, first);
-	if (failure)
-		complain("%s: %s", address, failure);
-	return measured && !failure;
-}
-
-static bool measure(const struct options *options, struct haul_engine *engine,
-		    struct remote *remotes, const char *address, unsigned size_index)
-{
-	struct trial *trial = calloc(1, sizeof(*trial) + options->threads * sizeof(struct runner));
-
-	if (!trial) {
-		complain("out of memory");
+	if (!trial)
 		return false;
-	}
-	trial->options = options;
-	trial->remotes = remotes;
-	trial->report.shape = shape_for(options, options->sizes[size_index]);
+	client->report = report_new(trial->shape, 0);
+	client->at_start = (struct status){ 0 };
+	client->has_started = client->has_measured = false;
+	memset(&client->last, 0, sizeof(client->last));
+	trial->hooks = &hooks;
+	trial->owner = client;
+	trial_start(trial);
+	watch(client, trial);
 
-	const bool passed = open_streams(trial, engine) && conduct(trial, address, !size_index);
+	const bool passed = conclude(client, trial);
 
-	for (unsigned i = 0; i < options->threads && trial->runners[i].trial; i++)
-		stream_close(&trial->runners[i].stream);
-	free(trial);
+	trial_free(trial);
 	return passed;
 }
 
@@ -359,32 +259,66 @@ static bool open_idle_sessions(struct haul_engine *engine, const char *address, 
 	return opened;
 }
 
-static int connect_remotes(struct haul_engine *engine, const char *address, struct remote *remotes,
-			   unsigned count)
+static int open_sessions(struct client *client)
 {
+	const struct options *options = client->options;
 	int error = 0;
 
-	for (unsigned i = 0; !error && i < count; i++)
-		error = haul_connect(engine, address, &remotes[i].peer);
-	if (error)
+	for (unsigned i = 0; !error && i < options->peers; i++)
+		error = haul_connect(client->engine, client->address, &client->remotes[i].peer);
+	if (error) {
 		complain("%s", haul_last_error());
-	return side_exit_status(error);
+		return side_exit_status(error);
+	}
+	if (!options->idle)
+		return EXIT_SUCCESS;
+	signals_hold(false);
+
+	const bool opened = open_idle_sessions(client->engine, client->address, options->idle);
+
+	signals_hold(true);
+	return opened ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int client_run(const struct options *options, const char *address)
+static int check_reactor(const struct options *options)
 {
-	struct remote remotes[PEERS_MAX];
-	struct haul_engine *engine;
-	int status = side_open(options, &options->cpus, NULL, &engine);
+	if (options->reactor && options->bidirectional)
+		complain("--bidirectional cannot be combined with --reactor");
+	else if (options->reactor && options->threads > options->workers)
+		complain("each reactor needs a worker, but HAUL_OPTIONS or -o leaves only %u",
+			 options->workers);
+	else
+		return EXIT_SUCCESS;
+	return EXIT_USAGE;
+}
+
+static int measure_all(struct client *client)
+{
+	const struct options *options = client->options;
+	struct target *service =
+		options->bidirectional ? target_start(options, client->engine) : NULL;
+	int status = options->bidirectional && !service ? EXIT_FAILURE : open_sessions(client);
+
+	for (unsigned i = 0; !status && !client->signal && i < options->size_count; i++)
+		if (!measure(client, options->sizes[i]))
+			status = EXIT_FAILURE;
+	if (service)
+		target_stop(service);
+	return status;
+}
+
+int client_run(struct options *options, const char *address)
+{
+	struct client client = { .options = options, .address = address };
+	int status = side_open(options, NULL, &client.engine);
 
 	if (status)
 		return status;
-	status = connect_remotes(engine, address, remotes, options->peers);
-	if (!status && options->idle && !open_idle_sessions(engine, address, options->idle))
+	status = check_reactor(options);
+	if (!status)
+		status = plot_open(&client.plot, options) ? measure_all(&client) : EXIT_FAILURE;
+	if (!plot_close(&client.plot, options))
 		status = EXIT_FAILURE;
-	for (unsigned i = 0; !status && i < options->size_count; i++)
-		if (!measure(options, engine, remotes, address, i))
-			status = EXIT_FAILURE;
-	haul_engine_close(engine);
-	return status;
+	haul_engine_close(client.engine);
+	return client.signal ? EXIT_SIGNAL + client.signal : status;
 }

@@ -4,4 +4,4 @@
 #include "options.h"
 
 /* Measures and prints each size, and stops at the first that fails. Returns the exit status. */
-int client_run(const struct options *options, const char *address);
+int client_run(struct options *options, const char *address);

@@ -5,44 +5,55 @@
 
 #include "client.h"
 #include "side.h"
+#include "signals.h"
 #include "target.h"
 
-static int serve_until_stopped(const struct options *options)
+static int serve_until_stopped(const char *address)
 {
-	struct target *target;
-	sigset_t signals;
-	int caught;
+	printf("listening on %s\n", address);
+	fflush(stdout);
+	while (!signals_wait(SECONDS_MAX * NS_PER_S))
+		continue;
+	return EXIT_SUCCESS;
+}
 
-	/* Block these before any thread starts, so that only sigwait() receives them. */
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	pthread_sigmask(SIG_BLOCK, &signals, NULL);
-
-	const int status = target_start(options, &options->cpus, options->listen, &target);
+/* Runs a target until it is stopped, or else for as long as a client in this process needs it. */
+static int run_target(struct options *options, struct options *client)
+{
+	char address[HAUL_ADDRESS_MAX];
+	struct haul_engine *engine;
+	int status = side_open(options, &options->target_settings, &engine);
 
 	if (status)
 		return status;
-	printf("listening on %s\n", target_address(target));
-	fflush(stdout);
-	sigwait(&signals, &caught);
-	target_stop(target);
-	return EXIT_SUCCESS;
+
+	struct target *target = target_start(options, engine);
+
+	if (target) {
+		const int error = haul_listen(engine, client ? "127.0.0.1:0" : options->listen)
+					  ?: haul_engine_address(engine, 0, address);
+
+		if (error) {
+			complain("%s", haul_last_error());
+			status = side_exit_status(error);
+		} else {
+			status =
+				client ? client_run(client, address) : serve_until_stopped(address);
+		}
+		target_stop(target);
+	}
+	haul_engine_close(engine);
+	return target ? status : EXIT_FAILURE;
 }
 
 static int run_both_sides(struct options *options)
 {
-	struct target *target;
-
 	side_share_cpus(options);
 
-	int status = target_start(options, &options->target_cpus, "127.0.0.1:0", &target);
+	struct options for_target = *options;
 
-	if (status)
-		return status;
-	status = client_run(options, target_address(target));
-	target_stop(target);
-	return status;
+	for_target.cpus = options->target_cpus;
+	return run_target(&for_target, options);
 }
 
 int main(int argc, char **argv)
@@ -51,8 +62,9 @@ int main(int argc, char **argv)
 	int status;
 
 	options_parse(&options, argc, argv);
+	signals_hold(true);
 	if (options.listen)
-		status = serve_until_stopped(&options);
+		status = run_target(&options, NULL);
 	else if (options.address)
 		status = client_run(&options, options.address);
 	else
@@ -60,6 +72,10 @@ int main(int argc, char **argv)
 	if (fflush(stdout) || ferror(stdout)) {
 		complain("cannot write to standard output");
 		return EXIT_FAILURE;
+	}
+	if (status > EXIT_SIGNAL) {
+		signals_hold(false);
+		raise(status - EXIT_SIGNAL);
 	}
 	return status;
 }

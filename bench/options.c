@@ -10,10 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define THREADS_MAX 256
-#define DEPTH_MAX 32768
-#define BYTES_MAX (1024 * GIB)
-#define SECONDS_MAX 1e6
+#define SCHEME "haul://"
 
 const char *const op_names[OP_KINDS] = { "write", "read", "send", "call", "lend", "cas", "faa" };
 const char *const memory_names[MEMORY_KINDS] = { "arena", "own", "plain" };
@@ -25,13 +22,13 @@ static const char help[] =
 	"Usage: haul-bench [OPTION]...                run a client and a target in one process\n"
 	"       haul-bench --listen ADDR [OPTION]...  run only a target, until it is stopped\n"
 	"       haul-bench ADDR [OPTION]...           run only a client, against ADDR\n"
-	"ADDR is HOST:PORT.\n"
+	"ADDR is HOST:PORT or haul://HOST:PORT.\n"
 	"\n"
 	"Workload:\n"
 	"  --op OP             write (default), read, send, call (an echo), cas, faa, or\n"
 	"                      lend (a call that lends --size bytes for the target to read)\n"
-	"  --size BYTES,...    the op sizes, such as 4K,1M (default: 64 B to 4 MiB);\n"
-	"                      atomics are always 8 bytes\n"
+	"  --size BYTES,...    the op sizes, such as 4K,1M, or 4K-1M for each doubling\n"
+	"                      (default: 64 B to 4 MiB); atomics are always 8 bytes\n"
 	"  --span BYTES        how much memory each thread cycles through, on each side\n"
 	"                      and for each peer (default: size times depth, in all)\n"
 	"  --scatter           read or write the span in a scattered order\n"
@@ -44,6 +41,8 @@ static const char help[] =
 	"  --depth N           keep N ops in flight for each thread\n"
 	"                      (default: 2 to 128, depending on the size)\n"
 	"  --batch N           submit N ops at a time (default: depth / 4, at most 32)\n"
+	"  --rate N            offer N ops a second, and time each from when it was due\n"
+	"  --bidirectional     have the target run the same ops against the client\n"
 	"  --seconds S         run each size for S seconds (default: 1)\n"
 	"  --count N           stop after N ops in total, in place of --seconds\n"
 	"  --warmup S          run for S seconds before measuring\n"
@@ -58,7 +57,12 @@ static const char help[] =
 	"  --limit BYTES       limit each thread's queue to BYTES a second\n"
 	"  --checksum          have haul check each op's bytes with HAUL_CHECKSUM\n"
 	"  --idle N            open N more sessions before measuring, and leave them idle\n"
-	"  --json              print one JSON object for each size\n"
+	"\n"
+	"Output:\n"
+	"  --interval S        also report every S seconds. Ctrl-C reports, and stops\n"
+	"  --json              print one JSON object for each report\n"
+	"  --csv               print a header, and one line for each report\n"
+	"  --plot FILE.svg     draw the rate and the latency against the size\n"
 	"\n"
 	"Client and target:\n"
 	"  --transport NAME    auto (default), shm, verbs or tcp\n"
@@ -67,6 +71,9 @@ static const char help[] =
 	"  --reactor           let each thread drive its own worker; no worker threads\n"
 	"  --cpus LIST         run the threads and workers on these CPUs, such as 0,2-3\n"
 	"  -o KEY=VALUE        set a configuration key, such as devices=mlx5_0 or auth=none\n"
+	"\n"
+	"Only with --listen:\n"
+	"  --clients N         start N clients together, and report their total\n"
 	"\n"
 	"Only for a target in the same process:\n"
 	"  --target-cpus LIST  run the target on these CPUs (default: not the client's)\n"
@@ -100,6 +107,12 @@ static const struct option long_options[] = {
 	{ "limit", required_argument, NULL, 'L' },
 	{ "checksum", no_argument, NULL, 'k' },
 	{ "idle", required_argument, NULL, 'i' },
+	{ "rate", required_argument, NULL, 'R' },
+	{ "bidirectional", no_argument, NULL, '2' },
+	{ "clients", required_argument, NULL, 'N' },
+	{ "interval", required_argument, NULL, 'E' },
+	{ "plot", required_argument, NULL, 'G' },
+	{ "csv", no_argument, NULL, 'J' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "transport", required_argument, NULL, 'T' },
 	{ "threads", required_argument, NULL, 't' },
@@ -176,7 +189,7 @@ static uint64_t parse_seconds(const char *name, const char *text)
 	const double seconds = strtod(text, &end);
 
 	if (*end || !(seconds * NS_PER_MS >= NS_PER_US && seconds <= SECONDS_MAX))
-		refuse("--%s takes from 0.001 to %.0f seconds, not '%s'", name, SECONDS_MAX, text);
+		refuse("--%s takes from 0.001 to %d seconds, not '%s'", name, SECONDS_MAX, text);
 	return (uint64_t)(seconds * NS_PER_S);
 }
 
@@ -194,14 +207,47 @@ static unsigned parse_choice(const char *name, const char *text, const char *con
 	refuse("--%s takes one of%s not '%s'", name, list, text);
 }
 
+static void add_size(struct options *options, uint64_t size)
+{
+	if (options->size_count == SIZES_MAX)
+		refuse("--size takes at most %d sizes", SIZES_MAX);
+	options->sizes[options->size_count++] = size;
+}
+
 static void parse_sizes(struct options *options, char *list)
 {
 	options->size_count = 0;
 	while (list) {
-		if (options->size_count == SIZES_MAX)
-			refuse("--size takes at most %d sizes", SIZES_MAX);
-		options->sizes[options->size_count++] = parse_bytes("size", strsep(&list, ","));
+		char *upper = strsep(&list, ",");
+		const char *lower = *upper == '-' ? upper : strsep(&upper, "-");
+		const uint64_t first = parse_bytes("size", lower);
+		const uint64_t last = upper ? parse_bytes("size", upper) : first;
+
+		if (first > last)
+			refuse("--size takes a range from small to large, not %s-%s", lower, upper);
+		for (uint64_t size = first; size < last; size *= 2)
+			add_size(options, size);
+		add_size(options, last);
 	}
+}
+
+/* Takes the form that the haul command prints, too. */
+static const char *parse_address(char *text)
+{
+	const size_t length = strlen(text);
+
+	if (strncmp(text, SCHEME, strlen(SCHEME)) != 0)
+		return text;
+	if (length > strlen(SCHEME) && text[length - 1] == '/')
+		text[length - 1] = '\0';
+	return text + strlen(SCHEME);
+}
+
+static void set_format(struct options *options, enum format format)
+{
+	if (options->format != FORMAT_TABLE && options->format != format)
+		refuse("give --json or --csv, not both");
+	options->format = format;
 }
 
 static void parse_cpus(const char *name, const char *text, cpu_set_t *cpus)
@@ -242,7 +288,7 @@ static void take_option(struct options *options, int letter, const char *name, c
 
 	switch (letter) {
 	case 'l':
-		options->listen = text;
+		options->listen = parse_address(text);
 		break;
 	case 'p':
 		options->op = parse_choice(name, text, op_names, OP_KINDS);
@@ -324,7 +370,25 @@ static void take_option(struct options *options, int letter, const char *name, c
 		options->mappable = true;
 		break;
 	case 'j':
-		options->json = true;
+		set_format(options, FORMAT_JSON);
+		break;
+	case 'J':
+		set_format(options, FORMAT_CSV);
+		break;
+	case 'G':
+		options->plot = text;
+		break;
+	case 'E':
+		options->interval_ns = parse_seconds(name, text);
+		break;
+	case 'R':
+		options->rate = parse_number(name, text, RATE_MAX);
+		break;
+	case 'N':
+		options->clients = (uint32_t)parse_number(name, text, PEERS_MAX);
+		break;
+	case '2':
+		options->bidirectional = true;
 		break;
 	case 'r':
 		options->reactor = true;
@@ -390,35 +454,46 @@ static void settle_threads(struct options *options)
 		       "--workers");
 }
 
-static void check_combination(const struct options *options)
+static const char *role_conflict(const struct options *options)
 {
-	const bool own_target = !options->listen && !options->address;
-
 	if (options->listen && options->address)
-		refuse("give --listen or an address to drive, not both");
-	if (!own_target && (options->target_settings.count || CPU_COUNT(&options->target_cpus)))
-		refuse("-O and --target-cpus are only for a target in this process");
+		return "give --listen or an address to drive, not both";
+	if (!options->own_target &&
+	    (options->target_settings.count || CPU_COUNT(&options->target_cpus)))
+		return "-O and --target-cpus are only for a target in this process";
+	if (options->clients && !options->listen)
+		return "--clients is for a target: give it with --listen";
+	if (options->listen &&
+	    (options->interval_ns || options->plot || options->rate || options->bidirectional))
+		return "--interval, --plot, --rate and --bidirectional are for the client";
+	return NULL;
+}
+
+const char *options_conflict(const struct options *options)
+{
 	if (options->depth && options->batch > options->depth)
-		refuse("--batch %u does not fit in --depth %u", options->batch, options->depth);
+		return "--batch does not fit in --depth";
 	if (options->beside && options->verify)
-		refuse("--verify does not cover --beside");
+		return "--verify does not cover --beside";
 	if (options->beside_priority != PRIORITY_NORMAL && !options->beside)
-		refuse("--beside-priority is for --beside");
+		return "--beside-priority is for --beside";
 	if ((options->checksum || options->limit) && op_is_atomic(options->op))
-		refuse("--checksum and --limit do not apply to --op %s", op_names[options->op]);
+		return "--checksum and --limit do not apply to --op cas and faa";
 	if (options->nic_atomics && !op_is_atomic(options->op))
-		refuse("--home is for --op cas and faa");
+		return "--home is for --op cas and faa";
 	if (options->memory != MEMORY_ARENA && op_is_atomic(options->op))
-		refuse("--memory does not apply to --op %s, which has no buffer",
-		       op_names[options->op]);
+		return "--memory does not apply to an atomic, which has no buffer";
 	if (options->visible && options->op != OP_WRITE)
-		refuse("--visible is for --op write");
+		return "--visible is for --op write";
 	if (options->segments && !op_is_transfer(options->op))
-		refuse("--segments is for --op read and write");
+		return "--segments is for --op read and write";
 	if (options->scatter && !op_is_transfer(options->op))
-		refuse("--scatter is for --op read and write");
+		return "--scatter is for --op read and write";
 	if (options->scatter && options->verify)
-		refuse("--verify does not cover --scatter");
+		return "--verify does not cover --scatter";
+	if (options->bidirectional && (options->peers > 1 || options->beside))
+		return "--bidirectional does not cover --peers or --beside";
+	return role_conflict(options);
 }
 
 void options_parse(struct options *options, int argc, char **argv)
@@ -429,11 +504,13 @@ void options_parse(struct options *options, int argc, char **argv)
 	while ((letter = getopt_long(argc, argv, "ho:O:", long_options, &index)) != -1)
 		take_option(options, letter, long_options[index].name, optarg);
 	if (optind < argc)
-		options->address = argv[optind++];
+		options->address = parse_address(argv[optind++]);
 	if (optind < argc)
 		refuse("one address is enough; what is '%s'?", argv[optind]);
 
-	check_combination(options);
+	options->own_target = !options->listen && !options->address;
+	if (options_conflict(options))
+		refuse("%s", options_conflict(options));
 	settle_sizes(options);
 	settle_threads(options);
 	/* The target's CPU checks the bytes. */

@@ -7,9 +7,15 @@
 #include "util.h"
 
 #define EXIT_USAGE 2
+#define EXIT_SIGNAL 128 /* plus its number */
 #define PEERS_MAX 1024
 #define SIZES_MAX 64
 #define SETTINGS_MAX 64
+#define THREADS_MAX 256
+#define DEPTH_MAX 32768
+#define BYTES_MAX (1024 * GIB)
+#define RATE_MAX 1000000000
+#define SECONDS_MAX 1000000
 
 enum op {
 	OP_WRITE,
@@ -61,6 +67,12 @@ static inline uint32_t priority_flag(enum priority priority)
 					  : 0;
 }
 
+enum format {
+	FORMAT_TABLE,
+	FORMAT_JSON,
+	FORMAT_CSV
+};
+
 /* Texts for haul_config_parse(), in order. */
 struct settings {
 	const char *texts[SETTINGS_MAX];
@@ -69,23 +81,29 @@ struct settings {
 
 /* A number that is 0 was not given. */
 struct options {
-	const char *listen, *address; /* if both are NULL, run a target in this process */
+	const char *listen, *address;
 	enum op op;
 	enum memory memory;
 	uint64_t sizes[SIZES_MAX];
 	unsigned size_count;
 	uint64_t span, beside, limit;
 	enum priority priority, beside_priority;
-	uint32_t depth, batch, threads, workers, deadline_ms, idle, peers, segments;
-	uint64_t count, duration_ns, warmup_ns;
+	uint32_t depth, batch, threads, workers, deadline_ms, idle, peers, segments, clients;
+	uint64_t count, duration_ns, warmup_ns, interval_ns, rate;
+	enum format format;
+	const char *plot;
 	const char *transport; /* NULL for any */
-	bool reactor, verify, json, mappable, nic_atomics, visible, scatter, checksum;
+	bool reactor, verify, mappable, nic_atomics, visible, scatter, checksum, bidirectional;
+	bool own_target;             /* the target is in this process */
 	cpu_set_t cpus, target_cpus; /* an empty set means any CPU */
 	struct settings settings, target_settings;
 };
 
 /* Exits after --help, --version or bad usage. */
 void options_parse(struct options *options, int argc, char **argv);
+
+/* Returns why these options do not go together, or NULL if they do. */
+const char *options_conflict(const struct options *options);
 
 /* Prints one line to the standard error, after the program's name. */
 PRINTF(1, 2) void complain(const char *format, ...);

@@ -1,11 +1,9 @@
-/* Reads the engine's counters, and prints a size's figures as a row or as JSON. */
+/* Reads the engine's counters, and prints figures as a table. */
 #include "report.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-#define GROWTH(report, field) ((report)->after.engine.field - (report)->before.engine.field)
 
 /* Returns the entry with this rail's name, or a new one, or NULL if there is no room. */
 static struct rail_reading *find_rail(struct reading *reading, const struct haul_rail_info *info)
@@ -41,7 +39,7 @@ void report_take_reading(struct reading *reading, const struct stream *stream)
 	struct haul_engine *engine = stream->engine;
 	struct haul_peer_info info;
 
-	*reading = (struct reading){ 0 };
+	*reading = (struct reading){ .clock_ns = now_ns(), .cpu_ns = cpu_ns() };
 	haul_engine_counters(engine, &reading->engine, sizeof(reading->engine));
 	if (!haul_peer_describe(engine, stream->remotes[0].peer, &info, sizeof(info)))
 		reading->transport = info.transport;
@@ -49,35 +47,50 @@ void report_take_reading(struct reading *reading, const struct stream *stream)
 		add_rails(reading, engine, stream->remotes[i].peer);
 }
 
-/* The transport in use at the end of the run, or at the start if the peer was down at the end. */
-static enum haul_transport transport_of(const struct report *report)
+enum haul_transport report_transport(const struct report *report)
 {
 	return report->after.transport ? report->after.transport : report->before.transport;
 }
 
-static double seconds_of(const struct stats *stats)
+double report_cpu_percent(const struct report *report)
 {
-	return (double)MAX(stats->end_ns - stats->start_ns, 1U) / NS_PER_S;
+	return percent(report->after.cpu_ns - report->before.cpu_ns,
+		       report->after.clock_ns - report->before.clock_ns);
 }
 
-static double ops_per_s(const struct report *report)
+const char *size_text(char text[SIZE_TEXT], uint64_t size)
 {
-	return (double)report->stats.latency.count / seconds_of(&report->stats);
+	static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
+	unsigned unit = 0;
+
+	for (; size % KIB == 0 && unit + 1 < COUNT_OF(units); unit++)
+		size /= KIB;
+	snprintf(text, SIZE_TEXT, "%" PRIu64 " %s", size, units[unit]);
+	return text;
 }
 
-static double mib_per_s(const struct report *report)
+void total_add(struct total *total, const struct finish *client)
 {
-	return ops_per_s(report) * (double)report->shape.size / MIB;
+	const struct figures *figures = &client->figures;
+	const double bytes = (double)figures->ops * (double)client->size;
+	const double rate = bytes / seconds(figures->elapsed);
+	const bool first = !total->clients++;
+
+	total->op = first || total->op == client->op ? client->op : OP_KINDS;
+	total->size = first || total->size == client->size ? client->size : 0;
+	total->ops += figures->ops;
+	total->errors += figures->errors;
+	total->elapsed_ns = MAX(total->elapsed_ns, figures->elapsed);
+	total->bytes += bytes;
+	total->least_rate = first ? rate : MIN(total->least_rate, rate);
+	total->most_rate = MAX(total->most_rate, rate);
+	total->rate_sum += rate;
+	total->rate_squares += rate * rate;
 }
 
-static double us(uint64_t ns)
+double total_fairness(const struct total *total)
 {
-	return (double)ns / NS_PER_US;
-}
-
-static double beside_mean_us(const struct stats *stats)
-{
-	return us(stats->beside_ns / MAX(stats->beside_ops, 1U));
+	return total->rate_sum * total->rate_sum / (total->clients * total->rate_squares);
 }
 
 static void print_pattern(const struct options *options)
@@ -100,146 +113,118 @@ static void print_pattern(const struct options *options)
 		printf(", limited to %" PRIu64 " bytes a second", options->limit);
 	if (options->checksum)
 		printf(", with checksums");
+	if (options->rate)
+		printf(", %" PRIu64 " ops a second offered", options->rate);
+	if (options->bidirectional)
+		printf(", in both directions");
 	if (options->verify)
-		printf(", checking every byte");
+		printf(", checking every byte\n  the rates include the time that --verify takes");
+	if (options->own_target)
+		printf("\n  the CPU use is that of both sides, which share this process");
 }
 
 void report_print_heading(const struct options *options, struct haul_engine *engine, haul_peer peer,
 			  const struct report *first)
 {
-	const enum haul_transport transport = transport_of(first);
+	const enum haul_transport transport = report_transport(first);
 	char why[HAUL_TEXT_MAX];
 
+	if (options->format != FORMAT_TABLE)
+		return;
 	printf("%s over %s, %u %s%s", op_names[options->op], haul_transport_name(transport),
 	       options->threads, options->reactor ? "reactor" : "thread",
 	       options->threads > 1 ? "s" : "");
+	if (options->workers != options->threads)
+		printf(", %u worker%s", options->workers, options->workers > 1 ? "s" : "");
 	print_pattern(options);
 	putchar('\n');
 	for (enum haul_transport t = HAUL_TRANSPORT_SHM; !options->transport && t < transport; t++)
 		if (!haul_peer_explain(engine, peer, t, why))
 			printf("  not %s: %s\n", haul_transport_name(t), why);
-	printf("%10s %6s %12s %10s %10s %10s %10s %7s\n", "size", "depth", "ops/s", "MiB/s",
-	       "p50 us", "p99 us", "max us", "errors");
+	printf("%10s %6s %12s %10s %10s %10s %10s %7s %8s %10s %6s%s\n", "size", "depth", "ops/s",
+	       "MiB/s", "p50 us", "p99 us", "max us", "errors", "min us", "p99.9 us", "CPU %",
+	       options->own_target ? "" : " target");
 }
 
-static void print_size(uint64_t size)
+static void print_figures(const char *label, const struct shape *shape,
+			  const struct figures *figures)
 {
-	static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
-	unsigned unit = 0;
-
-	for (; size % KIB == 0 && unit + 1 < COUNT_OF(units); unit++)
-		size /= KIB;
-	printf("%6" PRIu64 " %-3s", size, units[unit]);
+	printf("%10s %6u %12.0f %10.1f %10.2f %10.2f %10.2f %7" PRIu64 " %8.2f %10.2f", label,
+	       shape->depth, ops_per_s(figures), mib_per_s(figures, shape->size), us(figures->p50),
+	       us(figures->p99), us(figures->max), figures->errors, us(figures->min),
+	       us(figures->p999));
 }
 
-void report_print_row(const struct options *options, const struct report *report)
+static void print_warnings(const struct figures *figures)
 {
-	const struct histogram *latency = &report->stats.latency;
+	if (figures->errors)
+		printf("  failed ops are in the latencies, but not in the rates; for %.1f ms, none "
+		       "succeeded\n",
+		       us(figures->max_gap) / 1000);
+	/* The last ones may have become due just as the time ran out. */
+	if (figures->unsent > figures->ops / 100)
+		printf("  --rate was not reached: %" PRIu64 " ops were due but never sent\n",
+		       figures->unsent);
+}
 
-	print_size(report->shape.size);
-	printf(" %6u %12.0f %10.1f %10.2f %10.2f %10.2f %7" PRIu64, report->shape.depth,
-	       ops_per_s(report), mib_per_s(report), us(histogram_percentile(latency, 50)),
-	       us(histogram_percentile(latency, 99)), us(latency->max), report->stats.errors);
-	if (options->beside)
-		printf("  beside writes of %.0f us", beside_mean_us(&report->stats));
+static void print_rows(const struct options *options, const struct report *report)
+{
+	const uint64_t size = report->shape.size;
+	char label[SIZE_TEXT];
+
+	if (report->origin_ns)
+		snprintf(label, sizeof(label), "%.2f s",
+			 seconds(report->after.clock_ns - report->origin_ns));
+	print_figures(report->origin_ns ? label : size_text(label, size), &report->shape,
+		      &report->figures);
+	printf(" %6.0f", report_cpu_percent(report));
+	if (!isnan(report->target_cpu_percent))
+		printf(" %6.0f", report->target_cpu_percent);
+	if (report->beside_ops)
+		printf("  beside writes of %.0f us", us(report->beside_ns / report->beside_ops));
+	puts(report->interrupted ? "  interrupted" : "");
+	if (report->origin_ns)
+		return;
+	print_warnings(&report->figures);
+	if (!options->bidirectional)
+		return;
+	print_figures("reverse", &report->shape, &report->reverse);
 	putchar('\n');
+	print_warnings(&report->reverse);
+	printf("%10s %6s %12.0f %10.1f\n", "both", "", both_ops_per_s(report),
+	       both_ops_per_s(report) * (double)size / MIB);
 }
 
-static void print_json_string(const char *text)
+void report_print(const struct options *options, const struct report *report, bool first)
 {
-	putchar('"');
-	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-		if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
-			printf("\\u%04x", *c);
-		else
-			putchar(*c);
-	}
-	putchar('"');
+	if (options->format == FORMAT_TABLE)
+		print_rows(options, report);
+	else
+		fields_print(options, report, first);
+	fflush(stdout);
 }
 
-/* Prints only the rails that carried data. */
-static void print_json_rails(const struct report *report)
+static void print_total_row(const struct total *total, bool first)
 {
-	const char *separator = "";
+	const double time = seconds(total->elapsed_ns);
+	char size[SIZE_TEXT];
 
-	printf(", \"rails\": [");
-	for (unsigned i = 0; i < report->after.rail_count; i++) {
-		const struct rail_reading *before = &report->before.rails[i];
-		const struct rail_reading *after = &report->after.rails[i];
-
-		if (after->ops == before->ops && after->bytes == before->bytes)
-			continue;
-		printf("%s{\"name\": ", separator);
-		print_json_string(after->info.name);
-		printf(", \"bytes\": %" PRIu64 "}", after->bytes - before->bytes);
-		separator = ", ";
-	}
-	putchar(']');
+	if (first)
+		printf("%7s %6s %10s %12s %10s %12s %12s %8s %7s %6s\n", "clients", "op", "size",
+		       "ops/s", "MiB/s", "least MiB/s", "most MiB/s", "fairness", "errors",
+		       "CPU %");
+	printf("%7u %6s %10s %12.0f %10.1f %12.1f %12.1f %8.3f %7" PRIu64 " %6.0f\n",
+	       total->clients, total->op < OP_KINDS ? op_names[total->op] : "mixed",
+	       total->size ? size_text(size, total->size) : "mixed", (double)total->ops / time,
+	       total->bytes / MIB / time, total->least_rate / MIB, total->most_rate / MIB,
+	       total_fairness(total), total->errors, total->cpu_percent);
 }
 
-static void print_count(const char *name, uint64_t value)
+void report_print_total(const struct options *options, const struct total *total, bool first)
 {
-	printf(", \"%s\": %" PRIu64, name, value);
-}
-
-static void print_real(const char *name, double value)
-{
-	printf(", \"%s\": %.9g", name, value);
-}
-
-static void print_flag(const char *name, bool value)
-{
-	printf(", \"%s\": %s", name, value ? "true" : "false");
-}
-
-static void print_json_mode(const struct options *options, const struct shape *shape)
-{
-	print_count("span", shape->slots * shape->size);
-	print_count("depth", shape->depth);
-	print_count("batch", shape->batch);
-	print_count("threads", options->threads);
-	print_count("workers", options->workers);
-	print_flag("reactor", options->reactor);
-	print_flag("mappable", options->mappable);
-	printf(", \"memory\": \"%s\"", memory_names[options->memory]);
-	print_flag("visible", options->visible);
-	print_count("peers", options->peers);
-	print_count("segments", MAX(options->segments, 1U));
-	print_flag("scatter", options->scatter);
-	printf(", \"priority\": \"%s\"", priority_names[options->priority]);
-	print_count("limit", options->limit);
-	print_flag("checksum", options->checksum);
-}
-
-void report_print_json(const struct options *options, const struct report *report)
-{
-	const struct stats *stats = &report->stats;
-
-	printf("{\"op\": \"%s\", \"size\": %" PRIu64 ", \"transport\": \"%s\"",
-	       op_names[options->op], report->shape.size,
-	       haul_transport_name(transport_of(report)));
-	print_count("ops", stats->latency.count);
-	print_count("errors", stats->errors);
-	print_real("seconds", seconds_of(stats));
-	print_real("ops_per_s", ops_per_s(report));
-	print_real("mib_per_s", mib_per_s(report));
-	print_real("mean_us", us(histogram_mean(&stats->latency)));
-	print_real("p50_us", us(histogram_percentile(&stats->latency, 50)));
-	print_real("p99_us", us(histogram_percentile(&stats->latency, 99)));
-	print_real("max_us", us(stats->latency.max));
-	print_flag("verified", report->verified);
-	print_count("wrs", GROWTH(report, wrs));
-	print_count("doorbells", GROWTH(report, doorbells));
-	print_count("completions", GROWTH(report, completions));
-	print_count("replays", GROWTH(report, replays));
-	print_count("registrations", GROWTH(report, registrations));
-	print_count("op_registrations", GROWTH(report, op_registrations));
-	print_json_rails(report);
-	print_json_mode(options, &report->shape);
-	if (options->beside) {
-		print_count("beside_ops", stats->beside_ops);
-		print_real("beside_mean_us", beside_mean_us(stats));
-		printf(", \"beside_priority\": \"%s\"", priority_names[options->beside_priority]);
-	}
-	puts("}");
+	if (options->format == FORMAT_TABLE)
+		print_total_row(total, first);
+	else
+		fields_print_total(options, total, first);
+	fflush(stdout);
 }

@@ -51,14 +51,14 @@ static int apply(struct haul_config *config, const struct settings *settings)
 }
 
 static bool configure(struct haul_config *config, const struct options *options,
-		      const cpu_set_t *cpus, const struct settings *more)
+		      const struct settings *more)
 {
 	haul_config_set_log(config, log_line, NULL);
 	if (options->reactor && haul_config_set(config, "reactor", "yes"))
 		return false;
 	if (options->transport && haul_config_set(config, "transports", options->transport))
 		return false;
-	return !set_workers(config, options->workers) && !set_cpus(config, cpus) &&
+	return !set_workers(config, options->workers) && !set_cpus(config, &options->cpus) &&
 	       !apply(config, &options->settings) && !apply(config, more);
 }
 
@@ -69,19 +69,46 @@ int side_exit_status(int error)
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int side_open(const struct options *options, const cpu_set_t *cpus, const struct settings *more,
-	      struct haul_engine **engine)
+static int adopt_settings(struct options *options, struct haul_engine *engine)
+{
+	char transports[HAUL_TEXT_MAX] = "", reactor[HAUL_WORD_MAX] = "";
+	struct haul_config *config;
+
+	if (haul_engine_config(engine, &config)) {
+		complain("%s", haul_last_error());
+		return EXIT_FAILURE;
+	}
+	haul_config_get(config, "transports", transports, sizeof(transports));
+	haul_config_get(config, "reactor", reactor, sizeof(reactor));
+	haul_config_free(config);
+	options->workers = haul_worker_count(engine);
+	options->reactor = !strcmp(reactor, "yes");
+	if (!options->transport || strstr(transports, options->transport))
+		return EXIT_SUCCESS;
+	complain("--transport %s conflicts with transports=%s, from HAUL_OPTIONS or -o",
+		 options->transport, transports);
+	return EXIT_USAGE;
+}
+
+int side_open(struct options *options, const struct settings *more, struct haul_engine **engine)
 {
 	struct haul_config *config = NULL;
 	int error = haul_config_new(&config);
 
 	if (!error)
-		error = configure(config, options, cpus, more) ? haul_engine_open(config, engine)
-							       : -EINVAL;
+		error = configure(config, options, more) ? haul_engine_open(config, engine)
+							 : -EINVAL;
 	if (error)
 		complain("%s", haul_last_error());
 	haul_config_free(config);
-	return side_exit_status(error);
+	if (error)
+		return side_exit_status(error);
+
+	const int status = adopt_settings(options, *engine);
+
+	if (status)
+		haul_engine_close(*engine);
+	return status;
 }
 
 struct haul_queue *side_open_queue(struct haul_engine *engine, unsigned index, uint32_t depth)
@@ -99,8 +126,9 @@ struct haul_queue *side_open_queue(struct haul_engine *engine, unsigned index, u
 	return queue;
 }
 
-cpu_set_t side_thread_cpus(const struct options *options, const cpu_set_t *cpus, unsigned index)
+cpu_set_t side_thread_cpus(const struct options *options, unsigned index)
 {
+	const cpu_set_t *cpus = &options->cpus;
 	const unsigned count = (unsigned)CPU_COUNT(cpus);
 	cpu_set_t one;
 

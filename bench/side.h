@@ -10,18 +10,20 @@
  */
 int side_exit_status(int error);
 
-/* Opens an engine. `more` may be NULL. Prints any error, and returns the exit status. */
-int side_open(const struct options *options, const cpu_set_t *cpus, const struct settings *more,
-	      struct haul_engine **engine);
+/*
+ * Opens an engine. `more` may be NULL. Prints any error, and returns the exit status. Since -o and
+ * HAUL_OPTIONS override the flags, it then stores what the engine has of those in `options`.
+ */
+int side_open(struct options *options, const struct settings *more, struct haul_engine **engine);
 
 /* Opens the queue of thread `index`, on its worker. Prints any error. */
 struct haul_queue *side_open_queue(struct haul_engine *engine, unsigned index, uint32_t depth);
 
 /*
- * Returns the CPUs for thread `index`. A reactor is pinned to one of `cpus`. Any other thread may
+ * Returns the CPUs for thread `index`. A reactor is pinned to one of --cpus. Any other thread may
  * use all of them, so that the scheduler can keep it away from the workers.
  */
-cpu_set_t side_thread_cpus(const struct options *options, const cpu_set_t *cpus, unsigned index);
+cpu_set_t side_thread_cpus(const struct options *options, unsigned index);
 
 /* Prints any error. */
 bool side_start_thread(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(void *), void *arg);

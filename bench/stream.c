@@ -2,7 +2,8 @@
  * The loop that is measured. Runs on a client thread.
  *
  * To keep its own cost low, it reads the clock only once for each reap. It needs no state for each
- * op, because an op's `user` field holds the time of its submission.
+ * op, because an op's `user` field holds the time of its submission, or with --rate, the time
+ * when it was due.
  */
 #include "stream.h"
 
@@ -16,11 +17,8 @@
 #include "side.h"
 
 #define REAP_MAX 256
-
-struct exchange {
-	struct request request;
-	struct answer answer;
-};
+#define WAKE_UP_NS (200 * NS_PER_US) /* how late a sleeping thread may wake */
+#define STOP_POLL_MS 100u
 
 void stream_fail(struct stream *stream, const char *format, ...)
 {
@@ -54,8 +52,7 @@ static bool open_buffers(struct stream *stream)
 	const uint64_t length = options->peers * stream->shape.stride;
 	struct haul_engine *engine = stream->engine;
 
-	if (!buffer_open(&stream->exchange, engine, MEMORY_ARENA, sizeof(struct exchange)) ||
-	    !buffer_open(&stream->data, engine, options->memory, length))
+	if (!buffer_open(&stream->data, engine, options->memory, length))
 		return false;
 	if (options->beside && !stream->index &&
 	    !buffer_open(&stream->bulk, engine, options->memory, options->beside))
@@ -132,7 +129,6 @@ void stream_close(struct stream *stream)
 {
 	if (stream->queue)
 		haul_queue_close(stream->queue, NULL, NULL);
-	buffer_close(&stream->exchange, stream->engine);
 	buffer_close(&stream->data, stream->engine);
 	buffer_close(&stream->echoes, stream->engine);
 	buffer_close(&stream->offsets, stream->engine);
@@ -141,44 +137,6 @@ void stream_close(struct stream *stream)
 	free(stream->loans);
 	free(stream->segments);
 	free(stream->tallies);
-}
-
-const struct answer *stream_ask(struct stream *stream, unsigned remote, enum method method,
-				struct request request)
-{
-	struct exchange *exchange = (struct exchange *)stream->exchange.bytes;
-	struct answer *answer = &exchange->answer;
-	const struct haul_op call = {
-		.kind = HAUL_OP_CALL,
-		/* Fail at once for a dead address. Later calls wait for haul to reconnect. */
-		.flags = method == METHOD_ATTACH ? HAUL_FAIL_FAST : 0,
-		.peer = stream->remotes[remote].peer,
-		.method = method,
-		.buf = &exchange->request,
-		.len = sizeof(request),
-		.reply_buf = answer,
-		.reply_len = sizeof(*answer),
-	};
-	struct haul_result result;
-
-	if (stream->halted)
-		return NULL;
-	exchange->request = (struct request){
-		.offset = htole64(request.offset),
-		.length = htole64(request.length),
-		.key = htole64(request.key),
-		.rights = htole32(request.rights),
-		.mappable = htole32(request.mappable),
-	};
-	if (haul_submit(stream->queue, &call, 1) || haul_reap(stream->queue, &result, 1, -1) != 1)
-		stream_fail(stream, "%s", haul_last_error());
-	else if (result.status)
-		stream_fail(stream, "%s", result.reason);
-	else if (result.value != sizeof(*answer))
-		stream_fail(stream, "the target is not haul-bench %s", haul_version());
-	else if (answer->error[0])
-		stream_fail(stream, "the target says: %.*s", HAUL_TEXT_MAX, answer->error);
-	return stream->halted ? NULL : answer;
 }
 
 /* Under --verify, an atomic turns a word of the last pass's pattern into this pass's. */
@@ -230,6 +188,15 @@ static void aim_others(const struct stream *stream, unsigned i, unsigned remote,
 	}
 }
 
+/* --rate: the threads take turns, so that the ops of all of them are evenly spaced. */
+static uint64_t due_ns(const struct stream *stream, uint64_t number)
+{
+	const uint64_t turn = number * stream->options->threads + stream->index;
+	const uint64_t rate = stream->options->rate;
+
+	return stream->stats.start_ns + turn / rate * NS_PER_S + turn % rate * NS_PER_S / rate;
+}
+
 /* Ops go to each remote in turn, and then move on to the next slot. */
 static void submit_batch(struct stream *stream, unsigned count, uint64_t now)
 {
@@ -258,6 +225,8 @@ static void submit_batch(struct stream *stream, unsigned count, uint64_t now)
 	}
 	stream->remote = remote;
 	stream->slot = slot;
+	for (unsigned i = 0; stream->options->rate && i < count; i++)
+		stream->ops[i].user = (void *)(uintptr_t)due_ns(stream, stream->paced++);
 	if (haul_submit(stream->queue, stream->ops, count))
 		stream_fail(stream, "%s", haul_last_error());
 }
@@ -295,7 +264,7 @@ static void take_failure(struct stream *stream, const struct haul_result *result
 {
 	const bool halt = stream->halted || !tolerable(stream, result);
 
-	stream->stats.errors++;
+	PUBLISH(stream->stats.errors, stream->stats.errors + 1);
 	stream_fail(stream, "an op failed: %s", result->reason);
 	stream->halted = halt;
 }
@@ -318,6 +287,7 @@ static void take_bulk(struct stream *stream, const struct haul_result *result, u
 static unsigned take_results(struct stream *stream, const struct haul_result *results,
 			     unsigned count, uint64_t now)
 {
+	struct stats *stats = &stream->stats;
 	unsigned taken = count;
 
 	for (unsigned first = 0, end; first < count; first = end) {
@@ -328,7 +298,9 @@ static unsigned take_results(struct stream *stream, const struct haul_result *re
 		if (!user) {
 			take_bulk(stream, &results[first], now);
 			taken--;
-		} else if (results[first].status) {
+			continue;
+		}
+		if (results[first].status) {
 			take_failure(stream, &results[first]);
 		} else {
 			for (end = first;
@@ -336,24 +308,63 @@ static unsigned take_results(struct stream *stream, const struct haul_result *re
 			     end++)
 				values += results[end].value;
 			stream->values += values;
-			histogram_add(&stream->stats.latency, (uintptr_t)now - (uintptr_t)user,
-				      end - first);
+			PUBLISH(stats->ops, stats->ops + end - first);
+			stats->max_gap_ns = MAX(stats->max_gap_ns, now - stats->success_ns);
+			stats->success_ns = now;
 		}
+		histogram_add(&stats->latency, (uintptr_t)now - (uintptr_t)user, end - first);
 	}
 	return taken;
 }
 
+/*
+ * Reaps until there is a result, or a little before `end_ns`. haul_reap() counts in milliseconds,
+ * so for less than that it only polls, and lets the workers have the CPU.
+ */
+static int reap_until(struct stream *stream, struct haul_result *results, uint64_t now,
+		      uint64_t end_ns)
+{
+	const uint64_t ms = end_ns > now + WAKE_UP_NS ? (end_ns - now - WAKE_UP_NS) / NS_PER_MS : 0;
+	const int reaped = haul_reap(stream->queue, results, REAP_MAX, (int)MIN(ms, STOP_POLL_MS));
+
+	if (!reaped && !ms)
+		sched_yield();
+	return reaped;
+}
+
+void stream_sleep_until(struct stream *stream, uint64_t end_ns)
+{
+	struct haul_result none[REAP_MAX];
+
+	for (uint64_t now; (now = now_ns()) < end_ns;)
+		reap_until(stream, none, now, end_ns);
+}
+
+/* Returns how many ops to submit now. Without --rate, only whole batches go. */
+static unsigned next_batch(const struct stream *stream, uint64_t left, uint64_t room, uint64_t now)
+{
+	const unsigned most = (unsigned)MIN(stream->shape.batch, left);
+	unsigned due = 0;
+
+	if (!stream->options->rate)
+		return room >= stream->shape.batch ? most : 0;
+	while (due < MIN(most, room) && due_ns(stream, stream->paced + due) <= now)
+		due++;
+	return due;
+}
+
 uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 {
-	const uint32_t depth = stream->shape.depth, batch = stream->shape.batch;
+	const uint32_t depth = stream->shape.depth;
 	struct haul_result results[REAP_MAX];
 	uint64_t submitted = 0, finished = 0, now = now_ns();
 
 	for (;;) {
-		while (submitted < count && now < end_ns && !stream->halted &&
-		       submitted - finished + batch <= depth) {
-			const unsigned some = (unsigned)MIN(batch, count - submitted);
+		unsigned some;
 
+		while (now < end_ns && stream_goes_on(stream) &&
+		       (some = next_batch(stream, count - submitted, depth + finished - submitted,
+					  now))) {
 			if (stream->bulk.bytes && !stream->bulk_start_ns)
 				submit_bulk(stream, now);
 			if (!stream->halted)
@@ -361,10 +372,18 @@ uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 			if (!stream->halted)
 				submitted += some;
 		}
-		if (submitted == finished && !stream->bulk_start_ns)
+
+		const bool awaits_turn = stream->options->rate && submitted < count &&
+					 now < end_ns && submitted - finished < depth &&
+					 stream_goes_on(stream);
+
+		if (submitted == finished && !stream->bulk_start_ns && !awaits_turn)
 			return submitted;
 
-		const int reaped = haul_reap(stream->queue, results, REAP_MAX, -1);
+		const int reaped = awaits_turn
+					   ? reap_until(stream, results, now,
+							MIN(due_ns(stream, stream->paced), end_ns))
+					   : haul_reap(stream->queue, results, REAP_MAX, -1);
 
 		if (reaped < 0) {
 			stream_fail(stream, "%s", haul_last_error());
@@ -373,4 +392,32 @@ uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 		now = now_ns();
 		finished += take_results(stream, results, (unsigned)reaped, now);
 	}
+}
+
+/* Counts the ops that became due before `end_ns`, and were not submitted. */
+static uint64_t count_unsent(const struct stream *stream, uint64_t count, uint64_t end_ns)
+{
+	const struct options *options = stream->options;
+	const double turns =
+		(double)(end_ns - stream->stats.start_ns) * (double)options->rate / NS_PER_S;
+	const uint64_t due = MIN((uint64_t)(turns / options->threads), count);
+
+	return due - MIN(due, stream->paced);
+}
+
+void stream_measure(struct stream *stream, uint64_t count, uint64_t duration_ns)
+{
+	struct stats *stats = &stream->stats;
+	const uint64_t start_ns = now_ns();
+	const uint64_t end_ns = duration_ns ? start_ns + duration_ns : UINT64_MAX;
+
+	stats->start_ns = stats->success_ns = start_ns;
+	stream->paced = 0;
+	if (stream->options->verify)
+		verify_run(stream, count, end_ns);
+	else
+		stream_run(stream, count, end_ns);
+	stats->end_ns = now_ns();
+	stats->max_gap_ns = MAX(stats->max_gap_ns, stats->end_ns - stats->success_ns);
+	stats->unsent = count_unsent(stream, count, MIN(end_ns, stats->end_ns));
 }

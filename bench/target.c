@@ -11,13 +11,12 @@
 #include <string.h>
 
 #include "pattern.h"
-#include "protocol.h"
+#include "rounds.h"
 #include "side.h"
 #include "spans.h"
 
 #define QUEUE_DEPTH 1024
 #define REAP_MAX 128
-#define STOP_POLL_MS 250
 
 /* A read that copies a client's lent buffer into a span. */
 struct pull {
@@ -43,7 +42,7 @@ struct server {
 struct target {
 	struct haul_engine *engine;
 	struct spans spans;
-	char address[HAUL_ADDRESS_MAX];
+	struct rounds rounds;
 	atomic_bool stopping;
 	unsigned server_count;
 	struct server servers[];
@@ -116,16 +115,22 @@ static void answer_request(struct spans *spans, const struct haul_message *call,
 
 static void take_request(struct server *server, struct haul_message *call)
 {
-	struct answer *answer = haul_alloc(server->target->engine, sizeof(*answer));
+	struct target *target = server->target;
+	const bool gets_status = call->method >= METHOD_REVERSE;
+	const size_t size = gets_status ? sizeof(struct status) : sizeof(struct answer);
+	void *answer = haul_alloc(target->engine, size);
 
 	if (!answer) {
 		complain("cannot answer a client: %s", haul_last_error());
 		haul_release(call);
 		return;
 	}
-	memset(answer, 0, sizeof(*answer));
-	answer_request(&server->target->spans, call, answer);
-	reply(server, call, answer, sizeof(*answer), HAUL_FREE);
+	memset(answer, 0, size);
+	if (gets_status)
+		rounds_answer(&target->rounds, call, answer);
+	else
+		answer_request(&target->spans, call, answer);
+	reply(server, call, answer, size, HAUL_FREE);
 }
 
 /* Replies to the call on success. Otherwise releases it, which makes the client's call fail. */
@@ -234,7 +239,11 @@ static void take_result(struct server *server, const struct haul_result *result)
 	case HAUL_OP_READ:
 		end_pull(server, result->user, !result->status);
 		break;
+	case HAUL_GOT_PEER_DOWN:
+		rounds_leave(&server->target->rounds, result->peer);
+		break;
 	case HAUL_GOT_PEER_CLOSED:
+		rounds_leave(&server->target->rounds, result->peer);
 		spans_detach(&server->target->spans, result->peer);
 		break;
 	default:
@@ -254,8 +263,8 @@ static void *serve(void *arg)
 	struct server *server = arg;
 	struct haul_result results[REAP_MAX];
 
-	while (!atomic_load_explicit(&server->target->stopping, memory_order_relaxed)) {
-		const int count = haul_reap(server->queue, results, REAP_MAX, STOP_POLL_MS);
+	while (!atomic_load(&server->target->stopping)) {
+		const int count = haul_reap(server->queue, results, REAP_MAX, -1);
 
 		for (int i = 0; i < count; i++)
 			take_result(server, &results[i]);
@@ -294,11 +303,10 @@ static bool subscribe(struct haul_queue *queue)
 	return !error;
 }
 
-static bool start_servers(struct target *target, const struct options *options,
-			  const cpu_set_t *cpus)
+static bool start_servers(struct target *target, const struct options *options)
 {
 	for (unsigned i = 0; i < target->server_count; i++) {
-		const cpu_set_t place = side_thread_cpus(options, cpus, i);
+		const cpu_set_t place = side_thread_cpus(options, i);
 		struct server *server = &target->servers[i];
 
 		server->target = target;
@@ -312,59 +320,35 @@ static bool start_servers(struct target *target, const struct options *options,
 	return true;
 }
 
-static int listen_at(struct target *target, const char *address)
+struct target *target_start(const struct options *options, struct haul_engine *engine)
 {
-	int error = haul_listen(target->engine, address);
-
-	if (!error)
-		error = haul_engine_address(target->engine, 0, target->address);
-	if (error)
-		complain("%s", haul_last_error());
-	return side_exit_status(error);
-}
-
-int target_start(const struct options *options, const cpu_set_t *cpus, const char *address,
-		 struct target **started)
-{
-	struct haul_engine *engine;
-	int status = side_open(options, cpus, &options->target_settings, &engine);
-
-	if (status)
-		return status;
-
 	const unsigned workers = haul_worker_count(engine);
 	struct target *target = calloc(1, sizeof(*target) + workers * sizeof(struct server));
 
 	if (!target) {
 		complain("out of memory");
-		haul_engine_close(engine);
-		return EXIT_FAILURE;
+		return NULL;
 	}
 	target->engine = engine;
 	target->server_count = workers;
 	spans_init(&target->spans, engine);
-	status = start_servers(target, options, cpus) ? listen_at(target, address) : EXIT_FAILURE;
-	if (status)
-		target_stop(target);
-	else
-		*started = target;
-	return status;
-}
-
-const char *target_address(const struct target *target)
-{
-	return target->address;
+	rounds_init(&target->rounds, options, engine);
+	if (start_servers(target, options))
+		return target;
+	target_stop(target);
+	return NULL;
 }
 
 void target_stop(struct target *target)
 {
 	atomic_store(&target->stopping, true);
-	for (unsigned i = 0; i < target->server_count; i++)
-		if (target->servers[i].started)
-			pthread_join(target->servers[i].thread, NULL);
+	for (unsigned i = 0; i < target->server_count && target->servers[i].started; i++) {
+		haul_queue_wake(target->servers[i].queue);
+		pthread_join(target->servers[i].thread, NULL);
+	}
+	rounds_destroy(&target->rounds);
 	for (unsigned i = 0; i < target->server_count; i++)
 		close_server(&target->servers[i]);
 	spans_destroy(&target->spans);
-	haul_engine_close(target->engine);
 	free(target);
 }

@@ -5,8 +5,6 @@
 
 struct target;
 
-/* Prints any error, and returns the exit status. */
-int target_start(const struct options *options, const cpu_set_t *cpus, const char *address,
-		 struct target **started);
-const char *target_address(const struct target *target);
+/* Serves the engine's peers, on threads of its own. Prints any error, and returns NULL. */
+struct target *target_start(const struct options *options, struct haul_engine *engine);
 void target_stop(struct target *target);

@@ -152,7 +152,7 @@ void verify_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 		if (!stream->halted)
 			end_pass(stream, ops);
 		count -= ops;
-	} while (count && !stream->halted && now_ns() < end_ns);
+	} while (count && stream_goes_on(stream) && now_ns() < end_ns);
 }
 
 void verify_messages(struct stream *stream, unsigned remote, struct tally sent)
