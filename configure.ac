@@ -91,6 +91,8 @@ AC_DEFUN([HAUL_OPTIONAL], [
 
 HAUL_OPTIONAL([CHECK], [check], [check], [check], [check-devel], [the test suites])
 HAUL_OPTIONAL([URING], [liburing], [liburing], [liburing-dev], [liburing-devel], [haul serve])
+HAUL_OPTIONAL([MICROHTTPD], [libmicrohttpd], [libmicrohttpd >= 0.9.71], [libmicrohttpd-dev],
+	      [libmicrohttpd-devel], [haul serve --metrics])
 HAUL_OPTIONAL([NBDKIT], [nbdkit], [nbdkit], [nbdkit-plugin-dev], [nbdkit-devel],
 	      [the nbdkit plugin])
 
@@ -116,6 +118,7 @@ haul $PACKAGE_VERSION
   warnings are errors          $enable_werror
   test suites (Check)          $have_check
   file tools (liburing)        $have_liburing
+  metrics (libmicrohttpd)      $have_libmicrohttpd
   nbdkit plugin                $have_nbdkit
   Mooncake's C interface       $enable_mooncake
   libhaul in a plugin (dlopen) $dlopen_summary

@@ -17,6 +17,7 @@ BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(liburcu-bp)
 BuildRequires:  pkgconfig(liburing)
+BuildRequires:  pkgconfig(libmicrohttpd)
 BuildRequires:  pkgconfig(libxxhash)
 BuildRequires:  pkgconfig(nbdkit)
 BuildRequires:  systemd-rpm-macros
@@ -52,7 +53,7 @@ An nbdkit plugin that presents a file served by haul as a block device.
 %autosetup
 
 %build
-%configure --disable-silent-rules --with-check --with-liburing --with-nbdkit
+%configure --disable-silent-rules --with-check --with-liburing --with-libmicrohttpd --with-nbdkit
 %make_build
 
 %install
@@ -76,6 +77,7 @@ install -Dpm 644 packaging/haul.sysusers %{buildroot}%{_sysusersdir}/haul.conf
 %files
 %{_bindir}/haul
 %{_bindir}/haul-bench
+%{_datadir}/bash-completion/
 %{_mandir}/man1/haul*
 %{_sysusersdir}/haul.conf
 %{_unitdir}/haul-serve.service

@@ -14,6 +14,9 @@ PATH=$top_builddir/tools/.libs:$PATH:/usr/sbin:/sbin
 patience=30 # seconds
 listen=127.0.0.1:0
 launcher=()
+# LeakSanitizer cannot work under ptrace. With -D, the process that the shell knows is haul.
+# shellcheck disable=SC2034
+trace=(env "ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0" strace -D -f -qq -o trace)
 
 fail() {
 	echo "FAIL: $*" >&2
@@ -60,17 +63,20 @@ holds() {
 }
 
 # serve DIR [OPTION...]: starts a server under $launcher, and sets $server, $address and $url.
+# Its output is in the file $banner.
 serve() {
-	local banner
-
 	banner=$(mktemp -p "$scratch")
 	mkdir -p "$1"
 	"${launcher[@]}" haul serve --listen "$listen" "$@" >"$banner" &
 	server=$!
 	await grep -q '/$' "$banner"
-	url=$(sed 's/.* at //; s,/$,,' "$banner")
+	url=$(sed -n 's/.* at //; s,/$,,p' "$banner")
 	address=${url#haul://}
 	export address
+}
+
+has_ended() {
+	[[ $'\n'$(jobs -pr)$'\n' != *$'\n'$1$'\n'* ]]
 }
 
 stop_server() {

@@ -40,6 +40,8 @@ static void the_bytes_never_change(void)
 	EXPECT(file_request_encode(&call, wire), sizeof(golden));
 	EXPECT(memcmp(wire, golden, sizeof(golden)), 0);
 	EXPECT(FILE_CLOSE, 0x6866000a);
+	EXPECT(FILE_EXTENTS, 0x6866000d);
+	EXPECT(file_status(-EIDRM), 32);
 	EXPECT(file_status(-ENOENT), 13);
 	EXPECT(file_status(-ESHUTDOWN), 29);
 	EXPECT(file_hash("", 0, 0), 0x2d06800538d394c2);
@@ -154,6 +156,17 @@ static int finish(struct file_client *client, enum file_method method, uint64_t 
 	return file_client_call(client);
 }
 
+static int call_on_range(struct file_client *client, enum file_method method, uint64_t handle,
+			 uint64_t offset, uint64_t size)
+{
+	struct file_request *request = file_client_prepare(client, method, NULL);
+
+	request->handle = handle;
+	request->offset = offset;
+	request->attr.size = size;
+	return file_client_call(client);
+}
+
 static void bad_writes_are_refused(struct file_client *client, struct file_client *other)
 {
 	const uint64_t handle = create(client, "discarded");
@@ -162,6 +175,9 @@ static void bad_writes_are_refused(struct file_client *client, struct file_clien
 	EXPECT(write_at(client, handle, 1, "bad", 0), -EBADMSG);
 	EXPECT(write_at(client, handle, 1, "long", 1), -EINVAL);
 	EXPECT(write_at(client, handle, UINT64_MAX, "wrap", UINT64_MAX), -EINVAL);
+	EXPECT(call_on_range(client, FILE_ZERO, handle, 1, 4), -EINVAL);
+	EXPECT(call_on_range(client, FILE_EXTENTS, handle, 2, UINT64_MAX), -EINVAL);
+	EXPECT(call_on_range(other, FILE_ZERO, handle, 0, 4), -EBADF);
 	EXPECT(write_at(other, handle, 0, "mine", 0), -EBADF);
 	EXPECT(finish(client, FILE_CLOSE, handle), 0);
 	EXPECT(write_at(client, handle, 0, "gone", 0), -EBADF);

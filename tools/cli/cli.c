@@ -79,8 +79,11 @@ int cli_option(struct cli *cli, const char *shorts, const struct option *longs)
 	for (;;) {
 		const int option = getopt_long(cli->argc, cli->argv, shorts, longs, NULL);
 
+		if (option == 'h' && cli->command && cli->command->has_h)
+			return option;
 		switch (option) {
 		case 'h':
+		case CLI_HELP:
 			cli_help(cli);
 			exit(EXIT_SUCCESS);
 		case CLI_VERSION:
@@ -111,6 +114,24 @@ void cli_operands(const struct cli *cli, int least, int most)
 			   (int)strcspn(cli->command->usage, "\n"), cli->command->usage);
 	if (cli->argc > most)
 		cli_misuse(cli, "extra operand '%s'", cli->argv[most]);
+}
+
+struct file_url cli_url(const struct cli *cli, const char *text)
+{
+	struct file_url url;
+
+	if (file_url_parse(text, &url))
+		cli_misuse(cli, "'%s' is not of the form haul://HOST:PORT/PATH", text);
+	return url;
+}
+
+struct file_url cli_address(const struct cli *cli, const char *text)
+{
+	struct file_url url;
+
+	if (file_url_parse(text, &url) || strcmp(url.path, ".") != 0)
+		cli_misuse(cli, "'%s' is not of the form HOST:PORT or haul://HOST:PORT", text);
+	return url;
 }
 
 uint64_t cli_time(const struct cli *cli, const char *option, const char *text)

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "file/client.h"
+
 #define EXIT_USAGE 2
 #define NS_PER_S 1000000000u
 #define CLI_SETTINGS_MAX 128
@@ -18,12 +20,13 @@
  */
 enum {
 	CLI_JSON = 256,
+	CLI_HELP,
 	CLI_VERSION,
 	CLI_OWN
 };
 /* clang-format off */
 #define CLI_OPTIONS \
-	{ "help", no_argument, NULL, 'h' }, \
+	{ "help", no_argument, NULL, CLI_HELP }, \
 	{ "version", no_argument, NULL, CLI_VERSION }, \
 	{ "json", no_argument, NULL, CLI_JSON }, \
 	{ "option", required_argument, NULL, 'o' }, \
@@ -36,6 +39,7 @@ struct command {
 	const char *name;
 	const char *summary;
 	const char *usage; /* its operands, a blank line, and its options */
+	bool has_h;        /* -h is an option of its own, and does not ask for help */
 	int (*run)(struct cli *cli);
 };
 
@@ -61,6 +65,11 @@ void cli_help(const struct cli *cli);
  */
 int cli_option(struct cli *cli, const char *shorts, const struct option *longs);
 void cli_operands(const struct cli *cli, int least, int most);
+struct file_url cli_url(const struct cli *cli, const char *text);
+
+/* Takes HOST:PORT, with or without haul://, and returns a URL that has no path. */
+struct file_url cli_address(const struct cli *cli, const char *text);
+
 uint64_t cli_time(const struct cli *cli, const char *option, const char *text);
 
 __attribute__((noreturn, format(printf, 2, 3))) void cli_misuse(const struct cli *cli,

@@ -9,7 +9,8 @@
 #include "file/wait.h"
 
 #define LOCAL_THREADS 8
-#define TURN_MS 100
+#define TURN_MS 50
+#define REPEATS_MAX 8 /* in case the call itself makes the server crash */
 
 static int open_queue(struct jobs *jobs)
 {
@@ -40,6 +41,7 @@ struct jobs *jobs_open(struct haul_engine *engine)
 	}
 	jobs->engine = engine;
 	STAILQ_INIT(&jobs->ready);
+	STAILQ_INIT(&jobs->refused);
 	error = pool_start(&jobs->pool, LOCAL_THREADS);
 	if (!error)
 		error = store_open(NULL, true, &jobs->local);
@@ -81,6 +83,7 @@ struct end *jobs_end(struct jobs *jobs, const char *address)
 		return NULL;
 	}
 	snprintf(end->address, sizeof(end->address), "%s", address);
+	end->features = end->peer ? 0 : FILE_FEATURES;
 	end->next = jobs->ends;
 	jobs->ends = end;
 	return end;
@@ -96,19 +99,28 @@ static void run_locally(struct task *task)
 	job->error = file_client_fail(job->client, file_error(call->reply.status));
 }
 
+/* A server that has never answered is not waited for. */
+static void send_call(struct job *job)
+{
+	job->client->peer = job->end->peer;
+	job->client->flags = job->end->reached ? 0 : HAUL_FAIL_FAST;
+	job->client->tries = 0;
+	job->error = file_client_submit(job->client);
+	if (job->error)
+		STAILQ_INSERT_TAIL(&job->jobs->ready, &job->task, link);
+}
+
 void job_call(struct job *job, struct end *end, job_fn *then)
 {
 	const enum file_method method = job->client->call.method;
 	struct jobs *jobs = job->jobs;
 
+	job->end = end;
 	job->then = then;
+	job->repeats = 0;
 	job->task = (struct task){ .run = end->peer ? NULL : run_locally, .inbox = &jobs->inbox };
 	if (end->peer) {
-		job->client->peer = end->peer;
-		job->client->flags = 0;
-		job->error = file_client_submit(job->client);
-		if (job->error)
-			STAILQ_INSERT_TAIL(&jobs->ready, &job->task, link);
+		send_call(job);
 	} else if (method == FILE_READ || method == FILE_WRITE) {
 		/* Stay on this thread: pool threads would only contend for the file's lock. */
 		STAILQ_INSERT_TAIL(&jobs->ready, &job->task, link);
@@ -117,19 +129,36 @@ void job_call(struct job *job, struct end *end, job_fn *then)
 	}
 }
 
-int job_call_now(struct job *job, struct end *end)
+/*
+ * Whether the call failed because its server is stopping, or has restarted. Any call is safe to
+ * repeat then: one with a path has the same effect again, and one with a handle gets -EBADF.
+ */
+static bool should_repeat(struct job *job)
 {
-	if (!end->peer) {
-		run_locally(&job->task);
-		return job->error;
+	const int error = job->error;
+
+	if (!job->end->reached)
+		return false;
+	return error == -ESHUTDOWN ||
+	       ((error == -ECONNRESET || error == -ENOMSG || error == -ENOSYS) &&
+		job->repeats++ < REPEATS_MAX);
+}
+
+static void take_result(const struct haul_result *result)
+{
+	struct job *job = result->user;
+
+	job->error = file_client_complete(job->client, result);
+	if (job->error == -EINPROGRESS)
+		return;
+	if (!job->client->unanswered) {
+		job->end->reached = true;
+		job->end->features = job->client->call.reply.features;
 	}
-	job->client->peer = end->peer;
-	job->client->flags = HAUL_FAIL_FAST;
-
-	const int error = file_client_call(job->client);
-
-	end->reached |= !job->client->unanswered;
-	return error;
+	if (should_repeat(job))
+		STAILQ_INSERT_TAIL(&job->jobs->refused, &job->task, link);
+	else
+		job->then(job, job->error);
 }
 
 static bool take_results(struct jobs *jobs)
@@ -137,13 +166,8 @@ static bool take_results(struct jobs *jobs)
 	struct haul_result results[JOBS];
 	const int count = haul_reap(jobs->queue, results, JOBS, 0);
 
-	for (int i = 0; i < count; i++) {
-		struct job *job = results[i].user;
-		const int error = file_client_complete(job->client, &results[i]);
-
-		if (error != -EINPROGRESS)
-			job->then(job, error);
-	}
+	for (int i = 0; i < count; i++)
+		take_result(&results[i]);
 	return count > 0;
 }
 
@@ -164,6 +188,38 @@ void jobs_turn(struct jobs *jobs)
 		wait_for_work(jobs->queue, jobs->worker, jobs->inbox.fd, -1, TURN_MS);
 }
 
+void jobs_repeat(struct jobs *jobs, bool give_up)
+{
+	if (give_up)
+		STAILQ_CONCAT(&jobs->ready, &jobs->refused);
+	for (struct task *task; (task = STAILQ_FIRST(&jobs->refused));) {
+		STAILQ_REMOVE_HEAD(&jobs->refused, link);
+		send_call((struct job *)task);
+	}
+}
+
+static void hang_up(struct jobs *jobs, struct end *end)
+{
+	end->reached = false;
+	haul_peer_close(jobs->engine, end->peer);
+}
+
+void jobs_hang_up(struct jobs *jobs)
+{
+	for (struct end *end = jobs->ends; end; end = end->next)
+		if (end->peer)
+			hang_up(jobs, end);
+}
+
+uint64_t jobs_instance(const struct jobs *jobs, const struct end *end)
+{
+	struct haul_peer_info info;
+
+	return !end->peer || haul_peer_describe(jobs->engine, end->peer, &info, sizeof(info))
+		       ? 0
+		       : info.instance;
+}
+
 struct end *jobs_give_up(struct jobs *jobs, uint64_t now, uint64_t patience,
 			 struct haul_peer_info *info)
 {
@@ -175,8 +231,7 @@ struct end *jobs_give_up(struct jobs *jobs, uint64_t now, uint64_t patience,
 		} else if (!end->down_since) {
 			end->down_since = now;
 		} else if (end->reached && now - end->down_since >= patience) {
-			end->reached = false;
-			haul_peer_close(jobs->engine, end->peer);
+			hang_up(jobs, end);
 			return end;
 		}
 	}

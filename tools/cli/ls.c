@@ -15,6 +15,10 @@ struct row {
 	char name[];
 };
 
+struct style {
+	bool details, human;
+};
+
 struct listing {
 	struct file_client *client;
 	struct row **rows;
@@ -105,10 +109,10 @@ static void print_json(const struct row *row)
 	json_close(&json, '}');
 }
 
-static void print_details(const struct file_attr *attr)
+static void print_details(const struct file_attr *attr, bool human)
 {
 	const time_t seconds = (time_t)attr->mtime_s;
-	char mode[] = "?rwxrwxrwx", when[32] = "?";
+	char mode[] = "?rwxrwxrwx", when[32] = "?", size[SIZE_TEXT];
 	struct tm tm;
 
 	mode[0] = "?pc?d?b?-?l?s???"[(attr->mode & S_IFMT) >> 12];
@@ -120,15 +124,18 @@ static void print_details(const struct file_attr *attr)
 			mode[3 * i + 3] = (mode[3 * i + 3] == 'x' ? "sst" : "SST")[i];
 	if (localtime_r(&seconds, &tm))
 		strftime(when, sizeof(when), "%F %R", &tm);
-	printf("%s %13" PRIu64 " %s ", mode, attr->size, when);
+	if (human)
+		printf("%s %10s %s ", mode, size_text(size, (double)attr->size), when);
+	else
+		printf("%s %13" PRIu64 " %s ", mode, attr->size, when);
 }
 
-static void print_text(const struct row *row, bool details)
+static void print_text(const struct row *row, struct style style)
 {
-	if (details)
-		print_details(&row->head.attr);
+	if (style.details)
+		print_details(&row->head.attr, style.human);
 	print_escaped(stdout, row->name, strlen(row->name));
-	if (details && S_ISLNK(row->head.attr.mode)) {
+	if (style.details && S_ISLNK(row->head.attr.mode)) {
 		fputs(" -> ", stdout);
 		print_escaped(stdout, row->target, strlen(row->target));
 	}
@@ -140,7 +147,8 @@ static int by_name(const void *a, const void *b)
 	return strcmp((*(struct row *const *)a)->name, (*(struct row *const *)b)->name);
 }
 
-static int list(const struct cli *cli, struct file_client *client, const char *path, bool details)
+static int list(const struct cli *cli, struct file_client *client, const char *path,
+		struct style style)
 {
 	struct listing listing = { .client = client };
 	int status = EXIT_SUCCESS;
@@ -158,7 +166,7 @@ static int list(const struct cli *cli, struct file_client *client, const char *p
 		else if (cli->json)
 			print_json(row);
 		else
-			print_text(row, details);
+			print_text(row, style);
 		free(row);
 	}
 	free(listing.rows);
@@ -167,19 +175,25 @@ static int list(const struct cli *cli, struct file_client *client, const char *p
 
 static int run(struct cli *cli)
 {
-	static const struct option options[] = { { "long", no_argument, NULL, 'l' }, CLI_OPTIONS };
+	static const struct option options[] = {
+		{ "long", no_argument, NULL, 'l' },
+		{ "human-readable", no_argument, NULL, 'h' },
+		CLI_OPTIONS,
+	};
 	struct file_client *client = NULL;
 	struct haul_queue *queue = NULL;
-	bool details = false;
-	struct file_url url;
+	struct style style = { 0 };
 	int status;
 
-	while (cli_option(cli, "lho:", options) != -1)
-		details = true;
+	for (int option; (option = cli_option(cli, "lho:", options)) != -1;)
+		*(option == 'h' ? &style.human : &style.details) = true;
+	if (style.human && !cli->argc) {
+		cli_help(cli);
+		return EXIT_SUCCESS;
+	}
 	cli_operands(cli, 1, 1);
-	if (file_url_parse(cli->argv[0], &url) || !*url.address)
-		cli_misuse(cli, "'%s' is not of the form haul://HOST:PORT/PATH", cli->argv[0]);
 
+	const struct file_url url = cli_url(cli, cli->argv[0]);
 	struct haul_engine *engine = cli_engine(cli, "workers=1 log_level=error");
 
 	if (!engine)
@@ -189,7 +203,7 @@ static int run(struct cli *cli)
 		status = cli_fail("%s", haul_last_error());
 	} else {
 		client->flags = HAUL_FAIL_FAST;
-		status = list(cli, client, url.path, details);
+		status = list(cli, client, url.path, style);
 	}
 	file_client_free(client);
 	if (queue)
@@ -201,7 +215,9 @@ static int run(struct cli *cli)
 const struct command ls_command = {
 	.name = "ls",
 	.summary = "list a served directory",
-	.usage = "[-l] haul://HOST:PORT/PATH\n\n"
-		 "  -l, --long              show modes, sizes, times and the targets of links\n",
+	.usage = "[-lh] haul://HOST:PORT/PATH\n\n"
+		 "  -l, --long              show modes, sizes, times and the targets of links\n"
+		 "  -h, --human-readable    with -l, show sizes such as 1.5 MiB\n",
+	.has_h = true,
 	.run = run,
 };

@@ -28,11 +28,12 @@ void cli_help(const struct cli *cli)
 			printf("  %-8s %s\n", (*command)->name, (*command)->summary);
 		putchar('\n');
 	}
-	puts("  -o, --option KEY=VALUE  set a configuration key; `haul keys` lists them\n"
-	     "      --json              print JSON, one object per line\n"
-	     "  -h, --help              print this help\n"
-	     "      --version           print the version\n\n"
-	     "See haul(1).");
+	printf("  -o, --option KEY=VALUE  set a configuration key; `haul keys` lists them\n"
+	       "      --json              print JSON, one object per line\n"
+	       "  %s --help              print this help\n"
+	       "      --version           print the version\n\n"
+	       "See haul(1).\n",
+	       cli->command && cli->command->has_h ? "   " : "-h,");
 }
 
 static const struct command *find_command(const struct cli *cli)

@@ -199,7 +199,10 @@ static int run(struct cli *cli)
 			cli_misuse(cli, "--count takes 1 to %d, not '%s'", COUNT_MAX, optarg);
 	}
 	cli_operands(cli, 1, 1);
-	ping.address = cli->argv[0];
+
+	const struct file_url url = cli_address(cli, cli->argv[0]);
+
+	ping.address = url.address;
 	ping.times = calloc(ping.count, sizeof(*ping.times));
 	if (!ping.times)
 		return cli_fail("%s", strerror(ENOMEM));

@@ -8,7 +8,8 @@
 #include "cli/cli.h"
 
 #define INTERVAL_NS (NS_PER_S / 5)
-#define SMOOTHING 0.1 /* the weight of the latest interval */
+#define SMOOTHING 0.1     /* the weight of the latest interval */
+#define STALL_NS NS_PER_S /* without progress, after which the rate is 0 */
 #define COLUMNS_DEFAULT 80
 #define BAR_MIN 5
 #define BAR_MAX 50
@@ -19,7 +20,8 @@ static void draw(const struct progress *progress)
 	const uint64_t total = MAX(progress->total, progress->done);
 	const double share = total ? (double)progress->done / (double)total : 0;
 	const double left = (double)(total - progress->done);
-	char done[SIZE_TEXT], all[SIZE_TEXT], rate[SIZE_TEXT], time[32] = "-:--:--", text[128];
+	char done[SIZE_TEXT], all[SIZE_TEXT], rate[SIZE_TEXT], time[32] = "-:--:--";
+	char pace[sizeof("waiting for ") + HAUL_ADDRESS_MAX], text[sizeof(pace) + 64];
 	struct winsize window;
 
 	if (left < progress->rate * SECONDS_MAX) {
@@ -29,10 +31,15 @@ static void draw(const struct progress *progress)
 			 seconds % 60);
 	}
 
-	const int length =
-		snprintf(text, sizeof(text), "%3d%% %10s of %s %10s/s %s left", (int)(100 * share),
-			 size_text(done, (double)progress->done), size_text(all, (double)total),
-			 size_text(rate, progress->rate), time);
+	if (progress->awaited)
+		snprintf(pace, sizeof(pace), "waiting for %s", progress->awaited);
+	else
+		snprintf(pace, sizeof(pace), "%10s/s %s left", size_text(rate, progress->rate),
+			 time);
+
+	const int length = snprintf(text, sizeof(text), "%3d%% %10s of %s %s", (int)(100 * share),
+				    size_text(done, (double)progress->done),
+				    size_text(all, (double)total), pace);
 	const bool known = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col;
 	const int columns = (known ? window.ws_col : COLUMNS_DEFAULT) - 1;
 	const int bar = MIN(columns - length - (int)sizeof("[]"), BAR_MAX);
@@ -52,9 +59,16 @@ void progress_update(struct progress *progress, uint64_t now)
 {
 	if (!progress->enabled || now - progress->drawn_at < INTERVAL_NS)
 		return;
-	if (progress->drawn_at) {
-		const double rate = (double)(progress->done - progress->drawn_done) * NS_PER_S /
-				    (double)(now - progress->drawn_at);
+
+	/* It goes down when a file has to be copied again. */
+	const uint64_t moved = progress->done - MIN(progress->drawn_done, progress->done);
+
+	if (moved)
+		progress->moved_at = now;
+	if (progress->awaited || now - progress->moved_at >= STALL_NS) {
+		progress->rate = 0;
+	} else if (progress->drawn_at) {
+		const double rate = (double)moved * NS_PER_S / (double)(now - progress->drawn_at);
 
 		progress->rate += (rate - progress->rate) * (progress->rate > 0 ? SMOOTHING : 1);
 	}

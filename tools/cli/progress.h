@@ -7,7 +7,8 @@
 struct progress {
 	bool enabled, shown;
 	uint64_t done, total; /* bytes */
-	uint64_t drawn_at, drawn_done;
+	const char *awaited;  /* the address of a server that is down, or NULL */
+	uint64_t drawn_at, drawn_done, moved_at;
 	double rate; /* smoothed, in bytes a second */
 };
 

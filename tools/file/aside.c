@@ -22,6 +22,48 @@
 #define CREATE_TRIES 4
 #define HEX4 "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
 
+/*
+ * A mark is a read lock on one byte, far beyond the end of any file. All processes of the host see
+ * it, and it ends when its holder does.
+ */
+enum mark {
+	MARK_WRITING = 1,
+	MARK_PROTECTED = 3
+};
+
+static struct flock lock_for(enum mark mark, short type)
+{
+	return (struct flock){ .l_type = type, .l_start = INT64_MAX - mark, .l_len = 1 };
+}
+
+/* It does nothing on a file system without locks. */
+static void set_mark(int fd, enum mark mark)
+{
+	struct flock lock = lock_for(mark, F_RDLCK);
+
+	fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+static bool has_mark(int dir, const char *name, enum mark mark)
+{
+	const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	struct flock lock = lock_for(mark, F_WRLCK);
+
+	if (fd < 0)
+		return false;
+
+	const bool found = !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK &&
+			   lock.l_start == INT64_MAX - mark;
+
+	close(fd);
+	return found;
+}
+
+void aside_protect(int fd)
+{
+	set_mark(fd, MARK_PROTECTED);
+}
+
 static void hide(char hidden[ASIDE_NAME_SIZE], const char *name, const char *suffix)
 {
 	snprintf(hidden, ASIDE_NAME_SIZE, ".haul-%016" PRIx64 ".%.4s",
@@ -61,6 +103,11 @@ static int evict(int dir, const char *hidden)
 	return error;
 }
 
+int aside_clear(int dir, const char *hidden)
+{
+	return has_mark(dir, hidden, MARK_WRITING) ? -EBUSY : evict(dir, hidden);
+}
+
 /* Refuses to replace special files. Without this check, rename() could replace /dev/null. */
 static int check_replaceable(int dir, const char *name)
 {
@@ -68,7 +115,9 @@ static int check_replaceable(int dir, const char *name)
 
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW))
 		return errno == ENOENT ? 0 : -errno;
-	if (S_ISREG(st.st_mode) || S_ISLNK(st.st_mode))
+	if (S_ISREG(st.st_mode))
+		return has_mark(dir, name, MARK_PROTECTED) ? -ETXTBSY : 0;
+	if (S_ISLNK(st.st_mode))
 		return 0;
 	return S_ISDIR(st.st_mode) ? -EISDIR : -ENODEV;
 }
@@ -84,8 +133,10 @@ int aside_create(struct aside *aside, int dir, const char *name)
 	for (unsigned i = 0; i < CREATE_TRIES && !error; i++) {
 		aside->fd = openat(dir, aside->hidden, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
 				   S_IRUSR | S_IWUSR);
-		if (aside->fd >= 0)
+		if (aside->fd >= 0) {
+			set_mark(aside->fd, MARK_WRITING);
 			return 0;
+		}
 		error = errno == EEXIST ? evict(dir, aside->hidden) : -errno;
 	}
 	return error ? error : -EBUSY;
@@ -97,6 +148,8 @@ int aside_publish(struct aside *aside)
 		return -errno;
 	if (!claim(aside->dir, aside->hidden, aside->fd))
 		return -EBUSY;
+	if (has_mark(aside->dir, aside->name, MARK_PROTECTED))
+		return -ETXTBSY;
 	if (renameat(aside->dir, aside->hidden, aside->dir, aside->name))
 		return -errno;
 	aside->published = true;

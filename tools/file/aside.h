@@ -24,6 +24,12 @@ bool aside_is_hidden_name(const char *name);
  */
 int aside_create(struct aside *aside, int dir, const char *name);
 
+/* Keeps any process from replacing this file by an aside, until `fd` is closed. */
+void aside_protect(int fd);
+
+/* Removes a hidden file, unless a copy is still writing it. */
+int aside_clear(int dir, const char *hidden);
+
 /* Syncs the file and renames it. Syncing the directory is left to the caller. */
 int aside_publish(struct aside *aside);
 

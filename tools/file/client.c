@@ -11,18 +11,19 @@
  */
 #define TRIES_MAX 8
 
+bool file_url_has_scheme(const char *text)
+{
+	return !strncmp(text, FILE_URL_SCHEME, strlen(FILE_URL_SCHEME));
+}
+
 int file_url_parse(const char *text, struct file_url *url)
 {
-	if (strncmp(text, FILE_URL_SCHEME, strlen(FILE_URL_SCHEME)) != 0) {
-		*url = (struct file_url){ .path = text };
-		return 0;
-	}
-
-	const char *address = text + strlen(FILE_URL_SCHEME);
+	const char *address = text + (file_url_has_scheme(text) ? strlen(FILE_URL_SCHEME) : 0);
 	const size_t length = strcspn(address, "/");
 	const char *path = address + length + strspn(address + length, "/");
 
-	if (length >= sizeof(url->address) || !memchr(address, ':', length))
+	if (length >= sizeof(url->address) || !memchr(address, ':', length) ||
+	    address[length - 1] == ':')
 		return -EINVAL;
 	*url = (struct file_url){ .path = *path ? path : "." };
 	memcpy(url->address, address, length);
@@ -61,7 +62,7 @@ struct file_request *file_client_prepare(struct file_client *client, enum file_m
 		.request.length = file_rule(method)->loan == HAUL_WRITE ? FILE_CHUNK : 0,
 	};
 	client->tries = 0;
-	client->unanswered = false;
+	client->unanswered = client->in_doubt = false;
 	return &client->call.request;
 }
 
@@ -110,6 +111,7 @@ int file_client_submit(struct file_client *client)
 int file_client_complete(struct file_client *client, const struct haul_result *result)
 {
 	client->unanswered = result->status != 0;
+	client->in_doubt = client->unanswered && result->outcome != HAUL_NOT_APPLIED;
 	if (result->status == -ENOSYS)
 		return fail_with(client, -ENOSYS, "The peer is not a file server");
 	if (result->status)
@@ -150,4 +152,16 @@ int file_client_batch(struct file_client *client, struct file_batch *batch)
 		return file_client_fail(client, -EBADMSG);
 	*batch = (struct file_batch){ .wire = call->buf, .left = call->reply.length };
 	return 0;
+}
+
+int file_client_stat_entry(struct file_client *client, struct file_entry *entry)
+{
+	struct file_batch batch;
+	const int error = file_client_batch(client, &batch);
+
+	if (error)
+		return error;
+	if (file_batch_next(&batch, entry) != 1 || entry->length >= FILE_PATH_MAX)
+		return file_client_fail(client, -EPROTO);
+	return file_client_fail(client, file_error(entry->head.status));
 }

@@ -10,7 +10,9 @@ struct file_url {
 	const char *path;               /* points into the text; "." for the served directory */
 };
 
-/* Splits "haul://HOST:PORT/PATH". Any other text is a local path. */
+bool file_url_has_scheme(const char *text);
+
+/* Splits "haul://HOST:PORT/PATH". The scheme and the path may be missing. */
 int file_url_parse(const char *text, struct file_url *url);
 
 /* A client makes one call at a time. The struct and call.buf are allocated in the arena. */
@@ -23,6 +25,7 @@ struct file_client {
 	void *user;     /* of its results */
 	unsigned tries;
 	bool unanswered;            /* the last call failed without a reply */
+	bool in_doubt;              /* and the server may still carry it out */
 	char reason[HAUL_TEXT_MAX]; /* why the last call failed */
 	uint8_t request[FILE_REQUEST_MAX];
 	uint8_t reply[FILE_REPLY_MAX];
@@ -52,5 +55,8 @@ int file_client_call(struct file_client *client);
 /* Records why the call failed, and returns `error`. */
 int file_client_fail(struct file_client *client, int error);
 
-/* Checks what STAT or LIST put in the buffer, and starts reading it. */
+/* Checks what STAT, LIST or GATHER put in the buffer, and starts reading it. */
 int file_client_batch(struct file_client *client, struct file_batch *batch);
+
+/* Gets the entry that STAT returned. It is valid until the next call that uses the buffer. */
+int file_client_stat_entry(struct file_client *client, struct file_entry *entry);

@@ -5,7 +5,9 @@
  *	wait for a buffer -> fetch the loan -> disk (ring or pool) -> fill the loan -> reply
  */
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "file/server.h"
 #include "file/transfer.h"
@@ -21,6 +23,8 @@ struct request {
 	struct core *core;
 	haul_peer peer;
 	struct haul_message *message; /* NULL when this only cleans up after a peer */
+	bool begun;
+	char *name; /* for the log: the path of the call's handle */
 	struct file_call call;
 	struct transfer transfer;
 	uint8_t reply[FILE_REPLY_SIZE];
@@ -67,25 +71,38 @@ static void return_buffer(struct request *request)
 	request->call.buf = NULL;
 }
 
+static void destroy(struct request *request)
+{
+	request->core->server->ended += request->begun;
+	free(request->name);
+	free(request);
+}
+
 static void drop(struct request *request)
 {
 	if (request->message)
 		haul_release(request->message);
-	free(request);
+	destroy(request);
 }
 
 static void reply(struct request *request, int error)
 {
-	return_buffer(request);
+	const struct server *server = request->core->server;
+	struct file_call *call = &request->call;
+
 	if (error)
-		request->call.reply = (struct file_reply){ .status = file_status(error) };
+		call->reply = (struct file_reply){ .status = file_status(error) };
+	call->reply.features = FILE_FEATURES;
+	if (server->log)
+		server->log(server->engine, request->peer, call, request->name ?: call->path ?: "");
+	return_buffer(request);
 
 	const struct haul_op op = {
 		.kind = HAUL_OP_REPLY,
 		.user = request,
 		.request = request->message,
 		.buf = request->reply,
-		.len = file_reply_encode(&request->call, request->reply),
+		.len = file_reply_encode(call, request->reply),
 	};
 
 	if (haul_submit(request->core->queue, &op, 1))
@@ -214,6 +231,33 @@ static unsigned admit(struct core *core)
 	return count;
 }
 
+/* Notes the name of the call's handle, and returns whether that is a disk image. */
+static bool examine_handle(struct request *request)
+{
+	struct store *store = request->core->server->store;
+	struct handle *handle = handle_get(store, request->peer, request->call.request.handle);
+
+	if (!handle)
+		return false;
+
+	const bool is_image = handle_is_image(handle);
+
+	request->name = strdup(handle->path);
+	handle_put(store, handle);
+	return is_image;
+}
+
+/*
+ * A server that is on its way to stop lets a copy finish the files that it has begun. The user of
+ * a disk image never finishes, so it may only sync and close.
+ */
+static bool finishes_work(enum file_method method, bool on_image)
+{
+	if (method == FILE_SEAL || method == FILE_SYNC || method == FILE_CLOSE)
+		return true;
+	return !file_rule(method)->path && !on_image;
+}
+
 static int check(struct request *request)
 {
 	const struct haul_message *message = request->message;
@@ -224,7 +268,13 @@ static int check(struct request *request)
 
 	if (error)
 		return error;
-	if (server->stopping)
+
+	const enum server_phase phase = server->phase;
+	const bool on_image =
+		!rule->path && (server->log || phase != SERVER_SERVING) && examine_handle(request);
+
+	if (phase == SERVER_STOPPING ||
+	    (phase != SERVER_SERVING && !finishes_work(request->call.method, on_image)))
 		return -ESHUTDOWN;
 	if (rule->changes && !server->store->writable)
 		return -EROFS;
@@ -257,6 +307,8 @@ static void arrive(struct core *core, haul_peer peer, struct haul_message *messa
 
 	const int error = check(request);
 
+	request->begun = !error;
+	core->server->begun += request->begun;
 	if (error)
 		reply(request, error);
 	else if (loan_of(request))
@@ -275,8 +327,23 @@ static void replied(struct request *request, int status)
 	 */
 	if (status && (call->method == FILE_OPEN || call->method == FILE_CREATE) &&
 	    !call->reply.status)
-		handle_close(request->core->server->store, request->peer, call->reply.handle);
-	free(request);
+		handle_close(request->core->server->store, request->peer, call->reply.handle, 0);
+	destroy(request);
+}
+
+/* The server may have gone on to stop. */
+static void drained(struct server *server)
+{
+	atomic_compare_exchange_strong(&server->phase, &(enum server_phase){ SERVER_DRAINING },
+				       SERVER_DRAINED);
+}
+
+static void drain_engine(struct core *core)
+{
+	const struct haul_op op = { .kind = HAUL_OP_DRAIN, .timeout_ms = HAUL_FOREVER };
+
+	if (haul_submit(core->queue, &op, 1))
+		drained(core->server);
 }
 
 static void take_result(struct core *core, const struct haul_result *result)
@@ -304,12 +371,18 @@ static void take_result(struct core *core, const struct haul_result *result)
 	case HAUL_OP_REPLY:
 		replied(result->user, result->status);
 		break;
+	case HAUL_GOT_WAKE:
+		drain_engine(core);
+		break;
+	case HAUL_OP_DRAIN:
+		drained(core->server);
+		break;
 	default:
 		break;
 	}
 }
 
-static unsigned drain_queue(struct core *core)
+static unsigned reap_queue(struct core *core)
 {
 	struct haul_result results[REAP_MAX];
 	const int count = haul_reap(core->queue, results, REAP_MAX, 0);
@@ -319,7 +392,7 @@ static unsigned drain_queue(struct core *core)
 	return count > 0 ? (unsigned)count : 0;
 }
 
-static unsigned drain_ring(struct core *core)
+static unsigned reap_ring(struct core *core)
 {
 	struct io_uring_cqe *cqe;
 	unsigned count = 0;
@@ -342,7 +415,7 @@ static unsigned drain_ring(struct core *core)
 	return count;
 }
 
-static unsigned drain_inbox(struct core *core)
+static unsigned reap_inbox(struct core *core)
 {
 	unsigned count = 0;
 
@@ -362,7 +435,7 @@ static void forget(void *unused, const struct haul_result *result)
 {
 	(void)unused;
 	if (result->kind == HAUL_OP_REPLY)
-		free(result->user);
+		destroy(result->user);
 }
 
 static void drop_all(struct requests *requests)
@@ -378,13 +451,13 @@ void *core_run(void *arg)
 	struct core *core = arg;
 	const int ring_fd = core->ring_error ? -1 : core->ring.ring_fd;
 
-	while (!core->server->stopping || core->on_disk) {
-		unsigned work = drain_queue(core);
+	while (core->server->phase != SERVER_STOPPING || core->on_disk) {
+		unsigned work = reap_queue(core);
 
-		work += drain_inbox(core);
-		if (!core->server->stopping)
+		work += reap_inbox(core);
+		if (core->server->phase != SERVER_STOPPING)
 			work += admit(core);
-		work += drain_ring(core);
+		work += reap_ring(core);
 		if (!work)
 			wait_for_work(core->queue, core->worker, core->inbox.fd, ring_fd, -1);
 	}

@@ -15,6 +15,7 @@ static void destroy(struct handle *handle)
 	} else {
 		close(handle->fd);
 	}
+	free(handle->path);
 }
 
 static bool insert(struct store *store, struct handle *handle)
@@ -44,7 +45,9 @@ static int admit(struct store *store, struct handle *opened, struct file_call *c
 {
 	struct handle *handle = malloc(sizeof(*handle));
 
-	if (!handle) {
+	opened->path = strdup(call->path);
+	if (!handle || !opened->path) {
+		free(handle);
 		destroy(opened);
 		return -ENOMEM;
 	}
@@ -134,13 +137,18 @@ int handle_open(struct store *store, haul_peer owner, struct file_call *call)
 	if (fd < 0)
 		return fd;
 
-	const int error = check_regular(fd, &st);
+	int error = check_regular(fd, &st);
 
+	if (!error) {
+		call->reply.attr = attr_describe(&st, store->boot);
+		error = attr_narrow(fd, &call->reply.attr);
+	}
 	if (error) {
 		close(fd);
 		return error;
 	}
-	store_describe(store, &st, &call->reply.attr);
+	if (writable)
+		aside_protect(fd);
 
 	/* With O_DIRECT, a partial last block can be read, but not written in place. */
 	const bool aligned =
@@ -152,6 +160,7 @@ int handle_open(struct store *store, haul_peer owner, struct file_call *call)
 		.writable = writable,
 		.sparse = call->reply.attr.sparse,
 		.direct = go_direct(store, fd, aligned),
+		.opened = st,
 	};
 
 	return admit(store, &handle, call);
@@ -205,14 +214,25 @@ int handle_create(struct store *store, haul_peer owner, struct file_call *call)
 	return admit(store, &handle, call);
 }
 
+/* A copy does not replace an image that is open, but another program may. */
+int handle_synced(struct handle *handle, int error)
+{
+	struct stat st;
+
+	if (!error && handle_is_image(handle) && !fstat(handle->fd, &st) && !st.st_nlink)
+		error = -EIDRM;
+	if (error)
+		handle->sync_error = error;
+	return error;
+}
+
 int handle_sync(struct store *store, haul_peer owner, uint64_t number)
 {
 	struct handle *handle = handle_get(store, owner, number);
 
 	if (!handle)
 		return -EBADF;
-	if (fdatasync(handle->fd))
-		handle->sync_error = -errno;
+	handle_synced(handle, fdatasync(handle->fd) ? -errno : 0);
 
 	const int error = handle->sync_error;
 
@@ -220,7 +240,7 @@ int handle_sync(struct store *store, haul_peer owner, uint64_t number)
 	return error;
 }
 
-static int commit(struct store *store, struct handle *handle, const struct file_attr *attr)
+static int commit(struct store *store, struct handle *handle, struct file_attr attr)
 {
 	pthread_mutex_lock(&store->lock);
 
@@ -235,7 +255,9 @@ static int commit(struct store *store, struct handle *handle, const struct file_
 	if (ftruncate(handle->fd, (off_t)handle->size))
 		return -errno;
 
-	int error = store_set_attr(handle->fd, attr, false);
+	attr.mode = S_IFREG | (attr.mode & ALLPERMS);
+
+	int error = attr_set(handle->fd, &attr);
 
 	if (!error)
 		error = aside_publish(&handle->aside);
@@ -251,20 +273,32 @@ int handle_commit(struct store *store, haul_peer owner, const struct file_reques
 	if (!handle)
 		return -EBADF;
 
-	const int error = commit(store, handle, &request->attr);
+	const int error = commit(store, handle, request->attr);
 
 	handle_put(store, handle);
 	return error;
 }
 
-int handle_close(struct store *store, haul_peer owner, uint64_t number)
+static int check_unchanged(const struct handle *handle)
+{
+	struct stat st;
+
+	if (fstat(handle->fd, &st))
+		return -errno;
+	return attr_changed(&handle->opened, &st) ? -ESTALE : 0;
+}
+
+int handle_close(struct store *store, haul_peer owner, uint64_t number, uint64_t flags)
 {
 	struct handle *handle = find(store, owner, number, true);
 
 	if (!handle)
 		return -EBADF;
+
+	const int error = flags & FILE_UNCHANGED ? check_unchanged(handle) : 0;
+
 	handle_put(store, handle);
-	return 0;
+	return error;
 }
 
 void handle_close_all(struct store *store, haul_peer owner)
@@ -278,5 +312,16 @@ void handle_close_all(struct store *store, haul_peer owner)
 			numbers[count++] = store->handles[i]->number;
 	pthread_mutex_unlock(&store->lock);
 	while (count)
-		handle_close(store, owner, numbers[--count]);
+		handle_close(store, owner, numbers[--count], 0);
+}
+
+bool handle_any_copying(struct store *store)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&store->lock);
+	for (size_t i = 0; i < STORE_HANDLES && !found; i++)
+		found = store->handles[i] && !handle_is_image(store->handles[i]);
+	pthread_mutex_unlock(&store->lock);
+	return found;
 }

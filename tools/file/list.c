@@ -1,4 +1,4 @@
-/* Fills a batch from a directory: names, attributes, links and small files. Any thread. */
+/* Fills a batch with names, attributes, links and small files. Any thread. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -6,6 +6,15 @@
 #include <unistd.h>
 
 #include "file/store.h"
+
+/* Where an entry comes from. */
+struct origin {
+	const struct store *store;
+	int at; /* its directory, or if `name` is "", the file itself */
+	const char *name;
+	const char *path; /* if `name` is "" */
+	struct stat st;
+};
 
 /* The space that an entry's content needs, plus one byte to detect that the content has grown. */
 static size_t content_room(const struct stat *st, bool with_files)
@@ -18,37 +27,50 @@ static size_t content_room(const struct stat *st, bool with_files)
 }
 
 /* Reads until the end of the file, or until `room` bytes have been read. */
-static ssize_t read_small(int dir, const char *name, uint8_t *content, size_t room)
+static ssize_t read_all(int fd, uint8_t *content, size_t room)
 {
-	const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	size_t length = 0;
 	ssize_t got;
 
-	if (fd < 0)
-		return -errno;
 	/* A short read that reaches the size from stat() is the end: skip the extra read(). */
 	do {
 		got = read(fd, content + length, room - length);
 		length += got > 0 ? (size_t)got : 0;
 	} while (got > 0 && length < room - 1);
+	return got < 0 ? -errno : (ssize_t)length;
+}
 
-	const ssize_t result = got < 0 ? -errno : (ssize_t)length;
+/* Returns the length, or `room` if the file has changed. */
+static ssize_t read_small(const struct origin *origin, struct file_attr *attr, uint8_t *content,
+			  size_t room)
+{
+	const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+	const int fd = *origin->name ? openat(origin->at, origin->name, flags | O_NOFOLLOW)
+				     : store_resolve(origin->store, origin->path, flags);
+	struct stat after;
 
+	if (fd < 0)
+		return *origin->name ? -errno : fd;
+
+	ssize_t result = attr_narrow(fd, attr);
+
+	if (!result)
+		result = read_all(fd, content, room);
+	if (result >= 0 && (fstat(fd, &after) || attr_changed(&origin->st, &after)))
+		result = (ssize_t)room;
 	close(fd);
 	return result;
 }
 
-/* A file that has grown is left without content, to be copied like a large one. */
-static void fill(struct file_entry *entry, int dir, const char *name, uint8_t *wire, size_t room)
+/* A file that has changed is left without content, to be copied like a large one. */
+static void fill(struct file_entry *entry, const struct origin *origin, uint8_t *wire, size_t room)
 {
 	uint8_t *content = file_entry_content(wire, entry->name);
 	ssize_t length;
 
-	if (!room)
-		return;
 	if (!S_ISLNK(entry->head.attr.mode))
-		length = read_small(dir, name, content, room);
-	else if ((length = readlinkat(dir, name, (char *)content, room)) < 0)
+		length = read_small(origin, &entry->head.attr, content, room);
+	else if ((length = readlinkat(origin->at, origin->name, (char *)content, room)) < 0)
 		length = -errno;
 	if (length < 0) {
 		entry->head.status = file_status((int)length);
@@ -59,55 +81,88 @@ static void fill(struct file_entry *entry, int dir, const char *name, uint8_t *w
 	}
 }
 
-int batch_stat(const struct store *store, struct file_call *call)
-{
-	struct file_entry entry = { .name = "-" };
-	struct stat st;
-
-	if (call->request.length < FILE_ENTRY_MAX + FILE_PATH_MAX)
-		return -EINVAL;
-
-	const int follow = call->request.flags & FILE_FOLLOW ? 0 : O_NOFOLLOW;
-	const int fd = store_resolve(store, call->path, O_PATH | follow);
-
-	if (fd < 0)
-		return fd;
-
-	const int error = fstat(fd, &st) ? -errno : 0;
-
-	if (!error) {
-		store_describe(store, &st, &entry.head.attr);
-		fill(&entry, fd, "", call->buf, content_room(&st, false));
-		call->reply.length = file_entry_encode(&entry, call->buf);
-		call->reply.hash = file_hash(call->buf, call->reply.length, 0);
-	}
-	close(fd);
-	return error;
-}
-
-/* Adds an entry to the batch. Returns false if it does not fit. */
-static bool add(const struct store *store, struct file_call *call, int dir, const char *name)
+/* Adds an entry to the batch. `origin->at` may be an error. Returns false if it does not fit. */
+static bool add(struct file_call *call, struct origin *origin, const char *name)
 {
 	uint8_t *wire = call->buf + call->reply.length;
 	struct file_entry entry = { .name = name };
 	size_t room = 0;
-	struct stat st;
 
-	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW)) {
+	if (origin->at < 0) {
+		entry.head.status = file_status(origin->at);
+	} else if (fstatat(origin->at, origin->name, &origin->st,
+			   AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) {
 		entry.head.status = file_status(-errno);
 	} else {
-		store_describe(store, &st, &entry.head.attr);
-		room = content_room(&st, call->request.flags & FILE_CONTENT);
+		entry.head.attr = attr_describe(&origin->st, origin->store->boot);
+		room = content_room(&origin->st, call->request.flags & FILE_CONTENT);
 	}
 	if (FILE_ENTRY_MAX + room > call->request.length - call->reply.length)
 		return false;
-	fill(&entry, dir, name, wire, room);
+	if (room)
+		fill(&entry, origin, wire, room);
 	call->reply.length += file_entry_encode(&entry, wire);
 	return true;
 }
 
+static struct origin open_path(const struct store *store, const struct file_call *call,
+			       const char *path)
+{
+	const int follow = call->request.flags & FILE_FOLLOW ? 0 : O_NOFOLLOW;
+
+	return (struct origin){
+		.store = store,
+		.at = store_resolve(store, path, O_PATH | follow),
+		.name = "",
+		.path = path,
+	};
+}
+
+int batch_stat(const struct store *store, struct file_call *call)
+{
+	if (call->request.length < FILE_ENTRY_MAX + FILE_PATH_MAX)
+		return -EINVAL;
+
+	struct origin origin = open_path(store, call, call->path);
+
+	if (origin.at < 0)
+		return origin.at;
+	add(call, &origin, "-");
+	close(origin.at);
+	call->reply.hash = file_hash(call->buf, call->reply.length, 0);
+	return 0;
+}
+
+int batch_gather(const struct store *store, struct file_call *call)
+{
+	bool fits = true;
+
+	for (size_t at = 0, count = 0; fits && at < call->paths_size && count < FILE_BATCH_ENTRIES;
+	     at += strlen(call->path + at) + 1, count++) {
+		struct origin origin = open_path(store, call, call->path + at);
+		char name[FILE_NAME_MAX];
+
+		file_last_name(origin.path, name);
+		fits = add(call, &origin, name);
+		if (origin.at >= 0)
+			close(origin.at);
+	}
+	call->reply.hash = file_hash(call->buf, call->reply.length, 0);
+	return call->reply.length ? 0 : -EINVAL;
+}
+
 static int scan(const struct store *store, struct file_call *call, DIR *dir)
 {
+	struct stat st;
+
+	if (fstat(dirfd(dir), &st))
+		return -errno;
+	call->reply.attr = attr_describe(&st, store->boot);
+
+	const int error = attr_narrow(dirfd(dir), &call->reply.attr);
+
+	if (error)
+		return error;
 	call->reply.next = call->request.offset;
 	for (size_t count = 0;;) {
 		errno = 0;
@@ -121,8 +176,11 @@ static int scan(const struct store *store, struct file_call *call, DIR *dir)
 		if (strlen(item->d_name) >= FILE_NAME_MAX)
 			return -ENAMETOOLONG;
 		if (file_name_valid(item->d_name) && !aside_is_hidden_name(item->d_name)) {
-			if (count == FILE_BATCH_ENTRIES ||
-			    !add(store, call, dirfd(dir), item->d_name))
+			struct origin origin = { .store = store,
+						 .at = dirfd(dir),
+						 .name = item->d_name };
+
+			if (count == FILE_BATCH_ENTRIES || !add(call, &origin, item->d_name))
 				return count ? 0 : -EINVAL;
 			count++;
 		}

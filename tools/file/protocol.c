@@ -3,7 +3,9 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 /* Every message and entry is this prefix, then its words, then its tail. Little-endian. */
@@ -23,7 +25,7 @@ struct tail {
 static const struct file_rule rules[] = {
 	RULE(FILE_STAT) = { .flags = FILE_FOLLOW, .loan = HAUL_WRITE, .path = true },
 	RULE(FILE_LIST) = { .flags = FILE_CONTENT, .loan = HAUL_WRITE, .path = true },
-	RULE(FILE_PUT) = { .loan = HAUL_READ, .path = true, .changes = true },
+	RULE(FILE_PUT) = { .flags = FILE_UPDATE, .loan = HAUL_READ, .path = true, .changes = true },
 	RULE(FILE_SEAL) = { .flags = FILE_ATTRS, .path = true, .changes = true },
 	RULE(FILE_OPEN) = { .flags = FILE_WRITABLE | FILE_ALIGNED, .path = true },
 	RULE(FILE_CREATE) = { .flags = FILE_ALIGNED, .path = true, .changes = true },
@@ -31,7 +33,12 @@ static const struct file_rule rules[] = {
 	RULE(FILE_WRITE) = { .flags = FILE_DURABLE, .loan = HAUL_READ, .changes = true },
 	RULE(FILE_SYNC) = { 0 },
 	RULE(FILE_COMMIT) = { .changes = true },
-	RULE(FILE_CLOSE) = { 0 },
+	RULE(FILE_CLOSE) = { .flags = FILE_UNCHANGED },
+	RULE(FILE_GATHER) = { .flags = FILE_FOLLOW | FILE_CONTENT,
+			      .loan = HAUL_WRITE,
+			      .path = true },
+	RULE(FILE_ZERO) = { .flags = FILE_DURABLE | FILE_PUNCH, .changes = true },
+	RULE(FILE_EXTENTS) = { .loan = HAUL_WRITE },
 };
 
 #define STATUS_OTHER 1
@@ -69,8 +76,11 @@ static const struct {
 	{ EMFILE, "Too many open files" },
 	{ ENOMEM, "Out of memory" },
 	{ EINVAL, "Invalid argument" },
-	{ ETXTBSY, "Text file busy" },
+	{ ETXTBSY, "The file is in use, as a disk image or a running program" },
 	{ ESHUTDOWN, "The server is stopping" },
+	{ ESTALE, "The file changed while it was being copied" },
+	{ EALREADY, "The copy is up to date" },
+	{ EIDRM, "The file was removed or replaced while it was open" },
 };
 
 const struct file_rule *file_rule(enum file_method method)
@@ -157,7 +167,7 @@ static int decode(const uint8_t *wire, size_t length, void *words, size_t size, 
 size_t file_request_encode(const struct file_call *call, uint8_t wire[FILE_REQUEST_MAX])
 {
 	const char *path = file_rule(call->method)->path ? call->path : "";
-	const size_t length = strlen(path) + 1;
+	const size_t length = call->method == FILE_GATHER ? call->paths_size : strlen(path) + 1;
 	const size_t at = encode(wire, &call->request, sizeof(call->request), length);
 
 	memcpy(wire + at, path, length);
@@ -171,11 +181,15 @@ int file_request_decode(struct file_call *call, const uint8_t *wire, size_t leng
 
 	if (error)
 		return error;
-	if (!memchr(tail.bytes, '\0', tail.length))
+
+	const uint8_t *last = memrchr(tail.bytes, '\0', tail.length);
+
+	if (!last)
 		return -EPROTO;
 	if (call->request.flags & ~file_rule(call->method)->flags)
 		return -EOPNOTSUPP;
 	call->path = (const char *)tail.bytes;
+	call->paths_size = (size_t)(last - tail.bytes) + 1;
 	return strlen(call->path) < FILE_PATH_MAX ? 0 : -ENAMETOOLONG;
 }
 
@@ -205,6 +219,35 @@ bool file_name_valid(const char *name)
 {
 	return *name && strlen(name) < FILE_NAME_MAX && !strchr(name, '/') &&
 	       strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+bool file_last_name(const char *path, char name[FILE_NAME_MAX])
+{
+	size_t end = strlen(path), start;
+
+	while (end && path[end - 1] == '/')
+		end--;
+	for (start = end; start && path[start - 1] != '/';)
+		start--;
+	if (snprintf(name, FILE_NAME_MAX, "%.*s", (int)(end - start), path + start) <
+		    (int)FILE_NAME_MAX &&
+	    file_name_valid(name))
+		return true;
+	memcpy(name, "-", sizeof("-"));
+	return false;
+}
+
+/* Owners are not copied, so a set-id program would run as whoever wrote the copy. */
+uint32_t file_copied_mode(const struct file_attr *source)
+{
+	return source->mode & (S_ISDIR(source->mode) ? ALLPERMS : ALLPERMS & ~(S_ISUID | S_ISGID));
+}
+
+bool file_up_to_date(const struct file_attr *source, const struct file_attr *copy)
+{
+	return copy->mode == ((source->mode & S_IFMT) | file_copied_mode(source)) &&
+	       (copy->size == source->size || S_ISDIR(source->mode)) &&
+	       copy->mtime_s == source->mtime_s && copy->mtime_ns == source->mtime_ns;
 }
 
 uint8_t *file_entry_content(uint8_t *wire, const char *name)

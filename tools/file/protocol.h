@@ -32,17 +32,32 @@ enum file_method {
 	FILE_SYNC,
 	FILE_COMMIT,
 	FILE_CLOSE,
+	FILE_GATHER,
+	FILE_ZERO,
+	FILE_EXTENTS,
 	FILE_METHOD_END
 };
 
+/* What a server has beyond the first release. Each reply says. */
+enum file_features {
+	FILE_HAS_GATHER = 1 << 0,
+	FILE_HAS_UPDATE = 1 << 1,    /* PUT's flag */
+	FILE_HAS_UNCHANGED = 1 << 2, /* CLOSE's flag */
+	FILE_HAS_HOLES = 1 << 3,     /* ZERO and EXTENTS */
+	FILE_FEATURES = FILE_HAS_GATHER | FILE_HAS_UPDATE | FILE_HAS_UNCHANGED | FILE_HAS_HOLES
+};
+
 enum file_flags {
-	FILE_FOLLOW = 1 << 0,     /* STAT: describe what a symbolic link leads to */
-	FILE_CONTENT = 1 << 1,    /* LIST: include the bytes of small files */
+	FILE_FOLLOW = 1 << 0,     /* STAT, GATHER: describe what a symbolic link leads to */
+	FILE_CONTENT = 1 << 1,    /* LIST, GATHER: include the bytes of small files */
 	FILE_ATTRS = 1 << 2,      /* SEAL: set the mode and times first */
 	FILE_WRITABLE = 1 << 3,   /* OPEN: for writing in place, too */
 	FILE_ALIGNED = 1 << 4,    /* OPEN, CREATE: transfers will be of whole blocks */
 	FILE_SKIP_HOLES = 1 << 5, /* READ: send nothing for a range that is all hole */
-	FILE_DURABLE = 1 << 6     /* WRITE: reply once the bytes are on disk */
+	FILE_DURABLE = 1 << 6,    /* WRITE, ZERO: reply once the change is on disk */
+	FILE_UPDATE = 1 << 7,     /* PUT: give -EALREADY for an entry that is there, unchanged */
+	FILE_UNCHANGED = 1 << 8,  /* CLOSE: give -ESTALE if the file has changed since OPEN */
+	FILE_PUNCH = 1 << 9       /* ZERO: make a hole */
 };
 
 struct file_rule {
@@ -73,6 +88,7 @@ struct file_request {
 struct file_reply {
 	uint64_t status, handle, next, length, hash;
 	struct file_attr attr;
+	uint64_t features;
 };
 
 struct file_entry_head {
@@ -94,7 +110,8 @@ struct file_call {
 	enum file_method method;
 	struct file_request request;
 	const char *path;
-	uint8_t *buf; /* request.length bytes of it are lent */
+	size_t paths_size; /* GATHER: `path` is the first of several, which take so many bytes */
+	uint8_t *buf;      /* request.length bytes of it are lent */
 	struct file_reply reply;
 	size_t count; /* of statuses: PUT gives one for each entry */
 	uint8_t statuses[FILE_BATCH_ENTRIES];
@@ -102,6 +119,7 @@ struct file_call {
 
 #define FILE_PREFIX 8u /* bytes before the words of a message or entry */
 #define FILE_REPLY_SIZE (FILE_PREFIX + sizeof(struct file_reply) + FILE_BATCH_ENTRIES)
+#define FILE_PATHS_MAX (FILE_REQUEST_MAX - FILE_PREFIX - sizeof(struct file_request))
 #define FILE_ENTRY_MAX /* without its content */                                                   \
 	(FILE_PREFIX + sizeof(struct file_entry_head) + FILE_NAME_MAX)
 
@@ -125,6 +143,15 @@ int file_reply_decode(struct file_call *call, const uint8_t *wire, size_t length
 
 /* Whether `name` is valid as the name of one entry in a directory. */
 bool file_name_valid(const char *name);
+
+/* Stores the last name of a path. If that is not valid, stores "-" and returns false. */
+bool file_last_name(const char *path, char name[FILE_NAME_MAX]);
+
+/* The permissions that a copy gets. */
+uint32_t file_copied_mode(const struct file_attr *source);
+
+/* Whether `copy` has the type, size, modification time and mode that a copy of `source` gets. */
+bool file_up_to_date(const struct file_attr *source, const struct file_attr *copy);
 
 /* Returns where an entry's content belongs, so that a file can be read straight into the batch. */
 uint8_t *file_entry_content(uint8_t *wire, const char *name);

@@ -60,7 +60,7 @@ static int put_file(int dir, const struct file_entry *entry, struct group *group
 		return error;
 	error = write_content(file->fd, entry);
 	if (!error)
-		error = store_set_attr(file->fd, &entry->head.attr, false);
+		error = attr_set(file->fd, &entry->head.attr);
 	if (error) {
 		aside_close(file);
 		return error;
@@ -80,7 +80,7 @@ static int put_link(int dir, const struct file_entry *entry)
 	memcpy(target, entry->content, entry->length);
 	target[entry->length] = '\0';
 
-	int error = store_times(&entry->head.attr, times);
+	int error = attr_times(&entry->head.attr, times);
 
 	if (!error)
 		error = aside_symlink(dir, entry->name, target);
@@ -98,6 +98,8 @@ static int put_directory(int dir, const char *name)
 		return 0;
 	if (errno != EEXIST)
 		return -errno;
+	if (!fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) && S_ISLNK(st.st_mode))
+		return unlinkat(dir, name, 0) || mkdirat(dir, name, S_IRWXU) ? -errno : 0;
 
 	const int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
@@ -125,6 +127,19 @@ static int put_entry(int dir, const struct file_entry *entry, struct group *grou
 	return entry->head.whole ? put_file(dir, entry, group, status) : 0;
 }
 
+static bool is_there(int dir, const struct file_entry *entry)
+{
+	struct stat st;
+
+	if (entry->head.status || S_ISDIR(entry->head.attr.mode) ||
+	    fstatat(dir, entry->name, &st, AT_SYMLINK_NOFOLLOW))
+		return false;
+
+	const struct file_attr present = attr_describe(&st, 0);
+
+	return file_up_to_date(&entry->head.attr, &present);
+}
+
 int batch_put(const struct store *store, struct file_call *call)
 {
 	struct file_batch batch = { .wire = call->buf, .left = call->request.length };
@@ -143,7 +158,10 @@ int batch_put(const struct store *store, struct file_call *call)
 	while ((more = file_batch_next(&batch, &entry)) > 0) {
 		uint8_t *status = &call->statuses[call->count++];
 
-		*status = file_status(put_entry(dir, &entry, &group, status));
+		if (call->request.flags & FILE_UPDATE && is_there(dir, &entry))
+			*status = file_status(-EALREADY);
+		else
+			*status = file_status(put_entry(dir, &entry, &group, status));
 	}
 	publish(&group);
 	close(dir);

@@ -9,6 +9,9 @@
 
 #define RING_ENTRIES (CORE_BUFFERS + SHARED_BUFFERS) /* a buffer has one operation at a time */
 #define POOL_THREADS_MIN 8u
+/* How long a draining server waits for one more call: after a file, and within one. */
+#define LINGER_MS 50
+#define ABANDONED_MS 2000
 
 static int explain(int error, const char **why, const char *text)
 {
@@ -78,8 +81,8 @@ static int launch(struct server *server, unsigned cores, const char **why)
 	return error;
 }
 
-int server_start(struct haul_engine *engine, struct store *store, struct server **out,
-		 const char **why)
+int server_start(struct haul_engine *engine, struct store *store, server_log_fn *log,
+		 struct server **out, const char **why)
 {
 	const unsigned cores = haul_worker_count(engine);
 	struct server *server = calloc(1, sizeof(*server) + cores * sizeof(server->cores[0]));
@@ -88,6 +91,7 @@ int server_start(struct haul_engine *engine, struct store *store, struct server 
 		return explain(-ENOMEM, why, strerror(ENOMEM));
 	server->engine = engine;
 	server->store = store;
+	server->log = log;
 	pthread_mutex_init(&server->lock, NULL);
 
 	int error = pool_start(&server->pool, MAX(POOL_THREADS_MIN, 2 * cores));
@@ -103,9 +107,31 @@ int server_start(struct haul_engine *engine, struct store *store, struct server 
 	return error;
 }
 
+static bool copies_have_finished(struct server *server)
+{
+	const uint64_t ended = server->ended, begun = server->begun;
+
+	server->idle_steps =
+		ended == server->begun_before && ended == begun ? server->idle_steps + 1 : 0;
+	server->begun_before = begun;
+	return server->idle_steps * SERVER_STEP_MS >=
+	       (handle_any_copying(server->store) ? ABANDONED_MS : LINGER_MS);
+}
+
+bool server_drain_step(struct server *server)
+{
+	if (server->phase == SERVER_SERVING) {
+		server->phase = SERVER_FINISHING;
+	} else if (server->phase == SERVER_FINISHING && copies_have_finished(server)) {
+		server->phase = SERVER_DRAINING;
+		haul_queue_wake(server->cores[0].queue); /* it then submits the drain */
+	}
+	return server->phase == SERVER_DRAINED;
+}
+
 void server_stop(struct server *server)
 {
-	server->stopping = true;
+	server->phase = SERVER_STOPPING;
 	for (unsigned i = 0; i < server->running; i++)
 		eventfd_write(server->cores[i].inbox.fd, 1);
 	for (unsigned i = 0; i < server->running; i++)

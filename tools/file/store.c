@@ -16,8 +16,6 @@
  * renamed at the same moment. Retry this many times.
  */
 #define RESOLVE_TRIES 64
-#define STAT_BLOCK 512
-#define NS_PER_S 1000000000u
 
 int store_resolve(const struct store *store, const char *path, int flags)
 {
@@ -37,45 +35,6 @@ int store_resolve(const struct store *store, const char *path, int flags)
 			return -errno;
 	}
 	return -EBUSY;
-}
-
-void store_describe(const struct store *store, const struct stat *st, struct file_attr *attr)
-{
-	const uint64_t identity[] = { st->st_dev, st->st_ino };
-
-	*attr = (struct file_attr){
-		.id = file_hash(identity, sizeof(identity), store->boot),
-		.mode = st->st_mode,
-		.size = (uint64_t)st->st_size,
-		.sparse = S_ISREG(st->st_mode) && st->st_blocks * STAT_BLOCK < st->st_size,
-		.atime_s = (uint64_t)st->st_atim.tv_sec,
-		.atime_ns = (uint64_t)st->st_atim.tv_nsec,
-		.mtime_s = (uint64_t)st->st_mtim.tv_sec,
-		.mtime_ns = (uint64_t)st->st_mtim.tv_nsec,
-	};
-}
-
-int store_times(const struct file_attr *attr, struct timespec times[2])
-{
-	if (attr->atime_ns >= NS_PER_S || attr->mtime_ns >= NS_PER_S)
-		return -EINVAL;
-	times[0] = (struct timespec){ .tv_sec = (time_t)attr->atime_s,
-				      .tv_nsec = (long)attr->atime_ns };
-	times[1] = (struct timespec){ .tv_sec = (time_t)attr->mtime_s,
-				      .tv_nsec = (long)attr->mtime_ns };
-	return 0;
-}
-
-int store_set_attr(int fd, const struct file_attr *attr, bool directory)
-{
-	/* Owners are not copied, so a set-id program would run as whoever wrote the copy. */
-	const mode_t kept = directory ? ALLPERMS : ALLPERMS & ~(S_ISUID | S_ISGID);
-	struct timespec times[2];
-	const int error = store_times(attr, times);
-
-	if (error)
-		return error;
-	return fchmod(fd, (mode_t)attr->mode & kept) || futimens(fd, times) ? -errno : 0;
 }
 
 /* Returns 0 without /proc. Files on two hosts may then be mistaken for the same file. */
@@ -141,6 +100,20 @@ void store_close(struct store *store)
 	free(store);
 }
 
+/* Leaves a directory alone if it is right already, so that its sync has nothing to write. */
+static int settle(int fd, struct file_attr wanted)
+{
+	struct stat st;
+
+	if (fstat(fd, &st))
+		return -errno;
+
+	const struct file_attr present = attr_describe(&st, 0);
+
+	wanted.mode = S_IFDIR | (wanted.mode & ALLPERMS);
+	return file_up_to_date(&wanted, &present) ? 0 : attr_set(fd, &wanted);
+}
+
 static int seal(const struct store *store, const struct file_call *call)
 {
 	const int fd = store_resolve(store, call->path, O_RDONLY | O_DIRECTORY);
@@ -149,7 +122,7 @@ static int seal(const struct store *store, const struct file_call *call)
 	if (fd < 0)
 		return fd;
 	if (call->request.flags & FILE_ATTRS)
-		error = store_set_attr(fd, &call->request.attr, true);
+		error = settle(fd, call->request.attr);
 	if (fsync(fd) && !error)
 		error = -errno;
 	close(fd);
@@ -179,7 +152,12 @@ static int dispatch(struct store *store, haul_peer owner, struct file_call *call
 	case FILE_COMMIT:
 		return handle_commit(store, owner, &call->request);
 	case FILE_CLOSE:
-		return handle_close(store, owner, call->request.handle);
+		return handle_close(store, owner, call->request.handle, call->request.flags);
+	case FILE_GATHER:
+		return batch_gather(store, call);
+	case FILE_ZERO:
+	case FILE_EXTENTS:
+		return holes_run(store, owner, call);
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -125,8 +125,8 @@ int transfer_end(struct transfer *transfer)
 {
 	struct file_call *call = transfer->call;
 
-	if (transfer->error && transfer->flags & RWF_DSYNC)
-		transfer->handle->sync_error = transfer->error;
+	if (transfer->flags & RWF_DSYNC)
+		transfer->error = handle_synced(transfer->handle, transfer->error);
 	handle_put(transfer->store, transfer->handle);
 	if (!transfer->error && call->method == FILE_READ) {
 		call->reply.length = transfer->wanted;
