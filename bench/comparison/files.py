@@ -13,6 +13,7 @@ from .meters import MIB, Meter
 from .rig import Failure, Rig, free_port, run
 
 TREE = Path("/usr/include")
+FILES_IN_FOLDER = 100
 
 # Given the source, the folder to serve and a port, returns the server's command and the client's.
 Copier = Callable[[Rig, Path, Path, int], tuple[list[str], list[str]]]
@@ -25,6 +26,11 @@ def haul_cp(rig: Rig, source: Path, served: Path, port: int) -> tuple[list[str],
         [*haul, "serve", str(served), "--listen", address, "--writable", *settings],
         [*haul, "cp", "-r", *settings, str(source), f"haul://{address}/{source.name}"],
     )
+
+
+def haul_update(rig: Rig, source: Path, served: Path, port: int) -> tuple[list[str], list[str]]:
+    server, client = haul_cp(rig, source, served, port)
+    return server, [*client, "-uT"]
 
 
 def rsync(rig: Rig, source: Path, served: Path, port: int) -> tuple[list[str], list[str]]:
@@ -68,6 +74,17 @@ def tree(rig: Rig) -> Path:
     return path
 
 
+def small_files(rig: Rig) -> Path:
+    """100,000 of them, or fewer along with a large file of under 1 GiB."""
+    path = Path(scratch(rig.tmpfs).name, "small")
+    for index in range(0 if path.exists() else 1000 * min(rig.file_mib, 1024) // 1024):
+        (path / str(index)).mkdir(parents=True)
+        for name in range(FILES_IN_FOLDER):
+            (path / str(index) / str(name)).write_bytes(random.randbytes(100))
+    path.mkdir(exist_ok=True)
+    return path
+
+
 def write_alone(rig: Rig) -> float:
     """What no copy can beat: a file of that size, written on the server's CPU from memory."""
     with tempfile.TemporaryDirectory(dir=scratch(rig.tmpfs).name) as folder:
@@ -77,17 +94,28 @@ def write_alone(rig: Rig) -> float:
         return rig.file_mib / (time.monotonic() - start)
 
 
-def copy(copier: Copier, make_source: Callable[[Rig], Path]) -> Meter:
-    def measure(rig: Rig) -> float:
-        source, port = make_source(rig), free_port()
-        size = int(run(["du", "--bytes", "--summarize", str(source)]).split()[0])
-        with tempfile.TemporaryDirectory(dir=source.parent) as served:
-            server, client = copier(rig, source, Path(served), port)
-            with rig.target(server, port):
+def time_copy(rig: Rig, copier: Copier, source: Path, runs: int) -> float:
+    """Returns the seconds that the last run took."""
+    port = free_port()
+    with tempfile.TemporaryDirectory(dir=source.parent) as served:
+        server, client = copier(rig, source, Path(served), port)
+        with rig.target(server, port):
+            for _ in range(runs):
                 start = time.monotonic()
                 rig.client(client)
                 seconds = time.monotonic() - start
-            run(["diff", "-qr", "--no-dereference", str(source), f"{served}/{source.name}"])
-        return size / MIB / seconds
+        run(["diff", "-qr", "--no-dereference", str(source), f"{served}/{source.name}"])
+    return seconds
+
+
+def copy(copier: Copier, make_source: Callable[[Rig], Path]) -> Meter:
+    def measure(rig: Rig) -> float:
+        source = make_source(rig)
+        size = int(run(["du", "--bytes", "--summarize", str(source)]).split()[0])
+        return size / MIB / time_copy(rig, copier, source, 1)
 
     return measure
+
+
+def copy_again(copier: Copier) -> Meter:
+    return lambda rig: 1000 * time_copy(rig, copier, small_files(rig), 2)

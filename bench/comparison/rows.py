@@ -238,6 +238,8 @@ def other_rows() -> Iterator[Row]:
         if name == "file":
             row.others["dd, with no network"] = files.write_alone
         yield row
+    rivals = {"rsync": files.copy_again(files.rsync)}
+    yield Row("cp-unchanged", "ms", files.copy_again(files.haul_update), rivals, 2)
 
 
 ROWS = [*cost_rows(), *model_rows(), *verbs_rows(), *tcp_rows(), *shm_rows(), *other_rows()]
