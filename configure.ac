@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([haul], [0.1.0])
+AC_INIT([haul], [0.2.0])
 AC_CONFIG_SRCDIR([include/haul.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([build-aux/m4])
@@ -8,7 +8,7 @@ AM_SILENT_RULES([yes])
 
 dnl libtool's CURRENT:REVISION:AGE. A release that adds functions raises CURRENT and AGE, and puts
 dnl them in a new node of src/libhaul.map. Any other release raises REVISION.
-AC_SUBST([LIBHAUL_VERSION_INFO], [0:0:0])
+AC_SUBST([LIBHAUL_VERSION_INFO], [1:0:1])
 
 dnl The builder's own ARFLAGS win. The default's "u" makes a deterministic ar warn.
 : ${ARFLAGS=cr} ${AR_FLAGS=cr}

@@ -1,7 +1,7 @@
 # Untested: CI parses this file, but it has never been built on Fedora or RHEL.
 
 Name:           haul
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Tools that move data over RDMA, shared memory or TCP
 License:        MIT
@@ -99,5 +99,8 @@ install -Dpm 644 packaging/haul.sysusers %{buildroot}%{_sysusersdir}/haul.conf
 %{_mandir}/man1/nbdkit-haul-plugin.1*
 
 %changelog
+* Thu Dec 31 2026 The haul authors <maintainers@haul.invalid> - 0.2.0-1
+- New upstream release
+
 * Fri Dec 25 2026 The haul authors <maintainers@haul.invalid> - 0.1.0-1
 - First release
