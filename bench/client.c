@@ -34,7 +34,7 @@ struct client {
 	bool has_printed;
 	/* The rest is for one trial. The hooks write it, before they set the flags. */
 	struct report report;
-	struct status at_start; /* zeros if the target gives none */
+	struct status at_start; /* zeros if the target is of version 0.1.0 */
 	atomic_bool has_started, has_measured;
 	struct snapshot last; /* at the end of the last interval */
 };
@@ -46,12 +46,14 @@ static void check_transport(const struct client *client, struct stream *stream)
 	const char *wanted = client->options->transport;
 	struct haul_peer_info info;
 
-	if (wanted &&
-	    !haul_peer_describe(client->engine, client->remotes[0].peer, &info, sizeof(info)) &&
-	    info.transport && strcmp(wanted, haul_transport_name(info.transport)) != 0)
-		stream_fail(stream,
-			    "--transport is %s, but %s is in use, which HAUL_OPTIONS or -o allows",
-			    wanted, haul_transport_name(info.transport));
+	for (unsigned i = 0; wanted && i < client->options->peers; i++)
+		if (!haul_peer_describe(client->engine, client->remotes[i].peer, &info,
+					sizeof(info)) &&
+		    info.transport && strcmp(wanted, haul_transport_name(info.transport)) != 0)
+			stream_fail(stream,
+				    "--transport is %s, but %s is in use, which HAUL_OPTIONS or -o "
+				    "allows",
+				    wanted, haul_transport_name(info.transport));
 }
 
 static void attached(struct trial *trial, struct stream *stream)
@@ -87,30 +89,42 @@ static void ready(struct trial *trial, struct stream *stream)
 	signals_wake();
 }
 
-static void measured(struct trial *trial, struct stream *stream)
+/* Gives the target this side's figures, waits for any reverse run to end, and takes the target's.
+ */
+static void finish_with_target(struct client *client, struct trial *trial, struct stream *stream,
+			       bool failed)
 {
-	struct client *client = trial->owner;
 	struct report *report = &client->report;
 	const struct status *start = &client->at_start;
-	struct finish finish = { .op = trial->options->op, .size = trial->shape.size };
-	struct status status = { .pending = start->clock_ns != 0 };
-	struct stats total;
+	struct finish finish = { trial->options->op, trial->shape.size, failed, report->figures };
+	struct status status;
 
-	report_take_reading(&report->after, stream);
-	atomic_store(&client->has_measured, true);
-	finish.stop = trial_sum_up(trial, &total) != NULL;
-	finish.figures = figures_of(&total);
-	while (status.pending) {
+	for (;;) {
 		finish.stop |= atomic_load(&trial->stop);
-		if (stream_ask_status(stream, METHOD_FINISH, &finish, sizeof(finish), &status) &&
-		    status.pending)
-			stream_sleep_until(stream, now_ns() + POLL_NS);
+		if (!stream_ask_status(stream, METHOD_FINISH, &finish, sizeof(finish), &status) ||
+		    !status.pending)
+			break;
+		stream_sleep_until(stream, now_ns() + POLL_NS);
 	}
 	report->reverse = status.reverse;
 	if (status.clock_ns && !trial->options->own_target)
 		report->target_cpu_percent =
 			percent(status.cpu_ns - start->cpu_ns,
 				status.clock_ns - start->clock_ns - start->delay_ns);
+}
+
+static void measured(struct trial *trial, struct stream *stream)
+{
+	struct client *client = trial->owner;
+	struct stats total;
+	const bool failed = trial_sum_up(trial, &total);
+
+	report_take_reading(&client->report.after, stream);
+	client->report.figures = figures_of(&total);
+	atomic_store(&client->has_measured, true);
+	if (client->at_start.clock_ns)
+		finish_with_target(client, trial, stream, failed);
+	check_transport(client, stream);
 	signals_wake();
 }
 
@@ -205,7 +219,6 @@ static bool conclude(struct client *client, const struct trial *trial)
 	const char *failure = trial_sum_up(trial, &total);
 
 	if (was_measured) {
-		report->figures = figures_of(&total);
 		report->beside_ops = total.beside_ops;
 		report->beside_ns = total.beside_ns;
 		report->verified = client->options->verify && !failure;

@@ -108,12 +108,17 @@ static void put_figures(struct line *line, const struct figures *figures, uint64
 	put_real(line, "seconds", seconds(figures->elapsed));
 	put_real(line, "ops_per_s", ops_per_s(figures));
 	put_real(line, "mib_per_s", mib_per_s(figures, size));
+
+	const bool hollow = line->hollow;
+
+	line->hollow |= !whole && !figures->max; /* an interval in which no op ended */
 	put_real(line, "min_us", us(figures->min));
 	put_real(line, "mean_us", us(figures->mean));
 	put_real(line, "p50_us", us(figures->p50));
 	put_real(line, "p99_us", us(figures->p99));
 	put_real(line, "p999_us", us(figures->p999));
 	put_real(line, "max_us", us(figures->max));
+	line->hollow = hollow;
 	put_real(line, "max_gap_us", whole ? us(figures->max_gap) : NAN);
 	put_real(line, "unsent", whole ? (double)figures->unsent : NAN);
 }
@@ -152,6 +157,7 @@ static void put_other_traffic(struct line *line, const struct options *options,
 		put_word(line, "beside_priority", priority_names[options->beside_priority]);
 	}
 	if (options->bidirectional) {
+		line->hollow = !report->reverse.elapsed;
 		put_real(line, "both_ops_per_s", both_ops_per_s(report));
 		put_real(line, "both_mib_per_s",
 			 both_ops_per_s(report) * (double)report->shape.size / MIB);

@@ -156,17 +156,26 @@ static void draw_panel(const struct plot *plot, struct panel *panel)
 		draw_series(plot, panel, s);
 }
 
+static void draw_caveats(const struct plot *plot, const struct options *options, uint64_t errors)
+{
+	fprintf(plot->file, "<text x='%d' y='41' fill='#a00'>%s%s%s%s%s</text>\n", LEFT,
+		options->rate ? "The load was set by --rate. " : "",
+		options->limit ? "Held to --limit. " : "",
+		options->verify ? "Includes --verify. " : "", errors ? "Some ops failed. " : "",
+		plot->interrupted ? "Interrupted." : "");
+}
+
 static void draw(const struct plot *plot, const struct options *options)
 {
 	struct panel rates = {
 		.title = "Rate, in MiB/s",
-		.top = 65,
+		.top = 70,
 		.count = 1 + options->bidirectional,
 		.series = { { .name = op_names[options->op] }, { .name = "reverse" } },
 	};
 	struct panel times = {
-		.title = "Latency, in microseconds",
-		.top = 355,
+		.title = "Latency of the client's ops, in microseconds",
+		.top = 358,
 		.logarithmic = true,
 		.count = 3,
 		.series = { { .name = "p50" }, { .name = "p99" }, { .name = "p99.9" } },
@@ -188,10 +197,10 @@ static void draw(const struct plot *plot, const struct options *options)
 		"%d' "
 		"font-family='sans-serif' font-size='13'>\n"
 		"<rect width='100%%' height='100%%' fill='white'/>\n"
-		"<text x='%d' y='28' font-size='17'>haul-bench: %s over %s%s%s</text>\n",
+		"<text x='%d' y='24' font-size='17'>haul-bench: %s over %s</text>\n",
 		WIDTH, HEIGHT, WIDTH, HEIGHT, LEFT, op_names[options->op],
-		haul_transport_name(plot->transport), options->verify ? ", including --verify" : "",
-		errors ? ", with failed ops" : "");
+		haul_transport_name(plot->transport));
+	draw_caveats(plot, options, errors);
 	draw_panel(plot, &rates);
 	draw_panel(plot, &times);
 	fprintf(plot->file,
@@ -218,6 +227,7 @@ void plot_add(struct plot *plot, const struct report *report)
 	for (; i && plot->points[i - 1].size > report->shape.size; i--)
 		plot->points[i] = plot->points[i - 1];
 	plot->points[i] = (struct point){ report->shape.size, report->figures, report->reverse };
+	plot->interrupted = report->interrupted;
 	plot->transport = report_transport(report);
 }
 

@@ -13,6 +13,7 @@ struct point {
 struct plot {
 	FILE *file; /* NULL without --plot */
 	enum haul_transport transport;
+	bool interrupted;
 	unsigned count;
 	struct point points[SIZES_MAX]; /* in order of size */
 };

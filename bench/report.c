@@ -118,7 +118,8 @@ static void print_pattern(const struct options *options)
 	if (options->bidirectional)
 		printf(", in both directions");
 	if (options->verify)
-		printf(", checking every byte\n  the rates include the time that --verify takes");
+		printf(", checking every byte\n  the rates include the time that --verify takes%s",
+		       options->rate ? ", and so do the latencies" : "");
 	if (options->own_target)
 		printf("\n  the CPU use is that of both sides, which share this process");
 }
@@ -146,25 +147,39 @@ void report_print_heading(const struct options *options, struct haul_engine *eng
 	       options->own_target ? "" : " target");
 }
 
+static void print_latency(int width, const struct figures *figures, uint64_t ns)
+{
+	if (figures->max)
+		printf(" %*.2f", width, us(ns));
+	else
+		printf(" %*s", width, "-");
+}
+
 static void print_figures(const char *label, const struct shape *shape,
 			  const struct figures *figures)
 {
-	printf("%10s %6u %12.0f %10.1f %10.2f %10.2f %10.2f %7" PRIu64 " %8.2f %10.2f", label,
-	       shape->depth, ops_per_s(figures), mib_per_s(figures, shape->size), us(figures->p50),
-	       us(figures->p99), us(figures->max), figures->errors, us(figures->min),
-	       us(figures->p999));
+	printf("%10s %6u %12.0f %10.1f", label, shape->depth, ops_per_s(figures),
+	       mib_per_s(figures, shape->size));
+	print_latency(10, figures, figures->p50);
+	print_latency(10, figures, figures->p99);
+	print_latency(10, figures, figures->max);
+	printf(" %7" PRIu64, figures->errors);
+	print_latency(8, figures, figures->min);
+	print_latency(10, figures, figures->p999);
 }
 
-static void print_warnings(const struct figures *figures)
+static void print_warnings(const struct options *options, const struct figures *figures)
 {
 	if (figures->errors)
 		printf("  failed ops are in the latencies, but not in the rates; for %.1f ms, none "
 		       "succeeded\n",
 		       us(figures->max_gap) / 1000);
 	/* The last ones may have become due just as the time ran out. */
-	if (figures->unsent > figures->ops / 100)
-		printf("  --rate was not reached: %" PRIu64 " ops were due but never sent\n",
-		       figures->unsent);
+	if (figures->unsent > figures->ops / 100 + options->threads)
+		printf("  --rate was not reached: %" PRIu64
+		       " ops, or %.3f s of the load, were never sent, "
+		       "and are not in the latencies\n",
+		       figures->unsent, (double)figures->unsent / (double)options->rate);
 }
 
 static void print_rows(const struct options *options, const struct report *report)
@@ -173,7 +188,7 @@ static void print_rows(const struct options *options, const struct report *repor
 	char label[SIZE_TEXT];
 
 	if (report->origin_ns)
-		snprintf(label, sizeof(label), "%.2f s",
+		snprintf(label, sizeof(label), "%.3f s",
 			 seconds(report->after.clock_ns - report->origin_ns));
 	print_figures(report->origin_ns ? label : size_text(label, size), &report->shape,
 		      &report->figures);
@@ -185,12 +200,16 @@ static void print_rows(const struct options *options, const struct report *repor
 	puts(report->interrupted ? "  interrupted" : "");
 	if (report->origin_ns)
 		return;
-	print_warnings(&report->figures);
+	print_warnings(options, &report->figures);
 	if (!options->bidirectional)
 		return;
+	if (!report->reverse.elapsed) {
+		printf("%10s  not known: the target gave no figures\n", "reverse");
+		return;
+	}
 	print_figures("reverse", &report->shape, &report->reverse);
 	putchar('\n');
-	print_warnings(&report->reverse);
+	print_warnings(options, &report->reverse);
 	printf("%10s %6s %12.0f %10.1f\n", "both", "", both_ops_per_s(report),
 	       both_ops_per_s(report) * (double)size / MIB);
 }

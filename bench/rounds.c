@@ -28,7 +28,8 @@ struct member {
 	haul_peer peer;
 	enum member_state state;
 	bool in_team;
-	bool has_result; /* for the present round */
+	bool was_dropped; /* from the team, while it was down */
+	bool has_result;  /* for the present round */
 	uint64_t start_ns;
 	struct finish result;
 	struct reverse *reverse;
@@ -121,6 +122,12 @@ static void answer_start(struct rounds *rounds, struct member *member, struct st
 {
 	struct reverse *reverse = member->reverse;
 
+	if (member->was_dropped) {
+		snprintf(status->error, sizeof(status->error),
+			 "this client was down for a time, and the others went on without it");
+		return;
+	}
+	/* A reverse run that ends before its start has failed. */
 	if (reverse && member->state != MEMBER_RUNNING && reverse_has_ended(reverse)) {
 		reverse_end(reverse, status);
 		member->reverse = NULL;
@@ -207,18 +214,17 @@ void rounds_answer(struct rounds *rounds, const struct haul_message *call, struc
 	/* Another thread may have seen the client leave already, and found no member. */
 	if (haul_peer_describe(rounds->engine, call->peer, &info, sizeof(info)) ||
 	    info.state == HAUL_PEER_CLOSED)
-		rounds_leave(rounds, call->peer);
+		rounds_leave(rounds, call->peer, true);
 }
 
 static void dismiss(struct member *member)
 {
 	member->state = MEMBER_GONE;
-	member->in_team = false;
 	if (member->reverse)
 		atomic_store(&member->reverse->trial->stop, true);
 }
 
-void rounds_leave(struct rounds *rounds, haul_peer peer)
+void rounds_leave(struct rounds *rounds, haul_peer peer, bool for_good)
 {
 	pthread_mutex_lock(&rounds->lock);
 
@@ -227,7 +233,11 @@ void rounds_leave(struct rounds *rounds, haul_peer peer)
 	if (member) {
 		if (member->in_team && member->state == MEMBER_RUNNING)
 			complain("a client left before it had finished, and is not in the total");
-		dismiss(member);
+		member->was_dropped |= member->in_team;
+		member->in_team = false;
+		member->state = MEMBER_PREPARING;
+		if (for_good)
+			dismiss(member);
 		end_round(rounds);
 	}
 	forget_the_gone(rounds, false);

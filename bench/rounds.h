@@ -24,5 +24,5 @@ void rounds_destroy(struct rounds *rounds);
 /* Serves METHOD_REVERSE, METHOD_START or METHOD_FINISH. `status` is zeroed. */
 void rounds_answer(struct rounds *rounds, const struct haul_message *call, struct status *status);
 
-/* The others no longer wait for this client. */
-void rounds_leave(struct rounds *rounds, haul_peer peer);
+/* The others no longer wait for this client, which is down, or has closed its session for good. */
+void rounds_leave(struct rounds *rounds, haul_peer peer, bool for_good);

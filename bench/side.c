@@ -83,7 +83,9 @@ static int adopt_settings(struct options *options, struct haul_engine *engine)
 	haul_config_free(config);
 	options->workers = haul_worker_count(engine);
 	options->reactor = !strcmp(reactor, "yes");
-	if (!options->transport || strstr(transports, options->transport))
+	/* A client goes on to check which transport it gets. A target cannot. */
+	if (!options->transport || !strcmp(transports, options->transport) ||
+	    (!options->listen && strstr(transports, options->transport)))
 		return EXIT_SUCCESS;
 	complain("--transport %s conflicts with transports=%s, from HAUL_OPTIONS or -o",
 		 options->transport, transports);

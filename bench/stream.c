@@ -188,13 +188,17 @@ static void aim_others(const struct stream *stream, unsigned i, unsigned remote,
 	}
 }
 
-/* --rate: the threads take turns, so that the ops of all of them are evenly spaced. */
-static uint64_t due_ns(const struct stream *stream, uint64_t number)
+static uint64_t turn_ns(const struct stream *stream, uint64_t turn)
 {
-	const uint64_t turn = number * stream->options->threads + stream->index;
 	const uint64_t rate = stream->options->rate;
 
 	return stream->stats.start_ns + turn / rate * NS_PER_S + turn % rate * NS_PER_S / rate;
+}
+
+/* --rate: the threads take turns, so that the ops of all of them are evenly spaced. */
+static uint64_t due_ns(const struct stream *stream, uint64_t number)
+{
+	return turn_ns(stream, number * stream->options->threads + stream->index);
 }
 
 /* Ops go to each remote in turn, and then move on to the next slot. */
@@ -362,13 +366,13 @@ uint64_t stream_run(struct stream *stream, uint64_t count, uint64_t end_ns)
 	for (;;) {
 		unsigned some;
 
+		if (stream->bulk.bytes && !stream->bulk_start_ns && submitted < count &&
+		    now < end_ns && stream_goes_on(stream))
+			submit_bulk(stream, now);
 		while (now < end_ns && stream_goes_on(stream) &&
 		       (some = next_batch(stream, count - submitted, depth + finished - submitted,
 					  now))) {
-			if (stream->bulk.bytes && !stream->bulk_start_ns)
-				submit_bulk(stream, now);
-			if (!stream->halted)
-				submit_batch(stream, some, now);
+			submit_batch(stream, some, now);
 			if (!stream->halted)
 				submitted += some;
 		}
@@ -420,4 +424,9 @@ void stream_measure(struct stream *stream, uint64_t count, uint64_t duration_ns)
 	stats->end_ns = now_ns();
 	stats->max_gap_ns = MAX(stats->max_gap_ns, stats->end_ns - stats->success_ns);
 	stats->unsent = count_unsent(stream, count, MIN(end_ns, stats->end_ns));
+	if (stream->options->rate && stream->paced == count && stream_goes_on(stream)) {
+		/* The last op takes up its whole turn, or the rate would exceed the one offered. */
+		stream_sleep_until(stream, MIN(end_ns, turn_ns(stream, stream->options->count)));
+		stats->end_ns = now_ns();
+	}
 }

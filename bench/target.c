@@ -240,10 +240,10 @@ static void take_result(struct server *server, const struct haul_result *result)
 		end_pull(server, result->user, !result->status);
 		break;
 	case HAUL_GOT_PEER_DOWN:
-		rounds_leave(&server->target->rounds, result->peer);
+		rounds_leave(&server->target->rounds, result->peer, false);
 		break;
 	case HAUL_GOT_PEER_CLOSED:
-		rounds_leave(&server->target->rounds, result->peer);
+		rounds_leave(&server->target->rounds, result->peer, true);
 		spans_detach(&server->target->spans, result->peer);
 		break;
 	default:

@@ -112,7 +112,9 @@ static void warm_up(struct stream *stream)
 		if (stream->options->verify)
 			verify_prepare(stream);
 		stream_measure(stream, UINT64_MAX, stream->options->warmup_ns);
-		stream->stats = (struct stats){ .errors = stream->stats.errors };
+		stream->stats = (struct stats){ 0 };
+		if (!stream->halted) /* forget any op that missed --deadline */
+			stream->failure[0] = '\0';
 	}
 	if (stream->options->verify)
 		verify_prepare(stream);

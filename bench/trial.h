@@ -19,7 +19,7 @@ struct runner {
 struct trial_hooks {
 	void (*attached)(struct trial *trial, struct stream *stream);
 	void (*ready)(struct trial *trial, struct stream *stream);    /* returns when it is time */
-	void (*measured)(struct trial *trial, struct stream *stream); /* unless it ended before */
+	void (*measured)(struct trial *trial, struct stream *stream); /* not if it was abandoned */
 };
 
 /* The runners synchronise in meetings. Between those, only runner 0 touches the shared fields. */
