@@ -214,7 +214,9 @@ static void batch_gathered(struct job *job, int error)
 void batches_start(struct job *job)
 {
 	struct item *item = job->item;
-	const uint64_t content = item->copy->measuring || is_update(item) ? 0 : FILE_CONTENT;
+	const uint64_t content = item->copy->measuring ? 0
+				 : is_update(item)     ? copy_update_flag(item->copy, item->from)
+						       : FILE_CONTENT;
 	struct file_request *request;
 
 	if (item->kind == ITEM_DIRECTORY) {

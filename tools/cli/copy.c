@@ -24,11 +24,11 @@ bool paths_add(struct paths *paths, const char *path)
 
 char *path_join(const char *directory, const char *name)
 {
-	const size_t length = strlen(directory);
+	const size_t length = strcmp(directory, ".") != 0 ? strlen(directory) : 0;
 	const char *slash = length && directory[length - 1] != '/' ? "/" : "";
 	char *path;
 
-	return asprintf(&path, "%s%s%s", directory, slash, name) < 0 ? NULL : path;
+	return asprintf(&path, "%.*s%s%s", (int)length, directory, slash, name) < 0 ? NULL : path;
 }
 
 void copy_fail(struct copy *copy, const char *action, const struct end *end, const char *path,

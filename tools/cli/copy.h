@@ -49,7 +49,7 @@ struct copy {
 	struct end *to;
 	uint64_t patience; /* how long to wait for a server that is down, in nanoseconds */
 	const volatile sig_atomic_t *interrupted;
-	bool follow;    /* copy what a link leads to. There are then no trees */
+	bool follow;    /* without -r: copy what a link leads to, and refuse directories */
 	bool update;    /* skip what is up to date */
 	bool measuring; /* only add up the sizes, for the progress bar */
 	bool stopping;
@@ -63,6 +63,12 @@ struct copy {
 	struct counts counts;
 	uint64_t errors;
 };
+
+/* For LIST and GATHER at a source. */
+static inline uint64_t copy_update_flag(const struct copy *copy, const struct end *from)
+{
+	return copy->update && from->features & FILE_HAS_UPDATE ? FILE_UPDATE : 0;
+}
 
 /* The paths of one GATHER, each with its NUL. */
 struct paths {

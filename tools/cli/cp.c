@@ -8,6 +8,7 @@
 
 #include "cli/cli.h"
 #include "cli/operands.h"
+#include "cli/single.h"
 
 #define PATIENCE_DEFAULT (15ull * NS_PER_S)
 /*
@@ -66,19 +67,27 @@ static void print_summary(const struct copy *copy, uint64_t nanoseconds)
 	json_close(&json, '}');
 }
 
+/* Returns the id of a server's directory, which changes when its host boots, or else 0. */
+static uint64_t boot_mark(struct copy *copy)
+{
+	struct file_entry entry;
+
+	return !copy->to->peer || single_stat(copy, copy->to, ".", true, &entry)
+		       ? 0
+		       : entry.head.attr.id;
+}
+
 /*
- * If the destination's host went down, it may have lost names that it had not yet synced. So after
- * a restart, an update copies whatever is missing.
+ * If the destination's host went down, it may have lost names that it had not yet synced. An update
+ * then copies whatever is missing.
  */
 static void copy_all(struct operands *operands)
 {
 	struct copy *copy = &operands->copy;
-	uint64_t instance = jobs_instance(copy->jobs, copy->to);
+	uint64_t instance = jobs_instance(copy->jobs, copy->to), mark = boot_mark(copy);
 
 	if (copy->update && !(copy->to->features & FILE_HAS_UPDATE))
-		cli_fail("warning: the server at %s is too old to compare the files of a tree, so "
-			 "-u "
-			 "copies them all",
+		cli_fail("warning: the server at %s is too old for -u, so trees are copied in full",
 			 copy->to->address);
 	operands_copy(operands);
 
@@ -86,7 +95,12 @@ static void copy_all(struct operands *operands)
 
 	while (!copy->errors && !copy->stopping &&
 	       instance != jobs_instance(copy->jobs, copy->to)) {
+		const uint64_t earlier = mark;
+
 		instance = jobs_instance(copy->jobs, copy->to);
+		mark = boot_mark(copy);
+		if (mark && mark == earlier)
+			break;
 		copy->update = true;
 		copy->progress.enabled = false;
 		operands_copy(operands);

@@ -2,9 +2,11 @@
 #include "cli/journal.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/copy.h"
 
 #define VERB(method) [(method)-FILE_METHOD_FIRST]
 
@@ -27,12 +29,13 @@ static void say(struct witness witness, const char *verb, const char *path, cons
 		int error)
 {
 	struct haul_peer_info info = { .address = "a client that has left" };
-	const bool slash = name && *path && path[strlen(path) - 1] != '/';
+	char *joined = name ? path_join(path, name) : NULL;
 
 	haul_peer_describe(witness.engine, witness.peer, &info, sizeof(info));
-	cli_fail("%s%s%s: %s%s '%s%s%s'%s%s", info.address, *info.key_id ? " with key " : "",
-		 info.key_id, error ? "refused to " : "", verb, path, slash ? "/" : "", name ?: "",
-		 error ? ": " : "", error ? file_strerror(error) : "");
+	cli_fail("%s%s%s: %s%s '%s'%s%s", info.address, *info.key_id ? " with key " : "",
+		 info.key_id, error ? "refused to " : "", verb, joined ?: path, error ? ": " : "",
+		 error ? file_strerror(error) : "");
+	free(joined);
 }
 
 /* A client looks for a file before it writes it, so a missing one is no refusal. */

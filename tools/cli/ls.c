@@ -187,7 +187,7 @@ static int run(struct cli *cli)
 
 	for (int option; (option = cli_option(cli, "lho:", options)) != -1;)
 		*(option == 'h' ? &style.human : &style.details) = true;
-	if (style.human && !cli->argc) {
+	if (style.human && !style.details && !cli->argc) {
 		cli_help(cli);
 		return EXIT_SUCCESS;
 	}

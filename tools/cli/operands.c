@@ -85,13 +85,16 @@ static size_t gather(struct operands *operands, size_t first, enum side side)
 	if (!paths.count)
 		return 0;
 	file_client_prepare(client, FILE_GATHER, paths.text)->flags =
-		side == AT_SOURCE && copy->follow ? FILE_FOLLOW : 0;
+		side == AT_SOURCE ? (copy->follow ? FILE_FOLLOW : 0) | copy_update_flag(copy, end)
+				  : 0;
 	client->call.paths_size = paths.size;
 	if (copy_call(copy, end) || file_client_batch(client, &batch) ||
 	    !batch_matches(batch, paths.text, paths.size, &matched))
 		return 0;
-	for (; file_batch_next(&batch, &entry) > 0; some++)
+	for (; file_batch_next(&batch, &entry) > 0; some++) {
 		*(side == AT_SOURCE ? &some->source : &some->target) = entry.head;
+		some->has_target = side == AT_TARGET;
+	}
 	return batch.taken;
 }
 
@@ -108,16 +111,21 @@ static void look_up_source(struct copy *copy, struct operand *operand)
 		operand->source = entry.head;
 }
 
-/* A target that is not looked up here keeps a status that makes it a single copy. */
 static void look_up(struct operands *operands)
 {
 	struct copy *copy = &operands->copy;
 
-	for (size_t i = 0, found; i < operands->count && !copy->stopping; i += found ?: 1)
-		if (!(found = gather(operands, i, AT_SOURCE)))
-			look_up_source(copy, &operands->sources[i]);
-	for (size_t i = 0; i < operands->count; i++)
-		operands->sources[i].target.status = file_status(-EOPNOTSUPP);
+	for (size_t i = 0; i < operands->count && !copy->stopping;) {
+		struct operand *operand = &operands->sources[i];
+		size_t found = gather(operands, i, AT_SOURCE);
+
+		/* A server's first answer also tells what it can do. */
+		if (!found) {
+			look_up_source(copy, operand);
+			found = operand->skipped ? 0 : gather(operands, i, AT_SOURCE);
+		}
+		i += found ?: 1;
+	}
 	for (size_t i = 0; operands->count > 1 && i < operands->count && !copy->stopping;)
 		i += gather(operands, i, AT_TARGET) ?: 1;
 }
@@ -141,8 +149,8 @@ static void finish_wave(struct plan *plan)
 	plan->has_work = plan->is_closed = false;
 }
 
-/* What an earlier operand wrote may look up to date without being so. */
-static void follow_earlier(struct plan *plan)
+/* What an earlier operand wrote may look up to date without being so, which ends the update. */
+static void wait_for_overlap(struct plan *plan)
 {
 	finish_wave(plan);
 	plan->copy->update = false;
@@ -164,19 +172,22 @@ static bool claim_name(struct plan *plan, struct operand *operand)
 		copy_fail(copy, "copy", operand->from, operand->url.path, strerror(ENOMEM));
 		return false;
 	}
-	if (earlier != operand && earlier->source.attr.id == operand->source.attr.id) {
-		progress_clear(&copy->progress);
-		cli_fail("warning: '%s' is given more than once", operand->url.path);
-		return false;
-	}
-	if (earlier != operand &&
-	    (!S_ISDIR(earlier->source.attr.mode) || !S_ISDIR(operand->source.attr.mode))) {
+	if (earlier == operand)
+		return true;
+	for (const struct operand *other = earlier; other; other = other->namesake)
+		if (other->source.attr.id == operand->source.attr.id) {
+			progress_clear(&copy->progress);
+			cli_fail("warning: '%s' is given more than once", operand->url.path);
+			return false;
+		}
+	if (!S_ISDIR(earlier->source.attr.mode) || !S_ISDIR(operand->source.attr.mode)) {
 		copy_fail(copy, "copy", operand->from, operand->url.path,
 			  "It would overwrite the copy of an earlier source with the same name");
 		return false;
 	}
-	if (earlier != operand && earlier->wave == plan->wave)
-		follow_earlier(plan);
+	if (earlier->wave == plan->wave)
+		wait_for_overlap(plan);
+	operand->namesake = earlier;
 	*slot = operand;
 	return true;
 }
@@ -206,7 +217,8 @@ static bool is_plain(const struct operand *operand)
 {
 	const struct file_attr *source = &operand->source.attr, *target = &operand->target.attr;
 
-	if (!file_name_valid(operand->name) || !(operand->from->features & FILE_HAS_GATHER))
+	if (!operand->has_target || !file_name_valid(operand->name) ||
+	    !(operand->from->features & FILE_HAS_GATHER))
 		return false;
 	if (operand->target.status)
 		return file_error(operand->target.status) == -ENOENT;
@@ -245,7 +257,7 @@ static void queue_single(struct plan *plan, const struct operand *operand)
 	 */
 	if (single.followed || !file_name_valid(operand->name)) {
 		if (plan->has_work)
-			follow_earlier(plan);
+			wait_for_overlap(plan);
 		plan->is_closed = true;
 	}
 	single_queue(&single);
@@ -256,7 +268,7 @@ static void queue_operand(struct plan *plan, struct operand *operand)
 	if (!can_copy(plan->copy, operand) || !claim_name(plan, operand))
 		return;
 	if (plan->is_closed)
-		follow_earlier(plan);
+		wait_for_overlap(plan);
 	if (is_plain(operand))
 		queue_plain(plan, operand);
 	else

@@ -8,8 +8,10 @@ struct operand {
 	struct end *from;
 	/* What was found before anything was copied. A status may be that of a missing file. */
 	struct file_entry_head source, target;
-	bool skipped; /* after an error */
-	char *name;   /* that it gets in the destination, or "." if it merges with that */
+	bool has_target; /* `target` was looked up */
+	bool skipped;    /* after an error */
+	char *name;      /* that it gets in the destination, or "." if it merges with that */
+	const struct operand *namesake; /* the last one before it with that name */
 	unsigned wave;
 };
 

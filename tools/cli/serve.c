@@ -84,16 +84,23 @@ static bool told_to_stop(const struct serve *serve, struct haul_engine *engine,
 	return number == SIGINT || number == SIGTERM;
 }
 
-static void drain(const struct serve *serve, struct server *server)
+static bool drain(const struct serve *serve, struct server *server)
 {
 	const struct timespec step = { .tv_nsec = SERVER_STEP_MS * (NS_PER_S / 1000) };
 
 	for (const uint64_t start = cli_now(); !server_drain_step(server);)
 		if (cli_now() - start >= serve->drain_ns ||
-		    told_to_stop(serve, server->engine, &step)) {
-			cli_fail("warning: stopping before all clients have finished");
-			return;
-		}
+		    told_to_stop(serve, server->engine, &step))
+			return false;
+	return true;
+}
+
+/* Something may be stuck, such as a disk or the log. So one more signal kills the process. */
+static void give_up_draining(struct serve *serve)
+{
+	sigdelset(&serve->signals, SIGHUP);
+	pthread_sigmask(SIG_UNBLOCK, &serve->signals, NULL);
+	cli_fail("warning: stopping before all clients have finished");
 }
 
 static int open_for_clients(struct serve *serve, struct haul_engine *engine,
@@ -130,7 +137,8 @@ static int serve_store(struct serve *serve, struct haul_engine *engine, struct s
 		announce(serve, engine);
 		while (!told_to_stop(serve, engine, NULL))
 			continue;
-		drain(serve, server);
+		if (!drain(serve, server))
+			give_up_draining(serve);
 	}
 	sweep_stop(&serve->sweep);
 	metrics_stop(&serve->metrics);

@@ -163,6 +163,14 @@ void aside_close(struct aside *aside)
 	close(aside->fd);
 }
 
+static bool leads_to(int dir, const char *link, const char *name)
+{
+	struct stat end, named;
+
+	return !fstatat(dir, link, &end, 0) && !fstatat(dir, name, &named, AT_SYMLINK_NOFOLLOW) &&
+	       end.st_dev == named.st_dev && end.st_ino == named.st_ino;
+}
+
 /* A link is created complete in one step, so it needs no lock. */
 int aside_symlink(int dir, const char *name, const char *target)
 {
@@ -177,9 +185,13 @@ int aside_symlink(int dir, const char *name, const char *target)
 		return error;
 	hide(hidden, name, "link");
 	unlinkat(dir, hidden, 0);
-	if (symlinkat(target, dir, hidden) || renameat(dir, hidden, dir, name)) {
+	if (symlinkat(target, dir, hidden))
+		return -errno;
+	if (leads_to(dir, hidden, name))
+		error = -EDEADLK;
+	else if (renameat(dir, hidden, dir, name))
 		error = -errno;
+	if (error)
 		unlinkat(dir, hidden, 0);
-	}
 	return error;
 }

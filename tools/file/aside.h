@@ -36,5 +36,5 @@ int aside_publish(struct aside *aside);
 /* Removes the file unless it was published. */
 void aside_close(struct aside *aside);
 
-/* Makes or replaces a symbolic link in one step. */
+/* Makes or replaces a symbolic link in one step. It keeps a file that the link leads to. */
 int aside_symlink(int dir, const char *name, const char *target);

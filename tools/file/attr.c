@@ -76,7 +76,8 @@ static bool same_time(struct timespec a, struct timespec b)
 
 /*
  * A writer can set the modification time back, but not the change time. That also moves when the
- * file gains or loses a name, which leaves its content alone.
+ * number of links does, as when the file is replaced, which leaves its content alone. A rename or a
+ * chmod() cannot be told from a write.
  */
 bool attr_changed(const struct stat *before, const struct stat *after)
 {

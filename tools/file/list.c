@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@ struct origin {
 	const struct store *store;
 	int at; /* its directory, or if `name` is "", the file itself */
 	const char *name;
-	const char *path; /* if `name` is "" */
+	const char *path; /* of `at` */
 	struct stat st;
 };
 
@@ -40,17 +41,56 @@ static ssize_t read_all(int fd, uint8_t *content, size_t room)
 	return got < 0 ? -errno : (ssize_t)length;
 }
 
+static int open_regular(const struct origin *origin)
+{
+	const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+
+	if (!*origin->name)
+		return store_resolve(origin->store, origin->path, flags);
+
+	const int fd = openat(origin->at, origin->name, flags | O_NOFOLLOW);
+
+	return fd < 0 ? -errno : fd;
+}
+
+/* An error can wait until the file is copied. */
+static void narrow(const struct origin *origin, struct file_attr *attr)
+{
+	const int fd = open_regular(origin);
+
+	if (fd < 0)
+		return;
+	attr_narrow(fd, attr);
+	close(fd);
+}
+
+/* Returns 0 for a link that dangles, or that leaves the served directory. */
+static uint64_t id_behind(const struct origin *origin)
+{
+	char path[FILE_PATH_MAX];
+	const int length = snprintf(path, sizeof(path), "%s%s%s", origin->path,
+				    *origin->name ? "/" : "", origin->name);
+	const int fd = length < (int)sizeof(path) ? store_resolve(origin->store, path, O_PATH) : -1;
+	struct stat st;
+
+	if (fd < 0)
+		return 0;
+
+	const uint64_t id = fstat(fd, &st) ? 0 : attr_describe(&st, origin->store->boot).id;
+
+	close(fd);
+	return id;
+}
+
 /* Returns the length, or `room` if the file has changed. */
 static ssize_t read_small(const struct origin *origin, struct file_attr *attr, uint8_t *content,
 			  size_t room)
 {
-	const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-	const int fd = *origin->name ? openat(origin->at, origin->name, flags | O_NOFOLLOW)
-				     : store_resolve(origin->store, origin->path, flags);
+	const int fd = open_regular(origin);
 	struct stat after;
 
 	if (fd < 0)
-		return *origin->name ? -errno : fd;
+		return fd;
 
 	ssize_t result = attr_narrow(fd, attr);
 
@@ -97,8 +137,12 @@ static bool add(struct file_call *call, struct origin *origin, const char *name)
 		entry.head.attr = attr_describe(&origin->st, origin->store->boot);
 		room = content_room(&origin->st, call->request.flags & FILE_CONTENT);
 	}
-	if (FILE_ENTRY_MAX + room > call->request.length - call->reply.length)
+	if ((size_t)(file_entry_content(wire, name) - call->buf) + room > call->request.length)
 		return false;
+	if (S_ISLNK(entry.head.attr.mode))
+		entry.head.leads_to = id_behind(origin);
+	if (S_ISREG(entry.head.attr.mode) && !room && call->request.flags & FILE_UPDATE)
+		narrow(origin, &entry.head.attr);
 	if (room)
 		fill(&entry, origin, wire, room);
 	call->reply.length += file_entry_encode(&entry, wire);
@@ -120,9 +164,6 @@ static struct origin open_path(const struct store *store, const struct file_call
 
 int batch_stat(const struct store *store, struct file_call *call)
 {
-	if (call->request.length < FILE_ENTRY_MAX + FILE_PATH_MAX)
-		return -EINVAL;
-
 	struct origin origin = open_path(store, call, call->path);
 
 	if (origin.at < 0)
@@ -130,7 +171,7 @@ int batch_stat(const struct store *store, struct file_call *call)
 	add(call, &origin, "-");
 	close(origin.at);
 	call->reply.hash = file_hash(call->buf, call->reply.length, 0);
-	return 0;
+	return call->reply.length ? 0 : -EINVAL;
 }
 
 int batch_gather(const struct store *store, struct file_call *call)
@@ -176,9 +217,12 @@ static int scan(const struct store *store, struct file_call *call, DIR *dir)
 		if (strlen(item->d_name) >= FILE_NAME_MAX)
 			return -ENAMETOOLONG;
 		if (file_name_valid(item->d_name) && !aside_is_hidden_name(item->d_name)) {
-			struct origin origin = { .store = store,
-						 .at = dirfd(dir),
-						 .name = item->d_name };
+			struct origin origin = {
+				.store = store,
+				.at = dirfd(dir),
+				.name = item->d_name,
+				.path = call->path,
+			};
 
 			if (count == FILE_BATCH_ENTRIES || !add(call, &origin, item->d_name))
 				return count ? 0 : -EINVAL;

@@ -24,7 +24,7 @@ struct tail {
 
 static const struct file_rule rules[] = {
 	RULE(FILE_STAT) = { .flags = FILE_FOLLOW, .loan = HAUL_WRITE, .path = true },
-	RULE(FILE_LIST) = { .flags = FILE_CONTENT, .loan = HAUL_WRITE, .path = true },
+	RULE(FILE_LIST) = { .flags = FILE_CONTENT | FILE_UPDATE, .loan = HAUL_WRITE, .path = true },
 	RULE(FILE_PUT) = { .flags = FILE_UPDATE, .loan = HAUL_READ, .path = true, .changes = true },
 	RULE(FILE_SEAL) = { .flags = FILE_ATTRS, .path = true, .changes = true },
 	RULE(FILE_OPEN) = { .flags = FILE_WRITABLE | FILE_ALIGNED, .path = true },
@@ -34,7 +34,7 @@ static const struct file_rule rules[] = {
 	RULE(FILE_SYNC) = { 0 },
 	RULE(FILE_COMMIT) = { .changes = true },
 	RULE(FILE_CLOSE) = { .flags = FILE_UNCHANGED },
-	RULE(FILE_GATHER) = { .flags = FILE_FOLLOW | FILE_CONTENT,
+	RULE(FILE_GATHER) = { .flags = FILE_FOLLOW | FILE_CONTENT | FILE_UPDATE,
 			      .loan = HAUL_WRITE,
 			      .path = true },
 	RULE(FILE_ZERO) = { .flags = FILE_DURABLE | FILE_PUNCH, .changes = true },
@@ -81,6 +81,7 @@ static const struct {
 	{ ESTALE, "The file changed while it was being copied" },
 	{ EALREADY, "The copy is up to date" },
 	{ EIDRM, "The file was removed or replaced while it was open" },
+	{ EDEADLK, "The link would replace the file that it leads to" },
 };
 
 const struct file_rule *file_rule(enum file_method method)

@@ -41,8 +41,8 @@ enum file_method {
 /* What a server has beyond the first release. Each reply says. */
 enum file_features {
 	FILE_HAS_GATHER = 1 << 0,
-	FILE_HAS_UPDATE = 1 << 1,    /* PUT's flag */
-	FILE_HAS_UNCHANGED = 1 << 2, /* CLOSE's flag */
+	FILE_HAS_UPDATE = 1 << 1,    /* the flag */
+	FILE_HAS_UNCHANGED = 1 << 2, /* the flag */
 	FILE_HAS_HOLES = 1 << 3,     /* ZERO and EXTENTS */
 	FILE_FEATURES = FILE_HAS_GATHER | FILE_HAS_UPDATE | FILE_HAS_UNCHANGED | FILE_HAS_HOLES
 };
@@ -55,7 +55,8 @@ enum file_flags {
 	FILE_ALIGNED = 1 << 4,    /* OPEN, CREATE: transfers will be of whole blocks */
 	FILE_SKIP_HOLES = 1 << 5, /* READ: send nothing for a range that is all hole */
 	FILE_DURABLE = 1 << 6,    /* WRITE, ZERO: reply once the change is on disk */
-	FILE_UPDATE = 1 << 7,     /* PUT: give -EALREADY for an entry that is there, unchanged */
+	FILE_UPDATE = 1 << 7,     /* LIST, GATHER: give the modes that copies would get. PUT: give
+				     -EALREADY for an entry that is up to date */
 	FILE_UNCHANGED = 1 << 8,  /* CLOSE: give -ESTALE if the file has changed since OPEN */
 	FILE_PUNCH = 1 << 9       /* ZERO: make a hole */
 };
@@ -95,6 +96,7 @@ struct file_entry_head {
 	uint64_t status;
 	uint64_t whole; /* the content is all there: a small file's bytes, or a link's target */
 	struct file_attr attr;
+	uint64_t leads_to; /* the id of the file that a link leads to, or 0 */
 };
 
 /* One entry of a batch. Its pointers point into the batch. */
@@ -120,8 +122,6 @@ struct file_call {
 #define FILE_PREFIX 8u /* bytes before the words of a message or entry */
 #define FILE_REPLY_SIZE (FILE_PREFIX + sizeof(struct file_reply) + FILE_BATCH_ENTRIES)
 #define FILE_PATHS_MAX (FILE_REQUEST_MAX - FILE_PREFIX - sizeof(struct file_request))
-#define FILE_ENTRY_MAX /* without its content */                                                   \
-	(FILE_PREFIX + sizeof(struct file_entry_head) + FILE_NAME_MAX)
 
 const struct file_rule *file_rule(enum file_method method);
 

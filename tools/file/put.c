@@ -70,6 +70,15 @@ static int put_file(int dir, const struct file_entry *entry, struct group *group
 	return 0;
 }
 
+static bool would_replace_its_file(const struct store *store, int dir,
+				   const struct file_entry *link)
+{
+	struct stat st;
+
+	return link->head.leads_to && !fstatat(dir, link->name, &st, AT_SYMLINK_NOFOLLOW) &&
+	       attr_describe(&st, store->boot).id == link->head.leads_to;
+}
+
 static int put_link(int dir, const struct file_entry *entry)
 {
 	char target[FILE_PATH_MAX];
@@ -160,6 +169,8 @@ int batch_put(const struct store *store, struct file_call *call)
 
 		if (call->request.flags & FILE_UPDATE && is_there(dir, &entry))
 			*status = file_status(-EALREADY);
+		else if (would_replace_its_file(store, dir, &entry))
+			*status = file_status(-EDEADLK);
 		else
 			*status = file_status(put_entry(dir, &entry, &group, status));
 	}

@@ -118,8 +118,20 @@ static bool copies_have_finished(struct server *server)
 	       (handle_any_copying(server->store) ? ABANDONED_MS : LINGER_MS);
 }
 
+/* The replies to a client that is down would wait for it to come back. */
+static void dismiss_absent_clients(struct haul_engine *engine)
+{
+	struct haul_peer_info info;
+
+	for (haul_peer peer = 0; !haul_peer_next(engine, &peer);)
+		if (!haul_peer_describe(engine, peer, &info, sizeof(info)) &&
+		    info.state == HAUL_PEER_DOWN)
+			haul_peer_dismiss(engine, peer);
+}
+
 bool server_drain_step(struct server *server)
 {
+	dismiss_absent_clients(server->engine);
 	if (server->phase == SERVER_SERVING) {
 		server->phase = SERVER_FINISHING;
 	} else if (server->phase == SERVER_FINISHING && copies_have_finished(server)) {
