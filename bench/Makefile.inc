@@ -7,7 +7,7 @@ bench_haul_bench_SOURCES = bench/main.c bench/util.h bench/protocol.h \
 	bench/rounds.c bench/rounds.h bench/reverse.c bench/reverse.h \
 	bench/stream.c bench/stream.h bench/ask.c bench/verify.c bench/buffer.c bench/buffer.h \
 	bench/report.c bench/report.h bench/fields.c bench/plot.c bench/plot.h \
-	bench/signals.c bench/signals.h
+	bench/signals.c bench/signals.h bench/usage.c bench/usage.h
 bench_haul_bench_LDADD = src/libhaul.la -lm
 
 noinst_PROGRAMS += bench/micro

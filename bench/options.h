@@ -4,10 +4,8 @@
 #include <haul.h>
 #include <sched.h>
 
-#include "util.h"
+#include "usage.h"
 
-#define EXIT_USAGE 2
-#define EXIT_SIGNAL 128 /* plus its number */
 #define PEERS_MAX 1024
 #define SIZES_MAX 64
 #define SETTINGS_MAX 64
@@ -104,6 +102,3 @@ void options_parse(struct options *options, int argc, char **argv);
 
 /* Returns why these options do not go together, or NULL if they do. */
 const char *options_conflict(const struct options *options);
-
-/* Prints one line to the standard error, after the program's name. */
-PRINTF(1, 2) void complain(const char *format, ...);
