@@ -85,6 +85,7 @@ static void ready(struct trial *trial, struct stream *stream)
 		return;
 	stream_sleep_until(stream, now_ns() + MIN(status->delay_ns, NS_PER_S));
 	report_take_reading(&client->report.before, stream);
+	client->last.reading = client->report.before;
 	atomic_store(&client->has_started, true);
 	signals_wake();
 }
@@ -139,21 +140,26 @@ static void print(struct client *client, const struct report *report)
 	client->has_printed = true;
 }
 
-/* Returns when the next interval ends. Lateness does not add up, and a missed one is left out. */
+/*
+ * Returns when the next interval ends. Lateness does not add up, and a missed one is left out. One
+ * that ends with the run is extended, to take in the ops that are then in flight.
+ */
 static uint64_t interval_end(const struct client *client)
 {
-	const uint64_t start_ns = client->report.before.clock_ns,
-		       length = client->options->interval_ns;
+	const uint64_t start_ns = client->report.before.clock_ns;
+	const uint64_t length = client->options->interval_ns,
+		       duration = client->options->duration_ns;
+	const uint64_t end = ((client->last.reading.clock_ns - start_ns) / length + 1) * length;
 
-	return start_ns + ((client->last.reading.clock_ns - start_ns) / length + 1) * length;
+	return start_ns + end + (end == duration ? length : 0);
 }
 
-static void print_interval(struct client *client, const struct trial *trial)
+static void print_interval(struct client *client, const struct trial *trial,
+			   const struct reading *reading)
 {
 	struct report report = report_new(trial->shape, client->report.before.clock_ns);
-	struct snapshot now;
+	struct snapshot now = { .reading = *reading };
 
-	report_take_reading(&now.reading, &trial->runners[0].stream);
 	trial_observe(trial, &now.stats);
 
 	struct stats part = now.stats;
@@ -173,19 +179,18 @@ static void print_interval(struct client *client, const struct trial *trial)
 /* Prints an interval if one has ended. Returns how long to wait until the next. */
 static uint64_t follow_intervals(struct client *client, const struct trial *trial)
 {
-	if (!client->options->interval_ns || !atomic_load(&client->has_started))
+	struct reading reading;
+
+	if (!client->options->interval_ns || !atomic_load(&client->has_started) ||
+	    atomic_load(&client->has_measured))
 		return WATCH_NS;
-	if (!client->last.reading.clock_ns)
-		client->last.reading = client->report.before;
 
 	const uint64_t end_ns = interval_end(client), now = now_ns();
-	const bool ended = atomic_load(&client->has_measured);
 
-	if (ended && client->report.after.clock_ns < end_ns)
-		return WATCH_NS;
 	if (now < end_ns)
 		return MIN(end_ns - now, WATCH_NS);
-	print_interval(client, trial);
+	report_take_reading(&reading, &trial->runners[0].stream);
+	print_interval(client, trial, &reading);
 	return 0;
 }
 
@@ -219,6 +224,9 @@ static bool conclude(struct client *client, const struct trial *trial)
 	const char *failure = trial_sum_up(trial, &total);
 
 	if (was_measured) {
+		if (client->options->interval_ns &&
+		    report->after.clock_ns > client->last.reading.clock_ns)
+			print_interval(client, trial, &report->after);
 		report->beside_ops = total.beside_ops;
 		report->beside_ns = total.beside_ns;
 		report->verified = client->options->verify && !failure;
