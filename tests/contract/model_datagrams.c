@@ -92,20 +92,28 @@ TEST(a_path_that_drops_every_datagram_gets_a_connection, MODEL)
 	check_falls_back_to_a_connection("in place of datagrams");
 }
 
+/* Messages may stay on a connection while it lasts. So the other two peers take its place first. */
+static bool is_answered_by_datagram(const haul_peer peers[3])
+{
+	crowd_write(&peers[1], 2, 1);
+	const uint64_t before = counters(&target).datagrams;
+
+	crowd_call(peers, 1, 1, KIB);
+	return counters(&target).datagrams != before;
+}
+
 TEST(a_queue_pair_for_datagrams_that_fails_is_replaced, MODEL | LONG)
 {
 	struct nic_qp_info qp;
 	haul_peer peers[3];
 
-	crowd_open(YES SLOW_TIMERS, YES SLOW_TIMERS);
+	crowd_open(YES SLOW_TIMERS, YES "max_lanes=2 " SLOW_TIMERS);
 	crowd_connect(peers, COUNT(peers));
 	check(nic_qps("nic_a0", &qp, 1) == 1 && qp.ud);
 	ok(nic_break_qp(qp.qp_num));
 	crowd_call(peers, COUNT(peers), 10, KIB);
-	eventually(!nic_counts(NULL).ud_qps);
-	const uint64_t before = counters(&initiator).datagrams;
-
-	eventually((crowd_call(peers, 1, 1, KIB), counters(&initiator).datagrams != before));
+	eventually(is_answered_by_datagram(peers));
+	eventually(nic_counts("nic_a0").ud_qps == 1);
 }
 
 TEST(the_datagrams_for_many_peers_share_doorbells_and_completions, MODEL)
