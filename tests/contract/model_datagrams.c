@@ -154,7 +154,7 @@ TEST(ten_thousand_idle_peers_take_32_kib_each, MODEL | LONG)
 		skip_test("it needs 10,100 descriptors");
 	limit.rlim_cur = limit.rlim_max;
 	check(!setrlimit(RLIMIT_NOFILE, &limit));
-	target_open(first_rail(TARGET));
+	target_open(text("%s " SLOW_TIMERS, first_rail(TARGET)));
 	ok(haul_unsubscribe(target.events, HAUL_TOPIC_PEERS));
 	initiator.engine = target.engine;
 	ok(haul_queue_open(target.engine, NULL, &initiator.queue));
