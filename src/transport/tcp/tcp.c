@@ -312,8 +312,8 @@ static int tcp_attach(struct lane *generic)
 
 	worker->lanes++;
 	worker->mixed |= generic->spec.priority != PRIORITY_NORMAL;
-	if (!worker->input)
-		worker->input = malloc(INPUT_SIZE);
+	if (!worker->input) /* output_append_header() says why it is aligned */
+		worker->input = aligned_alloc(CACHE_LINE, INPUT_SIZE);
 	if (!worker->input)
 		return fail(-ENOMEM, "no memory for a worker's TCP input");
 	return poller_add(lane->poller, &lane->watch, EPOLLIN | EPOLLOUT | EPOLLET);
