@@ -76,7 +76,7 @@ static void pursue(struct item *parent, const struct file_entry *entry, const ch
 	else if (entry->head.status)
 		copy_fail(copy, "read", parent->from, source,
 			  file_strerror(file_error(entry->head.status)));
-	else if (!S_ISREG(attr->mode) && !S_ISDIR(attr->mode) && !S_ISLNK(attr->mode))
+	else if (!copy_takes_type(attr->mode))
 		copy_fail(copy, "copy", parent->from, source, file_strerror(-ENODEV));
 	else if (put_error)
 		copy_fail(copy, "write", copy->to, target, file_strerror(put_error));

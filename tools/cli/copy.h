@@ -64,6 +64,11 @@ struct copy {
 	uint64_t errors;
 };
 
+static inline bool copy_takes_type(uint64_t mode)
+{
+	return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+}
+
 /* For LIST and GATHER at a source. */
 static inline uint64_t copy_update_flag(const struct copy *copy, const struct end *from)
 {
@@ -93,7 +98,12 @@ struct item *copy_add_group(struct copy *copy, struct end *from, struct paths *p
 /* Returns once everything that was queued is on disk, or has failed. */
 void copy_run(struct copy *copy);
 
-/* Makes the call that the first job's client has prepared, and waits. Not during copy_run(). */
+static inline struct file_client *copy_client(const struct copy *copy)
+{
+	return copy->jobs->job->client;
+}
+
+/* Makes the call that copy_client() has prepared, and waits. Not during copy_run(). */
 int copy_call(struct copy *copy, struct end *end);
 
 /* Prints and counts an error. */

@@ -28,7 +28,7 @@ struct plan {
 bool operands_examine_destination(struct operands *operands)
 {
 	struct copy *copy = &operands->copy;
-	struct file_client *client = copy->jobs->job->client;
+	struct file_client *client = copy_client(copy);
 	const bool several = operands->count > 1;
 	struct file_entry entry;
 
@@ -70,7 +70,7 @@ static size_t gather(struct operands *operands, size_t first, enum side side)
 	struct operand *some = &operands->sources[first];
 	struct copy *copy = &operands->copy;
 	struct end *end = side == AT_SOURCE ? some->from : copy->to;
-	struct file_client *client = copy->jobs->job->client;
+	struct file_client *client = copy_client(copy);
 	struct paths paths = { 0 };
 	struct file_batch batch;
 	struct file_entry entry;
@@ -106,7 +106,7 @@ static void look_up_source(struct copy *copy, struct operand *operand)
 		single_stat(copy, operand->from, operand->url.path, copy->follow, &entry);
 	if (operand->skipped)
 		copy_fail(copy, "read", operand->from, operand->url.path,
-			  copy->jobs->job->client->reason);
+			  copy_client(copy)->reason);
 	else
 		operand->source = entry.head;
 }
@@ -205,7 +205,7 @@ static bool can_copy(struct copy *copy, const struct operand *operand)
 	else if (S_ISDIR(mode) && copy->follow)
 		copy_fail(copy, "copy", operand->from, path,
 			  "It is a directory, and -r was not given");
-	else if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+	else if (!copy_takes_type(mode))
 		copy_fail(copy, "copy", operand->from, path, file_strerror(-ENODEV));
 	else
 		return true;

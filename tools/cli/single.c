@@ -8,11 +8,6 @@
 
 #define LINKS_MAX 40
 
-static struct file_client *client_of(const struct copy *copy)
-{
-	return copy->jobs->job->client;
-}
-
 static int place_set(struct place *place, const char *directory, const char *name)
 {
 	char *path = path_join(directory, name);
@@ -38,8 +33,8 @@ static int place_set(struct place *place, const char *directory, const char *nam
 int single_stat(struct copy *copy, struct end *end, const char *path, bool follow,
 		struct file_entry *entry)
 {
-	file_client_prepare(client_of(copy), FILE_STAT, path)->flags = follow ? FILE_FOLLOW : 0;
-	return copy_call(copy, end) ?: file_client_stat_entry(client_of(copy), entry);
+	file_client_prepare(copy_client(copy), FILE_STAT, path)->flags = follow ? FILE_FOLLOW : 0;
+	return copy_call(copy, end) ?: file_client_stat_entry(copy_client(copy), entry);
 }
 
 /* A regular file is written through a symbolic link at the target, as by cp(1). */
@@ -59,15 +54,15 @@ static int find_target(struct single *single)
 		if (!S_ISLNK(single->present.mode) || S_ISLNK(single->attr->mode))
 			return 0;
 		if (S_ISDIR(single->attr->mode))
-			return file_client_fail(client_of(copy), -ENOTDIR);
+			return file_client_fail(copy_client(copy), -ENOTDIR);
 		single->followed = true;
 		snprintf(link, sizeof(link), "%.*s", (int)entry.length,
 			 (const char *)entry.content);
 		error = place_set(target, *link == '/' ? "" : target->directory, link);
 		if (error)
-			return file_client_fail(client_of(copy), error);
+			return file_client_fail(copy_client(copy), error);
 	}
-	return file_client_fail(client_of(copy), -ELOOP);
+	return file_client_fail(copy_client(copy), -ELOOP);
 }
 
 static int choose_target(struct single *single, const char *destination, const char *name)
@@ -96,7 +91,7 @@ static bool is_same(const struct single *single)
 bool single_aim(struct single *single, const char *destination, const char *name)
 {
 	struct copy *copy = single->copy;
-	struct file_client *client = client_of(copy);
+	struct file_client *client = copy_client(copy);
 
 	if (file_client_fail(client, choose_target(single, destination, name)))
 		copy_fail(copy, "write", copy->to, destination, client->reason);
@@ -115,7 +110,7 @@ static int put_one(const struct single *single, struct file_entry *entry)
 {
 	const struct place *target = &single->target;
 	struct copy *copy = single->copy;
-	struct file_client *client = client_of(copy);
+	struct file_client *client = copy_client(copy);
 	struct file_request *request = file_client_prepare(client, FILE_PUT, target->directory);
 
 	if (!file_name_valid(target->name))
@@ -139,14 +134,14 @@ static void copy_link(const struct single *single)
 	struct file_entry entry;
 
 	if (single_stat(copy, single->from, single->source, false, &entry)) {
-		copy_fail(copy, "read", single->from, single->source, client_of(copy)->reason);
+		copy_fail(copy, "read", single->from, single->source, copy_client(copy)->reason);
 		return;
 	}
 	entry.content = memcpy(link, entry.content, entry.length);
 	if (!S_ISLNK(entry.head.attr.mode))
 		copy_fail(copy, "read", single->from, single->source, file_strerror(-ESTALE));
 	else if (put_one(single, &entry))
-		copy_fail(copy, "write", copy->to, single->target.path, client_of(copy)->reason);
+		copy_fail(copy, "write", copy->to, single->target.path, copy_client(copy)->reason);
 	else
 		copy->counts.links++;
 }
@@ -158,7 +153,7 @@ static void queue_directory(const struct single *single)
 	const char *target = single->target.path;
 
 	if (put_one(single, &entry) || single_stat(copy, copy->to, target, true, &entry)) {
-		copy_fail(copy, "write", copy->to, target, client_of(copy)->reason);
+		copy_fail(copy, "write", copy->to, target, copy_client(copy)->reason);
 		return;
 	}
 
